@@ -1,0 +1,35 @@
+"""Shows where an inference pipeline's time goes. Only the names in `__all__` are public."""
+
+from __future__ import annotations
+
+from pipeinstr.facade import Benchmark, benchmark
+from pipeinstr.labels import (
+    ENTRY_POINT_NAME,
+    add_inference_operations,
+    get_inference_operations,
+    set_inference_operations,
+)
+
+TYPE_CHECKING = False  # importing typing would cost more than the rest of this import
+if TYPE_CHECKING:
+    from pipeinstr.report import Report
+
+__version__ = "0.1.0"
+__all__ = [
+    "ENTRY_POINT_NAME",
+    "Benchmark",
+    "Report",
+    "add_inference_operations",
+    "benchmark",
+    "get_inference_operations",
+    "set_inference_operations",
+]
+
+_LAZY = {"Report": "pipeinstr.report"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'pipeinstr' has no attribute {name!r}")
+        return getattr(__import__(_LAZY[name], fromlist=[name]), name)

@@ -1,0 +1,90 @@
+"""Sentences that name each guess and each dropped sample, with its remedy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.model.run import Run
+from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
+
+_MARK_INFERENCE = 'timeit_with_options(stage="inference")'
+_NAMES_SHOWN = 5
+
+
+def listed(names: Iterable[str]) -> str:
+    distinct = list(dict.fromkeys(names))
+    more = len(distinct) - _NAMES_SHOWN
+    return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
+    """What was guessed in sorting the time into stages."""
+    if guessed := [node.name for pipeline in pipelines for node in pipeline.staging.guessed]:
+        yield (
+            f"Nothing is labelled inference, so this was taken for it: {listed(guessed)}. "
+            f"To choose yourself, use {_MARK_INFERENCE}."
+        )
+    if names := [pipeline.name for pipeline in pipelines if pipeline.steps and not pipeline.staging.has_inference]:
+        yield (
+            f"No inference operation was found in {listed(names)}, so unlabelled steps count as preprocessing. "
+            f"Mark the model's call with {_MARK_INFERENCE} or add_inference_operations(name)."
+        )
+    if pipelines and not any(pipeline.steps for pipeline in pipelines):
+        yield (
+            f"Nothing is timed inside {listed(pipeline.name for pipeline in pipelines)}, so all the time is Other. "
+            f"Put @benchmark.timeit on the steps, and mark the model's call with {_MARK_INFERENCE}."
+        )
+    for pipeline in pipelines:
+        if pipeline.entry is None:
+            yield (
+                f"There is no entry point around {listed(step.name for step in pipeline.steps)}, so the time between "
+                "steps is not measured and Other is 0. Put @benchmark.timeit on the function that calls them, or "
+                "benchmark.span(name) around the loop's body."
+            )
+        if pipeline.setup:
+            yield (
+                f"Called once, so taken for set-up and listed apart: {listed(node.name for node in pipeline.setup)}. "
+                "Give it a stage= to count it as a step."
+            )
+
+
+def recording_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator[str]:
+    """What was left out of the figures, or is in them and might not be expected."""
+    nodes = list(descend(roots))
+    if warmup and not roots:
+        yield (
+            "Only warm-up calls ran, so nothing was measured. "
+            "Lower INFER_BENCHMARK_WARMUP, or set INFER_BENCHMARK_ITERS to repeat the call."
+        )
+    elif missing := {root.name for root in warmup} - {root.name for root in roots}:
+        yield f"Ran only as warm-up: {listed(sorted(missing))}. Lower INFER_BENCHMARK_WARMUP to measure it."
+    if run.warming_up:
+        yield "All of this is warm-up. Call benchmark.stop_warmup() to start measuring."
+    if failed := [f"{node.name} ({node.errors:,} of {node.calls:,})" for node in nodes if node.errors]:
+        yield f"Calls that raised are in the times: {listed(failed)}. Fix or filter the inputs to time successes alone."
+    if late := [node for node in nodes if node.late_ns]:
+        yield (
+            f"{sum(node.late_ns for node in late) / NS_PER_MS:,.3f} ms of {listed(node.name for node in late)} came "
+            "after the caller had ended, and is left out of the stage view. Wait for it inside the caller to count it."
+        )
+    if overlapping := [node.name for node in nodes if node.overlap_ns]:
+        yield (
+            f"Calls ran side by side inside {listed(overlapping)}, so the rows sum to more than End-to-End. "
+            "Subtract Overlap to get the time that passed."
+        )
+    if overflow := sum(node.calls for node in nodes if node.name == OVERFLOW_NAME):
+        yield (
+            f"Past {MAX_PATHS:,} call paths, {counted(overflow, 'call')} on new ones went into {OVERFLOW_NAME}, with "
+            "all inside them. Use fixed names rather than one per request."
+        )
+    if running := sum(shard.running_counted for shard in run.shards):
+        yield f"{counted(running, 'call')} still running counted as ending now. Report after the end for whole calls."
+    if running := sum(shard.running_left_out for shard in run.shards):
+        yield f"{counted(running, 'call')} still running left out. Report again after the end to see all."
+    for shard in run.shards:
+        yield from shard.notes

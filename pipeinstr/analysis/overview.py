@@ -1,0 +1,48 @@
+"""All that is worked out from a run, once, for every output to draw on."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+from pipeinstr.analysis.notes import recording_notes, stage_notes
+from pipeinstr.analysis.operations import path_records
+from pipeinstr.analysis.outermost import reported_operations
+from pipeinstr.analysis.pipelines import Pipeline, find_pipelines
+from pipeinstr.model.run import WARMUP, Run
+from pipeinstr.model.tree import Node
+
+
+class Overview:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.roots, self._selection_notes = reported_operations(run)
+        self.pipelines = self._pipelines_of(self.roots)
+        self._warmup_roots = run.tree(WARMUP).children
+
+    @cached_property
+    def warmup_pipelines(self) -> list[Pipeline]:
+        return self._pipelines_of(self._warmup_roots)
+
+    @cached_property
+    def call_trees(self) -> list[Node]:
+        """The outermost operations, with the one that `gather_pipeline` shows first."""
+        return [
+            root
+            for pipeline in self.pipelines
+            for root in (*sorted(pipeline.roots, key=lambda root: -root.total_ns), *pipeline.setup)
+        ]
+
+    def operations(self) -> list[dict[str, Any]]:
+        stages: dict[Node, str | None] = {}
+        for pipeline in self.pipelines:
+            stages |= pipeline.staging.stages | dict.fromkeys(pipeline.setup)
+        return path_records(self.roots, stages)
+
+    def notes(self, with_stages: bool = True) -> list[str]:
+        notes = [*stage_notes(self.pipelines)] if with_stages else []
+        notes += [*self._selection_notes, *recording_notes(self.run, self.roots, self._warmup_roots)]
+        return list(dict.fromkeys(notes))
+
+    def _pipelines_of(self, roots: list[Node]) -> list[Pipeline]:
+        return find_pipelines(roots, frozenset(self.run.inference_operations), self.run.batch_size)

@@ -1,0 +1,122 @@
+"""The stage view: outermost operations grouped into pipelines, each with its time by stage."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
+from pipeinstr.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
+from pipeinstr.model.tree import Node, descend, path_name, walk
+
+NS_PER_MS = 1_000_000
+END_TO_END = "End-to-End"
+
+
+@dataclass(eq=False)
+class Pipeline:
+    """An entry point with all below it, or the steps of a bare loop."""
+
+    entry: Node | None
+    steps: list[Node]
+    staging: Staging
+    iters: int
+    instances: float
+    setup: list[Node] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return "(loop)" if self.entry is None else self.entry.name
+
+    @property
+    def roots(self) -> list[Node]:
+        return self.steps if self.entry is None else [self.entry]
+
+    @property
+    def batch_size(self) -> float:
+        size = self.instances / self.iters
+        return int(size) if size.is_integer() else size
+
+    @cached_property
+    def end_to_end_ns(self) -> int:
+        return sum(root.total_ns for root in self.roots)
+
+    @cached_property
+    def detail(self) -> list[tuple[str, Node]]:
+        """The paths that have a stage, by their name below the entry point."""
+        return [(path_name(path), path[-1]) for path in walk(self.steps) if self.staging.stages[path[-1]]]
+
+    @cached_property
+    def summary_ns(self) -> dict[str, int]:
+        by_stage: dict[str | None, int] = dict.fromkeys((*STAGES, None), 0)
+        overlap = 0
+        for node in descend(self.roots):
+            by_stage[self.staging.stages.get(node)] += staged_ns(node)
+            overlap += node.overlap_ns
+        summary = {stage.capitalize(): by_stage[stage] for stage in STAGES}
+        summary |= {"Core": sum(summary.values()), "Other": by_stage[None], END_TO_END: self.end_to_end_ns}
+        return summary | {"Overlap": overlap} if overlap else summary
+
+    def detail_rows(self) -> list[tuple[Any, ...]]:
+        return [self._row(name, staged_ns(node)) for name, node in self.detail]
+
+    def summary_rows(self) -> list[tuple[Any, ...]]:
+        return [self._row(name, time) for name, time in self.summary_ns.items()]
+
+    def _row(self, name: str, time_ns: int) -> tuple[Any, ...]:
+        per_iter, per_instance = time_ns / (self.iters * NS_PER_MS), time_ns / (self.instances * NS_PER_MS)
+        return self.iters, self.batch_size, self.instances, name, per_iter, per_instance
+
+
+def staged_ns(node: Node) -> int:
+    return node.self_ns - node.late_ns
+
+
+def operation_rows(nodes: Sequence[Node]) -> list[tuple[str, str]]:
+    """Name and location of each operation in and below `nodes`, once each."""
+    return list(dict.fromkeys((node.name, node.location) for node in descend(nodes)))
+
+
+def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_size: int | None) -> list[Pipeline]:
+    """The pipelines, with the one that `gather` shows first."""
+    candidates = [root for root in roots if root.name != ENTRY_POINT_NAME or label_of(root, inference_names)]
+    members = [root for root in candidates if label_of(root, inference_names) or not root.children]
+    if not any(label_of(root, inference_names) or looks_like_inference(root) for root in members):
+        members = []
+    grouped = set(members)
+    pipelines = [_from_entry(root, inference_names, batch_size) for root in roots if root not in grouped]
+    if members:
+        pipelines.append(_from_bare_loop(members, inference_names, batch_size))
+    return sorted(pipelines, key=_precedence)
+
+
+def _from_entry(entry: Node, inference_names: Collection[str], batch_size: int | None) -> Pipeline:
+    iters = entry.iterations.count or 1
+    staging = assign_stages(entry.children, inference_names)
+    return Pipeline(entry, entry.children, staging, iters, entry.items or iters * (batch_size or 1))
+
+
+def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch_size: int | None) -> Pipeline:
+    staging = assign_stages(members, inference_names)
+    maybe_setup = {node for node in members if node.calls == 1 and not label_of(node, inference_names)} - {
+        *staging.guessed
+    }
+    inference = (node for node in descend(members) if staging.stages[node] == INFERENCE)
+    pacer = next(inference, None) or next(node for node in members if node not in maybe_setup)
+    iters = pacer.calls or 1
+    setup = [node for node in members if node in maybe_setup and iters > 1]
+    steps = [node for node in members if node not in maybe_setup or iters == 1]
+    items = next((node.items for node in (pacer, *steps) if node.items), 0)
+    return Pipeline(None, steps, staging, iters, items or iters * (batch_size or 1), setup)
+
+
+def _precedence(pipeline: Pipeline) -> tuple[int, int]:
+    if pipeline.entry is None:
+        rank = 2
+    elif pipeline.entry.name == ENTRY_POINT_NAME:
+        rank = 0
+    else:
+        rank = 1 if pipeline.staging.has_inference else 3
+    return rank, -pipeline.end_to_end_ns

@@ -1,0 +1,87 @@
+"""Sorts call paths into preprocessing, inference and postprocessing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from pipeinstr.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.tree import Node, descend
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]")
+_INFERENCE_WORDS = ("forward", "infer", "inference")
+
+
+@dataclass(frozen=True)
+class Staging:
+    stages: dict[Node, str | None]  # None for a sub-pipeline, whose own time is Other
+    guessed: list[Node]  # taken for inference without a label
+
+    @property
+    def has_inference(self) -> bool:
+        return INFERENCE in self.stages.values()
+
+
+def label_of(node: Node, inference_names: Collection[str]) -> str | None:
+    return node.label or (INFERENCE if node.name in inference_names else None)
+
+
+def looks_like_inference(node: Node) -> bool:
+    words = _WORD.findall(node.name)
+    return node.has_parameters or (bool(words) and words[-1].lower() in _INFERENCE_WORDS)
+
+
+def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) -> Staging:
+    """The stage of each of `siblings`, which make up one iteration, and of all below them."""
+    nodes = list(descend(siblings))
+    labels = {node: label for node in nodes if (label := label_of(node, inference_names))}
+    guessed = [] if INFERENCE in labels.values() else _guess_inference(siblings, labels)
+    labels.update(dict.fromkeys(guessed, INFERENCE))
+
+    holds_inference: set[Node] = set()
+    for node in reversed(nodes):
+        if labels.get(node) == INFERENCE or not holds_inference.isdisjoint(node.children):
+            holds_inference.add(node)
+
+    stages: dict[Node, str | None] = {}
+    families: list[tuple[Sequence[Node], str | None]] = [(siblings, None)]
+    while families:
+        family, inherited = families.pop()
+        by_position = PREPROCESSING
+        for node in family:
+            stage = labels.get(node) or inherited or (None if node in holds_inference else by_position)
+            if node in holds_inference:
+                by_position = POSTPROCESSING
+            stages[node] = stage
+            families.append((node.children, stage))
+    return Staging(stages, guessed)
+
+
+def _guess_inference(siblings: Sequence[Node], labels: dict[Node, str]) -> list[Node]:
+    # What the user has labelled, with all inside it, is not second-guessed.
+    unlabelled: list[Node] = []
+    stack = list(siblings)[::-1]
+    while stack:
+        node = stack.pop()
+        if node not in labels:
+            unlabelled.append(node)
+            stack.extend(reversed(node.children))
+
+    taken: set[Node] = set()
+    holds_candidate: set[Node] = set()
+    for node in reversed(unlabelled):
+        candidate_inside = not holds_candidate.isdisjoint(node.children)
+        if node.has_parameters or (looks_like_inference(node) and not candidate_inside):
+            taken.add(node)
+        if candidate_inside or node in taken:
+            holds_candidate.add(node)
+
+    outermost_taken: list[Node] = []
+    inside_taken: set[Node] = set()
+    for node in unlabelled:
+        if node in taken and node not in inside_taken:
+            outermost_taken.append(node)
+        if node in taken or node in inside_taken:
+            inside_taken.update(node.children)
+    return outermost_taken

@@ -1,0 +1,93 @@
+"""The environment, read once into a frozen Config."""
+
+from __future__ import annotations
+
+import os
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Mapping
+
+
+class Config:
+    """Not a dataclass, since importing dataclasses would triple the cost of `import pipeinstr`."""
+
+    stage_view: bool = False
+    call_tree_view: bool = False
+    output_dir: str | None = None
+    warmup: int = 0
+    iters: int = 0
+    cache_reads: bool = False
+    strict: bool = False
+
+    def __init__(self, **values: object) -> None:
+        vars(self).update(values)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("Config is read-only")
+
+    @property
+    def enabled(self) -> bool:
+        return self.stage_view or self.call_tree_view
+
+
+_ON = ("1", "true", "yes", "on")
+_OFF = ("0", "false", "no", "off", "none", "null")
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in _ON + _OFF:
+        raise ValueError(f"{', '.join(_ON)} or {', '.join(_OFF)}")
+    return text.lower() in _ON
+
+
+def _count(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise ValueError("a whole number, 0 or more")
+    return int(text)
+
+
+def _folder(text: str) -> str:
+    # Absolute, because the program may change directory before it ends.
+    try:
+        return os.path.abspath(os.path.expanduser(text))
+    except OSError:
+        raise ValueError("an absolute path, since the working directory is gone") from None
+
+
+_VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
+    "INFER_BENCHMARK": ("stage_view", _switch),
+    "PIPELINE_BENCHMARK": ("call_tree_view", _switch),
+    "INFER_BENCHMARK_OUTPUT_DIR": ("output_dir", _folder),
+    "INFER_BENCHMARK_WARMUP": ("warmup", _count),
+    "INFER_BENCHMARK_ITERS": ("iters", _count),
+    "INFER_BENCHMARK_USE_CACHE_FOR_READ": ("cache_reads", _switch),
+    "INFER_BENCHMARK_STRICT": ("strict", _switch),
+}
+
+
+def read_config(environ: Mapping[str, str]) -> tuple[Config, list[str]]:
+    """The settings, and a sentence for each variable that made no sense and was left at its default."""
+    values: dict[str, object] = {}
+    mistakes: list[str] = []
+    for variable in environ:
+        if variable in _VARIABLES:
+            field, parse = _VARIABLES[variable]
+            # Env files leave quotes and carriage returns around values.
+            text = environ[variable].strip(" \t\r\n\"'")
+            try:
+                if text:
+                    values[field] = parse(text)
+            except ValueError as accepted:
+                mistakes.append(f"{variable}={text!r} is not valid: it accepts {accepted}")
+        elif variable.startswith("INFER_BENCHMARK_"):
+            mistakes.append(f"{variable} is not a setting: the nearest is {_nearest(variable)}")
+    return Config(**values), mistakes
+
+
+def _nearest(variable: str) -> str:
+    import difflib
+
+    suffixes = [name.removeprefix("INFER_BENCHMARK") for name in _VARIABLES if name.startswith("INFER_BENCHMARK_")]
+    typed = variable.removeprefix("INFER_BENCHMARK").upper()
+    return "INFER_BENCHMARK" + difflib.get_close_matches(typed, suffixes, n=1, cutoff=0)[0]

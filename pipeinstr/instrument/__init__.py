@@ -1,0 +1,1 @@
+"""Wrappers that put the recorder around functions, generators, classes and blocks."""

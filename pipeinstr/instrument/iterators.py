@@ -1,0 +1,217 @@
+"""Timing the steps of generators and iterators, sync and async."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from collections.abc import Awaitable, Callable, Iterable
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any
+
+import wrapt
+
+from pipeinstr.record.hot import Site, leave
+from pipeinstr.record.slices import Stream
+from pipeinstr.record.span import Span
+
+_WRAPPERS_FILE = os.path.join(os.path.dirname(__file__), "functions.py")
+
+
+class Stepper:
+    """Drives an iterator, and times each step."""
+
+    __slots__ = ("_iterator", "_stream")
+
+    def __init__(self, stream: Stream, iterator: Any) -> None:
+        self._stream = stream
+        self._iterator = iterator
+
+    def __iter__(self) -> Stepper:
+        return self
+
+    def __next__(self) -> Any:
+        return self._step(next, self._iterator)
+
+    def send(self, value: Any) -> Any:
+        return self._step(self._iterator.send, value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._step(self._iterator.throw, *error)
+
+    def close(self) -> Any:
+        return self._step(self._iterator.close, yields=False)
+
+    def _step(self, method: Callable[..., Any], *args: Any, yields: bool = True) -> Any:
+        stream = self._stream
+        span = stream.resume()
+        if span is None:
+            return method(*args)
+        try:
+            item = method(*args)
+        except BaseException as error:
+            stream.suspend(span, False, not isinstance(error, StopIteration | GeneratorExit))
+            raise
+        stream.suspend(span, yields)
+        return item
+
+
+async def await_step(stream: Stream, step: Awaitable[Any], yields: bool = True) -> Any:
+    span = stream.resume()
+    if span is None:
+        return await step
+    try:
+        item = await step
+    except BaseException as error:
+        stream.suspend(span, False, not isinstance(error, StopAsyncIteration | GeneratorExit))
+        raise
+    stream.suspend(span, yields)
+    return item
+
+
+def first_async_step(generator: AsyncGeneratorType[Any, Any]) -> Awaitable[Any]:
+    """Start `generator` unseen by the event loop, which would otherwise race its wrapper to close it."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda _: None)
+    try:
+        return generator.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+class _StreamProxy(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
+    """Stands in for an iterator that already exists.
+
+    A wrapping generator would not do: it could not take `send` first, and dropping it would close the original.
+    """
+
+    def __init__(self, wrapped: Any, stream: Stream) -> None:
+        super().__init__(wrapped)
+        self._self_stream = stream
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__wrapped__.__reduce_ex__(protocol)
+
+    def __repr__(self) -> str:
+        return repr(self.__wrapped__)
+
+
+class TimedIterator(_StreamProxy):
+    def __iter__(self) -> TimedIterator:
+        return self
+
+    def __next__(self) -> Any:
+        return self._self_stepper().__next__()
+
+    def _self_stepper(self) -> Stepper:
+        return Stepper(self._self_stream, self.__wrapped__)
+
+
+class TimedGenerator(TimedIterator):
+    def send(self, value: Any) -> Any:
+        return self._self_stepper().send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._self_stepper().throw(*error)
+
+    def close(self) -> Any:
+        return self._self_stepper().close()
+
+
+class TimedAsyncIterator(_StreamProxy):
+    def __aiter__(self) -> TimedAsyncIterator:
+        return self
+
+    async def __anext__(self) -> Any:
+        return await await_step(self._self_stream, self.__wrapped__.__anext__())
+
+
+class TimedAsyncGenerator(TimedAsyncIterator):
+    async def asend(self, value: Any) -> Any:
+        return await await_step(self._self_stream, self.__wrapped__.asend(value))
+
+    async def athrow(self, *error: Any) -> Any:
+        return await await_step(self._self_stream, self.__wrapped__.athrow(*error))
+
+    async def aclose(self) -> Any:
+        return await await_step(self._self_stream, self.__wrapped__.aclose(), yields=False)
+
+
+_STREAM_TYPES = frozenset(
+    {GeneratorType, AsyncGeneratorType, TimedIterator, TimedGenerator, TimedAsyncIterator, TimedAsyncGenerator}
+)
+# Results whose work is still to come when the function returns.
+LAZY_TYPES = _STREAM_TYPES | {CoroutineType}
+
+
+def stream_for(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], creation: Span | None = None) -> Stream:
+    stream = Stream(site, args, kwargs, creation)
+    stream.call.is_stream = True
+    feeders = list(_streams_among((*args, *kwargs.values())))
+    if feeders:
+        stream.call.is_being_fed = lambda directly: any(_is_feeding(feeder, directly) for feeder in feeders)
+    return stream
+
+
+def arguments_of(iterator: Any) -> tuple[Any, ...]:
+    """What a generator that already exists was given, to tell which others feed it."""
+    frame = getattr(iterator, "gi_frame", None) or getattr(iterator, "ag_frame", None)
+    if frame is None:
+        return ()
+    names, starred, _, values = inspect.getargvalues(frame)
+    return tuple(values.get(name) for name in (*names, starred or ""))
+
+
+def watch(stream: Stream, iterator: Any) -> Any:
+    """A stand-in for `iterator` whose steps are timed."""
+    if hasattr(iterator, "__next__"):
+        return (TimedGenerator if hasattr(iterator, "send") else TimedIterator)(iterator, stream)
+    return (TimedAsyncGenerator if hasattr(iterator, "asend") else TimedAsyncIterator)(iterator, stream)
+
+
+def adopt(site: Site, creation: Span, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """End the span of a function that returned lazy work, and time that work as the rest of the same call."""
+    timed: Any
+    if type(result) is CoroutineType:
+        timed = _await_to_end(Stream(site, args, kwargs, creation), _Unawaited(result))
+        timed.__name__, timed.__qualname__ = result.__name__, result.__qualname__
+    elif type(result) is GeneratorType and result.gi_code.co_flags & inspect.CO_ITERABLE_COROUTINE:
+        timed = result  # `await` accepts only the real thing
+    else:
+        timed = watch(stream_for(site, args, kwargs, creation), result)
+    leave(site.recorder, creation)
+    return timed
+
+
+class _Unawaited:
+    """Closes a coroutine whose wrapper was cancelled before it began, which would otherwise warn."""
+
+    def __init__(self, coroutine: CoroutineType[Any, Any, Any]) -> None:
+        self.coroutine = coroutine
+
+    def __del__(self) -> None:
+        if sys.getrefcount(self.coroutine) <= 2:  # nobody else can await it
+            self.coroutine.close()
+
+
+async def _await_to_end(stream: Stream, unawaited: _Unawaited) -> Any:
+    return await await_step(stream, unawaited.coroutine, yields=False)
+
+
+def _streams_among(arguments: Iterable[Any]) -> Iterable[Any]:
+    for argument in arguments:
+        if type(argument) in _STREAM_TYPES:
+            yield argument
+        elif type(argument) in (list, tuple) and argument and type(argument[0]) in _STREAM_TYPES:
+            yield from (element for element in argument if type(element) in _STREAM_TYPES)
+
+
+def _is_feeding(feeder: Any, directly: bool) -> bool:
+    """Whether the generator about to resume is `feeder`, or is drawn on by an untimed `feeder` with nothing between."""
+    if isinstance(feeder, _StreamProxy):
+        return feeder._self_stream.is_resuming
+    if type(feeder) is GeneratorType:
+        running, code = feeder.gi_running, feeder.gi_code
+    else:
+        running, code = feeder.ag_running, feeder.ag_code
+    return running and (directly or code.co_filename == _WRAPPERS_FILE)

@@ -1,0 +1,52 @@
+"""Stacks the wrappers that the settings call for: the read cache, or timing and repeats."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from pipeinstr.instrument.functions import Function, timed_function
+from pipeinstr.instrument.options import Options, make_site
+from pipeinstr.instrument.read_cache import cached_function
+from pipeinstr.instrument.repeats import repeated_function
+from pipeinstr.record.hot import Prepare
+from pipeinstr.record.recorder import Recorder
+
+
+class Decoration(NamedTuple):
+    recorder: Recorder
+    target: Function
+    options: Options
+
+
+def wrap(recorder: Recorder, target: Function, options: Options, location: str, probe: Prepare | None = None) -> Any:
+    """`options.name` must be set. `probe` sees the arguments of each call."""
+    name = str(options.name)
+    wrapper: Any
+    if options.is_read_operation and recorder.config.cache_reads:
+        wrapper = cached_function(recorder, name, target)
+    else:
+        site = make_site(recorder, name, location, options)
+        if probe is not None:
+            site.prepare = probe if site.prepare is None else _both(probe, site.prepare)
+        wrapper = timed_function(site, target)
+        if recorder.config.iters:
+            wrapper = repeated_function(site, wrapper, target)
+    wrapper._pipeinstr = Decoration(recorder, target, options)
+    return wrapper
+
+
+def decoration_of(function: Any, recorder: Recorder) -> Decoration | None:
+    """How `recorder` made `function`, if it did."""
+    decoration = getattr(function, "_pipeinstr", None)
+    if not isinstance(decoration, Decoration) or decoration.recorder is not recorder:
+        return None
+    # functools.wraps copies the mark to other decorators' wrappers.
+    return decoration if getattr(function, "__wrapped__", None) is decoration.target else None
+
+
+def _both(first: Prepare, second: Prepare) -> Prepare:
+    def prepare(*call: Any) -> None:
+        first(*call)
+        second(*call)
+
+    return prepare

@@ -1,0 +1,70 @@
+"""What the user asked of one timed operation, and how that becomes a Site."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from pipeinstr.amounts import as_amount
+from pipeinstr.model.tree import UNKNOWN_LOCATION
+from pipeinstr.record.hot import Site
+from pipeinstr.record.recorder import Recorder
+from pipeinstr.record.span import Span, call_of, operation
+from pipeinstr.stderr import warn
+
+Items = float | Callable[..., Any] | None
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str | None = None
+    is_read_operation: bool = False
+    stage: str | None = None
+    items: Items = None
+
+    def over(self, earlier: Options) -> Options:
+        """These options, with their gaps filled from an earlier decoration of the same code."""
+        return Options(
+            self.name,
+            self.is_read_operation or earlier.is_read_operation,
+            self.stage or earlier.stage,
+            earlier.items if self.items is None else self.items,
+        )
+
+
+def make_site(recorder: Recorder, name: str, location: str, options: Options) -> Site:
+    prepare = None if options.items is None else partial(_record_items, recorder, options.items)
+    return Site(recorder, operation(name, location, options.stage), prepare)
+
+
+def location_of(target: Any) -> str:
+    """`file:line` of the code that runs when `target` is called."""
+    for _ in range(20):  # wrappers can form a cycle
+        if isinstance(target, partial):
+            target = target.func
+        elif inspect.getattr_static(target, "__wrapped__", None) is not None:
+            target = target.__wrapped__
+        elif inspect.ismethod(target):
+            target = target.__func__
+        elif inspect.isfunction(target):
+            return f"{target.__code__.co_filename}:{target.__code__.co_firstlineno}"
+        elif inspect.isroutine(target) or not callable(target):
+            break
+        else:
+            target = type(target).__call__
+    return UNKNOWN_LOCATION
+
+
+def _record_items(recorder: Recorder, items: Items, span: Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    try:
+        call_of(span).items = as_amount(items(*args, **kwargs) if callable(items) else items, "items")
+    except Exception as error:
+        name = span.op.name
+        warn(f"the items function of {name} failed: {type(error).__name__}: {error}", topic=f"items of {name}")
+        recorder.note(
+            f"The items function of {name} failed on some calls, which count no items. "
+            "It must take the call's arguments, self included, and return a number."
+        )

@@ -1,0 +1,137 @@
+"""INFER_BENCHMARK_ITERS: runs the first outermost call of each operation several times."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections import deque
+from collections.abc import AsyncIterator, Generator, Iterator
+from functools import partial
+from typing import Any
+
+from pipeinstr import stderr
+from pipeinstr.instrument import compile_guard
+from pipeinstr.instrument.functions import Function, async_generator_wrapper, disguise, is_kind
+from pipeinstr.record.hot import Site
+from pipeinstr.record.slices import current_span
+
+
+def repeated_function(site: Site, timed: Function, target: Function) -> Function:
+    if is_kind(inspect.isgeneratorfunction, target):
+        wrapper = _repeat_generator(site, timed)
+    elif is_kind(inspect.isasyncgenfunction, target):
+        wrapper = async_generator_wrapper(site, target, partial(_run_extra_async_generators, site, timed))
+    elif is_kind(inspect.iscoroutinefunction, target):
+        wrapper = _repeat_coroutine(site, timed)
+    else:
+        wrapper = _repeat_plain(site, timed)
+    return disguise(wrapper, target)
+
+
+def _extra_runs(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
+    """Yields before each run but the last, which follows the loop. For most calls it yields nothing."""
+    recorder, schedule, op = site.recorder, site.recorder.schedule, site.op
+    if recorder.paused or schedule.was_repeated(op) or current_span(recorder) is not None:
+        return
+    if any(_is_one_shot(argument) for argument in (*args, *kwargs.values())):
+        recorder.note(
+            f"INFER_BENCHMARK_ITERS did not repeat {op.name}, because an argument is an iterator that can be read "
+            "only once. Pass a list."
+        )
+        return
+    if not schedule.claim_repeats(op):
+        return
+    runs = schedule.warmup + schedule.iters
+    try:
+        for number in range(runs):
+            _show_progress(f"pipeinstr: {stderr.printable(op.name)[:50]}: run {number + 1} of {runs}")
+            schedule.announce_repeat(op, number)
+            if number < runs - 1:
+                yield
+    finally:
+        _show_progress("")
+
+
+def _is_one_shot(argument: Any) -> bool:
+    if type(argument) in (list, tuple, dict):
+        elements = argument.values() if type(argument) is dict else argument
+        return any(isinstance(element, Iterator | AsyncIterator) for element in elements)
+    return isinstance(argument, Iterator | AsyncIterator) or inspect.iscoroutine(argument)
+
+
+def _show_progress(line: str) -> None:
+    try:
+        on_terminal = sys.stderr.isatty()
+    except (AttributeError, ValueError):
+        return
+    if on_terminal:
+        stderr.write(f"\r{line}\x1b[K")
+
+
+def _drain(result: Any) -> None:
+    if inspect.isgenerator(result):
+        deque(result, maxlen=0)
+
+
+async def _finish_coroutine_runs(first: Any, runs: Iterator[None], run: Function) -> Any:
+    await first
+    for _ in runs:
+        await run()
+    return await run()
+
+
+def _repeat_plain(site: Site, timed: Function) -> Function:
+    guard, run_all = compile_guard, _run_plain
+
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if guard.is_tracing():
+            return timed(*args, **kwargs)
+        return run_all(site, timed, args, kwargs)
+
+    return wrapper
+
+
+def _run_plain(site: Site, timed: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    runs = _extra_runs(site, args, kwargs)
+    for _ in runs:
+        result = timed(*args, **kwargs)
+        if inspect.iscoroutine(result):
+            return _finish_coroutine_runs(result, runs, lambda: timed(*args, **kwargs))
+        if inspect.isasyncgen(result):
+            site.recorder.note(
+                f"INFER_BENCHMARK_ITERS did not repeat {site.op.name}, which returns an async generator. "
+                "Time the async generator function itself."
+            )
+            return result
+        _drain(result)
+    return timed(*args, **kwargs)
+
+
+def _repeat_coroutine(site: Site, timed: Function) -> Function:
+    extra_runs = _extra_runs
+
+    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+        for _ in extra_runs(site, args, kwargs):
+            await timed(*args, **kwargs)
+        return await timed(*args, **kwargs)
+
+    return wrapper
+
+
+def _repeat_generator(site: Site, timed: Function) -> Function:
+    extra_runs, drain = _extra_runs, _drain
+
+    def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        for _ in extra_runs(site, args, kwargs):
+            drain(timed(*args, **kwargs))
+        return (yield from timed(*args, **kwargs))
+
+    return wrapper
+
+
+async def _run_extra_async_generators(
+    site: Site, timed: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
+    for _ in _extra_runs(site, args, kwargs):
+        async for _ in timed(*args, **kwargs):
+            pass

@@ -1,0 +1,37 @@
+"""Stage names, and the process-wide list of operations that count as inference."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+ENTRY_POINT_NAME = "_entry_point_"
+STAGES = PREPROCESSING, INFERENCE, POSTPROCESSING = ("preprocessing", "inference", "postprocessing")
+
+_inference_operations: list[str] = []
+
+
+def get_inference_operations() -> list[str]:
+    """The names of the operations that count as inference."""
+    return list(_inference_operations)
+
+
+def set_inference_operations(names: Iterable[str]) -> None:
+    """Replace the inference operations. Calls that are already recorded are affected too."""
+    if isinstance(names, str):
+        raise TypeError(f"set_inference_operations takes a list of names, such as [{names!r}]")
+    _inference_operations[:] = _checked(names)
+
+
+def add_inference_operations(*names: str) -> None:
+    """Count the operations with these names as inference too."""
+    _inference_operations[:] = _checked([*_inference_operations, *names])
+
+
+def _checked(names: Iterable[str]) -> list[str]:
+    listed = list(names)
+    for name in listed:
+        if not isinstance(name, str):
+            raise TypeError(f"an inference operation is given by its name, a str, not {name!r}")
+    return list(dict.fromkeys(listed))

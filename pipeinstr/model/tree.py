@@ -1,0 +1,133 @@
+"""The call tree: one Node per call path. Traversals are loops, since a tree may be deeper than the stack."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from pipeinstr.model.histogram import Histogram
+
+MAX_PATHS = 10_000
+MAX_COUNTERS = 100
+OVERFLOW_NAME = "(overflow)"
+UNKNOWN_LOCATION = "Unknown"
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """One call path. A tree's top is a nameless Node whose children are the outermost operations."""
+
+    name: str = ""
+    location: str = ""
+    label: str | None = None
+    has_parameters: bool = False  # a torch module with weights
+
+    calls: int = 0
+    errors: int = 0
+    items: float = 0
+    counters: dict[str, float] = field(default_factory=dict)
+    durations: Histogram = field(default_factory=Histogram)
+
+    total_ns: int = 0
+    self_ns: int = 0
+    late_ns: int = 0  # the part of self_ns that came after a caller had ended
+    overlap_ns: int = 0  # time in which its children ran side by side, once for each extra child
+
+    streams: int = 0  # the calls that were generators
+    yields: int = 0
+    first_item: Histogram = field(default_factory=Histogram)
+    item_gap: Histogram = field(default_factory=Histogram)
+
+    iterations: Histogram = field(default_factory=Histogram)  # outermost operations only
+
+    children: list[Node] = field(default_factory=list, repr=False)
+
+    @property
+    def operation(self) -> tuple[str, str, str | None]:
+        return self.name, self.location, self.label
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Flat, since pickle recurses."""
+        own = [field.name for field in fields(self) if field.name != "children"]
+        return _from_flat, ([(len(path), {name: getattr(path[-1], name) for name in own}) for path in walk([self])],)
+
+    def add_counters(self, counters: dict[str, float]) -> None:
+        for name, amount in counters.items():
+            add_to_counter(self.counters, name, amount)
+
+    def add_figures(self, other: Node) -> None:
+        """Add everything that `other` measured, leaving the children alone."""
+        self.has_parameters |= other.has_parameters
+        self.add_counters(other.counters)
+        for name in SUMMED:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
+        for name in HISTOGRAMS:
+            getattr(self, name).merge(getattr(other, name))
+
+
+SUMMED = ("calls", "errors", "items", "total_ns", "self_ns", "late_ns", "overlap_ns", "streams", "yields")
+HISTOGRAMS = ("durations", "first_item", "item_gap", "iterations")
+
+
+def _from_flat(rows: list[tuple[int, dict[str, Any]]]) -> Node:
+    path = [Node()]
+    for depth, values in rows:
+        path[depth:] = [Node(**values)]
+        path[depth - 1].children.append(path[depth])
+    return path[1]
+
+
+def add_to_counter(counters: dict[str, float], name: str, amount: float) -> None:
+    if name not in counters and len(counters) >= MAX_COUNTERS:
+        name = OVERFLOW_NAME
+    counters[name] = counters.get(name, 0) + amount
+
+
+def walk(nodes: Iterable[Node]) -> Iterator[tuple[Node, ...]]:
+    """The path to each of `nodes` and to everything below them, depth first, in sibling order."""
+    stack: list[tuple[Node, ...]] = [(node,) for node in reversed(list(nodes))]
+    while stack:
+        path = stack.pop()
+        yield path
+        stack.extend((*path, child) for child in reversed(path[-1].children))
+
+
+def descend(nodes: Iterable[Node]) -> Iterator[Node]:
+    """`nodes` and everything below them, depth first, in sibling order."""
+    stack = list(nodes)[::-1]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack.extend(reversed(node.children))
+
+
+def path_name(path: Iterable[Node]) -> str:
+    return " > ".join(node.name for node in path)
+
+
+def merge_trees(tops: Iterable[Node]) -> Node:
+    """A new tree that sums `tops`. A path that earlier trees lack goes after its own previous sibling."""
+    merged = Node()
+    for top in tops:
+        pairs = [(merged, top)]
+        while pairs:
+            target, source = pairs.pop()
+            target.add_figures(source)
+            known = {child.operation: child for child in target.children}
+            newcomers: dict[Node | None, list[Node]] = {}
+            anchor = None
+            for child in source.children:
+                twin = known.get(child.operation)
+                if twin is None:
+                    twin = Node(*child.operation)
+                    newcomers.setdefault(anchor, []).append(twin)
+                else:
+                    anchor = twin
+                pairs.append((twin, child))
+            if newcomers:
+                order = newcomers.get(None, [])
+                for child in target.children:
+                    order += [child, *newcomers.get(child, ())]
+                target.children = order
+    return merged

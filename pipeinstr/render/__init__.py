@@ -1,0 +1,1 @@
+"""Rows to tables, and tables to text and files."""

@@ -1,0 +1,44 @@
+"""Report: a run, and the ways to look at it."""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from typing import Any
+
+from pipeinstr.analysis.overview import Overview
+from pipeinstr.model.run import Run
+from pipeinstr.render.console import to_text
+from pipeinstr.render.files import write_report
+from pipeinstr.render.views import TREE_PARTS, report_blocks
+
+
+class Report:
+    """Everything that was recorded up to one moment. `str()` gives the tables."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def notes(self) -> list[str]:
+        """A sentence for each guess that was made and each sample that was left out."""
+        return self._overview.notes()
+
+    def operations(self) -> list[dict[str, Any]]:
+        """One dict per call path, fit for `pandas.DataFrame`."""
+        return self._overview.operations()
+
+    def save(self, dir: str | os.PathLike[str]) -> None:
+        """Write the files into the folder `dir`, creating it if need be."""
+        write_report(dir, self._overview)
+
+    def __str__(self) -> str:
+        tree_parts = TREE_PARTS if self._run.call_tree_view else ()
+        return to_text(report_blocks(self._overview, self._run.stage_view, tree_parts))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Report, (self._run,)
+
+    @cached_property
+    def _overview(self) -> Overview:
+        return Overview(self._run)

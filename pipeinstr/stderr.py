@@ -1,0 +1,37 @@
+"""Writing to stderr without ever raising into the program."""
+
+from __future__ import annotations
+
+import sys
+
+_MAX_WARNINGS = 100
+_warned: set[str] = set()
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a name cannot drive the terminal."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def write(text: str) -> None:
+    stream = sys.stderr
+    try:
+        encoding = getattr(stream, "encoding", None) or "utf-8"
+        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
+        stream.flush()
+    except Exception:  # closed, missing or a broken pipe: there is nowhere left to say so
+        return
+
+
+def warn(message: str, *, topic: str | None = None) -> None:
+    """Print one warning per topic, which is the message itself unless given."""
+    topic = topic or message
+    if topic not in _warned and len(_warned) < _MAX_WARNINGS:
+        _warned.add(topic)
+        write(f"pipeinstr: warning: {printable(message)}\n")
+
+
+def warn_of_fault(action: str, error: BaseException) -> None:
+    warn(f"could not {action}: {type(error).__name__}: {error}", topic=action)

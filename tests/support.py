@@ -1,0 +1,132 @@
+"""Helpers shared by the tests."""
+
+import csv
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from pipeinstr import Benchmark
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Clock:
+    def __init__(self):
+        self.now = 0
+
+    def __call__(self):
+        return self.now
+
+    def work(self, ms):
+        self.now += round(ms * 1_000_000)
+
+
+class Rig(Benchmark):
+    """A Benchmark on a fake clock, with shorthands for building pipelines and reading results."""
+
+    def __init__(self):
+        self.clock = Clock()
+        self.work = self.clock.work
+        super().__init__(True, clock=self.clock)
+
+    def named(self, name, stage=None, **options):
+        return self.timeit_with_options(name, stage=stage, **options)
+
+    def op(self, name, ms=0, *inside, stage=None, **options):
+        """A timed function that works for `ms` and then calls each of `inside`."""
+
+        def run(*args, **kwargs):
+            self.work(ms)
+            for step in inside:
+                step()
+
+        return self.named(name, stage, **options)(run)
+
+    def detail(self):
+        return [(row[3], row[4]) for row in self.gather()[0]]
+
+    def summary(self):
+        return {row[3]: row[4] for row in self.gather()[1]}
+
+    def sizes(self, batch_size=None):
+        return self.gather(batch_size)[1][0][:3]
+
+    def paths(self, *keys):
+        return paths_of(self.report(), *keys)
+
+    def notes(self):
+        return "\n".join(self.report().notes)
+
+
+def paths_of(report, *keys):
+    """For each call path: its record, the one value asked for, or a tuple of those asked for."""
+    records = {record["path"]: record for record in report.operations()}
+    if not keys:
+        return records
+    return {path: tuple(r[key] for key in keys) if len(keys) > 1 else r[keys[0]] for path, r in records.items()}
+
+
+def summary(pre, inference, post, other, **more):
+    core = pre + inference + post
+    rows = {"Preprocessing": pre, "Inference": inference, "Postprocessing": post, "Core": core, "Other": other}
+    return rows | {"End-to-End": core + other - more.get("Overlap", 0)} | more
+
+
+def clean_environment(**variables):
+    ours = ("INFER_BENCHMARK", "PIPELINE_BENCHMARK", "PIPEINSTR_LAUNCH")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+    return inherited | quiet | {name: str(value) for name, value in variables.items()}
+
+
+def run_python(*arguments, cwd=None, code=0, stdin=None, timeout=300, **variables):
+    """Runs Python to its end. `code` is the exit code to insist on, or None for any."""
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=clean_environment(**variables),
+        input=stdin,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=timeout,
+    )
+    assert code is None or done.returncode == code, done.stderr
+    return done
+
+
+def write_script(path, *parts):
+    path.write_text("\n".join(map(textwrap.dedent, parts)), encoding="utf-8")
+    return path
+
+
+def read_csv(path):
+    with open(path, newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+# Makes the global benchmark run on a fake clock, and defines a pipeline of 2 + 5 + 3 ms with 1 ms of Other.
+FAKE_TIME = """
+import time
+now = 0
+time.perf_counter_ns = lambda: now
+def work(ms):
+    global now
+    now += ms * 1_000_000
+from pipeinstr import benchmark
+"""
+PIPELINE = (
+    FAKE_TIME
+    + """
+@benchmark.timeit
+def pre(): work(2)
+@benchmark.timeit_with_options(stage="inference")
+def net(): work(5)
+@benchmark.timeit
+def post(): work(3)
+@benchmark.timeit
+def predict(*args):
+    work(1); pre(); net(); post()
+"""
+)

@@ -1,0 +1,53 @@
+"""The package as users get it: from a wheel or a git URL, into an environment without torch."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import PIPELINE, ROOT, clean_environment, read_csv, write_script
+
+
+def run(*command, cwd=None, **variables):
+    done = subprocess.run(command, cwd=cwd, env=clean_environment(**variables), capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+@pytest.fixture
+def source(tmp_path):
+    copy = tmp_path / "source"
+    shutil.copytree(ROOT / "pipeinstr", copy / "pipeinstr", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
+    for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, copy)
+    return copy
+
+
+@pytest.fixture
+def python(tmp_path):
+    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    return tmp_path / "venv/bin/python"
+
+
+def as_wheel(source):
+    run(sys.executable, "-m", "build", source)
+    return next(source.glob("dist/*.whl"))
+
+
+def as_git_url(source):
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Add all", cwd=source)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.installs
+@pytest.mark.parametrize("package", [as_wheel, as_git_url])
+def test_the_main_job_runs_once_installed(tmp_path, source, python, package):
+    run(python, "-m", "pip", "install", package(source))
+    program = write_script(tmp_path / "predict.py", PIPELINE, "predict(); benchmark.collect(2)")
+    done = run(python, program, cwd=tmp_path, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out")
+    assert "Largest operation: net" in done.stderr
+    assert read_csv(tmp_path / "out/summary.csv")[1]["Avg Time Per Instance (ms)"] == "2.50000000"
+    assert list(tmp_path.glob("venv/lib/*/site-packages/pipeinstr/py.typed"))
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))
