@@ -96,7 +96,7 @@ class Reporter:
 
     def reset(self) -> None:
         self.recorder.reset()
-        self._stages_shown = self._tree_shown = self._files_written = self.recorder.revision()
+        self._stages_shown = self._tree_shown = self._files_written = 0
 
     def report_at_exit(self) -> None:
         if os.getpid() != self._pid:  # a forked child inherits the exit hook

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from pipeinstr.instrument.functions import Function, timed_function
-from pipeinstr.instrument.options import Options, make_site
+from pipeinstr.instrument.options import Options, both, make_site
 from pipeinstr.instrument.read_cache import cached_function
 from pipeinstr.instrument.repeats import repeated_function
 from pipeinstr.record.hot import Prepare
@@ -27,7 +27,7 @@ def wrap(recorder: Recorder, target: Function, options: Options, location: str, 
     else:
         site = make_site(recorder, name, location, options)
         if probe is not None:
-            site.prepare = probe if site.prepare is None else _both(probe, site.prepare)
+            site.prepare = both(probe, site.prepare)
         wrapper = timed_function(site, target)
         if recorder.config.iters:
             wrapper = repeated_function(site, wrapper, target)
@@ -42,11 +42,3 @@ def decoration_of(function: Any, recorder: Recorder) -> Decoration | None:
         return None
     # functools.wraps copies the mark to other decorators' wrappers.
     return decoration if getattr(function, "__wrapped__", None) is decoration.target else None
-
-
-def _both(first: Prepare, second: Prepare) -> Prepare:
-    def prepare(*call: Any) -> None:
-        first(*call)
-        second(*call)
-
-    return prepare

@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeinstr.amounts import as_amount
 from pipeinstr.model.tree import UNKNOWN_LOCATION
-from pipeinstr.record.hot import Site
+from pipeinstr.record.hot import Prepare, Site
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.span import Span, call_of, operation
 from pipeinstr.stderr import warn
@@ -36,8 +36,21 @@ class Options:
 
 
 def make_site(recorder: Recorder, name: str, location: str, options: Options) -> Site:
-    prepare = None if options.items is None else partial(_record_items, recorder, options.items)
+    prepare: Prepare | None = None if options.items is None else partial(_record_items, recorder, options.items)
+    if recorder.config.strict:
+        prepare = both(_refuse_nesting, prepare)
     return Site(recorder, operation(name, location, options.stage), prepare)
+
+
+def both(first: Prepare, second: Prepare | None) -> Prepare:
+    if second is None:
+        return first
+
+    def prepare(*call: Any) -> None:
+        first(*call)
+        second(*call)
+
+    return prepare
 
 
 def location_of(target: Any) -> str:
@@ -56,6 +69,14 @@ def location_of(target: Any) -> str:
         else:
             target = type(target).__call__
     return UNKNOWN_LOCATION
+
+
+def _refuse_nesting(span: Span, *_: object) -> None:
+    if span.parent is not None and span.parent.parent is not None:
+        raise RuntimeError(
+            f"Nested calls detected: {span.op.name} was called inside {span.parent.op.name}. "
+            "Time only one of the two, or unset INFER_BENCHMARK_STRICT."
+        )
 
 
 def _record_items(recorder: Recorder, items: Items, span: Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from pipeinstr.record.span import MORE_TO_COME, Iteration, Operation, Span, call_of
+from pipeinstr.record.span import MORE_TO_COME, Call, Operation, Span, call_of
 
 if TYPE_CHECKING:
     from pipeinstr.record.recorder import Recorder
 
-# Large enough to spread a fold's fixed cost, small enough for a fold to take well under a millisecond.
-FOLD_AFTER_SPANS = 512
+# Large enough to spread a fold's fixed cost, small enough for waiting spans not to wake the garbage collector.
+FOLD_AFTER = 64
 # An outermost call with this many spans is folded while it runs, to keep memory flat.
-LONG_ITERATION_SPANS = 2048
+LONG_CALL_SPANS = 512
 
 Prepare = Callable[[Span, tuple[Any, ...], dict[str, Any]], None]
 
@@ -29,75 +29,59 @@ class Site:
         self.prepare = prepare
 
 
-def enter(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span | None:
-    """Begin a call. None means that it is not to be timed: recording is paused, or this is recursion."""
+def enter(
+    site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call | None = None, role: int = 0
+) -> Span | None:
+    """Begin a call, or the next span of `call`. None means that recording is paused, or that this is recursion."""
     recorder = site.recorder
     if recorder.paused:
         return None
+    op = site.op
     parent = recorder.current.get()
     if parent is not None and parent.end is not None:
         parent = heir_of(parent)
-    op = site.op
     if parent is not None and parent.op is op:
         return None
     span = Span()
     span.op = op
     span.parent = parent
-    span.end = span.call = None
+    span.end = None
+    span.call = call
+    span.role = role
     if site.prepare is not None:
         site.prepare(span, args, kwargs)
-    begin(recorder, span, parent)
-    return span
-
-
-def begin(recorder: Recorder, span: Span, parent: Span | None) -> None:
-    """Make a filled-in span the current one and start its clock."""
     if parent is None:
-        iteration = span.iteration = Iteration()
-        spans = iteration.spans = []
-        iteration.closed = False
-        call = span.call
-        if call is not None and call.phase is not None:
-            iteration.phase = call.phase
-        else:
-            iteration.phase = recorder.usual_phase or recorder.schedule.phase_of(span.op)
-        recorder.running[iteration] = span
+        span.root = None
+        span.log = []
+        span.phase = recorder.usual_phase or recorder.schedule.phase_of(span)
+        log = recorder.running
     else:
-        if recorder.strict and parent.parent is not None:
-            raise RuntimeError(
-                f"Nested calls detected: {span.op.name} was called inside {parent.op.name}. "
-                "Time only one of the two, or unset INFER_BENCHMARK_STRICT."
-            )
-        iteration = span.iteration = parent.iteration
-        spans = iteration.spans
-        if len(spans) >= LONG_ITERATION_SPANS:
-            recorder.fold(iteration)
+        root = span.root = parent.root or parent
+        log = root.log
+        if len(log) >= LONG_CALL_SPANS:
+            recorder.fold(root)
     recorder.current.set(span)
     span.start = recorder.clock()
-    spans.append(span)
+    log.append(span)
+    return span
 
 
 def leave(recorder: Recorder, span: Span, restore: bool = True) -> None:
     """End a call. `restore` is False where the current span is not this call's to change."""
-    now = recorder.clock()
     if span.end is not None:
         _leave_after_pause(recorder, span, restore)
         return
-    span.end = now
-    parent = span.parent
+    span.end = recorder.clock()
     if restore:
-        recorder.current.set(parent)
-    iteration = span.iteration
-    if parent is None:
-        iteration.closed = True
-        recorder.ended.append(iteration)
-        recorder.running.pop(iteration, None)
-    elif iteration.closed:
-        recorder.ended.append(iteration)
-    else:
+        recorder.current.set(span.parent)
+    root = span.root
+    if root is None:
+        root = span
+        recorder.running.remove(span)
+    elif root.end is None:
         return
-    recorder.backlog += len(iteration.spans)
-    if recorder.backlog >= recorder.fold_after:
+    recorder.ended.append(root)
+    if len(recorder.ended) >= recorder.fold_after or len(root.log) >= recorder.fold_after:
         recorder.fold()
 
 

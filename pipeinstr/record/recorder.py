@@ -14,10 +14,10 @@ from weakref import WeakValueDictionary
 from pipeinstr.config import Config
 from pipeinstr.model.run import INTERRUPTED, MEASURED, Shard
 from pipeinstr.model.tree import Node, descend
-from pipeinstr.record.hot import FOLD_AFTER_SPANS
+from pipeinstr.record.hot import FOLD_AFTER
 from pipeinstr.record.ledger import Ledger
 from pipeinstr.record.schedule import UNRECORDED, Schedule
-from pipeinstr.record.span import Call, Iteration, Operation, Span
+from pipeinstr.record.span import Call, Operation, Span
 from pipeinstr.stderr import warn_of_fault
 
 GLOBAL_TOKEN = "global"
@@ -33,21 +33,19 @@ class Recorder:
         self.config = config
         self.clock = clock or time.perf_counter_ns
         self.paused = False
-        self.strict = config.strict
         self.current: ContextVar[Span | None] = ContextVar("pipeinstr.span", default=None)
         self.schedule = Schedule(config.warmup, config.iters)
         self.usual_phase = None if config.warmup or config.iters else MEASURED
-        self.running: dict[Iteration, Span] = {}
-        self.ended: deque[Iteration | Call] = deque()
-        self.backlog = 0
-        self.fold_after = FOLD_AFTER_SPANS
+        self.running: list[Span] = []  # outermost spans
+        self.ended: list[Span] = []
+        self.fold_after = FOLD_AFTER
         self.compiled: dict[str, None] = {}  # names of operations that torch traced
         self.counter_lock = RLock()
 
         self.token = token or os.urandom(8).hex()
         _recorders[self.token] = self
         self._ledger = Ledger(self.clock)
-        self._recorded_before_reset = 0
+        self._abandoned: list[Call] = []
         self._notes: dict[str, None] = {}
         # Re-entrant, with a flag, because a finalizer or signal handler may run timed code during a fold.
         self._lock = RLock()
@@ -63,26 +61,20 @@ class Recorder:
     def abandon(self, call: Call) -> None:
         """End a call that is between two of its spans."""
         call.finished = True
-        self.ended.append(call)
-        self.backlog += 1
+        self._abandoned.append(call)
 
-    def fold(self, *running: Iteration) -> None:
-        """Fold all that has ended, and the given iterations as far as they have come."""
+    def fold(self, *running: Span) -> None:
+        """Fold all that has ended, and the given outermost spans as far as they have come."""
         with self._lock:
             if self._folding:
                 return
             try:
                 self._folding = True
-                self.backlog = 0
-                ledger, take = self._ledger, self.ended.popleft
-                for _ in range(len(self.ended)):
-                    ended = take()
-                    if isinstance(ended, Iteration):
-                        ledger.fold(ended)
-                    else:
-                        ledger.count_if_complete(ended)
-                for iteration in running:
-                    ledger.fold(iteration)
+                ended = self.ended[:]
+                del self.ended[: len(ended)]
+                self._ledger.fold([*ended, *running])
+                while self._abandoned:
+                    self._ledger.open_calls.count_if_complete(self._abandoned.pop())
             except Exception as error:
                 warn_of_fault("record some calls", error)
                 self.note(f"Some calls were lost to a {type(error).__name__} inside pipeinstr. Please report it.")
@@ -91,22 +83,21 @@ class Recorder:
 
     def reset(self) -> None:
         with self._lock:
-            running = list(self.running)
+            running = self.running[:]
             self.fold(*running)
             for call in self._ledger.open_calls:
                 call.forget_figures()
-            for iteration in running:
-                if iteration.phase == MEASURED:
-                    iteration.phase = INTERRUPTED
-            self._recorded_before_reset += self._ledger.spans_recorded
+            for root in running:
+                if root.phase == MEASURED:
+                    root.phase = INTERRUPTED
             self._ledger = Ledger(self.clock)
             self._notes.clear()
 
     def revision(self) -> int:
-        """A number that grows whenever something is recorded."""
+        """A number that is 0 after a reset, and grows whenever something is recorded."""
         with self._lock:
             self._catch_up()
-            return self._recorded_before_reset + self._ledger.spans_recorded
+            return self._ledger.calls_recorded()
 
     def snapshot(self) -> Shard:
         with self._lock:
@@ -129,7 +120,7 @@ class Recorder:
             if not tree.tallies:
                 tree = self._ledger.trees[INTERRUPTED]
             latest = {op: deque(durations, durations.maxlen) for op, durations in list(tree.latest.items())}
-            for call in list(self._ledger.open_calls):
+            for call in self._ledger.open_calls:
                 if call.is_stream and call.home is not None and call.home.tree is tree and call.home is not tree.sink:
                     latest[call.home.op].append(call.elapsed)
             return {op: list(durations) for op, durations in latest.items() if durations}
@@ -137,8 +128,8 @@ class Recorder:
     def _catch_up(self) -> tuple[int, int]:
         """Fold all that a report should hold. Returns how many running calls that counts, and leaves out."""
         self.fold()
-        running = {it: span for it, span in self.running.copy().items() if it.spans and it.phase != UNRECORDED}
-        counted = [iteration for iteration, span in running.items() if self._counts_already(iteration, span)]
+        running = [root for root in self.running[:] if root.phase != UNRECORDED]
+        counted = [root for root in running if self._counts_already(root)]
         self.fold(*counted)
         return len(counted), len(running) - len(counted)
 
@@ -149,9 +140,9 @@ class Recorder:
         finally:
             self._folding = was_folding
 
-    def _counts_already(self, iteration: Iteration, outermost: Span) -> bool:
+    def _counts_already(self, outermost: Span) -> bool:
         """Whether a running call goes into a report. Half a call skews the averages, so most do not."""
-        tally = self._ledger.trees[iteration.phase].top.children.get(outermost.op)
+        tally = self._ledger.trees[outermost.phase or MEASURED].top.children.get(outermost.op)
         return (
             tally is None
             or (outermost.call is not None and outermost.call.last_folded is outermost)

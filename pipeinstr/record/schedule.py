@@ -8,7 +8,7 @@ from itertools import count
 
 from pipeinstr.model.run import MEASURED, WARMUP
 from pipeinstr.model.tree import MAX_PATHS
-from pipeinstr.record.span import Operation
+from pipeinstr.record.span import Operation, Span
 
 UNRECORDED = "unrecorded"
 
@@ -22,7 +22,15 @@ class Schedule:
         # Per context, so that a concurrent call is not mistaken for one of the repeats.
         self._announced: ContextVar[tuple[Operation, str] | None] = ContextVar("pipeinstr.repeat", default=None)
 
-    def phase_of(self, op: Operation) -> str:
+    def phase_of(self, span: Span) -> str:
+        """The phase of an outermost span. A generator keeps the one that it began in."""
+        call = span.call
+        if call is None:
+            return self._phase_of_next(span.op)
+        call.phase = call.phase or self._phase_of_next(span.op)
+        return call.phase
+
+    def _phase_of_next(self, op: Operation) -> str:
         if op in self._repeated:
             announced = self._announced.get()
             self._announced.set(None)

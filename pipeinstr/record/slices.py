@@ -6,11 +6,15 @@ import sys
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
-from pipeinstr.record.hot import Site, begin, heir_of, leave
-from pipeinstr.record.span import CONTINUATION, CREATION, FIRST_RESUME, PAUSED, YIELDED, Call, Operation, Span, call_of
+from pipeinstr.model.run import INTERRUPTED, MEASURED
+from pipeinstr.record.hot import Site, enter, heir_of, leave
+from pipeinstr.record.span import CONTINUATION, CREATION, FIRST_RESUME, PAUSED, YIELDED, Call, Span, call_of
 
 if TYPE_CHECKING:
     from pipeinstr.record.recorder import Recorder
+
+_Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_NO_ARGUMENTS: _Arguments = ((), {})
 
 
 def current_span(recorder: Recorder) -> Span | None:
@@ -33,24 +37,25 @@ def leave_anywhere(recorder: Recorder, span: Span, failed: bool) -> None:
 class Stream:
     """Times a generator as one call, with a span for each resume."""
 
-    __slots__ = ("_arguments", "_consumer_spans", "_open_blocks", "_resumed", "call", "is_resuming", "site")
+    __slots__ = ("_arguments", "_consumer_spans", "_open_blocks", "_role", "call", "is_resuming", "site")
 
     def __init__(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], creation: Span | None) -> None:
         self.site = site
         self.call = Call() if creation is None else call_of(creation)
-        self._arguments = (args, kwargs) if creation is None and site.prepare is not None else None
-        self._resumed = self.is_resuming = False
+        self.is_resuming = False
+        self._arguments = _NO_ARGUMENTS if site.prepare is None else (args, kwargs)
+        self._role = FIRST_RESUME
         self._open_blocks: list[Span] = []
         self._consumer_spans: list[Span] = []
         if creation is not None:
-            creation = self.call.latest or creation
-            creation.role |= CREATION
+            (self.call.latest or creation).role |= CREATION
             if creation.parent is None:
-                self.call.phase = creation.iteration.phase
+                self.call.phase = MEASURED if creation.phase == INTERRUPTED else creation.phase
+            self._forget_arguments()
 
     def resume(self) -> Span | None:
         """Start the clock. None means that this resume is not timed, and `suspend` is not to be called."""
-        recorder, op, call = self.site.recorder, self.site.op, self.call
+        recorder, call = self.site.recorder, self.call
         if recorder.paused or call.finished:
             return None
         parent = current_span(recorder)
@@ -60,17 +65,15 @@ class Stream:
         if consumer is not None:
             call.feeds = consumer.op
             self._consumer_spans = _pause(recorder, parent, consumer.parent)
-            parent = current_span(recorder)
-        elif parent is not None and parent.op is op:
-            return None
-        span = _next_span(op, parent, call, 0 if self._resumed else FIRST_RESUME)
-        self._resumed = True
-        if self._arguments is not None and self.site.prepare is not None:
-            arguments, self._arguments = self._arguments, None
-            self.site.prepare(span, *arguments)
         if call.is_being_fed is not None:
             call.owner = _thread_or_task()
-        _begin_next(recorder, span, call)
+        span = _enter_next(self.site, self._arguments, call, self._role)
+        if span is None:
+            self._carry_on_consumer()
+            return None
+        if self._role:
+            self._role = 0
+            self._forget_arguments()
         if self._open_blocks:
             blocks, self._open_blocks = self._open_blocks, []
             _carry_on(recorder, blocks)
@@ -94,10 +97,17 @@ class Stream:
             call.finished = True
             # Only now, so that feeders which this closes are closed as its siblings.
             call.is_being_fed = call.owner = None
-        if self._consumer_spans:
-            waiting, self._consumer_spans = self._consumer_spans, []
-            if is_here:
-                _carry_on(recorder, waiting)
+        if self._consumer_spans and is_here:
+            self._carry_on_consumer()
+
+    def _carry_on_consumer(self) -> None:
+        waiting, self._consumer_spans = self._consumer_spans, []
+        _carry_on(self.site.recorder, waiting)
+
+    def _forget_arguments(self) -> None:
+        """They are looked at once a call, and must not be kept alive."""
+        self._arguments = _NO_ARGUMENTS
+        self.site = Site(self.site.recorder, self.site.op)
 
     def __del__(self) -> None:
         self.call.is_being_fed = None
@@ -150,22 +160,12 @@ def _carry_on(recorder: Recorder, paused: list[Span]) -> None:
     for span in paused:
         call = call_of(span)
         if not call.finished:
-            _begin_next(recorder, _next_span(span.op, current_span(recorder), call, CONTINUATION), call)
+            _enter_next(Site(recorder, span.op), _NO_ARGUMENTS, call, CONTINUATION)
 
 
-def _next_span(op: Operation, parent: Span | None, call: Call, role: int) -> Span:
-    span = Span()
-    span.op = op
-    span.parent = parent
-    span.end = None
-    span.call = call
-    span.role = role
+def _enter_next(site: Site, arguments: _Arguments, call: Call, role: int) -> Span | None:
+    span = enter(site, *arguments, call, role)
+    if span is not None:
+        call.spans_begun += 1
+        call.latest = span
     return span
-
-
-def _begin_next(recorder: Recorder, span: Span, call: Call) -> None:
-    begin(recorder, span, span.parent)
-    call.spans_begun += 1
-    call.latest = span
-    if span.parent is None and call.phase is None:
-        call.phase = span.iteration.phase

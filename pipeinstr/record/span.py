@@ -54,31 +54,39 @@ def operation(name: str, location: str, label: str | None = None) -> Operation:
 class Span:
     """One unbroken stretch of a call. It has no __init__, which would slow every timed call."""
 
-    __slots__ = ("call", "end", "iteration", "last_child", "limit", "mark", "op", "parent", "role", "start", "tally")
+    __slots__ = (
+        "call",
+        "end",
+        "last_child",
+        "limit",
+        "log",
+        "mark",
+        "op",
+        "parent",
+        "phase",
+        "role",
+        "root",
+        "start",
+        "tally",
+    )
 
     op: Operation
     parent: Span | None
-    iteration: Iteration
+    root: Span | None  # the outermost span, or None if this is it
     start: int
     end: int | None
     call: Call | None  # None for the usual call, of which there is no more to say
-    role: int  # set along with `call`
+    role: int
+
+    # Outermost spans only.
+    log: list[Span]  # the spans inside it that are not yet folded, in the order in which they began
+    phase: str | None  # None once it is folded to its end
 
     # Set when the span is folded, for its children's use.
     tally: Tally
     mark: int  # its children have covered it up to here
     limit: int  # the earliest end of itself and its callers
     last_child: Tally | None
-
-
-class Iteration:
-    """The spans under one outermost span that are not yet folded, in the order in which they began."""
-
-    __slots__ = ("closed", "phase", "spans")
-
-    spans: list[Span]
-    phase: str
-    closed: bool  # the outermost span has ended
 
 
 class Call:
@@ -132,8 +140,7 @@ def call_of(span: Span) -> Call:
     call = Call()
     call.spans_begun = 1
     call.latest = span
-    # Another thread may have done the same meanwhile. None can run between this test and the stores.
+    # Another thread may have done the same meanwhile. None can run between this test and the store.
     if span.call is None:
-        span.role = 0
         span.call = call
     return span.call
