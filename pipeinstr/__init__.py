@@ -9,12 +9,14 @@ from pipeinstr.labels import (
     get_inference_operations,
     set_inference_operations,
 )
+from pipeinstr.version import VERSION
 
 TYPE_CHECKING = False  # importing typing would cost more than the rest of this import
 if TYPE_CHECKING:
+    from pipeinstr.loading import load, merge
     from pipeinstr.report import Report
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "ENTRY_POINT_NAME",
     "Benchmark",
@@ -22,10 +24,12 @@ __all__ = [
     "add_inference_operations",
     "benchmark",
     "get_inference_operations",
+    "load",
+    "merge",
     "set_inference_operations",
 ]
 
-_LAZY = {"Report": "pipeinstr.report"}
+_LAZY = {"Report": "pipeinstr.report", "load": "pipeinstr.loading", "merge": "pipeinstr.loading"}
 
 if not TYPE_CHECKING:
 

@@ -13,15 +13,16 @@ from pipeinstr.labels import STAGES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+    from collections.abc import AsyncIterator, Callable, Iterable
     from typing import Any, Literal, TypeVar, overload
 
     from pipeinstr.report import Report
     from pipeinstr.session import Session
 
     Target = TypeVar("Target", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
+    Function = TypeVar("Function", bound="Callable[..., Any]")
     Class = TypeVar("Class", bound=type)
-    Steps = TypeVar("Steps", bound="Iterator[Any] | AsyncIterator[Any]")
+    Steps = TypeVar("Steps", bound="Iterable[Any] | AsyncIterator[Any]")
     Stage = Literal["preprocessing", "inference", "postprocessing"]
     Rows = list[tuple[Any, ...]]
 
@@ -91,7 +92,7 @@ class Benchmark:
         if self._session is None:
             return gen
         _check_options(name)
-        watched: Steps = self._session.watch(gen, name, sys._getframe(1))
+        watched: Steps = self._session.watch(gen, name)
         return watched
 
     watch_generator_simple = watch_generator
@@ -100,6 +101,13 @@ class Benchmark:
         """Add to a counter of the running operation."""
         if self._session is not None:
             self._session.count(name, n)
+
+    def bind(self, fn: Function) -> Function:
+        """`fn`, to be run on another thread as a child of the current call."""
+        if self._session is None:
+            return fn
+        bound: Function = self._session.bind(fn)
+        return bound
 
     def start_timing(self) -> None:
         """Resume recording. On a disabled recorder, enable it for what is decorated from now on."""
@@ -115,12 +123,12 @@ class Benchmark:
     def start_warmup(self) -> None:
         """Report what is recorded as warm-up, until `stop_warmup`."""
         if self._session is not None:
-            self._session.reporter.warming_up = True
+            self._session.reporter.set_warming_up(True)
 
     def stop_warmup(self) -> None:
         """End the warm-up, and discard what was recorded."""
         if self._session is not None:
-            self._session.reporter.warming_up = False
+            self._session.reporter.set_warming_up(False)
         self.reset()
 
     def reset(self) -> None:
@@ -178,6 +186,12 @@ class Benchmark:
 
         return Report(Run() if self._session is None else self._session.reporter.run())
 
+    def report_all_ranks(self, group: Any = None) -> Report | None:
+        """The merged report on the first rank of a torch.distributed group, else None. Every rank must call it."""
+        from pipeinstr.loading import gather_from_ranks
+
+        return gather_from_ranks(self.report(), group)
+
     def _print_call_tree(self, *parts: str) -> None:
         if self._session is not None:
             self._session.reporter.print_call_tree(*parts)
@@ -192,7 +206,8 @@ class _GlobalBenchmark(Benchmark):
     """The one that reads the environment and reports at exit."""
 
     def __init__(self) -> None:
-        self._config, mistakes = read_config(os.environ)
+        # The command checks the variables itself, and is not a program to time.
+        self._config, mistakes = read_config({} if _is_the_command() else os.environ)
         for mistake in mistakes:
             stderr.warn(f"{mistake}. It is ignored.")
         super().__init__(self._config.enabled)
@@ -201,9 +216,16 @@ class _GlobalBenchmark(Benchmark):
         return "benchmark"
 
     def _open_session(self) -> Session:
-        from pipeinstr.session import open_global_session
+        from pipeinstr.session import Session
 
-        return open_global_session(self._config)
+        return Session(self._config, is_global=True)
+
+
+def _is_the_command() -> bool:
+    arguments = getattr(sys, "argv", None) or [""]
+    if arguments[0] == "-m":
+        return sys.orig_argv[-len(arguments)] in ("pipeinstr", "-mpipeinstr")
+    return os.path.basename(arguments[0]) in ("pipeinstr", "pipeinstr.exe")
 
 
 def _check_options(name: object, stage: object = None, items: object = None) -> None:

@@ -1,10 +1,14 @@
 """Helpers shared by the tests."""
 
+import contextlib
 import csv
 import os
+import signal
+import socket
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 from pipeinstr import Benchmark
@@ -130,3 +134,56 @@ def predict(*args):
     work(1); pre(); net(); post()
 """
 )
+
+
+def table_rows(report, title):
+    """The cells of the first printed table with this title, numbers as floats."""
+    block = next(block for block in str(report).strip().split("\n\n") if block.startswith(title))
+    rows = [line.split("|")[1:-1] for line in block.splitlines() if line.startswith("|")]
+    return [[_as_number(cell.strip()) for cell in row] for row in rows[1:]]
+
+
+def _as_number(text):
+    try:
+        return float(text.replace(",", ""))
+    except ValueError:
+        return text
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def torchrun(*arguments, **options):
+    where = ["--nproc-per-node", 2, "--master-addr", "127.0.0.1", "--master-port", free_port()]
+    return run_python("-m", "torch.distributed.run", *where, *arguments, GLOO_SOCKET_IFNAME="lo", **options)
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return result
+
+
+@contextlib.contextmanager
+def started(*arguments, cwd=None, **variables):
+    """Python running in a process group of its own, which is killed at the end."""
+    process = subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=clean_environment(**variables),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)

@@ -147,3 +147,38 @@ def test_an_async_generator_left_to_the_loop_closes_quietly(bm, caplog):
 
     asyncio.run(main())
     assert (log, caplog.text) == (["closed"], "")
+
+
+def test_many_children_at_once_are_not_folded_over_and_over(bm):
+    async def one():
+        await asyncio.sleep(0)
+        bm.work(1)
+
+    @bm.named("serve")
+    async def serve():
+        await asyncio.gather(*(bm.named("one")(one)() for _ in range(4000)))
+
+    recorder = bm._session.recorder
+    folds, fold = [], recorder.fold
+    recorder.fold = lambda *running, **options: (folds.append(1), fold(*running, **options))
+    asyncio.run(serve())
+    assert len(folds) < 10
+    assert bm.paths("calls") == {"serve": 1, "serve > one": 4000}
+
+
+def test_a_recursive_task_that_outlives_its_parent_is_noted(bm):
+    tasks = []
+
+    @bm.named("job")
+    async def job(again):
+        if again:
+            tasks.append(asyncio.create_task(job(False)))
+        for _ in range(1 if again else 3):
+            await asyncio.sleep(0)
+
+    async def main():
+        await job(True)
+        await tasks[0]
+
+    asyncio.run(main())
+    assert "job started itself as a task that outlived it" in bm.notes()

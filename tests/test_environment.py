@@ -92,7 +92,7 @@ def test_which_view_goes_where(script, tmp_path):
 def test_an_unwritable_folder_is_one_warning(script, tmp_path):
     (tmp_path / "out").write_text("a file")
     done = script(PIPELINE, "predict(); benchmark.collect(); predict()", **ON)
-    assert done.stderr.count("warning") == 1
+    assert done.stderr.count("warning:") == 1
     assert done.stderr.count("Summary Data") == 2
 
 
@@ -153,3 +153,9 @@ def test_strict(script):
     nested = "benchmark.timeit_with_options('outer')(lambda: predict())()"
     done = script(PIPELINE, "predict()", nested, code=1, INFER_BENCHMARK=1, INFER_BENCHMARK_STRICT=1)
     assert "RuntimeError: Nested calls detected: pre was called inside predict" in done.stderr
+
+
+def test_iters_starts_again_after_an_explicit_warmup(script, tmp_path):
+    calls = "benchmark.start_warmup(); predict(); benchmark.stop_warmup(); predict(); predict()"
+    assert "later ones are left out" in script(PIPELINE, calls, INFER_BENCHMARK_ITERS=4, **ON).stderr
+    assert set(recorded(tmp_path).values()) == {4}

@@ -1,5 +1,12 @@
+import contextlib
+import http.client
+import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
-from support import ROOT, read_csv, run_python
+from support import ROOT, free_port, read_csv, run_python, started, table_rows, torchrun
 
 pytestmark = pytest.mark.models
 EXAMPLES = ROOT / "examples"
@@ -24,3 +31,44 @@ def test_ocr_cascade(tmp_path):
     assert calls["Reader.read > Reader.detect > detection model"] == "6"
     assert calls["Reader.read > Reader.recognize"] == "5"
     assert "        -> recognition model" in done.stderr
+
+
+def test_stream_tokens():
+    pytest.importorskip("transformers")
+    first, gaps = table_rows(run_python(EXAMPLES / "stream_tokens.py", INFER_BENCHMARK=1).stderr, "Streams")
+    assert first[:2] == ["stream", 120]
+    assert 0 < gaps[4] <= gaps[5] <= gaps[6]
+
+
+def test_ranks():
+    pytest.importorskip("transformers")
+    done = torchrun(EXAMPLES / "ranks.py", INFER_BENCHMARK=1)
+    assert done.stderr.count("Summary Data") == 1
+    assert [row[:2] for row in table_rows(done.stderr, "Processes")] == [["rank 0", 5], ["rank 1", 5]]
+
+
+def test_server(tmp_path):
+    pytest.importorskip("uvicorn")
+    port = free_port()
+
+    def classify(_):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=120)) as connection:
+            connection.request("GET", "/classify?text=Superb")
+            return json.load(connection.getresponse())["label"]
+
+    with started(
+        EXAMPLES / "server.py", "--port", port, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=tmp_path
+    ) as server:
+        ready = (line for line in server.stderr if "startup complete" in line)
+        assert next(ready) and next(ready)
+        with ThreadPoolExecutor(32) as clients:
+            assert set(clients.map(classify, range(2000))) == {"POSITIVE"}
+        os.killpg(server.pid, signal.SIGINT)  # what Ctrl-C does
+        printed = server.stderr.read()
+    assert printed.count("Summary Data") == 1
+    assert len(table_rows(printed, "Processes")) == 2
+    rows = read_csv(tmp_path / "summary.csv")
+    pre, inference, post, core, other, whole = (float(row["Avg Time Per Iter (ms)"]) for row in rows)
+    assert {row["Iters"] for row in rows} == {"2000"}
+    assert (pre + inference + post, core + other) == pytest.approx((core, whole))
+    assert {row["calls"] for row in read_csv(tmp_path / "operations.csv")} == {"2000"}

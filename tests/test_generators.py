@@ -280,3 +280,35 @@ def test_an_abandoned_chain_leaves_no_stray_rows(bm):
     bm.named("main")(lambda: (next(kept), next(mapper(bm, "post", 2)(source(bm)()))))()
     kept.close()
     assert bm.paths("calls") == {"main": 1, "main > kept": 1, "main > read": 1, "main > post": 1}
+
+
+def test_what_can_be_iterated_again_still_can(bm):
+    class Rewinding:
+        def __iter__(self):
+            self.items = iter([1, 2])
+            return self
+
+        def __next__(self):
+            return next(self.items)
+
+    for name, loader in (("list", [1, 2]), ("rewinding", Rewinding())):
+        watched = bm.watch_generator(loader, name)
+        assert list(watched) == list(watched) == [1, 2]
+        assert hasattr(watched, "__len__") == hasattr(loader, "__len__")
+    assert bm.paths("calls", "yields") == {"list": (2, 4), "rewinding": (2, 4)}
+
+
+def test_a_generator_that_is_only_handed_on_stays_itself(bm):
+    items = source(bm)()
+    assert bm.timeit(lambda items: items)(items) is items
+
+
+def test_work_after_each_yield_is_postprocessing(bm):
+    @bm.named("predict")
+    def predict():
+        for _ in range(3):
+            yield bm.op("net", 5, stage="inference")()
+            bm.op("save", 2)()
+
+    list(predict())
+    assert bm.summary() == summary(0, 5, 2, 0)

@@ -1,9 +1,12 @@
+import contextlib
 import copy
+import dataclasses
 import dis
 import functools
 import inspect
 import pickle
 import typing
+from collections import abc
 
 import pytest
 from support import ROOT, run_python
@@ -229,3 +232,42 @@ def test_type_checkers_see_the_signature(tmp_path):
     seen = run_python("-m", "mypy", tmp_path / "user.py", cwd=ROOT).stdout.replace("builtins.", "")
     assert '"def (x: int) -> str"' in seen
     assert '"bytes"' in seen
+
+
+def test_a_callable_object_gains_no_protocols(bm):
+    @dataclasses.dataclass
+    class Threshold:
+        """Documented."""
+
+        level: int = 1
+
+        def __call__(self): ...
+
+    original = Threshold()
+    timed = bm.timeit(original)
+    for look in (inspect.isroutine, dataclasses.asdict, vars, repr, inspect.getdoc):
+        assert look(timed) == look(original)
+    assert not isinstance(timed, abc.Iterable | abc.Sized | contextlib.AbstractContextManager)
+    assert timed == original
+
+
+def test_timing_an_inherited_call_keeps_the_method_order(bm):
+    class Mixin(Scaler):
+        def __call__(self, x):
+            return "mixin"
+
+    class Both(bm.timeit(type("Timed", (Scaler,), {})), Mixin):
+        pass
+
+    assert Both()(1) == "mixin"
+    assert bm.paths("calls") == {"Timed": 1}
+
+
+def test_a_static_call(bm):
+    cls = bm.timeit(type("Static", (), {"__call__": staticmethod(lambda x: x)}))
+    assert cls()(3) == cls.__call__(3) == 3
+    assert bm.paths("calls") == {"Static": 2}
+
+
+def test_getfullargspec(bm):
+    assert inspect.getfullargspec(bm.timeit(async_generator)) == inspect.getfullargspec(async_generator)

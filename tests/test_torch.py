@@ -109,12 +109,12 @@ def test_what_was_compiled_away_is_named(bm):
     def scale(x):
         with bm.span("block"):
             bm.count("elements", 8)
-            return sum(rows(x)) * 2
+            return sum(bm.watch_generator(rows(x), "watched")) * 2
 
     compiled = bm.named("whole")(torch.compile(lambda x: scale(x), fullgraph=True, backend="eager"))
     assert compiled(X).tolist() == [4] * 4
     assert list(bm.paths()) == ["whole"]
-    assert "nothing was recorded for: scale, block, rows" in bm.notes()
+    assert "nothing was recorded for: scale, block, watched, rows" in bm.notes()
 
 
 def test_a_compiled_module_is_timed_from_outside(bm):
@@ -150,3 +150,24 @@ def test_a_scripted_module_can_be_timed(bm):
 def test_fx_still_sees_leaf_modules(bm):
     graph = torch.fx.symbolic_trace(nn.Sequential(bm.timeit(nn.Linear(4, 4)))).graph
     assert [node.op for node in graph.nodes] == ["placeholder", "call_module", "output"]
+
+
+def test_a_dozen_timed_instances_of_one_class_compile(bm):
+    torch.compiler.reset()
+    for number in range(12):
+        torch.compile(bm.named(f"layer{number}")(Plain()), fullgraph=True, backend="eager")(X)
+    assert "layer11" in bm.notes()
+
+
+def test_an_instance_stays_timed_when_its_class_changes(bm):
+    lazy, normed = bm.timeit(nn.LazyLinear(2)), nn.utils.parametrizations.weight_norm(bm.timeit(nn.Linear(4, 2)))
+    for module in (lazy, normed) * 3:
+        module(X)
+    assert bm.paths("calls") == {"LazyLinear": 3, "Linear": 3}
+
+
+def test_timing_an_instance_again_keeps_the_first(bm):
+    shared.reset()
+    shared.timeit(bm.timeit(bm.named("head", "postprocessing", items=4)(nn.Linear(4, 2))))(X)
+    assert bm.paths("stage", "items") == {"head": ("postprocessing", 4)}
+    assert calls() == 1

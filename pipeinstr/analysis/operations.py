@@ -24,13 +24,13 @@ def path_record(path: str, node: Node, stage: str | None) -> dict[str, Any]:
         "counters": dict(node.counters),
         "total_ms": node.total_ns / NS_PER_MS,
         "self_ms": node.self_ns / NS_PER_MS,
-        "mean_ms": mean_ms(durations),
+        "mean_ms": mean_ms(node),
         "min_ms": percentile_ms(durations, 0),
         "p50_ms": percentile_ms(durations, 50),
         "p90_ms": percentile_ms(durations, 90),
         "p99_ms": percentile_ms(durations, 99),
         "max_ms": percentile_ms(durations, 100),
-        "yields": node.yields if node.streams else None,
+        "yields": node.yields if node.is_stream else None,
         "first_item_p50_ms": percentile_ms(node.first_item, 50),
         "item_gap_p50_ms": percentile_ms(node.item_gap, 50),
         "device_ms": None,
@@ -43,11 +43,14 @@ def by_operation(roots: list[Node]) -> list[Node]:
     merged: dict[tuple[str, str], Node] = {}
     for node in descend(roots):
         merged.setdefault((node.name, node.location), Node(node.name, node.location)).add_figures(node)
-    return sorted(merged.values(), key=lambda node: -(mean_ms(node.durations) or 0))
+    return sorted(merged.values(), key=lambda node: -(mean_ms(node) or 0))
 
 
-def mean_ms(histogram: Histogram) -> float | None:
-    return histogram.total / (histogram.count * NS_PER_MS) if histogram.count else None
+def mean_ms(node: Node) -> float | None:
+    durations = node.durations
+    if durations.count:
+        return durations.total / (durations.count * NS_PER_MS)
+    return node.total_ns / (node.calls * NS_PER_MS) if node.calls else None  # its process was killed during the call
 
 
 def percentile_ms(histogram: Histogram, percent: int) -> float | None:

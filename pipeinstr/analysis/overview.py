@@ -9,6 +9,7 @@ from pipeinstr.analysis.notes import recording_notes, stage_notes
 from pipeinstr.analysis.operations import path_records
 from pipeinstr.analysis.outermost import reported_operations
 from pipeinstr.analysis.pipelines import Pipeline, find_pipelines
+from pipeinstr.analysis.processes import straggler_notes
 from pipeinstr.model.run import WARMUP, Run
 from pipeinstr.model.tree import Node
 
@@ -42,6 +43,7 @@ class Overview:
     def notes(self, with_stages: bool = True) -> list[str]:
         notes = [*stage_notes(self.pipelines)] if with_stages else []
         notes += [*self._selection_notes, *recording_notes(self.run, self.roots, self._warmup_roots)]
+        notes += [note for pipeline in self.pipelines[:10] for note in straggler_notes(pipeline, self.run)]
         return list(dict.fromkeys(notes))
 
     def _pipelines_of(self, roots: list[Node]) -> list[Pipeline]:

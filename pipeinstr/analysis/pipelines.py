@@ -22,6 +22,7 @@ class Pipeline:
     entry: Node | None
     steps: list[Node]
     staging: Staging
+    pacer: Node  # the operation that sets the number of iterations
     iters: int
     instances: float
     setup: list[Node] = field(default_factory=list)
@@ -93,9 +94,9 @@ def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_si
 
 
 def _from_entry(entry: Node, inference_names: Collection[str], batch_size: int | None) -> Pipeline:
-    iters = entry.iterations.count or 1
+    iters = entry.iters or 1
     staging = assign_stages(entry.children, inference_names)
-    return Pipeline(entry, entry.children, staging, iters, entry.items or iters * (batch_size or 1))
+    return Pipeline(entry, entry.children, staging, entry, iters, entry.items or iters * (batch_size or 1))
 
 
 def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch_size: int | None) -> Pipeline:
@@ -109,7 +110,7 @@ def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch
     setup = [node for node in members if node in maybe_setup and iters > 1]
     steps = [node for node in members if node not in maybe_setup or iters == 1]
     items = next((node.items for node in (pacer, *steps) if node.items), 0)
-    return Pipeline(None, steps, staging, iters, items or iters * (batch_size or 1), setup)
+    return Pipeline(None, steps, staging, pacer, iters, items or iters * (batch_size or 1), setup)
 
 
 def _precedence(pipeline: Pipeline) -> tuple[int, int]:

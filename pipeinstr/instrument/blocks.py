@@ -49,7 +49,7 @@ def count(recorder: Recorder, name: str, amount: float) -> None:
         )
         return
     call = call_of(span)
-    with recorder.counter_lock:
+    with recorder.lock:
         if call.counters is None:
             call.counters = {}
         add_to_counter(call.counters, name, amount)

@@ -8,16 +8,14 @@ import sys
 from types import MethodType
 from typing import Any
 
-import wrapt
-
 from pipeinstr.instrument.layers import wrap
 from pipeinstr.instrument.options import Options, location_of
+from pipeinstr.instrument.proxy import Proxy
 from pipeinstr.record.recorder import Recorder
 
 
-class TimedCallable(wrapt.ObjectProxy):  # type: ignore[type-arg]
+class TimedCallable(Proxy):
     def __init__(self, wrapped: Any, recorder: Recorder, options: Options) -> None:
-        super().__init__(wrapped)
         self._self_recorder = recorder
         self._self_options = options
         self._self_timed = wrap(recorder, wrapped, options, location_of(wrapped))
@@ -25,10 +23,10 @@ class TimedCallable(wrapt.ObjectProxy):  # type: ignore[type-arg]
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._self_timed(*args, **kwargs)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        """Bind as a method only if the object itself would, as an lru_cache does."""
+    def _self_bind(self, instance: Any, owner: type | None = None) -> Any:
+        """The proxy's `__get__`, if the object has one, as an lru_cache does."""
         wrapped = self.__wrapped__
-        if isinstance(wrapped, MethodType | functools.partial) or not hasattr(type(wrapped), "__get__"):
+        if isinstance(wrapped, MethodType | functools.partial):
             return self
         bound = wrapped.__get__(instance, owner)
         if bound is wrapped:
@@ -36,9 +34,6 @@ class TimedCallable(wrapt.ObjectProxy):  # type: ignore[type-arg]
         if isinstance(bound, MethodType) and bound.__func__ is wrapped:
             return MethodType(self, bound.__self__)
         return self._self_around(bound)
-
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
 
     def __copy__(self) -> TimedCallable:
         return self._self_around(copy.copy(self.__wrapped__))

@@ -14,13 +14,16 @@ from pipeinstr.stderr import warn_of_fault
 is_tracing: Callable[[], bool] = bool
 
 
+def run_while_tracing(function: Callable[..., None]) -> Callable[..., None]:
+    """What torch.compiler.assume_constant_result does: dynamo calls the function as it traces, and records nothing."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@run_while_tracing
 def report_traced(token: str, name: str) -> None:
     """Takes the recorder's token, since dynamo passes only constants out of the code that it traces."""
     find_recorder(token).compiled[name] = None
-
-
-# What torch.compiler.assume_constant_result sets: dynamo calls the function as it traces, and records nothing.
-report_traced._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _watch_torch(torch: ModuleType) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
+from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
@@ -31,6 +32,13 @@ def timed_function(site: Site, target: Function) -> Function:
     return disguise(wrapper, target)
 
 
+def is_plain(function: Function) -> bool:
+    return not any(
+        test(function)
+        for test in (inspect.isgeneratorfunction, inspect.isasyncgenfunction, inspect.iscoroutinefunction)
+    )
+
+
 def is_kind(test: Callable[[object], bool], target: Function) -> bool:
     return test(target) or (not inspect.isroutine(target) and test(type(target).__call__))
 
@@ -45,9 +53,27 @@ def disguise(wrapper: Function, target: Function) -> Function:
     disguised: Any = FunctionType(code, namespace, None, None, wrapper.__closure__)
     if inspect.isroutine(target):
         functools.update_wrapper(disguised, target)
+        _pin_signature(disguised, target)
     disguised.__wrapped__ = target
     disguised.__prepare_scriptable__ = functools.partial(_scriptable, target)
     return disguised  # type: ignore[no-any-return]
+
+
+def inherited_call(cls: Any) -> Function:
+    """A `__call__` that looks the next one up each time: mixins come between, and torch.fx swaps it while tracing."""
+    parent_of: Any = super
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return parent_of(cls, self).__call__(*args, **kwargs)
+
+    return disguise(call, cls.__call__)
+
+
+def _pin_signature(wrapper: Any, target: Function) -> None:
+    """For getfullargspec, which ignores `__wrapped__`. But a pinned signature's string annotations stay strings."""
+    with suppress(Exception):
+        if not any(isinstance(annotation, str) for annotation in target.__annotations__.values()):
+            wrapper.__signature__ = inspect.signature(target)
 
 
 def _scriptable(target: Function) -> Function:
@@ -81,12 +107,15 @@ def _plain_wrapper(site: Site, target: Function) -> Function:
 
 def _coroutine_wrapper(site: Site, target: Function) -> Function:
     recorder, enter, leave = site.recorder, hot.enter, slices.leave_anywhere
-    closed, any_error = GeneratorExit, BaseException
+    closed, any_error, check_recursion = GeneratorExit, BaseException, slices.note_if_outlived
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         span = enter(site, args, kwargs)
         if span is None:
-            return await target(*args, **kwargs)
+            outer = recorder.current.get()
+            result = await target(*args, **kwargs)
+            check_recursion(site, outer)
+            return result
         failed = False
         try:
             return await target(*args, **kwargs)

@@ -9,8 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
-import wrapt
-
+from pipeinstr.instrument.proxy import Proxy, is_proxy
 from pipeinstr.record.hot import Site, leave
 from pipeinstr.record.slices import Stream
 from pipeinstr.record.span import Span
@@ -79,27 +78,29 @@ def first_async_step(generator: AsyncGeneratorType[Any, Any]) -> Awaitable[Any]:
         sys.set_asyncgen_hooks(*hooks)
 
 
-class _StreamProxy(wrapt.BaseObjectProxy):  # type: ignore[type-arg]
+class _StreamProxy(Proxy):
     """Stands in for an iterator that already exists.
 
     A wrapping generator would not do: it could not take `send` first, and dropping it would close the original.
     """
 
     def __init__(self, wrapped: Any, stream: Stream) -> None:
-        super().__init__(wrapped)
         self._self_stream = stream
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.__wrapped__.__reduce_ex__(protocol)
 
-    def __repr__(self) -> str:
-        return repr(self.__wrapped__)
+class TimedIterable(_StreamProxy):
+    """Each pass over it is a call."""
 
-
-class TimedIterator(_StreamProxy):
-    def __iter__(self) -> TimedIterator:
+    def __iter__(self) -> Any:
+        iterator = iter(self.__wrapped__)
+        if iterator is not self.__wrapped__:
+            return watch(stream_for(self._self_stream.site, (), {}), iterator)
+        if self._self_stream.call.finished and not inspect.isgenerator(iterator):  # it may have rewound itself
+            self._self_stream = stream_for(self._self_stream.site, (), {})
         return self
 
+
+class TimedIterator(TimedIterable):
     def __next__(self) -> Any:
         return self._self_stepper().__next__()
 
@@ -119,8 +120,9 @@ class TimedGenerator(TimedIterator):
 
 
 class TimedAsyncIterator(_StreamProxy):
-    def __aiter__(self) -> TimedAsyncIterator:
-        return self
+    def __aiter__(self) -> Any:
+        iterator = aiter(self.__wrapped__)
+        return self if iterator is self.__wrapped__ else watch(stream_for(self._self_stream.site, (), {}), iterator)
 
     async def __anext__(self) -> Any:
         return await await_step(self._self_stream, self.__wrapped__.__anext__())
@@ -137,11 +139,12 @@ class TimedAsyncGenerator(TimedAsyncIterator):
         return await await_step(self._self_stream, self.__wrapped__.aclose(), yields=False)
 
 
-_STREAM_TYPES = frozenset(
-    {GeneratorType, AsyncGeneratorType, TimedIterator, TimedGenerator, TimedAsyncIterator, TimedAsyncGenerator}
-)
 # Results whose work is still to come when the function returns.
-LAZY_TYPES = _STREAM_TYPES | {CoroutineType}
+LAZY_TYPES: set[type] = {GeneratorType, AsyncGeneratorType, CoroutineType}
+
+
+def _is_stream(value: object) -> bool:
+    return type(value) in (GeneratorType, AsyncGeneratorType) or is_proxy(value, _StreamProxy)
 
 
 def stream_for(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], creation: Span | None = None) -> Stream:
@@ -164,15 +167,25 @@ def arguments_of(iterator: Any) -> tuple[Any, ...]:
 
 def watch(stream: Stream, iterator: Any) -> Any:
     """A stand-in for `iterator` whose steps are timed."""
+    kind: type[_StreamProxy] = TimedIterable
     if hasattr(iterator, "__next__"):
-        return (TimedGenerator if hasattr(iterator, "send") else TimedIterator)(iterator, stream)
-    return (TimedAsyncGenerator if hasattr(iterator, "asend") else TimedAsyncIterator)(iterator, stream)
+        kind = TimedGenerator if hasattr(iterator, "send") else TimedIterator
+    elif hasattr(iterator, "__anext__"):
+        kind = TimedAsyncGenerator if hasattr(iterator, "asend") else TimedAsyncIterator
+    proxy = kind(iterator, stream)
+    if iterator.__class__ in (GeneratorType, AsyncGeneratorType):
+        LAZY_TYPES.add(type(proxy))
+    return proxy
 
 
 def adopt(site: Site, creation: Span, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """End the span of a function that returned lazy work, and time that work as the rest of the same call."""
     timed: Any
-    if type(result) is CoroutineType:
+    if any(result is argument for argument in (*args, *kwargs.values())) or (
+        is_proxy(result, _StreamProxy) and result._self_stream.site.op is site.op
+    ):
+        timed = result  # only handed on
+    elif type(result) is CoroutineType:
         timed = _await_to_end(Stream(site, args, kwargs, creation), _Unawaited(result))
         timed.__name__, timed.__qualname__ = result.__name__, result.__qualname__
     elif type(result) is GeneratorType and result.gi_code.co_flags & inspect.CO_ITERABLE_COROUTINE:
@@ -200,16 +213,16 @@ async def _await_to_end(stream: Stream, unawaited: _Unawaited) -> Any:
 
 def _streams_among(arguments: Iterable[Any]) -> Iterable[Any]:
     for argument in arguments:
-        if type(argument) in _STREAM_TYPES:
+        if _is_stream(argument):
             yield argument
-        elif type(argument) in (list, tuple) and argument and type(argument[0]) in _STREAM_TYPES:
-            yield from (element for element in argument if type(element) in _STREAM_TYPES)
+        elif type(argument) in (list, tuple) and argument and _is_stream(argument[0]):
+            yield from (element for element in argument if _is_stream(element))
 
 
 def _is_feeding(feeder: Any, directly: bool) -> bool:
     """Whether the generator about to resume is `feeder`, or is drawn on by an untimed `feeder` with nothing between."""
-    if isinstance(feeder, _StreamProxy):
-        return feeder._self_stream.is_resuming
+    if is_proxy(feeder, _StreamProxy):
+        return bool(feeder._self_stream.is_resuming)
     if type(feeder) is GeneratorType:
         running, code = feeder.gi_running, feeder.gi_code
     else:

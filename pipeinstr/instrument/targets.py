@@ -11,16 +11,21 @@ from typing import Any
 
 from pipeinstr.instrument import torch_modules
 from pipeinstr.instrument.callables import TimedCallable
-from pipeinstr.instrument.functions import Function
+from pipeinstr.instrument.functions import Function, inherited_call, is_plain
 from pipeinstr.instrument.layers import decoration_of, wrap
 from pipeinstr.instrument.options import Options, location_of
+from pipeinstr.instrument.proxy import is_proxy
 from pipeinstr.record.recorder import Recorder
 
 
 def time_target(recorder: Recorder, target: Any, options: Options) -> Any:
     if isinstance(target, staticmethod | classmethod):
         return type(target)(time_target(recorder, target.__func__, options))
-    if type(target) is TimedCallable and target._self_recorder is recorder and _is_same(options, target._self_options):
+    if (
+        is_proxy(target, TimedCallable)
+        and target._self_recorder is recorder
+        and _is_same(options, target._self_options)
+    ):
         return time_target(recorder, target.__wrapped__, options.over(target._self_options))
     if isinstance(target, type):
         return _time_class(recorder, target, options)
@@ -40,7 +45,7 @@ def time_public_methods(recorder: Recorder, cls: type, exclude: Collection[str])
     for name, attribute in list(vars(cls).items()):
         function = attribute.__func__ if isinstance(attribute, staticmethod | classmethod) else attribute
         is_method = inspect.isfunction(function) or isinstance(function, functools._lru_cache_wrapper)
-        is_timed = type(function) is TimedCallable or decoration_of(function, recorder) is not None
+        is_timed = is_proxy(function, TimedCallable) or decoration_of(function, recorder) is not None
         if is_method and not is_timed and not name.startswith("_") and name not in exclude:
             setattr(cls, name, time_target(recorder, attribute, Options()))
 
@@ -54,8 +59,12 @@ def _time_class(recorder: Recorder, cls: type, options: Options) -> type:
     earlier = decoration_of(call, recorder)
     if earlier is not None:  # one record, under this class's name
         call, options = earlier.target, options.over(earlier.options)
+    elif owner is not cls and inspect.isfunction(call) and is_plain(call):
+        call = inherited_call(cls)
     options = replace(options, name=name)
-    if torch_modules.is_module(cls):
+    if isinstance(call, staticmethod | classmethod):
+        timed = time_target(recorder, call, options)
+    elif torch_modules.is_module(cls):
         timed = torch_modules.timed_call(recorder, cls, call, options)
     elif inspect.isfunction(call):
         timed = wrap(recorder, call, options, location_of(call))

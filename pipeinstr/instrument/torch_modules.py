@@ -2,21 +2,51 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from dataclasses import replace
 from typing import Any
+from weakref import WeakValueDictionary
 
-from pipeinstr.instrument.functions import Function, disguise
+from pipeinstr.instrument import compile_guard
+from pipeinstr.instrument.functions import Function, disguise, inherited_call
 from pipeinstr.instrument.layers import wrap
 from pipeinstr.instrument.options import Options, location_of
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.span import Span
 
-# A timed instance holds only a string under this name, so that its copies and checkpoints need nothing of ours.
 _MARK = "_pipeinstr_timed"
 _CALLS_PROBED = 32
 
-_instance_calls: dict[str, Function] = {}
+
+class _Mark:
+    """How one instance is timed. It pickles as a plain string, so that a checkpoint needs nothing of ours."""
+
+    def __init__(self, cls: type, location: str, options: dict[Recorder, Options]) -> None:
+        self.key = os.urandom(8).hex()
+        self.class_id = str(id(cls))
+        self.location = location
+        self.options = options
+        self._timed: dict[Function, Function] = {}
+        _marks[self.key] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (self.key,)
+
+    def __deepcopy__(self, memo: object) -> _Mark:
+        return self
+
+    def timed(self, untimed: Function) -> Function:
+        if untimed not in self._timed:
+            call = untimed
+            for recorder, options in self.options.items():
+                call = wrap(recorder, call, options, self.location, _Probe())
+            self._timed[untimed] = call
+        return self._timed[untimed]
+
+
+_traced_classes: set[str] = set()
+_marks: WeakValueDictionary[str, _Mark] = WeakValueDictionary()
 
 
 def is_module(cls: type) -> bool:
@@ -26,57 +56,60 @@ def is_module(cls: type) -> bool:
 
 def timed_call(recorder: Recorder, cls: Any, call: Function, options: Options) -> Function:
     """The timed `__call__` for a module class whose untimed one is `call`."""
-    module_call = sys.modules["torch.nn"].Module.__call__
-    if call is module_call:
-        call = _inherited_call(cls)
-    runs_forward = getattr(call, "__wrapped__", None) is module_call
-    timed: Function = wrap(recorder, call, options, location_of(cls.forward if runs_forward else call), _Probe())
+    where = location_of(call)
+    if where == location_of(sys.modules["torch.nn"].Module.__call__):
+        where = location_of(cls.forward)
+    timed: Function = wrap(recorder, call, options, where, _Probe())
     return timed
 
 
 def time_instance(recorder: Recorder, module: Any, options: Options) -> Any:
     """Mark `module`, and have its class time the instances that are marked."""
-    cls: Any = type(module)
+    # A lazy module changes class at its first call.
+    for cls in filter(None, (type(module), getattr(module, "cls_to_become", None))):
+        if getattr(vars(cls).get("__call__"), "_pipeinstr_dispatches", None) is not cls:
+            cls.__call__ = _dispatching_call(cls)
     original = getattr(module, "_orig_mod", module)  # what torch.compile wrapped
-    name = type(original).__qualname__ if options.name is None else options.name
-    if not getattr(vars(cls).get("__call__"), "_pipeinstr_dispatches", False):
-        cls.__call__ = _dispatching_call(cls)
-    location = location_of(getattr(original, "forward", None))
-    mark = f"{recorder.token} {id(cls)} {name} {location} {options.stage} {id(options.items)}"
-    if mark not in _instance_calls:
-        untimed = cls.__call__.__wrapped__
-        _instance_calls[mark] = wrap(recorder, untimed, replace(options, name=name), location, _Probe())
-    vars(module)[_MARK] = mark
+    mark = _mark_of(module)
+    by_recorder = {} if mark is None else dict(mark.options)
+    earlier = by_recorder.get(recorder, Options(type(original).__qualname__))
+    by_recorder[recorder] = replace(options.over(earlier), name=earlier.name if options.name is None else options.name)
+    vars(module)[_MARK] = _Mark(type(module), location_of(getattr(original, "forward", None)), by_recorder)
+    if str(id(type(module))) in _traced_classes:  # dynamo will reuse its graph, and not trace this instance
+        _report_traced(str(id(type(module))))
     return module
 
 
-def _inherited_call(cls: Any) -> Function:
-    """Looks the base's `__call__` up each time, because torch.fx and torch.export replace it while they trace."""
-    parent_of: Any = super
-
-    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return parent_of(cls, self).__call__(*args, **kwargs)
-
-    return disguise(call, cls.__call__)
+def _mark_of(module: Any) -> _Mark | None:
+    mark = module.__dict__.get(_MARK)
+    return _marks.get(mark) if isinstance(mark, str) else mark
 
 
 def _dispatching_call(cls: Any) -> Function:
-    untimed = vars(cls).get("__call__") or _inherited_call(cls)
-    find, type_of, mark = timed_call_of, type, _MARK
+    untimed = vars(cls).get("__call__") or inherited_call(cls)
+    guard, mark_name, mark_of, report, class_id = compile_guard, _MARK, _mark_of, _report_traced, str(id(cls))
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if type_of(self) is cls and mark in self.__dict__:
-            return (find(self.__dict__[mark]) or untimed)(self, *args, **kwargs)
+        if mark_name in self.__dict__:
+            # Dynamo must not see the mark, or it would compile each instance apart.
+            if guard.is_tracing():
+                report(class_id)
+            elif (mark := mark_of(self)) is not None:
+                return mark.timed(untimed)(self, *args, **kwargs)
         return untimed(self, *args, **kwargs)
 
     dispatching: Any = disguise(call, untimed)
-    dispatching._pipeinstr_dispatches = True
+    dispatching._pipeinstr_dispatches = cls
     dispatching._pipeinstr = None
     return dispatching  # type: ignore[no-any-return]
 
 
-def timed_call_of(mark: str) -> Function | None:
-    return _instance_calls.get(mark)
+@compile_guard.run_while_tracing
+def _report_traced(class_id: str) -> None:
+    _traced_classes.add(class_id)
+    for mark in list(_marks.values()):
+        for recorder, options in mark.options.items() if mark.class_id == class_id else ():
+            compile_guard.report_traced(recorder.token, str(options.name))
 
 
 class _Probe:

@@ -30,6 +30,9 @@ class Histogram:
     high: int = 0
     buckets: dict[int, int] = field(default_factory=dict)
 
+    def __bool__(self) -> bool:
+        return self.count > 0
+
     @classmethod
     def of(cls, values: list[int]) -> Histogram:
         if not values:

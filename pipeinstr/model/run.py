@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from pipeinstr.model.tree import Node, merge_trees
+from pipeinstr.model.tree import Node, descend, merge_trees
 
 # Each outermost call, with all inside it, is filed under one phase.
 MEASURED = "measured"
@@ -13,24 +14,95 @@ INTERRUPTED = "interrupted"  # the rest of a call that was running at a reset
 
 
 @dataclass(slots=True)
-class Shard:
-    """What one process recorded."""
+class Process:
+    """Where a shard was recorded."""
 
-    trees: dict[str, Node] = field(default_factory=dict)  # by phase
-    notes: list[str] = field(default_factory=list)
+    pid: int = 0
+    name: str = ""
+    rank: int | None = None
+    command: list[str] = field(default_factory=list)
+    host: str = ""
+    cpu: str = ""
+    cores: int = 0
+    load: float | None = None
+    git_commit: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    devices: list[str] = field(default_factory=list)
+    threads: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class Shard:
+    """What one process recorded, or the sum of several that have ended."""
+
+    id: str = ""
+    taken_ns: int = 0  # Unix time; of two shards with one id, the later holds the other
+    process: Process = field(default_factory=Process)
+    processes: int = 1
+    absorbed: list[str] = field(default_factory=list)  # the latest ids that went into a sum
+    peak_concurrency: int = 0
     running_counted: int = 0  # unfinished outermost calls that count as if they had just ended
     running_left_out: int = 0
+    notes: list[str] = field(default_factory=list)
+    trees: dict[str, Node] = field(default_factory=dict)  # by phase
 
 
 @dataclass(slots=True)
 class Run:
-    shards: list[Shard] = field(default_factory=list)
-    inference_operations: list[str] = field(default_factory=list)
+    launch: str = ""
+    job: str = ""  # shared by the hosts of one distributed job
     started_ns: int = 0  # Unix time
+    inference_operations: list[str] = field(default_factory=list)
     batch_size: int | None = None
     stage_view: bool = True
     call_tree_view: bool = False
     warming_up: bool = False  # between start_warmup and stop_warmup
+    shards: list[Shard] = field(default_factory=list)
 
     def tree(self, phase: str) -> Node:
         return merge_trees(shard.trees[phase] for shard in self.shards if phase in shard.trees)
+
+    def fingerprint(self) -> int:
+        """0 for an empty run; changes whenever something is recorded."""
+        nodes = descend(top for shard in self.shards for top in shard.trees.values())
+        return sum(n.calls + n.yields + n.total_ns for n in nodes) + sum(len(shard.notes) for shard in self.shards)
+
+
+def merge_runs(runs: Sequence[Run]) -> Run:
+    """One run with each shard once. Where settings differ, the earlier run in `runs` decides."""
+    if not runs:
+        return Run()
+    latest: dict[str, Shard] = {}
+    for shard in (shard for run in runs for shard in run.shards):
+        if shard.id not in latest or shard.taken_ns > latest[shard.id].taken_ns:
+            latest[shard.id] = shard
+    absorbed = {shard_id for shard in latest.values() for shard_id in shard.absorbed}
+    return Run(
+        runs[0].launch,
+        runs[0].job,
+        min(filter(None, (run.started_ns for run in runs)), default=0),
+        _distinct(name for run in runs for name in run.inference_operations),
+        next(filter(None, (run.batch_size for run in runs)), None),
+        any(run.stage_view for run in runs),
+        any(run.call_tree_view for run in runs),
+        runs[0].warming_up,
+        [shard for shard in latest.values() if shard.id not in absorbed],
+    )
+
+
+def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
+    phases = _distinct(phase for shard in shards for phase in shard.trees)
+    return Shard(
+        shard_id,
+        max(shard.taken_ns for shard in shards) + 1,
+        shards[0].process,
+        sum(shard.processes for shard in shards),
+        [known for shard in shards for known in (*shard.absorbed, shard.id) if known != shard_id][-1000:],
+        max(shard.peak_concurrency for shard in shards),
+        notes=_distinct(note for shard in shards for note in shard.notes)[:100],
+        trees={phase: merge_trees(s.trees[phase] for s in shards if phase in s.trees) for phase in phases},
+    )
+
+
+def _distinct(texts: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(texts))

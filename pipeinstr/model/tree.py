@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.sample import Sample
 
 MAX_PATHS = 10_000
+MAX_DEPTH = 1000
 MAX_COUNTERS = 100
 OVERFLOW_NAME = "(overflow)"
 UNKNOWN_LOCATION = "Unknown"
@@ -21,6 +23,7 @@ class Node:
     name: str = ""
     location: str = ""
     label: str | None = None
+    id: int = 0  # a hash of the path
     has_parameters: bool = False  # a torch module with weights
 
     calls: int = 0
@@ -34,12 +37,17 @@ class Node:
     late_ns: int = 0  # the part of self_ns that came after a caller had ended
     overlap_ns: int = 0  # time in which its children ran side by side, once for each extra child
 
-    streams: int = 0  # the calls that were generators
+    is_stream: bool = False
     yields: int = 0
     first_item: Histogram = field(default_factory=Histogram)
     item_gap: Histogram = field(default_factory=Histogram)
 
-    iterations: Histogram = field(default_factory=Histogram)  # outermost operations only
+    # Outermost operations only.
+    iters: int = 0
+    iterations: Histogram = field(default_factory=Histogram)
+    started_ns: int = 0  # Unix time
+    ended_ns: int = 0
+    sample: Sample | None = None
 
     children: list[Node] = field(default_factory=list, repr=False)
 
@@ -52,6 +60,20 @@ class Node:
         own = [field.name for field in fields(self) if field.name != "children"]
         return _from_flat, ([(len(path), {name: getattr(path[-1], name) for name in own}) for path in walk([self])],)
 
+    def copy(self) -> Node:
+        """A copy of the figures, without the children."""
+        twin = Node(*self.operation, self.id)
+        twin.add_figures(self)
+        return twin
+
+    def add_plain_calls(self, durations: Histogram, outermost: bool) -> None:
+        self.calls += durations.count
+        self.total_ns += durations.total
+        self.durations.merge(durations)
+        if outermost:
+            self.iters += durations.count
+            self.iterations.merge(durations)
+
     def add_counters(self, counters: dict[str, float]) -> None:
         for name, amount in counters.items():
             add_to_counter(self.counters, name, amount)
@@ -59,14 +81,21 @@ class Node:
     def add_figures(self, other: Node) -> None:
         """Add everything that `other` measured, leaving the children alone."""
         self.has_parameters |= other.has_parameters
+        self.is_stream |= other.is_stream
         self.add_counters(other.counters)
+        if other.ended_ns:
+            self.started_ns = min(self.started_ns or other.started_ns, other.started_ns)
+            self.ended_ns = max(self.ended_ns, other.ended_ns)
+        if other.sample is not None:
+            self.sample = self.sample or Sample()
+            self.sample.merge(other.sample)
         for name in SUMMED:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for name in HISTOGRAMS:
             getattr(self, name).merge(getattr(other, name))
 
 
-SUMMED = ("calls", "errors", "items", "total_ns", "self_ns", "late_ns", "overlap_ns", "streams", "yields")
+SUMMED = ("calls", "errors", "items", "total_ns", "self_ns", "late_ns", "overlap_ns", "yields", "iters")
 HISTOGRAMS = ("durations", "first_item", "item_gap", "iterations")
 
 
@@ -102,6 +131,18 @@ def descend(nodes: Iterable[Node]) -> Iterator[Node]:
         stack.extend(reversed(node.children))
 
 
+def settle_self_times(top: Node) -> Node:
+    """Work out self times in a tree whose `self_ns` so far holds only the corrections for stray children."""
+    for node in descend(top.children):
+        node.self_ns += node.total_ns - sum(child.total_ns for child in node.children)
+    return top
+
+
+def portable(name: str, location: str, label: str | None) -> tuple[str, str, str | None]:
+    """An operation without its folder, which may differ between hosts."""
+    return name, location.replace("\\", "/").rpartition("/")[2], label
+
+
 def path_name(path: Iterable[Node]) -> str:
     return " > ".join(node.name for node in path)
 
@@ -115,12 +156,13 @@ def merge_trees(tops: Iterable[Node]) -> Node:
             target, source = pairs.pop()
             target.add_figures(source)
             known = {child.operation: child for child in target.children}
+            elsewhere = {portable(*child.operation): child for child in target.children}
             newcomers: dict[Node | None, list[Node]] = {}
             anchor = None
             for child in source.children:
-                twin = known.get(child.operation)
+                twin = known.get(child.operation) or elsewhere.get(portable(*child.operation))
                 if twin is None:
-                    twin = Node(*child.operation)
+                    twin = Node(*child.operation, child.id)
                     newcomers.setdefault(anchor, []).append(twin)
                 else:
                     anchor = twin

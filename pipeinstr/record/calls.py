@@ -1,126 +1,138 @@
-"""Adds up the spans of calls that have more to them than a duration, and counts each call once it is complete."""
+"""Adds up the spans of calls that have more to them than a duration."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.tree import Node
-from pipeinstr.record.schedule import UNRECORDED
-from pipeinstr.record.span import CONTINUATION, CREATION, FIRST_RESUME, MORE_TO_COME, PAUSED, YIELDED, Call, Span
+from pipeinstr.record.drafts import Draft, Sampler
+from pipeinstr.record.span import CONTINUATION, CREATION, MORE_TO_COME, PAUSED, YIELDED, Call, Span
 from pipeinstr.record.tally import Tally
 
 
 class OpenCalls:
-    """The calls that are partly folded, and not yet counted."""
+    """The calls that are partly folded. Each is counted at once, but its duration is known only at its end."""
 
-    def __init__(self) -> None:
-        self.spans_folded = 0
+    def __init__(self, sampler: Sampler) -> None:
+        self._sampler = sampler
         self._calls: dict[Call, None] = {}
 
     def __iter__(self) -> Iterator[Call]:
         return iter(list(self._calls))
 
-    def fold(self, span: Span, call: Call, took: int, is_running: bool, batch: list[Span]) -> None:
-        tally, role = span.tally, span.role
-        if call.home is not None and call.home.tree is not tally.tree:
-            self._count(call)
-        if call.home is None or role & FIRST_RESUME:
-            call.home = tally
+    def fold(self, span: Span, call: Call, took: int, is_running: bool) -> None:
+        tally, role, previous = span.tally, span.role, call.last_folded
+        if previous is not None and previous.tally.tree is not tally.tree:
+            self._close(call)
+            previous = None
         self._calls[call] = None
-        span.last_child = None if call.last_folded is None else call.last_folded.last_child
+        span.last_child = None if previous is None else previous.last_child
         call.last_folded = span
-
-        tally.figures.total_ns += took
+        tally.recent().total_ns += took
         call.elapsed += took
         if not role & CREATION:
+            figures = _home_figures(call, tally)
             call.since_yield += took
-        if span.parent is None:
-            _track_iterations(span, call, took, is_running, batch)
-        if is_running:
-            return
-        if role & YIELDED:
-            _add_yield(call)
-        call.spans_folded += 1
-        self.spans_folded += call.phase != UNRECORDED and call.is_stream
-        if not role & MORE_TO_COME:
-            call.finished = True
-        self.count_if_complete(call)
+            if role & YIELDED and not is_running:
+                (figures.item_gap if call.has_yielded else figures.first_item).add(call.since_yield)
+                figures.yields += 1
+                call.has_yielded = True
+                call.since_yield = 0
+        if not is_running:
+            call.spans_folded += 1
+            if not role & MORE_TO_COME:
+                call.finished = True
 
-    def count_if_complete(self, call: Call) -> None:
+    def close_if_complete(self, call: Call) -> None:
         if call.finished and call.spans_folded == call.spans_begun:
-            self._count(call)
+            self._close(call)
             call.latest = None
 
-    def count_provisionally(self, copies: dict[Tally, Node]) -> None:
-        for call in self._calls:
-            if call.home in copies:
-                _add_call(copies[call.home], call)
-            if call.outermost in copies:
-                _add_last_iteration(copies[call.outermost], call)
+    def begin_outermost(self, span: Span, call: Call, is_running: bool, inside: list[Span]) -> Draft:
+        """The draft for the resume, or the whole call, that `span` is part of."""
+        if not call.resume_ran_operation and any(not child.role & CONTINUATION for child in inside):
+            call.resume_ran_operation = True
+            if _may_open_iteration(call) and (is_running or span.role & (PAUSED | YIELDED)):
+                span.last_child = span.tally.founder = None  # sibling order starts afresh
+        if call.outermost is None:
+            call.outermost = span.tally
+            span.tally.recent().iters += 1
+        call.resume = call.resume or self._sampler.new_draft(span.start)
+        return call.resume
 
-    def _count(self, call: Call) -> None:
-        if call.home is not None:
-            _add_call(call.home.figures, call)
-            call.home.latest.append(call.elapsed)
+    def end_outermost(self, span: Span, call: Call, resume: Draft) -> None:
+        """A generator's first resume opens an iteration, as does a later one that runs an operation and yields."""
+        if span.role & PAUSED:
+            return
+        if call.iteration is None:
+            call.iteration = resume
+        elif _may_open_iteration(call) and call.resume_ran_operation and span.role & YIELDED:
+            self._close_iteration(span.tally, call.iteration)
+            span.tally.recent().iters += 1
+            call.iteration = resume
+        else:
+            if call.has_yielded and call.resume_ran_operation and call.is_stream:
+                span.tally.tree.move_after_yield(span.tally, resume.inside)
+            call.iteration.extend(resume)
+        call.awaits_first_resume = bool(span.role & CREATION)
+        call.resume = None
+        call.resume_ran_operation = False
+
+    def close_provisionally(self, copies: dict[Tally, Node]) -> None:
+        """Add to copies of the figures as if every open call had just ended."""
+        for call in self._calls:
+            home = call.home or (call.last_folded and call.last_folded.tally)
+            if home in copies:
+                copies[home].calls += call.home is None
+                copies[home].durations.add(call.elapsed)
+            if call.outermost in copies:
+                node, draft = copies[call.outermost], _last_iteration(call)
+                node.iterations.add(draft.took)
+                if node.sample is not None:
+                    node.sample.add(self._sampler.finish(call.outermost, draft))
+
+    def _close(self, call: Call) -> None:
+        if call.last_folded is not None:
+            figures = _home_figures(call, call.last_folded.tally)
+            figures.errors += call.failed
+            figures.durations.add(call.elapsed)
+            (call.home or call.last_folded.tally).latest.append(call.elapsed)
         if call.outermost is not None:
-            _add_last_iteration(call.outermost.figures, call)
+            self._close_iteration(call.outermost, _last_iteration(call))
         self._calls.pop(call, None)
         call.forget_figures()
 
-
-def _track_iterations(span: Span, call: Call, took: int, is_running: bool, batch: list[Span]) -> None:
-    """A generator's first resume opens an iteration, as does a later one that runs an operation and yields."""
-    role = span.role
-    is_later = call.iteration_ns is not None and not call.awaits_first_resume
-    goes_on = is_running or bool(role & PAUSED)
-    call.outermost = span.tally
-    call.resume_ns += took
-    if not call.resume_ran_operation and any(not _is_continuation(child) for child in batch):
-        call.resume_ran_operation = True
-        if is_later and (goes_on or role & YIELDED):
-            span.last_child = span.tally.founder = None
-    if goes_on:
-        return
-    if is_later and call.resume_ran_operation and role & YIELDED:
-        span.tally.figures.iterations.add(call.iteration_ns or 0)
-        call.iteration_ns = 0
-    call.iteration_ns = (call.iteration_ns or 0) + call.resume_ns
-    call.awaits_first_resume = bool(role & CREATION)
-    call.resume_ns = 0
-    call.resume_ran_operation = False
+    def _close_iteration(self, root: Tally, draft: Draft) -> None:
+        root.recent().iterations.add(draft.took)
+        self._sampler.offer(root, draft)
 
 
-def _is_continuation(span: Span) -> bool:
-    return span.call is not None and bool(span.role & CONTINUATION)
-
-
-def _add_yield(call: Call) -> None:
-    if call.has_yielded:
-        call.item_gaps = call.item_gaps or Histogram()
-        call.item_gaps.add(call.since_yield)
-    else:
-        call.first_item = call.since_yield
-    call.has_yielded = True
-    call.yields += 1
-    call.since_yield = 0
-
-
-def _add_call(node: Node, call: Call) -> None:
-    node.calls += 1
-    node.errors += call.failed
-    node.items += call.items
-    node.durations.add(call.elapsed)
-    if call.counters:
-        node.add_counters(dict(call.counters))
+def _home_figures(call: Call, tally: Tally) -> Node:
+    """The figures of the path where `call` is counted, brought up to date. If there is none yet, it is `tally`."""
+    figures = (call.home or tally).recent()
+    if call.home is None:
+        call.home = tally
+        figures.calls += 1
     if call.is_stream:
-        node.streams += 1
-        node.yields += call.yields
-        if call.first_item is not None:
-            node.first_item.add(call.first_item)
-        if call.item_gaps is not None:
-            node.item_gap.merge(call.item_gaps)
+        figures.is_stream = True
+    items = call.items
+    figures.items += items - call.items_counted
+    call.items_counted = items
+    if call.counters:
+        figures.add_counters(call.counters)
+        call.counters = None
+    return figures
 
 
-def _add_last_iteration(node: Node, call: Call) -> None:
-    node.iterations.add((call.iteration_ns or 0) + call.resume_ns)
+def _may_open_iteration(call: Call) -> bool:
+    return call.iteration is not None and not call.awaits_first_resume
+
+
+def _last_iteration(call: Call) -> Draft:
+    parts = [draft for draft in (call.iteration, call.resume) if draft is not None]
+    if len(parts) == 1:
+        return parts[0]
+    whole = Draft(parts[0].key, parts[0].start)
+    for part in parts:
+        whole.extend(part)
+    return whole

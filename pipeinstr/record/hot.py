@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from pipeinstr.record.span import MORE_TO_COME, Call, Operation, Span, call_of
@@ -48,6 +49,7 @@ def enter(
     span.end = None
     span.call = call
     span.role = role
+    span.thread = get_ident()
     if site.prepare is not None:
         site.prepare(span, args, kwargs)
     if parent is None:
@@ -58,11 +60,13 @@ def enter(
     else:
         root = span.root = parent.root or parent
         log = root.log
-        if len(log) >= LONG_CALL_SPANS:
+        if len(log) >= LONG_CALL_SPANS and len(log) >= 2 * call_of(root).spans_carried:
             recorder.fold(root)
     recorder.current.set(span)
     span.start = recorder.clock()
     log.append(span)
+    if parent is None and len(log) > recorder.peak_concurrency:
+        recorder.peak_concurrency = len(log)
     return span
 
 
@@ -76,13 +80,12 @@ def leave(recorder: Recorder, span: Span, restore: bool = True) -> None:
         recorder.current.set(span.parent)
     root = span.root
     if root is None:
-        root = span
+        recorder.ended.append(span)
         recorder.running.remove(span)
-    elif root.end is None:
-        return
-    recorder.ended.append(root)
-    if len(recorder.ended) >= recorder.fold_after or len(root.log) >= recorder.fold_after:
-        recorder.fold()
+        if len(recorder.ended) >= recorder.fold_after or len(span.log) >= FOLD_AFTER:
+            recorder.fold()
+    elif root.end is not None:
+        _leave_late(recorder, root)
 
 
 def fail(recorder: Recorder, span: Span) -> None:
@@ -114,3 +117,13 @@ def _leave_after_pause(recorder: Recorder, span: Span, restore: bool) -> None:
         leave(recorder, call.latest, restore)
     else:
         recorder.abandon(call)
+
+
+def _leave_late(recorder: Recorder, root: Span) -> None:
+    """A fold goes over all that still runs, so with many such calls it waits for a share of them to end."""
+    call = call_of(root)
+    call.late_ends += 1
+    if call.late_ends * FOLD_AFTER >= len(root.log):
+        call.late_ends = 0
+        recorder.ended.append(root)
+        recorder.fold()

@@ -5,51 +5,59 @@ from __future__ import annotations
 import os
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import RLock
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from pipeinstr.config import Config
 from pipeinstr.model.run import INTERRUPTED, MEASURED, Shard
-from pipeinstr.model.tree import Node, descend
+from pipeinstr.record.drafts import Sampler
 from pipeinstr.record.hot import FOLD_AFTER
 from pipeinstr.record.ledger import Ledger
 from pipeinstr.record.schedule import UNRECORDED, Schedule
-from pipeinstr.record.span import Call, Operation, Span
+from pipeinstr.record.span import Call, Operation, Span, call_of
 from pipeinstr.stderr import warn_of_fault
 
 GLOBAL_TOKEN = "global"
 _MAX_NOTES = 50
+_ABSORB_AFTER_SPANS = 4096
 # A running call counts once it is this old, so that a long one is not invisible.
 _LONG_CALL_NS = 2_000_000_000
 
-_recorders: WeakValueDictionary[str, Recorder] = WeakValueDictionary()
+recorders: WeakValueDictionary[str, Recorder] = WeakValueDictionary()
+
+
+class Follower(Protocol):
+    """Keeps a copy of the ledger elsewhere. It is called with the recorder's lock held."""
+
+    def before_fold(self) -> None: ...
+
+    def after_fold(self, absorbing: bool) -> None:
+        """If `absorbing`, this is the last chance to take the ledger's changes."""
 
 
 class Recorder:
+    ledger: Ledger
+    follower: Follower | None
+    _folding: bool
+
     def __init__(self, config: Config, clock: Callable[[], int] | None = None, token: str | None = None) -> None:
         self.config = config
         self.clock = clock or time.perf_counter_ns
         self.paused = False
         self.current: ContextVar[Span | None] = ContextVar("pipeinstr.span", default=None)
-        self.schedule = Schedule(config.warmup, config.iters)
         self.usual_phase = None if config.warmup or config.iters else MEASURED
         self.running: list[Span] = []  # outermost spans
         self.ended: list[Span] = []
         self.fold_after = FOLD_AFTER
         self.compiled: dict[str, None] = {}  # names of operations that torch traced
-        self.counter_lock = RLock()
-
         self.token = token or os.urandom(8).hex()
-        _recorders[self.token] = self
-        self._ledger = Ledger(self.clock)
-        self._abandoned: list[Call] = []
-        self._notes: dict[str, None] = {}
-        # Re-entrant, with a flag, because a finalizer or signal handler may run timed code during a fold.
-        self._lock = RLock()
-        self._folding = False
+        self._epoch_ns = time.time_ns() - self.clock()
+        self._start_shard()
+        recorders[self.token] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return find_recorder, (self.token,)
@@ -58,91 +66,138 @@ class Recorder:
         if len(self._notes) < _MAX_NOTES:
             self._notes[sentence] = None
 
+    def notes(self) -> list[str]:
+        notes = list(self._notes)
+        if UNRECORDED in self.ledger.trees and self.ledger.trees[UNRECORDED].tallies:
+            notes.append(
+                "INFER_BENCHMARK_ITERS measures only the first call, so later ones are left out. Unset it to see them."
+            )
+        if self.compiled:
+            recorded = {op.name for tree in self.ledger.recorded_trees().values() for op in tree.latest}
+            if unseen := [name for name in list(self.compiled) if name not in recorded]:
+                notes.append(
+                    f"Compiled away by torch, so nothing was recorded for: {', '.join(unseen)}. "
+                    "Time the compiled model from outside, as in benchmark.timeit(torch.compile(model))."
+                )
+        return notes
+
     def abandon(self, call: Call) -> None:
         """End a call that is between two of its spans."""
         call.finished = True
         self._abandoned.append(call)
 
-    def fold(self, *running: Span) -> None:
+    def fold(self, *running: Span, absorb: bool = False) -> None:
         """Fold all that has ended, and the given outermost spans as far as they have come."""
-        with self._lock:
+        with self.lock:
             if self._folding:
                 return
             try:
                 self._folding = True
-                ended = self.ended[:]
+                if self.follower is not None:
+                    self.follower.before_fold()
+                ledger, ended = self.ledger, self.ended[:]
                 del self.ended[: len(ended)]
-                self._ledger.fold([*ended, *running])
+                ledger.fold([*ended, *running])
                 while self._abandoned:
-                    self._ledger.open_calls.count_if_complete(self._abandoned.pop())
+                    ledger.open_calls.close_if_complete(self._abandoned.pop())
+                absorb = absorb or ledger.unabsorbed >= _ABSORB_AFTER_SPANS
+                if self.follower is not None:
+                    self.follower.after_fold(absorb)
+                if absorb:
+                    ledger.absorb()
             except Exception as error:
                 warn_of_fault("record some calls", error)
                 self.note(f"Some calls were lost to a {type(error).__name__} inside pipeinstr. Please report it.")
             finally:
                 self._folding = False
 
+    @contextmanager
+    def caught_up(self) -> Iterator[tuple[int, int]]:
+        """Fold all that a report should hold, and keep the ledger still.
+
+        Gives how many running calls that counts, and how many it leaves out.
+        """
+        with self.lock:
+            self.fold()
+            running = [root for root in self.running[:] if root.phase != UNRECORDED]
+            counted = [root for root in running if self._counts_already(root)]
+            self.fold(*counted, absorb=True)
+            was_folding, self._folding = self._folding, True
+            try:
+                yield len(counted), len(running) - len(counted)
+            finally:
+                self._folding = was_folding
+
     def reset(self) -> None:
-        with self._lock:
+        with self.lock:
             running = self.running[:]
             self.fold(*running)
-            for call in self._ledger.open_calls:
-                call.forget_figures()
             for root in running:
                 if root.phase == MEASURED:
                     root.phase = INTERRUPTED
-            self._ledger = Ledger(self.clock)
-            self._notes.clear()
+            self.discard_ledger()
+            self.schedule.allow_repeats_again()
 
-    def revision(self) -> int:
-        """A number that is 0 after a reset, and grows whenever something is recorded."""
-        with self._lock:
-            self._catch_up()
-            return self._ledger.calls_recorded()
+    def discard_ledger(self) -> None:
+        """Forget what is folded. The lock must be held."""
+        for call in self.ledger.open_calls:
+            call.forget_figures()
+        self.ledger = Ledger(self.clock, self._epoch_ns, self.sampler)
+        self.peak_concurrency = len(self.running)
+        self._notes.clear()
 
     def snapshot(self) -> Shard:
-        with self._lock:
-            counted, left_out = self._catch_up()
-            trees = self._copy_trees()
-            notes = list(self._notes)
-        recorded = {node.name for node in descend(trees.values())}
-        unseen = [name for name in list(self.compiled) if name not in recorded]
-        if unseen:
-            notes.append(
-                f"Compiled away by torch, so nothing was recorded for: {', '.join(unseen)}. "
-                "Time the compiled model from outside, as in benchmark.timeit(torch.compile(model))."
+        with self.caught_up() as (counted, left_out):
+            return Shard(
+                self.sampler.shard_id,
+                time.time_ns(),
+                peak_concurrency=self.peak_concurrency,
+                running_counted=counted,
+                running_left_out=left_out,
+                notes=self.notes(),
+                trees=self.ledger.to_trees(),
             )
-        return Shard(trees, notes, counted, left_out)
 
     def latest_calls(self) -> dict[Operation, list[int]]:
-        with self._lock:
-            self._catch_up()
-            tree = self._ledger.trees[MEASURED]
-            if not tree.tallies:
-                tree = self._ledger.trees[INTERRUPTED]
-            latest = {op: deque(durations, durations.maxlen) for op, durations in list(tree.latest.items())}
-            for call in self._ledger.open_calls:
+        with self.caught_up():
+            trees = self.ledger.trees
+            tree = trees[MEASURED] if trees[MEASURED].tallies else trees[INTERRUPTED]
+            latest = {op: deque(durations, durations.maxlen) for op, durations in tree.latest.items()}
+            for call in self.ledger.open_calls:
                 if call.is_stream and call.home is not None and call.home.tree is tree and call.home is not tree.sink:
                     latest[call.home.op].append(call.elapsed)
             return {op: list(durations) for op, durations in latest.items() if durations}
 
-    def _catch_up(self) -> tuple[int, int]:
-        """Fold all that a report should hold. Returns how many running calls that counts, and leaves out."""
-        self.fold()
-        running = [root for root in self.running[:] if root.phase != UNRECORDED]
-        counted = [root for root in running if self._counts_already(root)]
-        self.fold(*counted)
-        return len(counted), len(running) - len(counted)
+    def start_afresh_in_child(self) -> None:
+        """After a fork, the calls that are running or recorded are the parent's to report."""
+        self.lock = RLock()
+        self.follower = None
+        self._folding = False
+        self.fold(*self.running)
+        for root in self.running:
+            for span in (root, *root.log):
+                span.end = span.start
+                call_of(span).finished = True
+        self.running.clear()
+        self.discard_ledger()
+        self.compiled.clear()
+        self._start_shard()
 
-    def _copy_trees(self) -> dict[str, Node]:
-        was_folding, self._folding = self._folding, True
-        try:
-            return self._ledger.to_trees()
-        finally:
-            self._folding = was_folding
+    def _start_shard(self) -> None:
+        self.schedule = Schedule(self.config.warmup, self.config.iters)
+        self.sampler = Sampler(os.urandom(6).hex())
+        self.ledger = Ledger(self.clock, self._epoch_ns, self.sampler)
+        self.follower = None
+        self.peak_concurrency = 0
+        # Re-entrant, with a flag, because a finalizer or signal handler may run timed code during a fold.
+        self.lock = RLock()
+        self._folding = False
+        self._abandoned: list[Call] = []
+        self._notes: dict[str, None] = {}
 
     def _counts_already(self, outermost: Span) -> bool:
         """Whether a running call goes into a report. Half a call skews the averages, so most do not."""
-        tally = self._ledger.trees[outermost.phase or MEASURED].top.children.get(outermost.op)
+        tally = self.ledger.trees[outermost.phase or MEASURED].top.children.get(outermost.op)
         return (
             tally is None
             or (outermost.call is not None and outermost.call.last_folded is outermost)
@@ -152,10 +207,8 @@ class Recorder:
 
 def find_recorder(token: str) -> Recorder:
     """The recorder that was pickled, or its counterpart in this process."""
-    if token == GLOBAL_TOKEN:
-        __import__("pipeinstr")  # switches the global one on, if the environment says so
-    recorder = _recorders.get(token)
+    recorder = recorders.get(token)
     if recorder is None:  # nothing here could report it
-        recorder = Recorder(Config(), token=os.urandom(8).hex())
+        recorder = Recorder(Config())
         recorder.paused = True
     return recorder

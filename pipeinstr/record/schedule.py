@@ -44,6 +44,9 @@ class Schedule:
         claim = object()
         return op not in self._call_numbers and self._repeated.setdefault(op, claim) is claim
 
+    def allow_repeats_again(self) -> None:
+        self._repeated.clear()
+
     def was_repeated(self, op: Operation) -> bool:
         return op in self._repeated
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeinstr.model.run import INTERRUPTED, MEASURED
 from pipeinstr.record.hot import Site, enter, heir_of, leave
-from pipeinstr.record.span import CONTINUATION, CREATION, FIRST_RESUME, PAUSED, YIELDED, Call, Span, call_of
+from pipeinstr.record.span import CONTINUATION, CREATION, PAUSED, YIELDED, Call, Span, call_of
 
 if TYPE_CHECKING:
     from pipeinstr.record.recorder import Recorder
@@ -34,17 +34,25 @@ def leave_anywhere(recorder: Recorder, span: Span, failed: bool) -> None:
     leave(recorder, span, is_current)
 
 
+def note_if_outlived(site: Site, outer: Span | None) -> None:
+    """A recursive call counts as part of the outer one, which does not hold for a task that goes on after it."""
+    if outer is not None and outer.op is site.op and outer.end is not None and heir_of(outer) is None:
+        site.recorder.note(
+            f"{site.op.name} started itself as a task that outlived it, and the time after its end is left out. "
+            "Start the task under another name."
+        )
+
+
 class Stream:
     """Times a generator as one call, with a span for each resume."""
 
-    __slots__ = ("_arguments", "_consumer_spans", "_open_blocks", "_role", "call", "is_resuming", "site")
+    __slots__ = ("_arguments", "_consumer_spans", "_open_blocks", "call", "is_resuming", "site")
 
     def __init__(self, site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], creation: Span | None) -> None:
         self.site = site
         self.call = Call() if creation is None else call_of(creation)
         self.is_resuming = False
         self._arguments = _NO_ARGUMENTS if site.prepare is None else (args, kwargs)
-        self._role = FIRST_RESUME
         self._open_blocks: list[Span] = []
         self._consumer_spans: list[Span] = []
         if creation is not None:
@@ -67,12 +75,11 @@ class Stream:
             self._consumer_spans = _pause(recorder, parent, consumer.parent)
         if call.is_being_fed is not None:
             call.owner = _thread_or_task()
-        span = _enter_next(self.site, self._arguments, call, self._role)
+        span = _enter_next(self.site, self._arguments, call, 0)
         if span is None:
             self._carry_on_consumer()
             return None
-        if self._role:
-            self._role = 0
+        if self.site.prepare is not None:
             self._forget_arguments()
         if self._open_blocks:
             blocks, self._open_blocks = self._open_blocks, []

@@ -7,18 +7,16 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from pipeinstr.model.histogram import Histogram
-
 if TYPE_CHECKING:
+    from pipeinstr.record.drafts import Draft
     from pipeinstr.record.tally import Tally
 
 # A generator, or a call that waits while a generator runs, is one Call made of several spans.
 # These flags say what part a span plays in its Call.
 CREATION = 1  # a function that went on to return a generator
-FIRST_RESUME = 2
-CONTINUATION = 4  # carries on from a PAUSED span
-YIELDED = 8
-PAUSED = 16
+CONTINUATION = 2  # carries on from a PAUSED span
+YIELDED = 4
+PAUSED = 8
 MORE_TO_COME = CREATION | YIELDED | PAUSED
 
 
@@ -40,6 +38,12 @@ class Operation:
 # Weak, so that a name per request does not pile up.
 _operations: WeakValueDictionary[tuple[str, str, str | None], Operation] = WeakValueDictionary()
 _operations_lock = RLock()
+
+
+def renew_lock() -> None:
+    """After a fork, the thread that held it may be gone."""
+    global _operations_lock
+    _operations_lock = RLock()
 
 
 def operation(name: str, location: str, label: str | None = None) -> Operation:
@@ -68,6 +72,7 @@ class Span:
         "root",
         "start",
         "tally",
+        "thread",
     )
 
     op: Operation
@@ -75,6 +80,7 @@ class Span:
     root: Span | None  # the outermost span, or None if this is it
     start: int
     end: int | None
+    thread: int
     call: Call | None  # None for the usual call, of which there is no more to say
     role: int
 
@@ -108,30 +114,29 @@ class Call:
     feeds: Operation | None = None
     left_out_of_order = False
     finished = False
+    late_ends = 0
 
     # Written by the ledger.
     spans_folded = 0
+    spans_carried = 0  # still running at the last fold; folding again too soon would take quadratic time
     last_folded: Span | None = None
     home: Tally | None = None  # where it is counted
+    items_counted: float = 0
     elapsed = 0
     since_yield = 0
-    yields = 0
-    first_item: int | None = None
-    item_gaps: Histogram | None = None
     has_yielded = False
     outermost: Tally | None = None  # where its iterations are counted
-    iteration_ns: int | None = None  # its latest iteration, which later resumes may still add to
-    awaits_first_resume = False
-    resume_ns = 0
+    iteration: Draft | None = None  # the latest, which later resumes may still add to
+    resume: Draft | None = None
     resume_ran_operation = False
+    awaits_first_resume = False
 
     def forget_figures(self) -> None:
         """Carry on as a new call, after a reset or in another phase."""
-        if self.is_stream:
-            self.items = 0  # they were for the whole stream
-        self.counters = self.last_folded = self.home = self.outermost = None
-        self.first_item = self.item_gaps = self.iteration_ns = None
-        self.elapsed = self.since_yield = self.yields = self.resume_ns = 0
+        if not self.is_stream:  # a stream's items were for the whole of it
+            self.items_counted = 0
+        self.counters = self.last_folded = self.home = self.outermost = self.iteration = self.resume = None
+        self.elapsed = self.since_yield = 0
 
 
 def call_of(span: Span) -> Call:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pipeinstr import atomic
 from pipeinstr.analysis.overview import Overview
+from pipeinstr.model import runfile
 from pipeinstr.render.csv_text import call_tree_csvs, operations_csv, stage_csvs
 
 _TREE_FOLDER = "pipeline"
@@ -25,7 +26,7 @@ def write_report(folder: str | os.PathLike[str], overview: Overview) -> None:
         files |= {f"{_TREE_FOLDER}/{name}": text for name, text in call_tree_csvs(overview).items()}
     else:
         _remove_earlier_call_tree(Path(folder).expanduser() / _TREE_FOLDER, run.started_ns)
-    write_files(folder, files | {"operations.csv": operations_csv(overview)})
+    write_files(folder, {runfile.RUN_FILE: runfile.dumps(run), **files, "operations.csv": operations_csv(overview)})
 
 
 def _remove_earlier_call_tree(folder: Path, launch_ns: int) -> None:

@@ -62,7 +62,7 @@ def decimals_for(value: float) -> int:
 
 
 def _readable_column(kind: Kind, values: list[Any]) -> list[str]:
-    numbers = [value for value in values if isinstance(value, int | float)]
+    numbers = [abs(value) for value in values if isinstance(value, int | float)]
     # One number of decimals per column keeps the points aligned.
     largest, smallest = max(numbers, default=0), min(filter(None, numbers), default=100)
     decimals = max(decimals_for(largest), min(decimals_for(smallest) - 1, 3), 2)

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from pipeinstr.analysis import call_tree
 from pipeinstr.analysis.notes import counted
-from pipeinstr.analysis.operations import by_operation, mean_ms, percentile_ms
+from pipeinstr.analysis.operations import by_operation, mean_ms
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows, staged_ns
-from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, path_name, walk
+from pipeinstr.render import serving
+from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
 from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
 
 NO_DATA = "pipeinstr: no data, since no timed call has run. Put @benchmark.timeit on the predictor and its steps."
@@ -19,7 +21,6 @@ TREE_DETAIL_COLUMNS = {"Step": Kind.COUNT, "Operation": Kind.TEXT, "Time (ms)": 
 TREE_SUMMARY_COLUMNS = {"Level": Kind.COUNT, "Operation": Kind.TEXT, "Time (ms)": Kind.TIME}
 TREE_PARTS = ("operations", "detail", "summary")
 
-_LATENCY_COLUMNS = dict.fromkeys(("p50", "p90", "p99", "Max"), Kind.TIME)
 _MAX_TABLE_SETS = 10
 
 
@@ -32,11 +33,14 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
     if stage_view or not overview.roots:
         blocks += _warmup_tables(overview.warmup_pipelines)
     if stage_view:
-        blocks += _stage_view(overview.pipelines)
+        blocks += _stage_view(overview.pipelines, overview.run)
     if tree_parts:
         blocks += _call_tree_view(overview.call_trees, tree_parts)
     blocks = blocks or [NO_DATA]
     if stage_view or tree_parts == TREE_PARTS:
+        for pipeline in overview.pipelines[:_MAX_TABLE_SETS]:
+            blocks += serving.processes_table(pipeline, overview.run)
+        blocks += serving.streams_table(overview.roots)
         blocks += _counter_table(overview.roots)
         if notes := overview.notes(with_stages=stage_view):
             blocks.append(Notes(notes))
@@ -48,16 +52,10 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
 def profile_blocks(overview: Overview) -> list[Block]:
     columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT} | dict.fromkeys(("Mean", "Total", "Self"), Kind.TIME)
     rows = [
-        [node.name, node.calls, mean_ms(node.durations), node.total_ns / NS_PER_MS, node.self_ns / NS_PER_MS]
+        [node.name, node.calls, mean_ms(node), node.total_ns / NS_PER_MS, node.self_ns / NS_PER_MS]
         for node in by_operation(overview.roots)
     ]
     return [Table("Profile", columns, rows, "ms") if rows else NO_DATA]
-
-
-def latency_cells(histogram: Histogram) -> list[float | None]:
-    """p50, p90, p99 and max. A percentile is blank until there are enough values for one to lie above it."""
-    percentiles = [percentile_ms(histogram, p) if histogram.count * (100 - p) >= 100 else None for p in (50, 90, 99)]
-    return [*percentiles, percentile_ms(histogram, 100)]
 
 
 def _warmup_tables(pipelines: list[Pipeline]) -> Iterator[Block]:
@@ -65,7 +63,7 @@ def _warmup_tables(pipelines: list[Pipeline]) -> Iterator[Block]:
         yield _summary_table(pipeline, "Warmup Data")
 
 
-def _stage_view(pipelines: list[Pipeline]) -> Iterator[Block]:
+def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[Block]:
     in_full = ([pipeline for pipeline in pipelines if pipeline.steps] or pipelines)[:_MAX_TABLE_SETS]
     for pipeline in in_full:
         if len(in_full) > 1:
@@ -73,7 +71,10 @@ def _stage_view(pipelines: list[Pipeline]) -> Iterator[Block]:
         yield _operation_info(pipeline.roots)
         yield _detail_table(pipeline)
         yield _summary_table(pipeline, "Summary Data")
+        yield from serving.throughput_line(pipeline, run)
         yield _latency_table(pipeline)
+        yield from serving.stage_latency_table(pipeline)
+        yield from serving.slowest_table(pipeline)
         if pipeline.setup:
             yield _short_table("Set-up", pipeline.setup)
     if others := [root for pipeline in pipelines if pipeline not in in_full for root in pipeline.roots]:
@@ -89,10 +90,10 @@ def _call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block
             yield _operation_info([root])
         if "detail" in parts:
             rows = [
-                [*row, _share(path[-1].total_ns, root.total_ns), path[-1].calls, *latency_cells(path[-1].durations)]
+                [*row, share(path[-1].total_ns, root.total_ns), path[-1].calls, *latency_cells(path[-1].durations)]
                 for row, path in zip(call_tree.detail_rows(root), walk([root]), strict=True)
             ]
-            columns = TREE_DETAIL_COLUMNS | {"Share": Kind.SHARE, "Calls": Kind.COUNT} | _LATENCY_COLUMNS
+            columns = TREE_DETAIL_COLUMNS | {"Share": Kind.SHARE, "Calls": Kind.COUNT} | LATENCY_COLUMNS
             yield Table("Detail Data", columns, rows, f"Time is {caption}; percentiles are of single calls", "Share")
         if "summary" in parts:
             yield Table("Summary Data", TREE_SUMMARY_COLUMNS, call_tree.summary_rows(root), caption)
@@ -108,7 +109,7 @@ def _operation_info(roots: list[Node]) -> Table:
 def _detail_table(pipeline: Pipeline) -> Table:
     columns = {"Operation": Kind.TEXT, "Stage": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME}
     rows = [
-        [name, pipeline.staging.stages[node], *row[-2:], _share(staged_ns(node), pipeline.end_to_end_ns)]
+        [name, pipeline.staging.stages[node], *row[-2:], share(staged_ns(node), pipeline.end_to_end_ns)]
         for (name, node), row in zip(pipeline.detail, pipeline.detail_rows(), strict=True)
     ]
     return Table("Detail Data", columns | {"Share": Kind.SHARE}, rows, _size_caption(pipeline), "Share")
@@ -117,7 +118,7 @@ def _detail_table(pipeline: Pipeline) -> Table:
 def _summary_table(pipeline: Pipeline, title: str) -> Table:
     columns = {"Type": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME, "Share": Kind.SHARE}
     rows = [
-        [*row[-3:], _share(time, pipeline.end_to_end_ns)]
+        [*row[-3:], share(time, pipeline.end_to_end_ns)]
         for row, time in zip(pipeline.summary_rows(), pipeline.summary_ns.values(), strict=True)
     ]
     return Table(title, columns, rows, _size_caption(pipeline))
@@ -128,14 +129,14 @@ def _latency_table(pipeline: Pipeline) -> Table:
     if pipeline.entry is not None:
         series.insert(0, (END_TO_END, pipeline.entry.iterations))
     rows = [[name, histogram.count, *latency_cells(histogram)] for name, histogram in series]
-    columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT} | _LATENCY_COLUMNS
+    columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT} | LATENCY_COLUMNS
     return Table("Latency", columns, rows, "ms per call, with all inside it", "Max")
 
 
 def _short_table(title: str, roots: list[Node]) -> Table:
-    columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT, "Total": Kind.TIME, "Mean": Kind.TIME} | _LATENCY_COLUMNS
+    columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT, "Total": Kind.TIME, "Mean": Kind.TIME} | LATENCY_COLUMNS
     rows = [
-        [root.name, root.calls, root.total_ns / NS_PER_MS, mean_ms(root.durations), *latency_cells(root.durations)]
+        [root.name, root.calls, root.total_ns / NS_PER_MS, mean_ms(root), *latency_cells(root.durations)]
         for root in roots
     ]
     return Table(title, columns, rows, "ms", "Total")
@@ -155,19 +156,15 @@ def _counter_table(roots: list[Node]) -> Iterator[Block]:
 def _closing_line(pipeline: Pipeline, with_stage: bool) -> Iterator[Block]:
     if pipeline.detail and pipeline.end_to_end_ns:
         name, node = max(pipeline.detail, key=lambda row: staged_ns(row[1]))
-        share = staged_ns(node) / pipeline.end_to_end_ns
+        part = staged_ns(node) / pipeline.end_to_end_ns
         per_iter = readable_number(staged_ns(node) / pipeline.iters / NS_PER_MS)
         if with_stage:
             stage = pipeline.staging.stages[node]
-            yield f"Largest operation: {name} ({stage}), {per_iter} ms per iteration, {share:.1%} of End-to-End."
+            yield f"Largest operation: {name} ({stage}), {per_iter} ms per iteration, {part:.1%} of End-to-End."
         else:
-            yield f"Largest operation by its own time: {name}, {share:.1%} of the whole."
+            yield f"Largest operation by its own time: {name}, {part:.1%} of the whole."
 
 
 def _size_caption(pipeline: Pipeline) -> str:
     batch_size, instances = readable_number(pipeline.batch_size), readable_number(pipeline.instances)
     return f"{pipeline.name}: Iters {pipeline.iters:,}, Batch Size {batch_size}, Instances {instances}"
-
-
-def _share(part: int, whole: int) -> float | None:
-    return part / whole if whole else None

@@ -1,0 +1,5 @@
+import sys
+
+from pipeinstr.cli import main
+
+sys.exit(main())

@@ -1,0 +1,57 @@
+"""What the kept iterations say: percentiles by stage, and the slowest iteration against the median one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipeinstr.analysis.pipelines import Pipeline
+from pipeinstr.labels import STAGES
+from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.sample import Iteration, Sample
+from pipeinstr.model.tree import descend
+
+OTHER = "Other"
+
+
+@dataclass(frozen=True)
+class Extremes:
+    median: Iteration
+    slowest: Iteration
+    cold: Iteration | None
+
+
+def sample_of(pipeline: Pipeline) -> Sample:
+    return (pipeline.entry and pipeline.entry.sample) or Sample()
+
+
+def stage_histograms(pipeline: Pipeline) -> dict[str, Histogram]:
+    """Each stage's time per iteration, over the uniform sample."""
+    stage_of = {node.id: pipeline.staging.stages.get(node) for node in descend(pipeline.roots)}
+    histograms = {stage: Histogram() for stage in (*STAGES, None)}
+    for iteration in sample_of(pipeline).uniform:
+        times = dict.fromkeys(histograms, 0)
+        for node_id, time in iteration.own_ns().items():
+            times[stage_of.get(node_id)] += time
+        for stage, time in times.items():
+            histograms[stage].add(time)
+    return {(stage or OTHER).capitalize(): histogram for stage, histogram in histograms.items()}
+
+
+def extremes(pipeline: Pipeline) -> Extremes | None:
+    sample = sample_of(pipeline)
+    warm = [iteration for iteration in sample.uniform if not iteration.cold]
+    if not warm or not sample.slowest:
+        return None
+    return Extremes(median_of(warm), sample.slowest[0], max(sample.cold, key=lambda it: it.duration_ns, default=None))
+
+
+def median_of(iterations: Sequence[Iteration]) -> Iteration:
+    return sorted(iterations, key=lambda iteration: iteration.duration_ns)[(len(iterations) - 1) // 2]
+
+
+def own_times(pipeline: Pipeline, iteration: Iteration) -> list[tuple[str, int]]:
+    """The iteration's time by Detail row, then its Other."""
+    own = iteration.own_ns()
+    rows = [(name, own.pop(node.id, 0)) for name, node in pipeline.detail]
+    return [*rows, (OTHER, sum(own.values()))]

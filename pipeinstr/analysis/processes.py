@@ -1,0 +1,86 @@
+"""A pipeline's figures process by process, and its throughput over them all."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.stages import Staging
+from pipeinstr.model.run import MEASURED, Run, Shard
+from pipeinstr.model.tree import descend
+
+_STRAGGLER_RATIO = 1.25
+
+
+@dataclass(frozen=True)
+class Share:
+    """One process's part of a pipeline."""
+
+    name: str
+    shard: Shard
+    pipeline: Pipeline
+
+    @property
+    def mean_ns(self) -> float:
+        return self.pipeline.end_to_end_ns / self.pipeline.iters
+
+
+def shares_of(pipeline: Pipeline, run: Run) -> list[Share]:
+    stage_of = {node.id: stage for node, stage in pipeline.staging.stages.items()}
+    wanted = {root.id for root in pipeline.roots}
+    several_hosts = len({shard.process.host for shard in run.shards}) > 1
+    shares = []
+    for shard in sorted(run.shards, key=lambda shard: (shard.process.rank or 0, shard.process.name, shard.process.pid)):
+        roots = (
+            [root for root in shard.trees[MEASURED].children if root.id in wanted] if MEASURED in shard.trees else []
+        )
+        if roots:
+            staging = Staging({node: stage_of.get(node.id) for node in descend(roots)}, [])
+            entry = roots[0] if pipeline.entry else None
+            pacers = (node.calls for node in descend(roots) if node.id == pipeline.pacer.id)
+            iters = (entry.iters if entry else next(pacers, 0)) or 1
+            part = replace(
+                pipeline, entry=entry, steps=entry.children if entry else roots, staging=staging, iters=iters
+            )
+            shares.append(Share(process_name(shard, several_hosts), shard, part))
+    return shares
+
+
+def process_name(shard: Shard, with_host: bool = False) -> str:
+    process = shard.process
+    if shard.processes > 1:
+        return f"{shard.processes:,} earlier processes"
+    name = f"{process.name} {process.pid}" if process.name.endswith("worker") else process.name
+    return f"{name} on {process.host}" if with_host else name
+
+
+def ratio_to_others(share: Share, shares: list[Share]) -> float | None:
+    """Its time per iteration over the median of the other processes'."""
+    typical = statistics.median([other.mean_ns for other in shares if other is not share] or [0])
+    return share.mean_ns / typical if typical else None
+
+
+def straggler_notes(pipeline: Pipeline, run: Run) -> Iterator[str]:
+    shares = shares_of(pipeline, run) if len(run.shards) > 1 else []
+    if len(shares) > 1:
+        slowest = max(shares, key=lambda share: share.mean_ns)
+        ratio = ratio_to_others(slowest, shares) or 0
+        if ratio >= _STRAGGLER_RATIO and slowest.pipeline.iters >= 3 and slowest.mean_ns >= NS_PER_MS / 10:
+            yield (
+                f"Straggler: {slowest.name} takes {ratio:.1f} times as long per iteration of {pipeline.name} as the "
+                "others. See its stages under Processes, and check its inputs and what else runs on its device."
+            )
+
+
+def wall_ns(pipeline: Pipeline) -> int:
+    """From the start of the first iteration to the end of the last."""
+    timed = [root for root in pipeline.roots if root.ended_ns]
+    return max((root.ended_ns for root in timed), default=0) - min((root.started_ns for root in timed), default=0)
+
+
+def throughput(pipeline: Pipeline) -> float | None:
+    """Instances a second of wall time."""
+    wall = wall_ns(pipeline)
+    return pipeline.instances * 1e9 / wall if wall > 0 else None

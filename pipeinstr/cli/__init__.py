@@ -1,0 +1,57 @@
+"""The `pipeinstr` command. Each subcommand is a module with `add_arguments` and `main`."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import pipeinstr
+from pipeinstr import stderr
+from pipeinstr.config import read_config
+
+BAD_USAGE = 2
+_INTERRUPTED = 130
+_COMMANDS = {
+    "report": "show a saved or running launch",
+    "merge": "join the output folders of several hosts",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _dispatch(list(sys.argv[1:] if argv is None else argv))
+    except BrokenPipeError:  # as under `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (OSError, ValueError) as error:
+        is_file_error = isinstance(error, OSError) and error.filename is not None
+        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and is_file_error else str(error)
+        stderr.write(f"pipeinstr: {stderr.printable(cause)}\n")
+        return BAD_USAGE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+
+
+def _dispatch(argv: list[str]) -> int:
+    parser = _Parser(prog="pipeinstr", description="Shows where an inference pipeline's time goes.")
+    parser.add_argument("--version", action="version", version=f"pipeinstr {pipeinstr.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        if argv[:1] == [name]:  # only the chosen one is imported
+            module = importlib.import_module(f"{__name__}.{name}")
+            module.add_arguments(command)
+            command.set_defaults(main=module.main)
+    arguments = parser.parse_args(argv)
+    for mistake in read_config(os.environ)[1]:
+        raise ValueError(mistake)
+    return int(arguments.main(arguments))

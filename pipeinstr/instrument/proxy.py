@@ -1,0 +1,79 @@
+"""A stand-in that passes for its target.
+
+wrapt's proxies define every protocol, so they would make any target look sized, iterable and a context manager.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeVar
+
+_Self = TypeVar("_Self", bound="Proxy")
+_PROTOCOLS = (
+    "repr str format bool eq ne lt le gt ge hash dir len length_hint iter reversed next contains getitem setitem "
+    "delitem aiter anext enter exit aenter aexit set_name set delete add radd iadd mul rmul matmul or ror and rand "
+    "rshift rrshift lshift"
+)
+
+
+class Proxy:
+    """Attributes that start with `_self_` are the proxy's own."""
+
+    __wrapped__: Any
+
+    def __new__(cls: type[_Self], wrapped: Any, *_: Any) -> _Self:
+        base: Any = cls
+        proxy: _Self = object.__new__(_with_protocols_of(base, wrapped.__class__))
+        object.__setattr__(proxy, "__wrapped__", wrapped)
+        return proxy
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.__wrapped__.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_self_"):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self.__wrapped__, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self.__wrapped__, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__wrapped__.__reduce_ex__(protocol)
+
+
+def is_proxy(value: object, kind: type[Proxy] = Proxy) -> bool:
+    return issubclass(type(value), kind)
+
+
+@lru_cache(maxsize=512)
+def _with_protocols_of(base: type, kind: type) -> Any:
+    def lookup(name: str) -> Any:
+        return next((vars(parent)[name] for parent in kind.__mro__ if name in vars(parent)), None)
+
+    own = {name for parent in base.__mro__[:-1] for name in vars(parent)}
+    protocols = [f"__{name}__" for name in _PROTOCOLS.split()]
+    namespace: dict[str, Any] = {name: _forwarder(name) for name in protocols if lookup(name) and name not in own}
+    namespace |= {name: _attribute(name) for name in ("__dict__", "__doc__", "__module__")}
+    if lookup("__get__") and hasattr(base, "_self_bind"):
+        namespace["__get__"] = base._self_bind
+    if fields := lookup("__dataclass_fields__"):
+        namespace["__dataclass_fields__"] = fields
+    return type(kind.__name__, (base,), namespace)
+
+
+def _forwarder(name: str) -> Callable[..., Any]:
+    def forward(self: Proxy, /, *args: Any) -> Any:
+        return getattr(self.__wrapped__, name)(*(arg.__wrapped__ if arg is self else arg for arg in args))
+
+    return forward
+
+
+def _attribute(name: str) -> property:
+    return property(lambda self: getattr(self.__wrapped__, name))

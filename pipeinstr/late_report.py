@@ -1,0 +1,26 @@
+"""The stand-in's program: waits for a launch to end, and reports it unless one of its processes has."""
+
+from __future__ import annotations
+
+import sys
+import time
+
+from pipeinstr.model.run import merge_runs
+from pipeinstr.outlet import Outlet
+from pipeinstr.processes.identity import is_alive
+from pipeinstr.processes.spool import spools_of
+
+_POLL_S = 0.1
+
+
+def main(launch_id: str, output_dir: str | None) -> None:
+    spools = spools_of(launch_id, output_dir)
+    while is_alive(launch_id) or any(spool.living() for spool in spools):
+        if not any(spool.path.exists() for spool in spools):
+            return
+        time.sleep(_POLL_S)
+    Outlet(output_dir, spools).close_launch(lambda: merge_runs([run for spool in spools for run in spool.read()]))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2] or None)

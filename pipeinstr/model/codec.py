@@ -1,0 +1,138 @@
+"""The model as plain JSON values, and back. Decoding checks every value against the dataclasses' annotations."""
+
+from __future__ import annotations
+
+import dataclasses
+import types
+import typing
+from array import array
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from pipeinstr.labels import STAGES
+from pipeinstr.model.histogram import Histogram, bucket_of
+from pipeinstr.model.sample import EVENT_FIELDS, Iteration
+from pipeinstr.model.tree import MAX_DEPTH, Node, walk
+
+_LIMIT = 1 << 63
+
+
+class BadValue(ValueError):
+    """Its message is a path into the data and what was expected there."""
+
+
+def encode(value: Any) -> Any:
+    if isinstance(value, Node):
+        return [{"depth": len(path), **encode_fields(path[-1])} for path in walk(value.children)]
+    if isinstance(value, Histogram):
+        return [value.total, value.low, value.high, *(number for pair in value.buckets.items() for number in pair)]
+    if isinstance(value, Iteration):
+        return [*value[:-2], value.own.tolist(), value.events.tolist()]
+    if isinstance(value, list):
+        return [encode(element) for element in value]
+    if isinstance(value, dict):
+        return {key: encode(element) for key, element in value.items()}
+    return encode_fields(value, sparse=False) if dataclasses.is_dataclass(value) else value
+
+
+def encode_fields(record: Any, sparse: bool = True) -> dict[str, Any]:
+    """A dataclass's fields. A node has many and uses few, so `sparse` leaves out those that are empty."""
+    values = ((name, getattr(record, name)) for name in _field_types(type(record)))  # type: ignore[arg-type]
+    return {name: encode(value) for name, value in values if value or not sparse}
+
+
+def decode(kind: Any, data: Any, signed: bool = False) -> Any:
+    """`data` as a `kind`. `signed` allows the negative corrections that a journal holds."""
+    if kind in _SPECIAL:
+        return _SPECIAL[kind](data)
+    if kind in (int, float):
+        is_number = type(data) in ((int,) if kind is int else (int, float))
+        _require(is_number and (data >= 0 or signed or kind is float) and abs(data) < _LIMIT, "a number in range")
+        return data
+    if kind in (str, bool):
+        _require(type(data) is kind, "text" if kind is str else "true or false")
+        return data
+    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        return None if data is None else decode(arguments[0], data)
+    if origin is list:
+        _require(type(data) is list, "a list")
+        return [_within(f"[{at}]", decode, arguments[0], element) for at, element in enumerate(data)]
+    if origin is dict:
+        _require(type(data) is dict, "an object")
+        return {key: _within(f".{key[:40]}", decode, arguments[1], element) for key, element in data.items()}
+    return decode_fields(kind, data)
+
+
+def decode_fields(kind: Any, data: Any, signed: bool = False) -> Any:
+    """Unknown keys are ignored, so that fields can be added within a format version."""
+    _require(type(data) is dict, "an object")
+    known = _field_types(kind)
+    return kind(**{key: _within(f".{key}", decode, known[key], data[key], signed) for key in data if key in known})
+
+
+@cache
+def _field_types(kind: type) -> dict[str, Any]:
+    return {name: hint for name, hint in typing.get_type_hints(kind).items() if name != "children"}
+
+
+def _decode_tree(rows: Any) -> Node:
+    _require(type(rows) is list, "a list of call paths")
+    path = [Node()]
+    for at, row in enumerate(rows):
+        node, depth = _within(f"[{at}]", _decode_row, row, len(path))
+        path[depth:] = [node]
+        path[depth - 1].children.append(node)
+    return path[0]
+
+
+def _decode_row(row: Any, deepest: int) -> tuple[Node, int]:
+    node = decode_fields(Node, row)
+    depth = row.get("depth")
+    _require(type(depth) is int and 1 <= depth <= min(deepest, MAX_DEPTH + 1), "a depth that follows the row before")
+    _require(node.label is None or node.label in STAGES, "a label that is a stage")
+    _require(node.late_ns <= node.self_ns <= node.total_ns, "late_ns <= self_ns <= total_ns")
+    _require(node.items == 0 or node.items >= 1e-9, "items of 0 or more")
+    return node, depth
+
+
+def _decode_histogram(data: Any) -> Histogram:
+    numbers = _decode_numbers(data)
+    _require(len(numbers) >= 3 and len(numbers) % 2 == 1, "a histogram")
+    total, low, high = numbers[:3]
+    buckets = dict(zip(numbers[3::2], numbers[4::2], strict=True))
+    _require(low <= high and max(buckets, default=0) <= bucket_of(high), "a histogram whose buckets are in its range")
+    return Histogram(sum(buckets.values()), total, low, high, buckets)
+
+
+def _decode_iteration(data: Any) -> Iteration:
+    _require(type(data) is list and len(data) == len(Iteration._fields), "an iteration")
+    key, shard, start, duration, cold = map(decode, (int, str, int, int, bool), data)
+    own, events = _decode_numbers(data[-2]), _decode_numbers(data[-1])
+    _require(len(own) % 2 == 0 and len(events) % EVENT_FIELDS == 0, "an iteration with whole entries")
+    return Iteration(key, shard, start, duration, cold, own, events)
+
+
+def _decode_numbers(data: Any) -> array[int]:
+    _require(type(data) is list and all(type(n) is int and 0 <= n < _LIMIT for n in data), "a list of whole numbers")
+    return array("q", data)
+
+
+_SPECIAL: dict[Any, Callable[[Any], Any]] = {
+    Node: _decode_tree,
+    Histogram: _decode_histogram,
+    Iteration: _decode_iteration,
+}
+
+
+def _require(holds: bool, expected: str) -> None:
+    if not holds:
+        raise BadValue(f": expected {expected}")
+
+
+def _within(step: str, decoder: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return decoder(*arguments)
+    except BadValue as error:
+        raise BadValue(f"{step}{error}") from None

@@ -1,0 +1,99 @@
+"""Prints reports and writes their files, and remembers what has been put out, across a launch's processes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from pipeinstr import stderr
+from pipeinstr.model.run import Run
+from pipeinstr.processes.folder import with_other_hosts
+from pipeinstr.processes.member import DISK_TOPIC
+from pipeinstr.processes.spool import Spool, locked
+
+if TYPE_CHECKING:
+    from pipeinstr.render.table import Block
+
+STAGES, CALL_TREE = "stages", "call-tree"
+
+
+class Outlet:
+    """Imports the reporting code only when it is needed, to keep a timed program's start quick."""
+
+    def __init__(self, folder: str | None = None, spools: Sequence[Spool] = ()) -> None:
+        self.folder = folder
+        self.spools = spools
+        self._shown: dict[str, int] = {}  # each view's fingerprint when it was last printed
+
+    def put_out(self, run: Run, views: Sequence[str]) -> bool:
+        """Print `views` and write the files. Returns False if files were due and could not be written."""
+        with harmless("make the report"):
+            from pipeinstr.analysis.overview import Overview
+            from pipeinstr.render.views import TREE_PARTS, report_blocks
+
+            if views:
+                show(report_blocks(Overview(run), STAGES in views, TREE_PARTS if CALL_TREE in views else ()))
+            for view in views:
+                self.mark_shown(view, run)
+        return self.folder is None or run.warming_up or not run.fingerprint() or self._write(run, Path(self.folder))
+
+    def mark_shown(self, view: str, run: Run) -> None:
+        self._shown[view] = run.fingerprint()
+        for spool in self.spools:
+            spool.mark(f"shown-{view}", str(self._shown[view]))
+
+    def forget(self) -> None:
+        self._shown.clear()
+
+    def close_launch(self, whole_run: Callable[[], Run], quietly: bool = False, keep_journals: bool = False) -> None:
+        """Put out whatever is new, and remove the journals. Of several processes that try, one does it."""
+        spools = [spool for spool in self.spools if spool.path.exists()]
+        with locked(spools[0].path) if spools else nullcontext():
+            if spools and not spools[0].path.exists():
+                return
+            run = whole_run()
+            wanted = [view for view, on in ((STAGES, run.stage_view), (CALL_TREE, run.call_tree_view)) if on]
+            views = [] if quietly or not run.fingerprint() else [view for view in wanted if self._is_new(view, run)]
+            saved = self.put_out(run, views)
+            if run.warming_up and views:
+                stderr.warn("the program ended during warm-up: call benchmark.stop_warmup() to start measuring")
+            for spool in spools:
+                # If the files could not be written, the journals beside them are all that there is.
+                if not keep_journals and (saved or spool is self.spools[-1]):
+                    spool.remove()
+
+    def has_shown_anything(self) -> bool:
+        return any(spool.marks("shown-") for spool in self.spools)
+
+    def _is_new(self, view: str, run: Run) -> bool:
+        elsewhere = [mark for spool in self.spools for mark in spool.marks(f"shown-{view}")]
+        return run.fingerprint() != self._shown.get(view) and str(run.fingerprint()) not in elsewhere
+
+    def _write(self, run: Run, folder: Path) -> bool:
+        try:
+            from pipeinstr.analysis.overview import Overview
+            from pipeinstr.render.files import write_report
+
+            folder.mkdir(parents=True, exist_ok=True)
+            with locked(folder):
+                write_report(folder, Overview(with_other_hosts(run, folder)))
+        except Exception as error:
+            stderr.warn(f"could not write to {folder}: {error}", topic=DISK_TOPIC)
+            return False
+        return True
+
+
+def show(blocks: list[Block]) -> None:
+    from pipeinstr.render.console import to_text
+
+    stderr.write(f"\n{to_text(blocks)}\n")
+
+
+@contextmanager
+def harmless(action: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        stderr.warn_of_fault(action, error)

@@ -1,0 +1,52 @@
+"""Reads an output folder: its run.json, or the journals of a launch that is running or was killed."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from pathlib import Path
+
+from pipeinstr.model import runfile
+from pipeinstr.model.run import Run, merge_runs
+from pipeinstr.processes.spool import SPOOL_FOLDER, spools_in
+
+
+def read_folder(folder: Path) -> Run:
+    """The folder's latest launch."""
+    launches, saved, problem = _launches(folder)
+    if not launches and not saved:
+        raise problem or FileNotFoundError(f"{folder} holds no {runfile.RUN_FILE} and no running launch")
+    live = {run.launch for run in launches}
+    latest = max(launches + [run for run in saved if run.launch not in live], key=lambda run: run.started_ns)
+    return _with_peers(latest, launches + saved)
+
+
+def with_other_hosts(run: Run, folder: Path) -> Run:
+    """`run`, plus what the other ranks of its job have put into a shared folder."""
+    if not run.job:
+        return run
+    launches, saved, _ = _launches(folder)
+    return _with_peers(run, launches + saved)
+
+
+def _launches(folder: Path) -> tuple[list[Run], list[Run], Exception | None]:
+    launches = []
+    for spool in spools_in(folder / SPOOL_FOLDER):
+        run = merge_runs(sorted(spool.read(), key=lambda run: not run.launch))
+        # A launch that ended while we read has saved everything, and removed some of its journals.
+        if run.shards and spool.path.exists():
+            launches.append(run)
+    try:
+        with suppress(FileNotFoundError):
+            return launches, [runfile.read(folder / runfile.RUN_FILE)], None
+    except runfile.BadFile as problem:
+        return launches, [], problem
+    return launches, [], None
+
+
+def _with_peers(run: Run, others: list[Run]) -> Run:
+    """Job keys repeat between launches, so a peer must also have other ranks and have run at the same time."""
+    ranks = {shard.process.rank for shard in run.shards}
+    peers = [other for other in others if run.job and other.job == run.job and other.launch != run.launch]
+    shards = [shard for peer in peers for shard in peer.shards]
+    kept = [shard for shard in shards if shard.process.rank not in ranks and shard.taken_ns >= run.started_ns]
+    return merge_runs([run, Run(stage_view=False, shards=kept)])

@@ -1,0 +1,57 @@
+"""Names for processes that stay true when a pid is used again, and whether they still run."""
+
+from __future__ import annotations
+
+import os
+import socket
+from pathlib import Path
+from zlib import crc32
+
+_FORKED_WITHOUT_EXEC = 0x40
+_STATE, _FLAGS, _START_TIME = 0, 6, 19
+
+
+def identity_of(pid: int) -> str:
+    """`host-pid-start`. Without /proc, the start is 0."""
+    status = _status(pid)
+    return f"{_host()}-{pid}-{status[_START_TIME] if status else 0}"
+
+
+def is_local(identity: str) -> bool:
+    return identity.startswith(f"{_host()}-")
+
+
+def is_alive(identity: str) -> bool:
+    """False also for what cannot be checked from here."""
+    try:
+        _, pid, start = identity.split("-")
+        if not is_local(identity) or os.name != "posix":
+            return False
+        if start != "0":
+            status = _status(int(pid))
+            return bool(status) and status[_START_TIME] == start and status[_STATE] not in "ZX"
+        os.kill(int(pid), 0)
+    except (OSError, ValueError, OverflowError):
+        return False
+    return True
+
+
+def was_forked_without_exec() -> bool:
+    """Whether this process is a copy of a Python parent, as a pre-forking server's workers are."""
+    status = _status(os.getpid())
+    try:
+        same_program = os.readlink("/proc/self/exe") == os.readlink(f"/proc/{os.getppid()}/exe")
+    except OSError:
+        return False
+    return same_program and bool(status) and bool(int(status[_FLAGS]) & _FORKED_WITHOUT_EXEC)
+
+
+def _host() -> str:
+    return f"{crc32(os.fsencode(socket.gethostname())):08x}"
+
+
+def _status(pid: int) -> list[str]:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text("latin-1").rpartition(")")[2].split()
+    except OSError:
+        return []

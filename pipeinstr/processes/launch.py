@@ -1,0 +1,100 @@
+"""Works out which launch this process belongs to, and its part in it."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from dataclasses import dataclass, field, replace
+from zlib import crc32
+
+from pipeinstr.processes.identity import identity_of, was_forked_without_exec
+
+LAUNCH_VARIABLE = "PIPEINSTR_LAUNCH"
+
+
+@dataclass(frozen=True)
+class Launch:
+    id: str  # the identity of its first process
+    me: str
+    output_dir: str | None
+    started_ns: int
+    # If the first process never imported pipeinstr, it will not report, and another must.
+    headless: bool = False
+    ancestors: list[str] = field(default_factory=list)  # the timed processes above this one
+    rank: int | None = None
+    is_rank: bool = False  # rather than a worker that a rank started
+    local_ranks: int = 0
+    job: str = ""
+
+    @property
+    def is_first(self) -> bool:
+        return self.me == self.id
+
+    @property
+    def speaks(self) -> bool:
+        """Whether `collect` and the `print_*` calls print here."""
+        return self.rank == 0 if self.is_rank else self.is_first
+
+    def forked(self) -> Launch:
+        ancestors = [*self.ancestors, self.me]
+        return _published(replace(self, me=identity_of(os.getpid()), ancestors=ancestors, is_rank=False))
+
+
+def join_launch(output_dir: str | None) -> Launch:
+    """The launch that a parent process began, or a new one."""
+    me, rank = identity_of(os.getpid()), _number("RANK")
+    inherited = _inherited()
+    if inherited is not None:
+        is_rank = rank is not None and inherited.rank is None
+        ancestors = [ancestor for ancestor in (*inherited.ancestors, inherited.me) if ancestor != me]
+        return _published(replace(inherited, me=me, ancestors=ancestors, rank=rank, is_rank=is_rank))
+    local_ranks = (_number("LOCAL_WORLD_SIZE") or 0) if "TORCHELASTIC_RUN_ID" in os.environ else 0
+    worker_of = _worker_of()
+    head = worker_of or (os.getppid() if local_ranks > 1 else None)
+    is_rank = rank is not None and worker_of is None
+    job = "" if rank is None else _job()
+    launch_id = me if head is None else identity_of(head)
+    return _published(
+        Launch(launch_id, me, output_dir, time.time_ns(), head is not None, [], rank, is_rank, local_ranks, job)
+    )
+
+
+def _worker_of() -> int | None:
+    """The pid of the Python program that started this process as its worker."""
+    process = sys.modules.get("multiprocessing.process")
+    if process is not None:
+        if process.parent_process() is not None:
+            return int(process.parent_process().pid)
+        if getattr(process.current_process(), "_inheriting", False):  # still importing the parent's modules
+            return os.getppid()
+    return os.getppid() if was_forked_without_exec() else None
+
+
+def _published(launch: Launch) -> Launch:
+    os.environ[LAUNCH_VARIABLE] = json.dumps([_folder_setting(), vars(launch)])
+    return launch
+
+
+def _inherited() -> Launch | None:
+    try:
+        folder_setting, values = json.loads(os.environ[LAUNCH_VARIABLE])
+        # A child that was given a folder of its own is a launch of its own.
+        return Launch(**values) if folder_setting == _folder_setting() else None
+    except (KeyError, ValueError, TypeError):
+        return None
+
+
+def _folder_setting() -> str:
+    return os.environ.get("INFER_BENCHMARK_OUTPUT_DIR", "")
+
+
+def _job() -> str:
+    meeting_point = [os.environ.get(name) for name in ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT")]
+    return f"{crc32(ascii(meeting_point).encode()):08x}" if any(meeting_point) else ""
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None

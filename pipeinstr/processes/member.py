@@ -1,0 +1,139 @@
+"""This process's part in a launch: writing its journal, and reading the others'."""
+
+from __future__ import annotations
+
+import _thread
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from pipeinstr import stderr
+from pipeinstr.labels import get_inference_operations
+from pipeinstr.model.run import Run, Shard
+from pipeinstr.processes.journal import Heading, Journal
+from pipeinstr.processes.launch import Launch
+from pipeinstr.processes.metadata import describe_process
+from pipeinstr.processes.spool import Spool, spools_of
+from pipeinstr.processes.stand_in import start_stand_in
+from pipeinstr.record.recorder import Recorder
+
+DISK_TOPIC = "disk"
+_HEARTBEAT_S = 1.5
+_RETRY_S = 10
+
+
+class Member:
+    """A worker may be killed as soon as it has returned a result, so it writes every outermost call down at once.
+
+    The first process keeps a journal only if there is an output folder, and writes it on a heartbeat.
+    """
+
+    def __init__(self, recorder: Recorder, launch: Launch, settings: Callable[[], Run]) -> None:
+        self.recorder = recorder
+        self.launch = launch
+        self.spools = spools_of(launch.id, launch.output_dir)
+        self._settings = settings
+        self._journal: Journal | None = None
+        self._resets_seen = self._resets()
+        self._retry_at = 0.0
+        self._has_left = False
+        if not launch.is_first:
+            recorder.fold_after = 1
+        if launch.output_dir is not None or not launch.is_first:
+            recorder.follower = self
+        if launch.output_dir is not None:
+            # Not a threading.Thread: the program might list its threads, and wait for them all.
+            with suppress(RuntimeError):
+                _thread.start_new_thread(self._beat, ())
+
+    def before_fold(self) -> None:
+        if self.launch.ancestors and (resets := self._resets()) != self._resets_seen:
+            self._resets_seen = resets
+            self.recorder.discard_ledger()
+
+    def after_fold(self, absorbing: bool) -> None:
+        recorder = self.recorder
+        if not absorbing and self.launch.is_first:
+            return
+        if self._journal is None and (not recorder.ledger.recorded_trees() or time.monotonic() < self._retry_at):
+            return
+        settings = self._settings()
+        state = (recorder.notes(), recorder.peak_concurrency, settings)
+        for spool in self.spools[:1] if self.launch.is_first else self.spools:
+            try:
+                self._journal = self._journal or self._open_journal(spool)
+                self._journal.write(recorder.ledger, state, self._heading)
+                return
+            except OSError as error:
+                self._drop_journal()
+                problem = error
+        self._retry_at = time.monotonic() + _RETRY_S
+        stderr.warn(f"could not write to {spool.path.parent.parent}: {problem}", topic=DISK_TOPIC)
+
+    def others(self) -> list[Run]:
+        """What the launch's other processes have recorded."""
+        return [run for spool in self.spools for run in spool.read(self.recorder.sampler.shard_id)]
+
+    def describe(self, shard: Shard) -> Shard:
+        launch = self.launch
+        shard.process = describe_process(launch.rank, is_worker=not (launch.is_first or launch.is_rank))
+        return shard
+
+    def announce_reset(self) -> None:
+        for spool in self.spools:
+            spool.mark_reset(self.launch.me, self.launch.is_first)
+        self.flush()
+
+    def flush(self) -> None:
+        with self.recorder.caught_up():
+            pass
+
+    def leave(self) -> None:
+        """Write the journal for the last time."""
+        with self.recorder.lock:
+            self.flush()
+            self._has_left = True
+            self.recorder.follower = None
+            self._drop_journal()
+
+    def forked(self) -> Member:
+        """The member for a child that was just forked from this process."""
+        self._drop_journal()
+        return Member(self.recorder, self.launch.forked(), self._settings)
+
+    def _beat(self) -> None:
+        with suppress(Exception):  # the interpreter may be shutting down
+            while not self._has_left:
+                time.sleep(_HEARTBEAT_S)
+                self.flush()
+
+    def _resets(self) -> dict[str, int]:
+        spool = self._spool_in_use()
+        return {ancestor: spool.last_reset(ancestor) for ancestor in self.launch.ancestors}
+
+    def _spool_in_use(self) -> Spool:
+        journal = self._journal
+        return self.spools[0] if journal is None or journal.path.parent == self.spools[0].path else self.spools[-1]
+
+    def _open_journal(self, spool: Spool) -> Journal:
+        spool.create()
+        with suppress(OSError, ValueError):
+            spool.remove_earlier_launches(self.launch.job)
+            spool.sum_ended()
+            if self.launch.headless:
+                start_stand_in(self.launch, spool)
+        return Journal(spool.journal_path(self.launch.me, self.recorder.sampler.shard_id))
+
+    def _drop_journal(self) -> None:
+        journal, self._journal = self._journal, None
+        if journal is not None:
+            with suppress(OSError):
+                journal.close()
+
+    def _heading(self) -> Heading:
+        recorder = self.recorder
+        shard = Shard(recorder.sampler.shard_id, peak_concurrency=recorder.peak_concurrency, notes=recorder.notes())
+        settings = replace(self._settings(), inference_operations=get_inference_operations())
+        settings.warming_up &= self.launch.is_first
+        return Heading(replace(settings, shards=[self.describe(shard)]), self._resets())

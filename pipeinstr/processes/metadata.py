@@ -1,0 +1,98 @@
+"""What a run records about its process and machine. It imports nothing that the program has not."""
+
+from __future__ import annotations
+
+import os
+import platform
+import socket
+import sys
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from pipeinstr.model.run import Process
+from pipeinstr.version import VERSION
+
+_LIBRARIES = ("torch", "numpy", "transformers", "sentence_transformers", "onnxruntime", "diffusers", "ultralytics")
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+
+
+def describe_process(rank: int | None = None, is_worker: bool = False) -> Process:
+    process = Process(
+        pid=os.getpid(),
+        command=list(sys.orig_argv),
+        host=socket.gethostname(),
+        cpu=_cpu_model(),
+        cores=usable_cores(),
+        git_commit=_git_commit(),
+        versions={"python": platform.python_version(), "pipeinstr": VERSION},
+        threads={name: int(os.environ[name]) for name in _THREAD_VARIABLES if os.environ.get(name, "").isdecimal()},
+    )
+    with suppress(AttributeError, OSError):
+        process.load = round(os.getloadavg()[0], 2)
+    for name in _LIBRARIES:
+        if version := vars(sys.modules.get(name, sys)).get("__version__"):
+            process.versions[name] = str(version)
+    with suppress(Exception):  # torch may be absent, or half imported by another thread
+        _add_torch(process)
+    if rank is None and process.rank is not None:  # as under torch.multiprocessing.spawn
+        process.name = f"rank {process.rank}"
+    elif rank is not None:
+        process.rank, process.name = rank, f"rank {rank}{' worker' if is_worker else ''}"
+    else:
+        process.name = "worker" if is_worker else "main"
+    return process
+
+
+def usable_cores() -> int:
+    """The cores that this process may run on, within its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(OSError, ValueError, ZeroDivisionError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores
+
+
+def _add_torch(process: Process) -> None:
+    torch = sys.modules["torch"]
+    process.threads["torch"] = torch.get_num_threads()
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        process.rank = torch.distributed.get_rank()
+    for runtime in ("cuda", "hip", "xpu"):
+        if version := getattr(torch.version, runtime, None):
+            process.versions[runtime] = str(version)
+    for backend in (torch.cuda, torch.xpu):
+        if backend.is_initialized():  # asking otherwise would initialise it
+            process.devices += [backend.get_device_name(index) for index in range(backend.device_count())]
+
+
+@cache
+def _cpu_model() -> str:
+    with suppress(OSError), open("/proc/cpuinfo", encoding="latin-1") as lines:
+        for line in lines:
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.machine()
+
+
+@cache
+def _git_commit() -> str | None:
+    """The commit of the program's repository. Reads the files, since starting git is slow and visible."""
+    with suppress(OSError, ValueError, StopIteration):
+        script = getattr(sys.modules.get("__main__"), "__file__", None)
+        places = [*(Path(script).resolve().parents if script else ()), Path.cwd(), *Path.cwd().parents]
+        git = next(place / ".git" for place in places if (place / ".git").exists())
+        if git.is_file():  # a worktree or submodule
+            git = git.parent / git.read_text().partition(":")[2].strip()
+        head = (git / "HEAD").read_text().strip()
+        if not head.startswith("ref:"):
+            return head
+        if (git / "commondir").exists():
+            git /= (git / "commondir").read_text().strip()
+        ref = head.partition(":")[2].strip()
+        if (git / ref).exists():
+            return (git / ref).read_text().strip()
+        return next(
+            line.split()[0] for line in (git / "packed-refs").read_text().splitlines() if line.endswith(f" {ref}")
+        )
+    return None

@@ -1,0 +1,163 @@
+"""The folder through which a launch's processes share their journals."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from pipeinstr import atomic
+from pipeinstr.model import runfile
+from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
+from pipeinstr.processes.identity import is_alive, is_local
+from pipeinstr.processes.journal import read_journal
+
+SPOOL_FOLDER = ".live"
+_ENDED_FILE = "ended.json"
+_ENDED_KEPT_APART = 32
+
+
+class Spool:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._text = os.fspath(path)
+
+    def journal_path(self, identity: str, shard_id: str) -> Path:
+        return self.path / f"{identity}.{shard_id}.jsonl"
+
+    def create(self) -> None:
+        self.path.parent.parent.mkdir(parents=True, exist_ok=True)
+        for _ in range(3):  # another launch may remove the empty parent meanwhile
+            self.path.parent.mkdir(0o777 if self.path.parent.name == SPOOL_FOLDER else 0o700, exist_ok=True)
+            with suppress(FileNotFoundError):
+                self.path.mkdir(exist_ok=True)
+                break
+        if not self.is_trusted():
+            raise PermissionError(f"{self.path.parent} belongs to another user")
+
+    def is_trusted(self) -> bool:
+        """In the shared temporary folder, only one that this user made is used."""
+        parent = self.path.parent
+        try:
+            return parent.name == SPOOL_FOLDER or not hasattr(os, "getuid") or parent.lstat().st_uid == os.getuid()
+        except OSError:
+            return False
+
+    def read(self, skip_shard: str = "") -> list[Run]:
+        """What each process has written since the last reset that concerns it."""
+        if not self.is_trusted():
+            return []
+        runs = [run for path in self._journals() if skip_shard not in path.name.split(".") for run in self._read(path)]
+        with suppress(OSError):  # last, since it may have taken in a journal meanwhile
+            runs.append(runfile.read(self.path / _ENDED_FILE))
+        return runs
+
+    def living(self) -> set[str]:
+        """The processes that have a journal here and still run."""
+        return {identity for path in self._journals() if is_alive(identity := path.name.partition(".")[0])}
+
+    def mark(self, name: str, text: str = "") -> None:
+        with suppress(OSError):
+            if self.path.exists():
+                atomic.write_text(self.path / name, text)
+
+    def marks(self, prefix: str) -> list[str]:
+        with suppress(OSError):
+            return [path.read_text() for path in self.path.glob(f"{prefix}*")]
+        return []
+
+    def mark_reset(self, identity: str, is_first: bool) -> None:
+        """Tell the processes below `identity` to discard what they have."""
+        with suppress(OSError):
+            path, now = self.path / f"reset-{identity}", time.time_ns()
+            path.touch()
+            os.utime(path, ns=(now, now))
+            if is_first:
+                (self.path / _ENDED_FILE).unlink()
+
+    def last_reset(self, identity: str) -> int:
+        path = f"{self._text}/reset-{identity}"
+        return os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0
+
+    def sum_ended(self) -> None:
+        """Keep the folder bounded when workers come and go: the journals of all but the latest become one shard."""
+        if len(self._journals()) <= 2 * _ENDED_KEPT_APART:
+            return
+        with locked(self.path):
+            ended = [path for path in self._journals() if not is_alive(path.name.partition(".")[0])]
+            if len(ended) <= 2 * _ENDED_KEPT_APART:
+                return
+            old = sorted(ended, key=lambda path: path.stat().st_mtime_ns)[:-_ENDED_KEPT_APART]
+            runs = [runfile.read(path) for path in self.path.glob(_ENDED_FILE)]
+            total = merge_runs(runs + [run for path in old for run in self._read(path)])
+            if total.shards:
+                total.shards = [sum_shards(f"ended-{self.path.name}", total.shards)]
+                atomic.write_text(self.path / _ENDED_FILE, runfile.dumps(total))
+            for path in old:
+                path.unlink()
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        with suppress(OSError):
+            self.path.parent.rmdir()
+
+    def remove_earlier_launches(self, job: str) -> None:
+        for other in spools_in(self.path.parent):
+            name = other.path.name
+            if name != self.path.name and is_local(name) and not is_alive(name) and not other.living():
+                runs = other.read()
+                is_peer = job and any(run.job == job and time.time_ns() - run.started_ns < 5e9 for run in runs)
+                if not is_peer:
+                    shutil.rmtree(other.path, ignore_errors=True)
+
+    def _journals(self) -> list[Path]:
+        with suppress(OSError):
+            return sorted(self.path.glob("*.jsonl"))
+        return []
+
+    def _read(self, path: Path) -> list[Run]:
+        try:
+            run, resets_seen = read_journal(path)
+        except FileNotFoundError:
+            return []
+        except (OSError, runfile.BadFile) as error:
+            note = f"One process's calls are missing. Run again to get them all. {error}"
+            return [Run(stage_view=False, shards=[Shard(path.name, notes=[note])])]
+        return [run] if all(self.last_reset(owner) == seen for owner, seen in resets_seen.items()) else []
+
+
+def spools_of(launch_id: str, output_dir: str | None) -> list[Spool]:
+    """In the output folder if there is one; and a temporary one, for when there is none or it cannot be written."""
+    spools = [] if output_dir is None else [Spool(Path(output_dir, SPOOL_FOLDER, launch_id))]
+    user = os.getuid() if hasattr(os, "getuid") else ""
+    # Not gettempdir: it writes a test file, and caches its answer before the program can set TMPDIR.
+    temporary = os.environ.get("TMPDIR") or ("/tmp" if os.name == "posix" else tempfile.gettempdir())
+    return [*spools, Spool(Path(temporary, f"pipeinstr-{user}", launch_id))]
+
+
+def spools_in(folder: Path) -> list[Spool]:
+    with suppress(OSError):
+        return [Spool(path) for path in sorted(folder.iterdir()) if path.is_dir()]
+    return []
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Exclude other processes, where the system and the file system allow it."""
+    handle = None
+    with suppress(ImportError, OSError):
+        import fcntl
+
+        handle = os.open(folder, os.O_RDONLY)
+        fcntl.flock(handle, fcntl.LOCK_EX)
+    try:
+        yield
+    finally:
+        if handle is not None:
+            with suppress(OSError):  # closing would not unlock it, if a forked child holds a copy
+                fcntl.flock(handle, fcntl.LOCK_UN)
+            os.close(handle)

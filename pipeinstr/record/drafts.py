@@ -1,0 +1,76 @@
+"""Puts whole iterations together for the sample."""
+
+from __future__ import annotations
+
+from array import array
+from collections import defaultdict
+from random import Random
+from weakref import WeakSet
+
+from pipeinstr.model.sample import KEY_BITS, Iteration
+from pipeinstr.record.span import Operation, Span
+from pipeinstr.record.tally import Tally
+
+MAX_EVENTS = 400
+
+
+class Draft:
+    """An iteration in the making."""
+
+    __slots__ = ("events", "inside", "key", "overlap", "start", "took")
+
+    def __init__(self, key: int, start: int) -> None:
+        self.key = key
+        self.start = start
+        self.took = 0
+        self.inside: defaultdict[Tally, int] = defaultdict(int)  # total time, up to the end of its callers
+        self.overlap: defaultdict[Tally, int] = defaultdict(int)
+        self.events: list[tuple[Tally, int, int, int]] = []
+
+    def add_events(self, spans: list[Span], now: int) -> None:
+        for span in spans[: MAX_EVENTS - len(self.events)]:
+            end = now if span.end is None else min(span.end, now)
+            self.events.append((span.tally, span.start, max(end - span.start, 0), span.thread))
+
+    def extend(self, later: Draft) -> None:
+        self.took += later.took
+        for ours, theirs in ((self.inside, later.inside), (self.overlap, later.overlap)):
+            for tally, time in theirs.items():
+                ours[tally] += time
+        self.events += later.events[: MAX_EVENTS - len(self.events)]
+
+
+class Sampler:
+    def __init__(self, shard_id: str) -> None:
+        self.shard_id = shard_id
+        self.random = Random()  # its own, to leave the program's random numbers alone
+        self.warm: WeakSet[Operation] = WeakSet()
+
+    def new_draft(self, start: int) -> Draft:
+        return Draft(self.random.getrandbits(KEY_BITS), start)
+
+    def offer(self, root: Tally, draft: Draft) -> None:
+        sample = root.figures.sample
+        if sample is not None and (draft.key < root.key_bar or draft.took > root.slow_bar):
+            iteration = self.finish(root, draft, sample.keeps_timeline(draft.key, draft.took))
+            self.warm.add(root.op)
+            sample.add(iteration)
+            root.tree.new_iterations.append((root.figures.id, iteration))
+            root.key_bar, root.slow_bar = sample.key_bar, sample.slow_bar
+
+    def finish(self, root: Tally, draft: Draft, with_timeline: bool = True) -> Iteration:
+        own = dict(draft.inside)
+        own[root] = draft.took
+        for tally, time in draft.inside.items():
+            if tally.parent in own:
+                own[tally.parent] -= time
+        times = array("q")
+        for tally, time in own.items():
+            if tally.parent is not None:
+                times.extend((tally.figures.id, time + draft.overlap.get(tally, 0)))
+        events = array("q")
+        for tally, start, took, thread in draft.events if with_timeline else ():
+            if tally.parent is not None:
+                events.extend((tally.figures.id, max(start - draft.start, 0), took, thread % (1 << 52)))
+        start = draft.start + root.tree.epoch_ns
+        return Iteration(draft.key, self.shard_id, start, draft.took, root.op not in self.warm, times, events)

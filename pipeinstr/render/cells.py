@@ -1,0 +1,19 @@
+"""Cells and columns that several tables share."""
+
+from __future__ import annotations
+
+from pipeinstr.analysis.operations import percentile_ms
+from pipeinstr.model.histogram import Histogram
+from pipeinstr.render.table import Kind
+
+LATENCY_COLUMNS = dict.fromkeys(("p50", "p90", "p99", "Max"), Kind.TIME)
+
+
+def latency_cells(histogram: Histogram) -> list[float | None]:
+    """p50, p90, p99 and max. A percentile is blank until there are enough values for one to lie above it."""
+    percentiles = [percentile_ms(histogram, p) if histogram.count * (100 - p) >= 100 else None for p in (50, 90, 99)]
+    return [*percentiles, percentile_ms(histogram, 100)]
+
+
+def share(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

@@ -1,0 +1,79 @@
+"""Tables about load: throughput, single iterations, streams and processes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from pipeinstr.analysis.iterations import extremes, own_times, sample_of, stage_histograms
+from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline
+from pipeinstr.analysis.processes import ratio_to_others, shares_of, throughput, wall_ns
+from pipeinstr.model.run import Run
+from pipeinstr.model.tree import Node, path_name, walk
+from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
+from pipeinstr.render.table import Block, Kind, Table, readable_number
+
+_STAGE_COLUMNS = {"Pre": "Preprocessing", "Inference": "Inference", "Post": "Postprocessing", "Other": "Other"}
+
+
+def throughput_line(pipeline: Pipeline, run: Run) -> Iterator[Block]:
+    rate = throughput(pipeline)
+    if rate is not None:
+        shards = [part.shard for part in shares_of(pipeline, run)] or run.shards
+        peak = max(shard.peak_concurrency for shard in shards)
+        where = " in one process" if len(shards) > 1 else ""
+        seconds = readable_number(wall_ns(pipeline) / 1e9)
+        yield f"Throughput: {readable_number(rate)} instances/s over {seconds} s. Peak concurrency: {peak}{where}."
+
+
+def stage_latency_table(pipeline: Pipeline) -> Iterator[Table]:
+    kept = len(sample_of(pipeline).uniform)
+    if kept > 1 and pipeline.steps:
+        rows = [[stage, *latency_cells(histogram)] for stage, histogram in stage_histograms(pipeline).items()]
+        source = f", in a uniform sample of {kept:,} of the {pipeline.iters:,}" if kept < pipeline.iters else ""
+        yield Table("Stage Latency", {"Stage": Kind.TEXT} | LATENCY_COLUMNS, rows, f"ms per iteration{source}")
+
+
+def slowest_table(pipeline: Pipeline) -> Iterator[Table]:
+    found = extremes(pipeline)
+    if found is None or not pipeline.steps or pipeline.iters < 3:
+        return
+    shown = [found.median, found.slowest, *([found.cold] if found.cold else [])]
+    parts = [[*own_times(pipeline, iteration), (END_TO_END, iteration.duration_ns)] for iteration in shown]
+    rows: list[list[Any]] = []
+    for cells in zip(*parts, strict=True):
+        median, slowest, *cold = (time / NS_PER_MS for _, time in cells)
+        rows.append([cells[0][0], median, slowest, slowest - median, *cold])
+    titles = ["Median", "Slowest", "Difference", *(["Cold First Call"] if found.cold else [])]
+    columns = {"Operation": Kind.TEXT} | dict.fromkeys(titles, Kind.TIME)
+    yield Table("Slowest Iteration", columns, rows, "own time in ms, against the median iteration", "Slowest")
+
+
+def processes_table(pipeline: Pipeline, run: Run) -> Iterator[Table]:
+    if sum(bool(shard.trees) for shard in run.shards) < 2:
+        return
+    shares = shares_of(pipeline, run)
+    rows = []
+    for part in shares:
+        own = part.pipeline
+        stages = [own.summary_ns[stage] / own.iters / NS_PER_MS for stage in _STAGE_COLUMNS.values()]
+        ratio = ratio_to_others(part, shares)
+        rows.append([part.name, own.iters, *stages, part.mean_ns / NS_PER_MS, ratio, part.shard.peak_concurrency])
+    columns = {"Process": Kind.TEXT, "Iters": Kind.COUNT} | dict.fromkeys([*_STAGE_COLUMNS, END_TO_END], Kind.TIME)
+    columns |= {"x Others": Kind.TIME, "At Once": Kind.COUNT}
+    if len(rows) > 1 or (rows and pipeline.steps):
+        yield Table("Processes", columns, rows, f"{pipeline.name}: ms per iteration", END_TO_END)
+
+
+def streams_table(roots: list[Node]) -> Iterator[Table]:
+    rows: list[list[Any]] = []
+    for path in walk(roots):
+        node = path[-1]
+        if node.is_stream:
+            rate = share(node.yields * 1e9, node.total_ns)
+            rows.append([path_name(path), node.yields, rate, "first item", *latency_cells(node.first_item)])
+            if node.item_gap.count:
+                rows.append(["", None, None, "item gap", *latency_cells(node.item_gap)])
+    columns = {"Operation": Kind.TEXT, "Yields": Kind.COUNT, "Items/s": Kind.COUNT, "Wait": Kind.TEXT}
+    if rows:
+        yield Table("Streams", columns | LATENCY_COLUMNS, rows, "ms of the generator's own time")

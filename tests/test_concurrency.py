@@ -1,0 +1,171 @@
+import _thread
+import asyncio
+import contextlib
+import ctypes
+import gc
+import pickle
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import paths_of, summary
+
+from pipeinstr import Benchmark
+
+
+def run_thread(function):
+    thread = threading.Thread(target=function)
+    thread.start()
+    thread.join()
+
+
+def assert_adds_up(bm):
+    detail, rows, _ = bm.gather()
+    times = {row[3]: row[4] for row in rows}
+    assert all(row[4] >= 0 for row in detail + rows)
+    if times:
+        assert times["Core"] + times["Other"] - times.get("Overlap", 0) == pytest.approx(times["End-to-End"])
+
+
+@pytest.fixture
+def eager_switching():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    yield
+    sys.setswitchinterval(interval)
+
+
+def test_sixteen_threads_with_reports_meanwhile(eager_switching, capsys):
+    bm = Benchmark(True)
+    net = bm.timeit_with_options("net", stage="inference")(lambda: bm.count("tokens", 2))
+    request = bm.timeit_with_options("request")(lambda: net())
+    with ThreadPoolExecutor(16) as pool:
+        clients = [pool.submit(lambda: [request() for _ in range(20_000)]) for _ in range(16)]
+        while not all(client.done() for client in clients):
+            assert_adds_up(bm)
+    assert paths_of(bm.report(), "calls", "counters") == {
+        "request": (320_000, {}),
+        "request > net": (320_000, {"tokens": 640_000}),
+    }
+    assert capsys.readouterr().err == ""
+
+
+def test_many_threads_under_one_call(eager_switching, capsys):
+    bm = Benchmark(True)
+    inner = bm.timeit_with_options("inner")(lambda: None)
+    step = bm.timeit_with_options("step")(lambda: inner())
+    with bm.span("main"), ThreadPoolExecutor(8) as pool:
+        jobs = [pool.submit(bm.bind(lambda: [step() for _ in range(5000)])) for _ in range(8)]
+        while not all(job.done() for job in jobs):
+            assert_adds_up(bm)
+    assert paths_of(bm.report(), "calls") == {"main": 1, "main > step": 40_000, "main > step > inner": 40_000}
+    assert_adds_up(bm)
+    assert capsys.readouterr().err == ""
+
+
+def test_a_thousand_tasks_some_cancelled(bm):
+    @bm.named("net", "inference")
+    async def net(gate):
+        await gate.wait()
+
+    request = bm.named("request")(lambda gate: net(gate))
+
+    async def main():
+        gate = asyncio.Event()
+        tasks = [asyncio.create_task(request(gate)) for _ in range(1000)]
+        await asyncio.sleep(0)
+        bm.work(500)
+        for task in tasks[:100]:
+            task.cancel()
+        gate.set()
+        await asyncio.wait(tasks)
+
+    asyncio.run(main())
+    assert bm.paths("calls", "errors", "max_ms") == {"request": (1000, 100, 500), "request > net": (1000, 100, 500)}
+    assert "Throughput: 2,000 instances/s over 0.500 s. Peak concurrency: 1000." in str(bm.report())
+
+
+def test_a_generator_resumed_and_closed_by_other_threads(bm):
+    @bm.named("stream")
+    def stream():
+        with bm.span("open"), contextlib.suppress(GeneratorExit):
+            while True:
+                bm.work(1)
+                yield
+        bm.work(4)
+
+    items = stream()
+    for step in (items.__next__, items.__next__, items.close):
+        run_thread(step)
+        bm.work(100)
+    bm.op("after", 1)()
+    assert bm.paths("calls", "errors", "total_ms") == {
+        "stream": (1, 0, 6),
+        "stream > open": (1, 0, 2),
+        "after": (1, 0, 1),
+    }
+
+
+def test_an_async_generator_resumed_and_closed_by_other_tasks(bm):
+    @bm.named("stream")
+    async def stream():
+        async with bm.span("open"):
+            while True:
+                bm.work(1)
+                yield
+
+    async def main():
+        items = stream()
+        for step in (items.__anext__, items.__anext__, items.aclose):
+            await asyncio.ensure_future(step())
+            bm.work(100)
+
+    asyncio.run(main())
+    assert bm.paths("calls", "total_ms") == {"stream": (1, 2), "stream > open": (1, 2)}
+
+
+def test_threads_started_by_native_code(bm):
+    libc, request = ctypes.CDLL(None), bm.op("request", 1, bm.op("net", 2))
+    callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(request)
+    threads = threading.active_count()
+    for _ in range(20):
+        handle = ctypes.c_void_p()
+        assert libc.pthread_create(ctypes.byref(handle), None, callback, None) == 0
+        libc.pthread_join(handle, None)
+    assert bm.paths("calls", "total_ms") == {"request": (20, 60), "request > net": (20, 40)}
+    assert threading.active_count() == threads
+
+
+def test_bind_and_to_thread_carry_the_parent(bm):
+    net = bm.op("net", 5, stage="inference")
+    with ThreadPoolExecutor(1) as pool:
+        with bm.span("request"):
+            list(pool.map(bm.bind(net), range(2)))
+            asyncio.run(asyncio.to_thread(net))
+        pool.submit(net).result()
+    assert bm.paths("calls") == {"request": 1, "request > net": 3, "net": 1}
+    assert pickle.loads(pickle.dumps(bm.bind(abs)))(-1) == 1
+
+
+def test_threads_side_by_side_give_overlap(bm):
+    both_inside = threading.Barrier(2, action=lambda: bm.work(10))
+    net = bm.named("net", "inference")(lambda _: both_inside.wait())
+    with ThreadPoolExecutor(2) as pool, bm.span("request"):
+        list(pool.map(bm.bind(net), range(2)))
+    assert bm.summary() == summary(0, 20, 0, 0, Overlap=10)
+
+
+def test_short_lived_threads_leave_nothing_behind(bm):
+    request, sizes, done = bm.op("request", 1, bm.op("net", 2)), [], threading.Semaphore(0)
+    tracemalloc.start()
+    for _ in range(2):
+        for _ in range(3000):
+            _thread.start_new_thread(lambda: (request(), done.release()), ())
+            done.acquire()
+        bm.report()
+        gc.collect()
+        sizes.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert sizes[1] - sizes[0] < 100_000

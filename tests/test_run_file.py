@@ -1,0 +1,166 @@
+import codecs
+import copy
+import json
+import os
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from programs import random_program
+from support import PIPELINE, ROOT, Rig, run_python
+
+import pipeinstr
+from pipeinstr.model import runfile
+from pipeinstr.model.run import Run, Shard
+from pipeinstr.processes.journal import Heading, Journal, read_journal
+from pipeinstr.report import Report
+
+SAMPLE = ROOT / "tests/samples/format-1/run.json"
+
+
+def refusal(path):
+    with pytest.raises(ValueError) as caught:
+        pipeinstr.load(path)
+    assert "\n" not in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_saved_run_renders_as_the_live_one(tmp_path, seed):
+    bm = Rig()
+    random_program(bm, seed, concurrent=seed % 2, resets=True)
+    report = bm.report()
+    report.save(tmp_path)
+    for loaded in (pipeinstr.load(tmp_path), pipeinstr.merge([report, pipeinstr.load(tmp_path / "run.json")])):
+        assert (str(loaded), loaded.operations(), loaded.notes) == (str(report), report.operations(), report.notes)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_journal_replays_to_the_same_figures(tmp_path, seed):
+    class Follower:
+        def before_fold(self): ...
+        def after_fold(self, absorbing):
+            journal.write(recorder.ledger, None, lambda: Heading(Run(shards=[Shard()]), {}))
+
+    bm, journal = Rig(), Journal(tmp_path / "journal")
+    recorder = bm._session.recorder
+    recorder.follower, recorder.fold_after = Follower(), 1
+    random_program(bm, seed, concurrent=seed % 2, resets=seed % 3 == 0)
+    live = bm.report().operations()
+    journal.close()
+    assert Report(read_journal(journal.path).run).operations() == live
+
+
+def test_format_1_opens_whole():
+    report = pipeinstr.load(SAMPLE)
+    assert [(r["path"], r["stage"], r["calls"], r["total_ms"]) for r in report.operations()] == [
+        ("predict", None, 5, 55),
+        ("predict > pre", "preprocessing", 5, 10),
+        ("predict > net", "inference", 5, 25),
+        ("predict > post", "postprocessing", 5, 15),
+        ("tokens", None, 1, 6),
+    ]
+    assert report.operations()[-1]["counters"] == {"words": 3}
+    for title in ("Warmup Data", "Batch Size 4", "Slowest Iteration", "Processes", "Streams"):
+        assert title in str(report)
+
+
+def test_what_is_recorded_of_the_machine(script, tmp_path):
+    script(PIPELINE, "predict()", INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=".", OMP_NUM_THREADS=3, TOKEN="s3cret")
+    text = (tmp_path / "run.json").read_text()
+    process = json.loads(text)["shards"][0]["process"]
+    assert process["command"][-1].endswith("program.py")
+    assert process["threads"] == {"OMP_NUM_THREADS": 3}
+    assert all([process["host"], process["cpu"], process["cores"], process["versions"]["python"]])
+    assert "s3cret" not in text
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_the_git_commit(script, tmp_path, packed):
+    (tmp_path / ".git/refs/heads").mkdir(parents=True)
+    (tmp_path / ".git/HEAD").write_text("ref: refs/heads/main\n")
+    name, text = ("packed-refs", "# pack\nabc123 refs/heads/main\n") if packed else ("refs/heads/main", "abc123\n")
+    (tmp_path / ".git" / name).write_text(text)
+    script(PIPELINE, "predict()", INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=".")
+    assert json.loads((tmp_path / "run.json").read_text())["shards"][0]["process"]["git_commit"] == "abc123"
+
+
+@pytest.mark.parametrize(("mark", "encoding"), [(codecs.BOM_UTF8, "utf-8"), (b"", "utf-16")])
+def test_a_file_saved_again_by_an_editor(tmp_path, mark, encoding):
+    text = json.dumps(json.loads(SAMPLE.read_text()), indent="\t", sort_keys=True).replace("\n", "\r\n")
+    (tmp_path / "run.json").write_bytes(mark + text.encode(encoding))
+    assert str(pipeinstr.load(tmp_path)) == str(pipeinstr.load(SAMPLE))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "not JSON, or cut short"),
+        ('{"pipeinstr_format": 1, "shards": [{"tre', "cut short"),
+        ("[1]", "not a pipeinstr run"),
+        ('{"pipeinstr_format": 2}', "format 2 is newer"),
+        ('{"pipeinstr_format": 1, "shards": [{"trees": {"measured": [{"calls": -1}]}}]}', "trees.measured[0].calls"),
+        pytest.param("[" * 1_000_000, "nested too deeply", id="deep"),
+    ],
+)
+def test_refusals(tmp_path, text, cause):
+    (tmp_path / "run.json").write_text(text)
+    assert cause in refusal(tmp_path)
+    done = run_python("-m", "pipeinstr", "report", tmp_path, code=2)
+    assert (done.stdout, done.stderr.count("\n")) == ("", 1)
+
+
+def test_a_huge_file_is_refused_unread(tmp_path):
+    (tmp_path / "run.json").touch()
+    os.truncate(tmp_path / "run.json", 256_000_001)
+    assert "256 MB" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "variables", "cause"),
+    [
+        ([], {}, "COMMAND"),
+        (["report", "missing"], {}, "missing: No such file"),
+        (["report", "."], {}, "holds no run.json"),
+        (["report", SAMPLE], {"INFER_BENCHMARK_ITERS": "x"}, "INFER_BENCHMARK_ITERS"),
+        (["merge", SAMPLE], {}, "--output"),
+    ],
+)
+def test_bad_usage_is_one_line(tmp_path, arguments, variables, cause):
+    [line] = run_python("-m", "pipeinstr", *arguments, cwd=tmp_path, code=2, **variables).stderr.splitlines()
+    assert cause in line
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.sampled_from([0, 1, 2**62]),
+    lambda inner: st.lists(inner, max_size=4) | st.dictionaries(st.text(max_size=5), inner, max_size=3),
+    max_leaves=5,
+)
+
+
+def places_in(value):
+    keys = value if isinstance(value, dict) else range(min(len(value), 8)) if isinstance(value, list) else ()
+    return [place for key in keys for place in [(value, key), *places_in(value[key])]]
+
+
+@settings(max_examples=400, suppress_health_check=list(HealthCheck))
+@given(st.data())
+def test_any_damage_is_refused_or_rendered(tmp_path, data):
+    document = json.loads(SAMPLE.read_text())
+    places = places_in(document)
+    for at in data.draw(st.lists(st.integers(0, len(places) - 1), min_size=1, max_size=3)):
+        holder, key = places[at]
+        holder[key] = copy.deepcopy(data.draw(JSON | st.integers(0, 10**9)))
+    try:
+        report = Report(runfile.from_document(document, "run.json"))
+    except runfile.BadFile as error:
+        assert "\n" not in str(error)
+    else:
+        assert str(report)
+        report.save(tmp_path)
+
+
+@given(st.binary(max_size=50))
+def test_any_bytes_are_refused(data):
+    with pytest.raises(runfile.BadFile):
+        runfile.from_document(runfile.parse_json(data, "run.json"), "run.json")
