@@ -1,3 +1,37 @@
-from setuptools import setup
+"""Adds the start-up file to wheels, which setuptools has no setting for. The rest is in setup.cfg."""
 
-setup()
+import base64
+import hashlib
+import zipfile
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+from setuptools.command.editable_wheel import editable_wheel
+
+PTH = Path(__file__).with_name("pipeinstr.pth")
+
+
+class BuildPy(build_py):
+    def run(self) -> None:
+        super().run()
+        if not self.editable_mode:
+            self.copy_file(str(PTH), str(Path(self.build_lib, PTH.name)))
+
+
+class EditableWheel(editable_wheel):
+    def run(self) -> None:
+        super().run()
+        wheel = max(Path(self.dist_dir).glob("pipeinstr-*editable*.whl"), key=lambda path: path.stat().st_mtime)
+        with zipfile.ZipFile(wheel) as archive:
+            members = {info: archive.read(info) for info in archive.infolist()}
+        content = PTH.read_bytes()
+        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+        listing = f"{PTH.name},sha256={digest},{len(content)}\n".encode()  # so that uninstalling removes it
+        with zipfile.ZipFile(wheel, "w") as archive:
+            archive.writestr(PTH.name, content)
+            for info, data in members.items():
+                archive.writestr(info, listing + data if info.filename.endswith("/RECORD") else data)
+
+
+setup(cmdclass={"build_py": BuildPy, "editable_wheel": EditableWheel})

@@ -13,6 +13,7 @@ from pipeinstr.version import VERSION
 
 TYPE_CHECKING = False  # importing typing would cost more than the rest of this import
 if TYPE_CHECKING:
+    from pipeinstr.instrument.hook import Hook
     from pipeinstr.loading import load, merge
     from pipeinstr.report import Report
 
@@ -20,6 +21,7 @@ __version__ = VERSION
 __all__ = [
     "ENTRY_POINT_NAME",
     "Benchmark",
+    "Hook",
     "Report",
     "add_inference_operations",
     "benchmark",
@@ -29,7 +31,12 @@ __all__ = [
     "set_inference_operations",
 ]
 
-_LAZY = {"Report": "pipeinstr.report", "load": "pipeinstr.loading", "merge": "pipeinstr.loading"}
+_LAZY = {
+    "Hook": "pipeinstr.instrument.hook",
+    "Report": "pipeinstr.report",
+    "load": "pipeinstr.loading",
+    "merge": "pipeinstr.loading",
+}
 
 if not TYPE_CHECKING:
 

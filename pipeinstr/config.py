@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 
+from pipeinstr.labels import STAGES
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping
@@ -19,6 +21,9 @@ class Config:
     iters: int = 0
     cache_reads: bool = False
     strict: bool = False
+    auto: bool = False
+    targets: tuple[tuple[str, str | None], ...] = ()  # with their stages
+    layers: int = 0
 
     def __init__(self, **values: object) -> None:
         vars(self).update(values)
@@ -41,6 +46,30 @@ def _switch(text: str) -> bool:
     return text.lower() in _ON
 
 
+def _switch_or_auto(text: str) -> bool:
+    try:
+        return text.lower() == "auto" or _switch(text)
+    except ValueError as accepted:
+        raise ValueError(f"auto, {accepted}") from None
+
+
+def split_target(target: str) -> tuple[str, str] | None:
+    """The module and the qualified name, or None if `target` is not `module:qualname`."""
+    module, _, qualname = target.partition(":")
+    names = [*module.replace("-", "_").split("."), *qualname.removesuffix(".*").split(".")]
+    return (module, qualname) if all(name.isidentifier() for name in names) else None
+
+
+def _targets(text: str) -> tuple[tuple[str, str | None], ...]:
+    targets = {}
+    for spec in filter(None, "".join(text.split()).split(",")):
+        target, _, stage = spec.partition("=")
+        if split_target(target) is None or stage not in ("", *STAGES):
+            raise ValueError(f"module:qualname[=stage] with commas between, where stage is one of {', '.join(STAGES)}")
+        targets[target] = stage or None
+    return tuple(targets.items())
+
+
 def _count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise ValueError("a whole number, 0 or more")
@@ -56,13 +85,15 @@ def _folder(text: str) -> str:
 
 
 _VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
-    "INFER_BENCHMARK": ("stage_view", _switch),
+    "INFER_BENCHMARK": ("stage_view", _switch_or_auto),
     "PIPELINE_BENCHMARK": ("call_tree_view", _switch),
     "INFER_BENCHMARK_OUTPUT_DIR": ("output_dir", _folder),
     "INFER_BENCHMARK_WARMUP": ("warmup", _count),
     "INFER_BENCHMARK_ITERS": ("iters", _count),
     "INFER_BENCHMARK_USE_CACHE_FOR_READ": ("cache_reads", _switch),
     "INFER_BENCHMARK_STRICT": ("strict", _switch),
+    "INFER_BENCHMARK_TARGETS": ("targets", _targets),
+    "INFER_BENCHMARK_LAYERS": ("layers", _count),
 }
 
 
@@ -78,6 +109,8 @@ def read_config(environ: Mapping[str, str]) -> tuple[Config, list[str]]:
             try:
                 if text:
                     values[field] = parse(text)
+                if variable == "INFER_BENCHMARK":
+                    values["auto"] = text.lower() == "auto"
             except ValueError as accepted:
                 mistakes.append(f"{variable}={text!r} is not valid: it accepts {accepted}")
         elif variable.startswith("INFER_BENCHMARK_"):

@@ -218,7 +218,9 @@ class _GlobalBenchmark(Benchmark):
     def _open_session(self) -> Session:
         from pipeinstr.session import Session
 
-        return Session(self._config, is_global=True)
+        session = Session(self._config, is_global=True)
+        session.instrument_libraries()
+        return session
 
 
 def _is_the_command() -> bool:

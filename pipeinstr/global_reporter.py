@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import sys
+from contextlib import suppress
 from dataclasses import replace
 
 from pipeinstr.model.run import Run, merge_runs
@@ -23,6 +24,7 @@ class GlobalReporter(Reporter):
         self.settings = replace(self.settings, launch=launch.id, job=launch.job, started_ns=launch.started_ns)
         self.member = Member(recorder, launch, lambda: self.settings)
         self.outlet = Outlet(launch.output_dir, self.member.spools)
+        self._was_reset = False
         run_in_forked_child(self._after_fork)
         atexit.register(self._at_exit)
 
@@ -31,13 +33,17 @@ class GlobalReporter(Reporter):
         return self.member.launch.speaks
 
     def run(self) -> Run:
-        own = super().run()
-        self.member.describe(own.shards[0])
-        return merge_runs([own, *self.member.others()])
+        return merge_runs([self._own_run(), *self.member.others()])
 
     def reset(self) -> None:
         super().reset()
+        self._was_reset = True
         self.member.announce_reset()
+
+    def _own_run(self) -> Run:
+        own = super().run()
+        self.member.describe(own.shards[0])
+        return own
 
     def _after_fork(self) -> None:
         self.member = self.member.forked()
@@ -59,11 +65,21 @@ class GlobalReporter(Reporter):
                 self._mark_rank_ended()
             others_run = any(spool.living() - {launch.me} for spool in member.spools)
             if launch.is_first:
-                self.outlet.close_launch(self.run, keep_journals=others_run)
-            elif launch.is_rank and self._all_ranks_ended():
+                self._hand_over()
+                member.spools[-1].remove_earlier_launches(launch.job)
+                config = self.recorder.config
+                explain = bool(config.auto or config.targets) and not self._was_reset
+                self.outlet.close_launch(self.run, keep_journals=others_run, explain=explain)
+            elif self._is_last_rank() if launch.headless else not (others_run or is_alive(launch.id)):
                 self.outlet.close_launch(self.run)
-            elif not launch.headless and not others_run and not is_alive(launch.id):  # it outlived the first process
-                self.outlet.close_launch(self.run, quietly=self.outlet.has_shown_anything())
+        _keep_exit_by_interrupt()
+
+    def _hand_over(self) -> None:
+        """Leave this process's figures for the last of its children to report, if there is more to come."""
+        for spool in self.member.spools:
+            with suppress(OSError):
+                if spool.living() - {self.member.launch.me}:
+                    spool.keep("first.json", self._own_run())
 
     def _mark_rank_ended(self) -> None:
         for spool in self.member.spools:
@@ -74,7 +90,16 @@ class GlobalReporter(Reporter):
             spool.mark(f"ended-rank-{self.member.launch.rank}")
             return
 
-    def _all_ranks_ended(self) -> bool:
+    def _is_last_rank(self) -> bool:
         """The last rank to end reports. If rank 0 waited instead, a job that had failed would hang."""
         ended = sum(len(spool.marks("ended-rank-")) for spool in self.member.spools)
-        return self.member.launch.headless and ended >= self.member.launch.local_ranks
+        return self.member.launch.is_rank and ended >= self.member.launch.local_ranks
+
+
+def _keep_exit_by_interrupt() -> None:
+    """After Ctrl-C, Python ends by SIGINT. But it forgets to if any string is executed first, as imports do."""
+    traceback = getattr(sys, "last_traceback", None)
+    was_uncaught = traceback is not None and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1")
+    if was_uncaught and getattr(sys, "last_type", None) is KeyboardInterrupt:
+        with suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")

@@ -1,4 +1,4 @@
-"""Stage names, and the process-wide list of operations that count as inference."""
+"""Stage and counter names, and the process-wide list of operations that count as inference."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ if TYPE_CHECKING:
 
 ENTRY_POINT_NAME = "_entry_point_"
 STAGES = PREPROCESSING, INFERENCE, POSTPROCESSING = ("preprocessing", "inference", "postprocessing")
+# Counters that adapters fill and findings read.
+REAL_TOKENS, PADDED_TOKENS, EMPTY_SLOTS = "real tokens", "padded tokens", "empty batch slots"
 
 _inference_operations: list[str] = []
 

@@ -13,8 +13,8 @@ from pipeinstr.processes.spool import spools_of
 _POLL_S = 0.1
 
 
-def main(launch_id: str, output_dir: str | None) -> None:
-    spools = spools_of(launch_id, output_dir)
+def main(launch_id: str, output_dir: str | None, temporary_dir: str) -> None:
+    spools = spools_of(launch_id, output_dir, temporary_dir)
     while is_alive(launch_id) or any(spool.living() for spool in spools):
         if not any(spool.path.exists() for spool in spools):
             return
@@ -23,4 +23,4 @@ def main(launch_id: str, output_dir: str | None) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2] or None)
+    main(sys.argv[1], sys.argv[2] or None, sys.argv[3])

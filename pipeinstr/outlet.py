@@ -47,25 +47,33 @@ class Outlet:
     def forget(self) -> None:
         self._shown.clear()
 
-    def close_launch(self, whole_run: Callable[[], Run], quietly: bool = False, keep_journals: bool = False) -> None:
-        """Put out whatever is new, and remove the journals. Of several processes that try, one does it."""
+    def close_launch(self, whole_run: Callable[[], Run], keep_journals: bool = False, explain: bool = False) -> None:
+        """Put out whatever is new, and remove the journals. Of several processes that try, one does it.
+
+        `explain` asks for a word even if nothing was recorded.
+        """
         spools = [spool for spool in self.spools if spool.path.exists()]
         with locked(spools[0].path) if spools else nullcontext():
             if spools and not spools[0].path.exists():
                 return
             run = whole_run()
+            # With a folder, the other hosts' figures are there for the one that has rank 0 to print.
+            ranks = {shard.process.rank for shard in run.shards} - {None}
+            quietly = bool(self.folder and run.job and ranks and 0 not in ranks)
+            if self.folder is not None:
+                run = with_other_hosts(run, Path(self.folder))
             wanted = [view for view, on in ((STAGES, run.stage_view), (CALL_TREE, run.call_tree_view)) if on]
-            views = [] if quietly or not run.fingerprint() else [view for view in wanted if self._is_new(view, run)]
+            speaks = not quietly and (run.fingerprint() or explain)
+            views = [view for view in wanted if speaks and self._is_new(view, run)]
             saved = self.put_out(run, views)
             if run.warming_up and views:
                 stderr.warn("the program ended during warm-up: call benchmark.stop_warmup() to start measuring")
+            if any(spool.marks("lost-") for spool in spools):
+                stderr.warn("some processes could not write their calls to disk", topic=DISK_TOPIC)
             for spool in spools:
                 # If the files could not be written, the journals beside them are all that there is.
                 if not keep_journals and (saved or spool is self.spools[-1]):
                     spool.remove()
-
-    def has_shown_anything(self) -> bool:
-        return any(spool.marks("shown-") for spool in self.spools)
 
     def _is_new(self, view: str, run: Run) -> bool:
         elsewhere = [mark for spool in self.spools for mark in spool.marks(f"shown-{view}")]

@@ -27,6 +27,7 @@ class Reporter:
             started_ns=time.time_ns(),
             stage_view=config.stage_view or not config.call_tree_view,
             call_tree_view=config.call_tree_view,
+            auto=config.auto,
         )
 
     @property

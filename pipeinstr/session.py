@@ -23,6 +23,20 @@ class Session:
         self.reporter = (GlobalReporter if is_global else Reporter)(self.recorder)
         self._token = self.recorder.token
 
+    def instrument_libraries(self) -> None:
+        """Hook the known libraries under `auto`, and the user's targets."""
+        config = self.recorder.config
+        if config.auto or config.targets:
+            from pipeinstr import adapters
+            from pipeinstr.instrument.hook import Hook
+            from pipeinstr.instrument.patching import Patcher
+
+            patcher = Patcher(self.recorder)
+            if config.auto:
+                adapters.install(patcher)
+            for target, stage in config.targets:
+                patcher.add_target(Hook(target, stage=stage))
+
     def time(self, target: Any, name: str | None, is_read_operation: bool, stage: str | None, items: Items) -> Any:
         return targets.time_target(self.recorder, target, Options(name, is_read_operation, stage, items))
 

@@ -28,3 +28,19 @@ def script(tmp_path):
         return run_python(write_script(tmp_path / "program.py", *parts), cwd=tmp_path, **options)
 
     return run
+
+
+@pytest.fixture
+def auto(script, tmp_path):
+    """Runs source code under `auto` and gives its report. What it prints must be the same with timing off."""
+
+    def run(*parts, compare=True, **variables):
+        settings = {"INFER_BENCHMARK": "auto", "INFER_BENCHMARK_OUTPUT_DIR": "out"} | variables
+        done = script(*parts, **settings)
+        assert "pipeinstr: warning" not in done.stderr
+        assert not compare or done.stdout == script(*parts, **(settings | {"INFER_BENCHMARK": 0})).stdout
+        report = pipeinstr.load(tmp_path / "out")
+        report.stdout = done.stdout
+        return report
+
+    return run

@@ -81,7 +81,12 @@ def summary(pre, inference, post, other, **more):
 def clean_environment(**variables):
     ours = ("INFER_BENCHMARK", "PIPELINE_BENCHMARK", "PIPEINSTR_LAUNCH")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    quiet = {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+    quiet = {
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "ORT_DISABLE_TELEMETRY": "1",
+        "YOLO_OFFLINE": "1",
+        "YOLO_AUTOINSTALL": "0",
+    }
     return inherited | quiet | {name: str(value) for name, value in variables.items()}
 
 

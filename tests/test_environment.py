@@ -22,6 +22,7 @@ def test_off_costs_nothing(script, tmp_path):
         """
         import sys
         before = set(sys.modules)
+        assert "pipeinstr" not in before
         from pipeinstr import benchmark
         for target in (len, dict, 3):
             assert benchmark.timeit(target) is benchmark.timeit_with_options("x")(target) is target
@@ -33,6 +34,7 @@ def test_off_costs_nothing(script, tmp_path):
         print(*{name.partition(".")[0] for name in set(sys.modules) - before} - {"__future__"})
         """,
         INFER_BENCHMARK_OUTPUT_DIR="out",
+        INFER_BENCHMARK_TARGETS="json:dumps",
     )
     assert (done.stdout, done.stderr) == ("pipeinstr\n", "")
     assert not (tmp_path / "out").exists()
@@ -159,3 +161,7 @@ def test_iters_starts_again_after_an_explicit_warmup(script, tmp_path):
     calls = "benchmark.start_warmup(); predict(); benchmark.stop_warmup(); predict(); predict()"
     assert "later ones are left out" in script(PIPELINE, calls, INFER_BENCHMARK_ITERS=4, **ON).stderr
     assert set(recorded(tmp_path).values()) == {4}
+
+
+def test_ctrl_c_still_ends_the_process_by_its_signal(script):
+    assert "Summary Data" in script(PIPELINE, "predict(); raise KeyboardInterrupt", code=-2, **ON).stderr

@@ -18,7 +18,7 @@ def run(*command, cwd=None, **variables):
 def source(tmp_path):
     copy = tmp_path / "source"
     shutil.copytree(ROOT / "pipeinstr", copy / "pipeinstr", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
-    for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md"):
+    for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md", "MANIFEST.in", "pipeinstr.pth"):
         shutil.copy(ROOT / name, copy)
     return copy
 
@@ -31,23 +31,31 @@ def python(tmp_path):
 
 def as_wheel(source):
     run(sys.executable, "-m", "build", source)
-    return next(source.glob("dist/*.whl"))
+    return list(source.glob("dist/*.whl"))
 
 
 def as_git_url(source):
     run("git", "init", cwd=source)
     run("git", "add", ".", cwd=source)
     run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Add all", cwd=source)
-    return f"git+{source.as_uri()}"
+    return [f"git+{source.as_uri()}"]
+
+
+def as_editable(source):
+    return ["--editable", source]
 
 
 @pytest.mark.installs
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
+@pytest.mark.parametrize("package", [as_wheel, as_git_url, as_editable])
 def test_the_main_job_runs_once_installed(tmp_path, source, python, package):
-    run(python, "-m", "pip", "install", package(source))
+    run(python, "-m", "pip", "install", *package(source))
     program = write_script(tmp_path / "predict.py", PIPELINE, "predict(); benchmark.collect(2)")
     done = run(python, program, cwd=tmp_path, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out")
     assert "Largest operation: net" in done.stderr
     assert read_csv(tmp_path / "out/summary.csv")[1]["Avg Time Per Instance (ms)"] == "2.50000000"
-    assert list(tmp_path.glob("venv/lib/*/site-packages/pipeinstr/py.typed"))
+    assert package is as_editable or list(tmp_path.glob("venv/lib/*/site-packages/pipeinstr/py.typed"))
     assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))
+
+    assert "nothing was recorded" in run(python, "-c", "pass", cwd=tmp_path, INFER_BENCHMARK="auto").stderr
+    run(python, "-m", "pip", "uninstall", "--yes", "pipeinstr")
+    assert not list(tmp_path.glob("venv/lib/*/site-packages/*pipeinstr*"))

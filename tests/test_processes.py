@@ -289,3 +289,88 @@ def test_hosts_with_a_shared_folder(tmp_path, places):
         (tmp_path / "go").touch()
         assert first.wait() == os.EX_OK
     assert calls_in(tmp_path / "out")["predict"] == 2
+
+
+def test_a_blocked_signal_stays_blocked(script, places):
+    program = """
+        import os, signal
+        signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.2)
+        print(signal.sigwait({signal.SIGTERM}).name)
+        """
+    assert script(PIPELINE, program, INFER_BENCHMARK_OUTPUT_DIR="out", **places).stdout == "SIGTERM\n"
+
+
+def test_a_worker_that_closes_descriptors_and_moves_tmpdir(script, tmp_path, places):
+    program = """
+        os.environ["TMPDIR"] = os.getcwd()
+        if not os.fork():
+            predict()
+            os.closerange(3, 256)
+            files = [open(f"data{number}", "w") for number in range(5)]
+            predict()
+            os._exit(0)
+        os.wait()
+        """
+    assert iters_printed(script(PIPELINE, HELPERS, program, **places)) == [2]
+    assert {path.read_text() for path in tmp_path.glob("data*")} == {""}
+
+
+@pytest.mark.parametrize(("early", "folder"), [(0, "out"), (1, "out"), (1, "")])
+def test_calls_after_the_first_process_has_ended_are_added(script, tmp_path, places, early, folder):
+    program = f"""
+        parent, (ready, announce) = os.getpid(), os.pipe()
+        if os.fork():
+            predict()
+            os.read(ready, 1)
+        else:
+            for _ in range({early}): predict()
+            os.write(announce, b"!")
+            while os.getppid() == parent: time.sleep(0.01)
+            for _ in range(5): predict()
+        """
+    done = script(PIPELINE, HELPERS, program, INFER_BENCHMARK_OUTPUT_DIR=folder, **places)
+    assert iters_printed(done) == [1 + early, 6 + early]
+
+
+def test_a_workers_reset_drops_its_own_ended_workers(script, places):
+    program = """
+        def in_child(job):
+            if not os.fork():
+                job()
+                os._exit(0)
+            os.wait()
+        def rank():
+            for number in range(85):
+                if number == 80: benchmark.reset()
+                in_child(predict)
+        in_child(predict)
+        in_child(rank)
+        """
+    assert iters_printed(script(PIPELINE, HELPERS, program, **places)) == [6]
+
+
+def test_a_launch_killed_at_once_displaces_the_one_before(script, tmp_path, places):
+    script(PIPELINE, "predict(); predict()", INFER_BENCHMARK_OUTPUT_DIR="out", **places)
+    (tmp_path / "earlier.json").write_text((tmp_path / "out/run.json").read_text())
+    script(PIPELINE, HELPERS, "predict(); os.kill(os.getpid(), 9)", code=-9, INFER_BENCHMARK_OUTPUT_DIR="out", **places)
+    assert calls_in(tmp_path / "out")["predict"] == 1
+    run_python("-m", "pipeinstr", "merge", "out", "earlier.json", "-o", "out", cwd=tmp_path)
+    assert calls_in(tmp_path / "out")["predict"] == 3
+
+
+def test_workers_on_a_full_disk_are_one_warning_and_a_note(script, places):
+    program = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+        for _ in range(4):
+            if not os.fork():
+                predict()
+                os._exit(0)
+            os.wait()
+        predict()
+        """
+    done = script(PIPELINE, HELPERS, program, PYTHONDONTWRITEBYTECODE=1, **places)
+    assert done.stderr.count("warning:") == 1
+    assert "4 of the processes could not write" in done.stderr

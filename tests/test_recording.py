@@ -5,7 +5,7 @@ import threading
 import tracemalloc
 
 import pytest
-from support import Clock, summary
+from support import Clock, summary, table_rows
 
 from pipeinstr import Benchmark
 from pipeinstr.model.histogram import Histogram
@@ -155,7 +155,7 @@ def test_spans_and_counters(bm):
             bm.count("tokens")
             raise ValueError
     assert bm.paths("errors", "items", "counters") == {"request": (0, 6, {}), "request > net": (2, 0, {"tokens": 22})}
-    assert "|    22 |       44.0 |" in str(bm.report())
+    assert table_rows(bm.report(), "Counters") == [["request > net", "tokens", 22, 11, 44]]
     assert "count('lost') was called outside" in bm.notes()
 
 

@@ -47,7 +47,6 @@ def test_a_journal_replays_to_the_same_figures(tmp_path, seed):
     recorder.follower, recorder.fold_after = Follower(), 1
     random_program(bm, seed, concurrent=seed % 2, resets=seed % 3 == 0)
     live = bm.report().operations()
-    journal.close()
     assert Report(read_journal(journal.path).run).operations() == live
 
 

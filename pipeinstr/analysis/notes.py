@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.model.run import Run
+from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 
 _MARK_INFERENCE = 'timeit_with_options(stage="inference")'
@@ -44,7 +44,7 @@ def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
             yield (
                 f"There is no entry point around {listed(step.name for step in pipeline.steps)}, so the time between "
                 "steps is not measured and Other is 0. Put @benchmark.timeit on the function that calls them, or "
-                "benchmark.span(name) around the loop's body."
+                "name it in INFER_BENCHMARK_TARGETS."
             )
         if pipeline.setup:
             yield (
@@ -86,5 +86,8 @@ def recording_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator
         yield f"{counted(running, 'call')} still running counted as ending now. Report after the end for whole calls."
     if running := sum(shard.running_left_out for shard in run.shards):
         yield f"{counted(running, 'call')} still running left out. Report again after the end to see all."
+    for target, fate in target_fates(run.shards).items():
+        if fate != FIRED:
+            yield f"The target {target} recorded nothing: {fate}. Check its spelling, and that the program uses it."
     for shard in run.shards:
         yield from shard.notes

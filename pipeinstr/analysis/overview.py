@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+from pipeinstr.analysis.findings import findings
 from pipeinstr.analysis.notes import recording_notes, stage_notes
 from pipeinstr.analysis.operations import path_records
 from pipeinstr.analysis.outermost import reported_operations
@@ -34,6 +35,10 @@ class Overview:
             for root in (*sorted(pipeline.roots, key=lambda root: -root.total_ns), *pipeline.setup)
         ]
 
+    @cached_property
+    def findings(self) -> list[str]:
+        return [finding for pipeline in self.pipelines[:3] for finding in findings(pipeline, self.run)]
+
     def operations(self) -> list[dict[str, Any]]:
         stages: dict[Node, str | None] = {}
         for pipeline in self.pipelines:
@@ -41,7 +46,7 @@ class Overview:
         return path_records(self.roots, stages)
 
     def notes(self, with_stages: bool = True) -> list[str]:
-        notes = [*stage_notes(self.pipelines)] if with_stages else []
+        notes = [*self.findings, *stage_notes(self.pipelines)] if with_stages else []
         notes += [*self._selection_notes, *recording_notes(self.run, self.roots, self._warmup_roots)]
         notes += [note for pipeline in self.pipelines[:10] for note in straggler_notes(pipeline, self.run)]
         return list(dict.fromkeys(notes))

@@ -16,6 +16,7 @@ from pipeinstr.config import read_config
 BAD_USAGE = 2
 _INTERRUPTED = 130
 _COMMANDS = {
+    "run": "run a program, timing the libraries that it uses",
     "report": "show a saved or running launch",
     "merge": "join the output folders of several hosts",
 }
@@ -42,11 +43,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(argv: list[str]) -> int:
-    parser = _Parser(prog="pipeinstr", description="Shows where an inference pipeline's time goes.")
+    parser = _Parser(prog="pipeinstr", allow_abbrev=False, description="Shows where an inference pipeline's time goes.")
     parser.add_argument("--version", action="version", version=f"pipeinstr {pipeinstr.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        command = commands.add_parser(name, help=summary, allow_abbrev=False, description=f"{summary.capitalize()}.")
         if argv[:1] == [name]:  # only the chosen one is imported
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)

@@ -8,6 +8,7 @@ from pathlib import Path
 from pipeinstr.analysis.notes import counted
 from pipeinstr.cli.output import print_text
 from pipeinstr.loading import load, merge
+from pipeinstr.processes.spool import SPOOL_FOLDER, Spool
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     merged = merge([load(path) for path in arguments.paths])
     merged.save(arguments.output)
+    Spool(arguments.output / SPOOL_FOLDER / "merged").remove_earlier_launches("")  # they would hide the result
     shards = counted(len(merged._run.shards), "shard")
     print_text(f"Merged {shards} into {arguments.output}. See it with: pipeinstr report {arguments.output}\n")
     return 0

@@ -53,3 +53,15 @@ def count(recorder: Recorder, name: str, amount: float) -> None:
         if call.counters is None:
             call.counters = {}
         add_to_counter(call.counters, name, amount)
+
+
+def mark_item(recorder: Recorder) -> None:
+    """The running call has an item ready, as if it had yielded."""
+    span = current_span(recorder)
+    if span is not None and not recorder.paused:
+        call = call_of(span)
+        with recorder.lock:
+            now = recorder.clock()
+            wait = call.elapsed + now - span.start if call.last_item_at is None else now - call.last_item_at
+            call.item_waits = [*(call.item_waits or ()), wait]
+            call.last_item_at = now

@@ -59,14 +59,14 @@ def disguise(wrapper: Function, target: Function) -> Function:
     return disguised  # type: ignore[no-any-return]
 
 
-def inherited_call(cls: Any) -> Function:
-    """A `__call__` that looks the next one up each time: mixins come between, and torch.fx swaps it while tracing."""
-    parent_of: Any = super
+def inherited_method(cls: Any, name: str = "__call__") -> Function:
+    """A method that looks the next one up each time: mixins come between, and torch.fx swaps it while tracing."""
+    parent_of, get = super, getattr
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return parent_of(cls, self).__call__(*args, **kwargs)
+        return get(parent_of(cls, self), name)(*args, **kwargs)
 
-    return disguise(call, cls.__call__)
+    return disguise(call, getattr(cls, name))
 
 
 def _pin_signature(wrapper: Any, target: Function) -> None:

@@ -173,7 +173,7 @@ def watch(stream: Stream, iterator: Any) -> Any:
     elif hasattr(iterator, "__anext__"):
         kind = TimedAsyncGenerator if hasattr(iterator, "asend") else TimedAsyncIterator
     proxy = kind(iterator, stream)
-    if iterator.__class__ in (GeneratorType, AsyncGeneratorType):
+    if iterator.__class__ in LAZY_TYPES:
         LAZY_TYPES.add(type(proxy))
     return proxy
 

@@ -8,7 +8,7 @@ from pipeinstr.instrument.functions import Function, timed_function
 from pipeinstr.instrument.options import Options, both, make_site
 from pipeinstr.instrument.read_cache import cached_function
 from pipeinstr.instrument.repeats import repeated_function
-from pipeinstr.record.hot import Prepare
+from pipeinstr.record.hot import Prepare, Site
 from pipeinstr.record.recorder import Recorder
 
 
@@ -28,11 +28,14 @@ def wrap(recorder: Recorder, target: Function, options: Options, location: str, 
         site = make_site(recorder, name, location, options)
         if probe is not None:
             site.prepare = both(probe, site.prepare)
-        wrapper = timed_function(site, target)
-        if recorder.config.iters:
-            wrapper = repeated_function(site, wrapper, target)
+        wrapper = wrap_site(site, target)
     wrapper._pipeinstr = Decoration(recorder, target, options)
     return wrapper
+
+
+def wrap_site(site: Site, target: Function) -> Any:
+    wrapper = timed_function(site, target)
+    return repeated_function(site, wrapper, target) if site.recorder.config.iters else wrapper
 
 
 def decoration_of(function: Any, recorder: Recorder) -> Decoration | None:

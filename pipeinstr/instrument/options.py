@@ -81,7 +81,9 @@ def _refuse_nesting(span: Span, *_: object) -> None:
 
 def _record_items(recorder: Recorder, items: Items, span: Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     try:
-        call_of(span).items = as_amount(items(*args, **kwargs) if callable(items) else items, "items")
+        call = call_of(span)
+        call.items_are_given = True
+        call.items = as_amount(items(*args, **kwargs) if callable(items) else items, "items")
     except Exception as error:
         name = span.op.name
         warn(f"the items function of {name} failed: {type(error).__name__}: {error}", topic=f"items of {name}")

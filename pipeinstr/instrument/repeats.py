@@ -12,6 +12,7 @@ from typing import Any
 from pipeinstr import stderr
 from pipeinstr.instrument import compile_guard
 from pipeinstr.instrument.functions import Function, async_generator_wrapper, disguise, is_kind
+from pipeinstr.instrument.iterators import LAZY_TYPES
 from pipeinstr.record.hot import Site
 from pipeinstr.record.slices import current_span
 
@@ -30,8 +31,11 @@ def repeated_function(site: Site, timed: Function, target: Function) -> Function
 
 def _extra_runs(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
     """Yields before each run but the last, which follows the loop. For most calls it yields nothing."""
-    recorder, schedule, op = site.recorder, site.recorder.schedule, site.op
-    if recorder.paused or schedule.was_repeated(op) or current_span(recorder) is not None:
+    recorder, schedule = site.recorder, site.recorder.schedule
+    if recorder.paused or current_span(recorder) is not None:
+        return
+    routed = site if site.route is None else site.route(None, args, kwargs)
+    if routed is None or schedule.was_repeated(op := routed.op):
         return
     if any(_is_one_shot(argument) for argument in (*args, *kwargs.values())):
         recorder.note(
@@ -69,7 +73,7 @@ def _show_progress(line: str) -> None:
 
 
 def _drain(result: Any) -> None:
-    if inspect.isgenerator(result):
+    if type(result) in LAZY_TYPES and isinstance(result, Iterator):
         deque(result, maxlen=0)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from pipeinstr.instrument import torch_modules
 from pipeinstr.instrument.callables import TimedCallable
-from pipeinstr.instrument.functions import Function, inherited_call, is_plain
+from pipeinstr.instrument.functions import Function, inherited_method, is_plain
 from pipeinstr.instrument.layers import decoration_of, wrap
 from pipeinstr.instrument.options import Options, location_of
 from pipeinstr.instrument.proxy import is_proxy
@@ -60,7 +60,7 @@ def _time_class(recorder: Recorder, cls: type, options: Options) -> type:
     if earlier is not None:  # one record, under this class's name
         call, options = earlier.target, options.over(earlier.options)
     elif owner is not cls and inspect.isfunction(call) and is_plain(call):
-        call = inherited_call(cls)
+        call = inherited_method(cls)
     options = replace(options, name=name)
     if isinstance(call, staticmethod | classmethod):
         timed = time_target(recorder, call, options)

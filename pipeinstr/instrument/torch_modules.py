@@ -9,7 +9,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from pipeinstr.instrument import compile_guard
-from pipeinstr.instrument.functions import Function, disguise, inherited_call
+from pipeinstr.instrument.functions import Function, disguise, inherited_method
 from pipeinstr.instrument.layers import wrap
 from pipeinstr.instrument.options import Options, location_of
 from pipeinstr.record.recorder import Recorder
@@ -80,13 +80,26 @@ def time_instance(recorder: Recorder, module: Any, options: Options) -> Any:
     return module
 
 
+def is_marked(module: Any) -> bool:
+    return _mark_of(module) is not None
+
+
+def has_parameters(module: Any) -> bool:
+    return next(module.parameters(), None) is not None
+
+
+def size_of(parameter: Any) -> int:
+    """A lazy module's parameters have no size before its first call."""
+    return 1 if type(parameter).__name__ == "UninitializedParameter" else int(parameter.numel())
+
+
 def _mark_of(module: Any) -> _Mark | None:
     mark = module.__dict__.get(_MARK)
     return _marks.get(mark) if isinstance(mark, str) else mark
 
 
 def _dispatching_call(cls: Any) -> Function:
-    untimed = vars(cls).get("__call__") or inherited_call(cls)
+    untimed = vars(cls).get("__call__") or inherited_method(cls)
     guard, mark_name, mark_of, report, class_id = compile_guard, _MARK, _mark_of, _report_traced, str(id(cls))
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -122,6 +135,6 @@ class _Probe:
         if self.calls_left > 0 and not span.op.has_parameters:
             self.calls_left -= 1
             try:
-                span.op.has_parameters = next(args[0].parameters(), None) is not None
+                span.op.has_parameters = has_parameters(args[0])
             except Exception:  # a class that gives `parameters` its own meaning
                 self.calls_left = 0

@@ -12,6 +12,9 @@ MEASURED = "measured"
 WARMUP = "warmup"
 INTERRUPTED = "interrupted"  # the rest of a call that was running at a reset
 
+# What became of a target. Any other text says why it did not match.
+FIRED, NEVER_CALLED, NEVER_IMPORTED = "fired", "it was never called", "its module was never imported"
+
 
 @dataclass(slots=True)
 class Process:
@@ -44,6 +47,7 @@ class Shard:
     running_counted: int = 0  # unfinished outermost calls that count as if they had just ended
     running_left_out: int = 0
     notes: list[str] = field(default_factory=list)
+    targets: dict[str, str] = field(default_factory=dict)
     trees: dict[str, Node] = field(default_factory=dict)  # by phase
 
 
@@ -57,6 +61,7 @@ class Run:
     stage_view: bool = True
     call_tree_view: bool = False
     warming_up: bool = False  # between start_warmup and stop_warmup
+    auto: bool = False
     shards: list[Shard] = field(default_factory=list)
 
     def tree(self, phase: str) -> Node:
@@ -86,6 +91,7 @@ def merge_runs(runs: Sequence[Run]) -> Run:
         any(run.stage_view for run in runs),
         any(run.call_tree_view for run in runs),
         runs[0].warming_up,
+        any(run.auto for run in runs),
         [shard for shard in latest.values() if shard.id not in absorbed],
     )
 
@@ -100,8 +106,16 @@ def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
         [known for shard in shards for known in (*shard.absorbed, shard.id) if known != shard_id][-1000:],
         max(shard.peak_concurrency for shard in shards),
         notes=_distinct(note for shard in shards for note in shard.notes)[:100],
+        targets=target_fates(shards),
         trees={phase: merge_trees(s.trees[phase] for s in shards if phase in s.trees) for phase in phases},
     )
+
+
+def target_fates(shards: Iterable[Shard]) -> dict[str, str]:
+    """For each target, the furthest that it got in any process."""
+    progress = {NEVER_IMPORTED: -1, NEVER_CALLED: 1, FIRED: 2}
+    fates = [pair for shard in shards for pair in shard.targets.items()]
+    return dict(sorted(fates, key=lambda pair: progress.get(pair[1], 0)))
 
 
 def _distinct(texts: Iterable[str]) -> list[str]:

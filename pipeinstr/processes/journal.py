@@ -36,7 +36,6 @@ class Heading(NamedTuple):
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._file: int | None = None
         self._room = 0
         self._ledger: Ledger | None = None
         self._heading_state: object = None
@@ -47,7 +46,7 @@ class Journal:
         """Add what is new in `ledger`. The heading is written again if `heading_state` has changed."""
         trees = ledger.recorded_trees()
         reorderings = sum(tree.reorderings for tree in trees.values())
-        if self._file is None or self._room < 0 or ledger is not self._ledger or reorderings != self._reorderings:
+        if self._room < 0 or ledger is not self._ledger or reorderings != self._reorderings:
             self._rewrite(ledger, heading())
             self._ledger, self._reorderings, self._heading_state = ledger, reorderings, heading_state
             return
@@ -68,16 +67,16 @@ class Journal:
             entry["taken_ns"] = time.time_ns()
             line = f"{_to_json(entry)}\n".encode()
             room, self._room = self._room - len(line), -1  # a failed write forces a rewrite
-            if os.write(self._file, line) == len(line):
-                self._room = room
-
-    def close(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            os.close(file)
+            # Opened each time: a program that closes all descriptors would get our lines in its own file.
+            file = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+            try:
+                if os.write(file, line) == len(line):
+                    self._room = room
+            finally:
+                os.close(file)
 
     def _rewrite(self, ledger: Ledger, heading: Heading) -> None:
-        self.close()
+        self._room = -1
         ledger.absorb()
         trees = ledger.recorded_trees()
         whole = {
@@ -94,7 +93,6 @@ class Journal:
         }
         line = f"{_to_json(whole)}\n"
         atomic.write_text(self.path, line)
-        self._file = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         self._room = max(_MIN_REWRITE_BYTES, 2 * len(line))
         self._paths_written = {phase: len(tree.tallies) for phase, tree in trees.items()}
 

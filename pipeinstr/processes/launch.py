@@ -27,6 +27,7 @@ class Launch:
     is_rank: bool = False  # rather than a worker that a rank started
     local_ranks: int = 0
     job: str = ""
+    temporary_dir: str = field(default_factory=lambda: _temporary_dir())
 
     @property
     def is_first(self) -> bool:
@@ -69,7 +70,7 @@ def _worker_of() -> int | None:
             return int(process.parent_process().pid)
         if getattr(process.current_process(), "_inheriting", False):  # still importing the parent's modules
             return os.getppid()
-    return os.getppid() if was_forked_without_exec() else None
+    return os.getppid() if "--multiprocessing-fork" in sys.orig_argv or was_forked_without_exec() else None
 
 
 def _published(launch: Launch) -> Launch:
@@ -84,6 +85,12 @@ def _inherited() -> Launch | None:
         return Launch(**values) if folder_setting == _folder_setting() else None
     except (KeyError, ValueError, TypeError):
         return None
+
+
+def _temporary_dir() -> str:
+    # Not gettempdir: it writes a test file, and caches its answer before the program can set TMPDIR.
+    named = os.environ.get("TMPDIR") or os.environ.get("TEMP")
+    return os.path.abspath(named) if named and os.path.isdir(named) else "/tmp"
 
 
 def _folder_setting() -> str:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import _thread
+import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from pipeinstr import stderr
 from pipeinstr.labels import get_inference_operations
 from pipeinstr.model.run import Run, Shard
+from pipeinstr.model.runfile import RUN_FILE
 from pipeinstr.processes.journal import Heading, Journal
 from pipeinstr.processes.launch import Launch
 from pipeinstr.processes.metadata import describe_process
 from pipeinstr.processes.spool import Spool, spools_of
 from pipeinstr.processes.stand_in import start_stand_in
+from pipeinstr.record.hot import FOLD_AFTER
 from pipeinstr.record.recorder import Recorder
 
 DISK_TOPIC = "disk"
@@ -32,20 +36,17 @@ class Member:
     def __init__(self, recorder: Recorder, launch: Launch, settings: Callable[[], Run]) -> None:
         self.recorder = recorder
         self.launch = launch
-        self.spools = spools_of(launch.id, launch.output_dir)
+        self.spools = spools_of(launch.id, launch.output_dir, launch.temporary_dir)
         self._settings = settings
         self._journal: Journal | None = None
         self._resets_seen = self._resets()
         self._retry_at = 0.0
         self._has_left = False
-        if not launch.is_first:
-            recorder.fold_after = 1
         if launch.output_dir is not None or not launch.is_first:
+            recorder.fold_after = 1
             recorder.follower = self
         if launch.output_dir is not None:
-            # Not a threading.Thread: the program might list its threads, and wait for them all.
-            with suppress(RuntimeError):
-                _thread.start_new_thread(self._beat, ())
+            _start_unseen_thread(self._beat)
 
     def before_fold(self) -> None:
         if self.launch.ancestors and (resets := self._resets()) != self._resets_seen:
@@ -54,22 +55,36 @@ class Member:
 
     def after_fold(self, absorbing: bool) -> None:
         recorder = self.recorder
-        if not absorbing and self.launch.is_first:
-            return
+        if self.launch.is_first:
+            if not absorbing and recorder.fold_after > 1:
+                return
+            if recorder.ledger.recorded_trees():  # the first call goes out at once, to displace an earlier launch
+                recorder.fold_after = FOLD_AFTER
         if self._journal is None and (not recorder.ledger.recorded_trees() or time.monotonic() < self._retry_at):
             return
         settings = self._settings()
-        state = (recorder.notes(), recorder.peak_concurrency, settings)
+        state = (
+            recorder.notes(),
+            recorder.peak_concurrency,
+            dict(recorder.targets),
+            settings,
+            get_inference_operations(),
+        )
+        if self._journal is not None:
+            with suppress(OSError):
+                return self._journal.write(recorder.ledger, state, self._heading)
         for spool in self.spools[:1] if self.launch.is_first else self.spools:
             try:
-                self._journal = self._journal or self._open_journal(spool)
+                self._journal = self._open_journal(spool)
                 self._journal.write(recorder.ledger, state, self._heading)
                 return
             except OSError as error:
-                self._drop_journal()
+                self._journal = None
                 problem = error
         self._retry_at = time.monotonic() + _RETRY_S
-        stderr.warn(f"could not write to {spool.path.parent.parent}: {problem}", topic=DISK_TOPIC)
+        # The process that reports will say so, once for all.
+        if self.launch.is_first or not any(spool.mark_loss(self.launch.me) for spool in self.spools):
+            stderr.warn(f"could not write to {spool.path.parent.parent}: {problem}", topic=DISK_TOPIC)
 
     def others(self) -> list[Run]:
         """What the launch's other processes have recorded."""
@@ -82,7 +97,7 @@ class Member:
 
     def announce_reset(self) -> None:
         for spool in self.spools:
-            spool.mark_reset(self.launch.me, self.launch.is_first)
+            spool.mark_reset(self.launch.me)
         self.flush()
 
     def flush(self) -> None:
@@ -95,11 +110,9 @@ class Member:
             self.flush()
             self._has_left = True
             self.recorder.follower = None
-            self._drop_journal()
 
     def forked(self) -> Member:
         """The member for a child that was just forked from this process."""
-        self._drop_journal()
         return Member(self.recorder, self.launch.forked(), self._settings)
 
     def _beat(self) -> None:
@@ -117,7 +130,11 @@ class Member:
         return self.spools[0] if journal is None or journal.path.parent == self.spools[0].path else self.spools[-1]
 
     def _open_journal(self, spool: Spool) -> Journal:
+        is_new = not spool.path.exists()
         spool.create()
+        with suppress(OSError, ValueError):
+            if is_new and not self.launch.is_first and self.launch.output_dir is not None:
+                spool.resume_from(Path(self.launch.output_dir, RUN_FILE))
         with suppress(OSError, ValueError):
             spool.remove_earlier_launches(self.launch.job)
             spool.sum_ended()
@@ -125,15 +142,22 @@ class Member:
                 start_stand_in(self.launch, spool)
         return Journal(spool.journal_path(self.launch.me, self.recorder.sampler.shard_id))
 
-    def _drop_journal(self) -> None:
-        journal, self._journal = self._journal, None
-        if journal is not None:
-            with suppress(OSError):
-                journal.close()
-
     def _heading(self) -> Heading:
         recorder = self.recorder
         shard = Shard(recorder.sampler.shard_id, peak_concurrency=recorder.peak_concurrency, notes=recorder.notes())
+        shard.targets = dict(recorder.targets)
         settings = replace(self._settings(), inference_operations=get_inference_operations())
         settings.warming_up &= self.launch.is_first
         return Heading(replace(settings, shards=[self.describe(shard)]), self._resets())
+
+
+def _start_unseen_thread(function: Callable[[], None]) -> None:
+    """Not a threading.Thread, which the program might list and wait for; and deaf, so that it takes no signals."""
+    mask = getattr(signal, "pthread_sigmask", None)
+    before = mask and mask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        with suppress(RuntimeError):
+            _thread.start_new_thread(function, ())
+    finally:
+        if mask:
+            mask(signal.SIG_SETMASK, before)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +16,6 @@ from pipeinstr.processes.identity import is_alive, is_local
 from pipeinstr.processes.journal import read_journal
 
 SPOOL_FOLDER = ".live"
-_ENDED_FILE = "ended.json"
 _ENDED_KEPT_APART = 32
 
 
@@ -51,10 +49,33 @@ class Spool:
         """What each process has written since the last reset that concerns it."""
         if not self.is_trusted():
             return []
-        runs = [run for path in self._journals() if skip_shard not in path.name.split(".") for run in self._read(path)]
-        with suppress(OSError):  # last, since it may have taken in a journal meanwhile
-            runs.append(runfile.read(self.path / _ENDED_FILE))
+        others = [path for path in self._journals() if skip_shard not in path.name.split(".")]
+        runs = [run for path in others for run, _ in self._read(path)]
+        for path in self._list("*.json"):  # last, since they may have taken in a journal meanwhile
+            with suppress(OSError):
+                runs.append(runfile.read(path))
+        if lost := len(self._list("lost-*")):
+            note = f"{lost} of the processes could not write to disk, so calls may be missing. Free some space."
+            runs.append(Run(stage_view=False, shards=[Shard(f"lost.{self.path.name}", notes=[note])]))
         return runs
+
+    def keep(self, name: str, run: Run) -> None:
+        """Add a run that is complete. `name` ends in .json."""
+        atomic.write_text(self.path / name, runfile.dumps(run))
+
+    def resume_from(self, saved: Path) -> None:
+        """A launch that was thought to be over goes on: a restarted job, or a child that outlived its parent."""
+        run = runfile.read(saved)
+        if run.launch == self.path.name:
+            self.keep("earlier.json", run)
+
+    def mark_loss(self, identity: str) -> bool:
+        """An empty file may fit where a journal does not."""
+        try:
+            (self.path / f"lost-{identity}").touch()
+        except OSError:
+            return False
+        return True
 
     def living(self) -> set[str]:
         """The processes that have a journal here and still run."""
@@ -70,14 +91,14 @@ class Spool:
             return [path.read_text() for path in self.path.glob(f"{prefix}*")]
         return []
 
-    def mark_reset(self, identity: str, is_first: bool) -> None:
+    def mark_reset(self, identity: str) -> None:
         """Tell the processes below `identity` to discard what they have."""
         with suppress(OSError):
             path, now = self.path / f"reset-{identity}", time.time_ns()
             path.touch()
             os.utime(path, ns=(now, now))
-            if is_first:
-                (self.path / _ENDED_FILE).unlink()
+            for summed in self._list(f"ended*.{identity}.*json"):
+                summed.unlink()
 
     def last_reset(self, identity: str) -> int:
         path = f"{self._text}/reset-{identity}"
@@ -92,11 +113,15 @@ class Spool:
             if len(ended) <= 2 * _ENDED_KEPT_APART:
                 return
             old = sorted(ended, key=lambda path: path.stat().st_mtime_ns)[:-_ENDED_KEPT_APART]
-            runs = [runfile.read(path) for path in self.path.glob(_ENDED_FILE)]
-            total = merge_runs(runs + [run for path in old for run in self._read(path)])
-            if total.shards:
-                total.shards = [sum_shards(f"ended-{self.path.name}", total.shards)]
-                atomic.write_text(self.path / _ENDED_FILE, runfile.dumps(total))
+            groups: dict[str, list[Run]] = {}
+            for path in old:
+                for run, owners in self._read(path):
+                    # Apart by the processes above them, so that one rank's reset can drop its own workers.
+                    groups.setdefault(".".join(["ended", *owners[:2], "json"]), []).append(run)
+            for name, runs in groups.items():
+                total = merge_runs([*map(runfile.read, self.path.glob(name)), *runs])
+                total.shards = [sum_shards(f"{name}.{self.path.name}", total.shards)]
+                self.keep(name, total)
             for path in old:
                 path.unlink()
 
@@ -106,7 +131,7 @@ class Spool:
             self.path.parent.rmdir()
 
     def remove_earlier_launches(self, job: str) -> None:
-        for other in spools_in(self.path.parent):
+        for other in spools_in(self.path.parent) if self.is_trusted() else ():
             name = other.path.name
             if name != self.path.name and is_local(name) and not is_alive(name) and not other.living():
                 runs = other.read()
@@ -115,27 +140,30 @@ class Spool:
                     shutil.rmtree(other.path, ignore_errors=True)
 
     def _journals(self) -> list[Path]:
+        return self._list("*.jsonl")
+
+    def _list(self, pattern: str) -> list[Path]:
         with suppress(OSError):
-            return sorted(self.path.glob("*.jsonl"))
+            return sorted(self.path.glob(pattern))
         return []
 
-    def _read(self, path: Path) -> list[Run]:
+    def _read(self, path: Path) -> list[tuple[Run, list[str]]]:
+        """The journal's run, if it still counts, with the processes above it."""
         try:
             run, resets_seen = read_journal(path)
         except FileNotFoundError:
             return []
         except (OSError, runfile.BadFile) as error:
             note = f"One process's calls are missing. Run again to get them all. {error}"
-            return [Run(stage_view=False, shards=[Shard(path.name, notes=[note])])]
-        return [run] if all(self.last_reset(owner) == seen for owner, seen in resets_seen.items()) else []
+            return [(Run(stage_view=False, shards=[Shard(path.name, notes=[note])]), [])]
+        is_current = all(self.last_reset(owner) == seen for owner, seen in resets_seen.items())
+        return [(run, list(resets_seen))] if is_current else []
 
 
-def spools_of(launch_id: str, output_dir: str | None) -> list[Spool]:
+def spools_of(launch_id: str, output_dir: str | None, temporary: str) -> list[Spool]:
     """In the output folder if there is one; and a temporary one, for when there is none or it cannot be written."""
     spools = [] if output_dir is None else [Spool(Path(output_dir, SPOOL_FOLDER, launch_id))]
     user = os.getuid() if hasattr(os, "getuid") else ""
-    # Not gettempdir: it writes a test file, and caches its answer before the program can set TMPDIR.
-    temporary = os.environ.get("TMPDIR") or ("/tmp" if os.name == "posix" else tempfile.gettempdir())
     return [*spools, Spool(Path(temporary, f"pipeinstr-{user}", launch_id))]
 
 

@@ -34,9 +34,7 @@ class OpenCalls:
             figures = _home_figures(call, tally)
             call.since_yield += took
             if role & YIELDED and not is_running:
-                (figures.item_gap if call.has_yielded else figures.first_item).add(call.since_yield)
-                figures.yields += 1
-                call.has_yielded = True
+                _add_item(figures, call, call.since_yield)
                 call.since_yield = 0
         if not is_running:
             call.spans_folded += 1
@@ -115,6 +113,9 @@ def _home_figures(call: Call, tally: Tally) -> Node:
         figures.calls += 1
     if call.is_stream:
         figures.is_stream = True
+    for wait in call.item_waits or ():
+        _add_item(figures, call, wait)
+    call.item_waits = None
     items = call.items
     figures.items += items - call.items_counted
     call.items_counted = items
@@ -122,6 +123,12 @@ def _home_figures(call: Call, tally: Tally) -> Node:
         figures.add_counters(call.counters)
         call.counters = None
     return figures
+
+
+def _add_item(figures: Node, call: Call, wait: int) -> None:
+    (figures.item_gap if call.has_yielded else figures.first_item).add(wait)
+    figures.yields += 1
+    figures.is_stream = call.has_yielded = True
 
 
 def _may_open_iteration(call: Call) -> bool:

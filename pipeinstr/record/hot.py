@@ -17,17 +17,24 @@ FOLD_AFTER = 64
 LONG_CALL_SPANS = 512
 
 Prepare = Callable[[Span, tuple[Any, ...], dict[str, Any]], None]
+Route = Callable[[Span | None, tuple[Any, ...], dict[str, Any]], "Site | None"]
 
 
 class Site:
-    """A place where an operation is timed. `prepare` sees each call's arguments before the clock starts."""
+    """A place where an operation is timed.
 
-    __slots__ = ("op", "prepare", "recorder")
+    `prepare` sees each call's arguments before the clock starts. `route` picks another site for the call, or none.
+    """
 
-    def __init__(self, recorder: Recorder, op: Operation, prepare: Prepare | None = None) -> None:
+    __slots__ = ("op", "prepare", "recorder", "route")
+
+    def __init__(
+        self, recorder: Recorder, op: Operation, prepare: Prepare | None = None, route: Route | None = None
+    ) -> None:
         self.recorder = recorder
         self.op = op
         self.prepare = prepare
+        self.route = route
 
 
 def enter(
@@ -37,10 +44,15 @@ def enter(
     recorder = site.recorder
     if recorder.paused:
         return None
-    op = site.op
     parent = recorder.current.get()
     if parent is not None and parent.end is not None:
         parent = heir_of(parent)
+    if site.route is not None:
+        routed = site.route(parent, args, kwargs)
+        if routed is None:
+            return None
+        site = routed
+    op = site.op
     if parent is not None and parent.op is op:
         return None
     span = Span()

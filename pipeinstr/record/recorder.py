@@ -54,6 +54,7 @@ class Recorder:
         self.ended: list[Span] = []
         self.fold_after = FOLD_AFTER
         self.compiled: dict[str, None] = {}  # names of operations that torch traced
+        self.targets: dict[str, str] = {}  # what became of each of INFER_BENCHMARK_TARGETS
         self.token = token or os.urandom(8).hex()
         self._epoch_ns = time.time_ns() - self.clock()
         self._start_shard()
@@ -155,6 +156,7 @@ class Recorder:
                 running_counted=counted,
                 running_left_out=left_out,
                 notes=self.notes(),
+                targets=dict(self.targets),
                 trees=self.ledger.to_trees(),
             )
 

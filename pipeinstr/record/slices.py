@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeinstr.model.run import INTERRUPTED, MEASURED
 from pipeinstr.record.hot import Site, enter, heir_of, leave
-from pipeinstr.record.span import CONTINUATION, CREATION, PAUSED, YIELDED, Call, Span, call_of
+from pipeinstr.record.span import CONTINUATION, CREATION, PAUSED, YIELDED, Call, Operation, Span, call_of
 
 if TYPE_CHECKING:
     from pipeinstr.record.recorder import Recorder
@@ -52,14 +52,14 @@ class Stream:
         self.site = site
         self.call = Call() if creation is None else call_of(creation)
         self.is_resuming = False
-        self._arguments = _NO_ARGUMENTS if site.prepare is None else (args, kwargs)
+        self._arguments = _NO_ARGUMENTS if site.prepare is None and site.route is None else (args, kwargs)
         self._open_blocks: list[Span] = []
         self._consumer_spans: list[Span] = []
         if creation is not None:
             (self.call.latest or creation).role |= CREATION
             if creation.parent is None:
                 self.call.phase = MEASURED if creation.phase == INTERRUPTED else creation.phase
-            self._forget_arguments()
+            self._settle_on(creation.op)
 
     def resume(self) -> Span | None:
         """Start the clock. None means that this resume is not timed, and `suspend` is not to be called."""
@@ -79,8 +79,8 @@ class Stream:
         if span is None:
             self._carry_on_consumer()
             return None
-        if self.site.prepare is not None:
-            self._forget_arguments()
+        if self._arguments is not _NO_ARGUMENTS:
+            self._settle_on(span.op)
         if self._open_blocks:
             blocks, self._open_blocks = self._open_blocks, []
             _carry_on(recorder, blocks)
@@ -111,10 +111,10 @@ class Stream:
         waiting, self._consumer_spans = self._consumer_spans, []
         _carry_on(self.site.recorder, waiting)
 
-    def _forget_arguments(self) -> None:
-        """They are looked at once a call, and must not be kept alive."""
+    def _settle_on(self, op: Operation) -> None:
+        """The arguments are looked at once a call, and must not be kept alive."""
         self._arguments = _NO_ARGUMENTS
-        self.site = Site(self.site.recorder, self.site.op)
+        self.site = Site(self.site.recorder, op)
 
     def __del__(self) -> None:
         self.call.is_being_fed = None

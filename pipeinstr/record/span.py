@@ -115,6 +115,12 @@ class Call:
     left_out_of_order = False
     finished = False
     late_ends = 0
+    items_are_given = False
+    item_waits: list[int] | None = None  # of a call that produces items without being a generator
+    last_item_at: int | None = None
+    observer: object = None  # these three are the hooks'
+    hooked: object = None
+    state: object = None
 
     # Written by the ledger.
     spans_folded = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from pipeinstr.model import runfile
 from pipeinstr.render.csv_text import call_tree_csvs, operations_csv, stage_csvs
 
 _TREE_FOLDER = "pipeline"
+_FILES = (runfile.RUN_FILE, "detail.csv", "summary.csv", "operations.csv")
 
 
 def write_files(folder: str | os.PathLike[str], files: dict[str, str]) -> None:
@@ -27,6 +29,16 @@ def write_report(folder: str | os.PathLike[str], overview: Overview) -> None:
     else:
         _remove_earlier_call_tree(Path(folder).expanduser() / _TREE_FOLDER, run.started_ns)
     write_files(folder, {runfile.RUN_FILE: runfile.dumps(run), **files, "operations.csv": operations_csv(overview)})
+
+
+def remove_report(folder: Path) -> None:
+    """Remove an earlier launch's files, and the folder if that is all it held."""
+    if (folder / runfile.RUN_FILE).exists():
+        _remove_earlier_call_tree(folder / _TREE_FOLDER, time.time_ns())
+        for name in _FILES:
+            (folder / name).unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _remove_earlier_call_tree(folder: Path, launch_ns: int) -> None:

@@ -15,6 +15,11 @@ from pipeinstr.render import serving
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
 from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
 
+NOTHING_KNOWN_RAN = (
+    "pipeinstr: nothing was recorded, since the program called no known library (torch modules, transformers, "
+    "sentence-transformers, onnxruntime, RapidOCR, ultralytics, diffusers). Name its functions with "
+    "INFER_BENCHMARK_TARGETS=module:qualname."
+)
 NO_DATA = "pipeinstr: no data, since no timed call has run. Put @benchmark.timeit on the predictor and its steps."
 PER_ITER, PER_INSTANCE = "Avg Time Per Iter (ms)", "Avg Time Per Instance (ms)"
 TREE_DETAIL_COLUMNS = {"Step": Kind.COUNT, "Operation": Kind.TEXT, "Time (ms)": Kind.TIME}
@@ -36,7 +41,7 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
         blocks += _stage_view(overview.pipelines, overview.run)
     if tree_parts:
         blocks += _call_tree_view(overview.call_trees, tree_parts)
-    blocks = blocks or [NO_DATA]
+    blocks = blocks or [NOTHING_KNOWN_RAN if overview.run.auto else NO_DATA]
     if stage_view or tree_parts == TREE_PARTS:
         for pipeline in overview.pipelines[:_MAX_TABLE_SETS]:
             blocks += serving.processes_table(pipeline, overview.run)
@@ -144,13 +149,19 @@ def _short_table(title: str, roots: list[Node]) -> Table:
 
 def _counter_table(roots: list[Node]) -> Iterator[Block]:
     rows = [
-        [path_name(path), name, total, total * 1e9 / path[-1].total_ns if path[-1].total_ns else None]
+        [path_name(path), name, total, share(total, path[-1].calls), share(total * 1e9, path[-1].total_ns)]
         for path in walk(roots)
-        for name, total in path[-1].counters.items()
+        for name, total in (*_items_of_step(path), *path[-1].counters.items())
     ]
     if rows:
-        columns = {"Operation": Kind.TEXT, "Counter": Kind.TEXT, "Total": Kind.COUNT, "Per Second": Kind.COUNT}
+        columns = {"Operation": Kind.TEXT, "Counter": Kind.TEXT, "Total": Kind.COUNT}
+        columns |= {"Per Call": Kind.COUNT, "Per Second": Kind.COUNT}
         yield Table("Counters", columns, rows, "per second of the operation's time")
+
+
+def _items_of_step(path: tuple[Node, ...]) -> list[tuple[str, float]]:
+    """An outermost operation's items are its Instances."""
+    return [("items", path[-1].items)] if len(path) > 1 and path[-1].items else []
 
 
 def _closing_line(pipeline: Pipeline, with_stage: bool) -> Iterator[Block]:

@@ -1,0 +1,52 @@
+"""Adapters: what to time in each known library. One is loaded only when the program imports its library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from pipeinstr.instrument.hook import Hook
+from pipeinstr.instrument.hooked import noting_misfit
+from pipeinstr.instrument.patching import Patcher
+
+ENTRY_POINT_GROUP = "pipeinstr.adapters"
+# Each has HOOKS, or an install(recorder, module) of its own.
+_BUILT_IN = {
+    "concurrent.futures.thread": "thread_pools",
+    "torch": "torch_calls",
+    "transformers.pipelines.base": "transformers_pipelines",
+    "transformers.generation.utils": "transformers_generate",
+    "transformers.tokenization_utils_base": "transformers_tokenizers",
+    "sentence_transformers": "sentence_transformers",
+    "onnxruntime": "onnxruntime",
+    "rapidocr_onnxruntime": "rapidocr",
+    "ultralytics": "ultralytics",
+    "diffusers": "diffusers",
+}
+
+
+def install(patcher: Patcher) -> None:
+    for library, adapter in _BUILT_IN.items():
+        patcher.on_import(library, partial(_install_built_in, patcher, adapter), library)
+    with noting_misfit(patcher.recorder, f"the {ENTRY_POINT_GROUP} entry points"):
+        from importlib.metadata import entry_points
+
+        for entry in entry_points(group=ENTRY_POINT_GROUP):
+            patcher.on_import(entry.name, partial(_install_third_party, patcher, entry.load), entry.value)
+
+
+def _install_built_in(patcher: Patcher, name: str, library: Any) -> None:
+    adapter = import_module(f"{__name__}.{name}")
+    if hasattr(adapter, "install"):
+        adapter.install(patcher.recorder, library)
+    for hook in getattr(adapter, "HOOKS", ()):
+        patcher.add(hook)
+
+
+def _install_third_party(patcher: Patcher, load: Callable[[], Any], _: Any) -> None:
+    for hook in load():
+        if not isinstance(hook, Hook):
+            raise TypeError(f"an adapter is a list of pipeinstr.Hook, and this holds a {type(hook).__name__}")
+        patcher.add(hook)

@@ -1,0 +1,62 @@
+"""What several adapters need."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from pipeinstr.labels import EMPTY_SLOTS, PADDED_TOKENS, REAL_TOKENS
+from pipeinstr.record.span import Span, call_of
+
+_MODELS_TOLD_APART = 16
+_BATCH_KEYS = ("input_ids", "pixel_values", "input_features", "input_values", "attention_mask")
+_models: dict[str, dict[Hashable, int]] = {}
+
+
+def model_name(name: str, model: Hashable) -> str:
+    """`name` for the first model that has it, then `name #2` and so on."""
+    numbers = _models.setdefault(name, {})
+    number = numbers.setdefault(model, len(numbers) + 1) if len(numbers) < _MODELS_TOLD_APART else numbers.get(model, 1)
+    return name if number == 1 else f"{name} #{number}"
+
+
+def batch_of(inputs: Any, depth: int = 3) -> int | None:
+    """The leading dimension of the first batched array in `inputs`."""
+    shape = getattr(inputs, "shape", None) if not isinstance(inputs, Mapping) else None
+    if isinstance(shape, tuple):
+        return int(shape[0]) if len(shape) > 1 else None
+    if isinstance(inputs, Mapping):
+        inputs = [*(inputs[key] for key in _BATCH_KEYS if key in inputs), *inputs.values()]
+    if depth and isinstance(inputs, list | tuple):
+        return next(filter(None, (batch_of(element, depth - 1) for element in inputs[:16])), None)
+    return None
+
+
+def token_counts(inputs: Any) -> dict[str, float]:
+    """Only from a mask on the CPU: reading one on a device would wait for the device."""
+    mask = inputs.get("attention_mask") if isinstance(inputs, Mapping) and "input_ids" in inputs else None
+    if mask is None or getattr(mask, "ndim", 0) != 2 or not getattr(mask, "is_cpu", True):
+        return {}
+    padded = mask.shape[0] * mask.shape[1]
+    # For a short mask, a list is several times quicker than two tensor operations on cold caches.
+    real = padded - sum(row.count(0) for row in mask.tolist()) if padded <= 2048 else int((mask != 0).sum())
+    return {REAL_TOKENS: real, PADDED_TOKENS: padded}
+
+
+def add_to_callers_items(span: Span, items: int) -> None:
+    """Counts inputs as a step consumes them, unless the user gave the caller's items."""
+    if span.parent is not None and not (call := call_of(span.parent)).items_are_given:
+        call.items += items
+
+
+def remember_batch_size(span: Span, asked: Any) -> None:
+    call_of(span).state = asked if isinstance(asked, int) else None
+
+
+def count_batch(span: Span, inputs: Any) -> None:
+    """Record a model call's real batch size, and how far that falls short of what its caller was asked for."""
+    call = call_of(span)
+    call.items = batch_of(inputs) or 1
+    asked = span.parent and span.parent.call and span.parent.call.state
+    if isinstance(asked, int) and asked > 1:
+        call.counters = {EMPTY_SLOTS: max(asked - call.items, 0)}

@@ -1,0 +1,163 @@
+"""Plain torch: the outermost module call is inference, and INFER_BENCHMARK_LAYERS times the modules inside it."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from pipeinstr.adapters.common import batch_of, model_name
+from pipeinstr.instrument import compile_guard, torch_modules
+from pipeinstr.instrument.functions import Function, disguise
+from pipeinstr.instrument.hook import is_staged
+from pipeinstr.instrument.hooked import noting_misfit
+from pipeinstr.instrument.layers import decoration_of, wrap
+from pipeinstr.instrument.options import Options, location_of
+from pipeinstr.labels import INFERENCE
+from pipeinstr.record.recorder import Recorder
+from pipeinstr.record.slices import current_span
+
+_TARGET = "torch.nn.Module.__call__"
+_TRANSFORM_PACKAGES = ("torch.nn.modules", "torchvision.transforms", "torchaudio.transforms", "timm.data", "kornia")
+
+
+class _Scope(NamedTuple):
+    """How to treat the module calls inside the current one."""
+
+    levels_left: int = 0
+    layer_names: dict[int, str] = {}  # noqa: RUF012
+    name_outermost: Callable[[Any], str | None] | None = None
+
+
+_QUIET = _Scope()
+_scope: ContextVar[_Scope | None] = ContextVar("pipeinstr.modules", default=None)
+
+
+@contextmanager
+def modules_untimed(*_: Any, **__: Any) -> Iterator[None]:
+    with _scoped(_QUIET):
+        yield
+
+
+@contextmanager
+def modules_named(name: Callable[[Any], str | None]) -> Iterator[None]:
+    """Give the outermost module calls inside a row each, with `name(module)` or else the usual name."""
+    with _scoped(_Scope(name_outermost=name)):
+        yield
+
+
+@contextmanager
+def _scoped(scope: _Scope) -> Iterator[None]:
+    before = _scope.get()
+    _scope.set(scope)
+    try:
+        yield
+    finally:
+        _scope.set(before)
+
+
+def install(recorder: Recorder, torch: Any) -> None:
+    original = torch.nn.Module.__call__
+    frames = torch._C._dynamo.eval_frame
+    under_dynamo = getattr(frames, "get_eval_frame_callback", bool)
+    compiling = torch.compiler.is_dynamo_compiling
+    is_stock = original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
+    guard, get_scope, quiet, run = compile_guard, _scope.get, _QUIET, _Calls(recorder, original).run
+
+    def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not compiling():
+            if get_scope() is quiet:
+                # Every layer of a model comes this way, so it takes the place of torch's own frame.
+                if is_stock and self._compiled_call_impl is None:
+                    return self._call_impl(*args, **kwargs)
+            elif not (under_dynamo() or guard.is_tracing()):
+                return run(self, args, kwargs)
+        return original(self, *args, **kwargs)
+
+    torch.nn.Module.__call__ = patched = disguise(call, original)
+    # Or dynamo would start every compiled model at this one frame, and give up after eight.
+    skip_this_frame = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+    frames.set_code_exec_strategy(patched.__code__, skip_this_frame)
+
+
+class _Calls:
+    def __init__(self, recorder: Recorder, original: Function) -> None:
+        self._recorder = recorder
+        self._original = original
+        self._timed: dict[tuple[str, type, str | None], Function] = {}
+        self._described: dict[int, tuple[str, bool]] = {}
+
+    def run(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call, inner, scope = self._original, _QUIET, _scope.get()
+        with noting_misfit(self._recorder, _TARGET):
+            call, inner = self._plan(module, scope)
+        _scope.set(inner)
+        try:
+            return call(module, *args, **kwargs)
+        finally:
+            _scope.set(scope)
+
+    def _plan(self, module: Any, scope: _Scope | None) -> tuple[Function, _Scope]:
+        if getattr(sys.modules.get("torch.fx._symbolic_trace"), "_is_fx_tracing_flag", False):
+            return self._original, _QUIET
+        if scope is not None and scope.levels_left:
+            name = scope.layer_names.get(id(module), type(module).__name__)
+            return self._timed_call(module, name, None, False), _inside(module, scope.levels_left - 1)
+        levels, parent = self._recorder.config.layers, current_span(self._recorder)
+        namer, staged = None if scope is None else scope.name_outermost, is_staged(parent)
+        if staged and not levels and namer is None:
+            return self._original, _QUIET
+        name, is_model = self._describe(module)
+        name = (namer and namer(module)) or name
+        if parent is not None and parent.op.name == name:
+            return self._original, _inside(module, levels)
+        return self._timed_call(module, name, INFERENCE if is_model and not staged else None, True), _inside(
+            module, levels
+        )
+
+    def _timed_call(self, module: Any, name: str, stage: str | None, with_items: bool) -> Function:
+        cls: Any = type(module)
+        forward = vars(cls).get("forward") or getattr(cls, "forward", None) if not _is_scripted(module) else None
+        by_user = (cls.__call__, forward)
+        if torch_modules.is_marked(module) or any(decoration_of(function, self._recorder) for function in by_user):
+            return self._original
+        if (name, cls, stage) not in self._timed:
+            options = Options(name, stage=stage, items=_batch_size if with_items else None)
+            self._timed[name, cls, stage] = wrap(self._recorder, self._original, options, location_of(forward))
+        return self._timed[name, cls, stage]
+
+    def _describe(self, module: Any) -> tuple[str, bool]:
+        """Its name, and whether it is a model rather than a library's transform."""
+        if id(module) not in self._described:
+            inner = getattr(module, "_orig_mod", module)
+            weights = sum(torch_modules.size_of(parameter) for parameter in inner.parameters())
+            is_model = bool(weights) or not all(
+                type(part).__module__.startswith(_TRANSFORM_PACKAGES) for part in inner.modules()
+            )
+            name = inner.original_name if _is_scripted(inner) else type(inner).__qualname__
+            self._described[id(module)] = model_name(name, weights), is_model
+            weakref.finalize(module, self._described.pop, id(module), None).atexit = False
+        return self._described[id(module)]
+
+
+def _inside(module: Any, levels: int) -> _Scope:
+    if not levels:
+        return _QUIET
+    names: dict[int, str] = {}
+    pending = list(module.named_children())
+    for name, child in pending:
+        names.setdefault(id(child), name)
+        if not _is_scripted(child) and type(child).forward.__name__ == "_forward_unimplemented":  # a ModuleList, say
+            pending += [(f"{name}.{key}", member) for key, member in child.named_children()]
+    return _Scope(levels, names)
+
+
+def _is_scripted(module: Any) -> bool:
+    return type(module).__module__.startswith("torch.jit")
+
+
+def _batch_size(module: Any, /, *args: Any, **kwargs: Any) -> int:
+    return batch_of([*args, kwargs]) or 1

@@ -1,0 +1,64 @@
+"""transformers `generate`: prefill against decode, and when each token was ready."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from pipeinstr.adapters.common import batch_of, model_name
+from pipeinstr.adapters.torch_calls import modules_named
+from pipeinstr.instrument.blocks import count, mark_item
+from pipeinstr.instrument.hook import BuiltInHook as Hook
+from pipeinstr.instrument.hook import Surround
+from pipeinstr.labels import INFERENCE, POSTPROCESSING
+from pipeinstr.record.recorder import Recorder
+
+_GENERATE = "transformers.generation.utils:GenerationMixin.generate"
+_generating: ContextVar[int] = ContextVar("pipeinstr.generating", default=0)
+
+
+def _name(model: Any, /, *_: Any, **__: Any) -> str:
+    return model_name("generate", getattr(model, "name_or_path", None))
+
+
+@contextmanager
+def _generation(recorder: Recorder, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Callable[[Any], None]]:
+    phases = iter(["prefill"])
+    nesting = _generating.get()
+    _generating.set(nesting + 1)
+    try:
+        with modules_named(lambda module: next(phases, "decode") if module is model else None):
+            yield lambda result: count(
+                recorder, "new tokens", 0 if nesting else _new_tokens(model, result, args, kwargs)
+            )
+    finally:
+        _generating.set(nesting)
+
+
+@contextmanager
+def _step(recorder: Recorder, /, *_: Any, **__: Any) -> Iterator[Callable[[Any], None]]:
+    """The stopping criteria are asked once for each step's tokens, with a streamer or without. Drafts do not count."""
+    yield lambda _: mark_item(recorder) if _generating.get() == 1 else None
+
+
+def _new_tokens(model: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    """Up to and including each sequence's end token; what follows it is padding."""
+    if model.config.is_encoder_decoder:
+        prompt, default = kwargs.get("decoder_input_ids"), 1
+    else:
+        given = (*args[:1], kwargs.get("inputs"), kwargs.get("input_ids"))
+        prompt, default = next((ids for ids in given if ids is not None), None), 0
+    rows = getattr(result, "sequences", result)[:, default if prompt is None else prompt.shape[-1] :].tolist()
+    end = kwargs.get("eos_token_id", (kwargs.get("generation_config") or model.generation_config).eos_token_id)
+    ends = end if isinstance(end, list) else [end]
+    return sum(next((at + 1 for at, token in enumerate(row) if token in ends), len(row)) for row in rows)
+
+
+HOOKS = [
+    Surround(_GENERATE, _generation),
+    Hook(_GENERATE, name=_name, stage=INFERENCE, items=lambda _, /, *args, **kwargs: batch_of([*args, kwargs]) or 1),
+    Surround("transformers.generation.stopping_criteria:StoppingCriteriaList.__call__", _step),
+    Hook("transformers.generation.streamers:BaseStreamer.put", name="stream text", stage=POSTPROCESSING),
+]

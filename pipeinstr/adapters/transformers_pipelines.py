@@ -1,0 +1,41 @@
+"""transformers pipelines, for every task."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pipeinstr.adapters.common import add_to_callers_items, count_batch, model_name, remember_batch_size, token_counts
+from pipeinstr.instrument.hook import BuiltInHook as Hook
+from pipeinstr.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
+from pipeinstr.record.span import Span
+
+_BASE = "transformers.pipelines.base"
+
+
+def _name(pipeline: Any, /, *_: Any, **__: Any) -> str:
+    return model_name(type(pipeline).__qualname__, getattr(pipeline.model, "name_or_path", None))
+
+
+def _remember_batch_size(span: Span, pipeline: Any, /, *_: Any, **kwargs: Any) -> None:
+    remember_batch_size(span, kwargs.get("batch_size") or pipeline._batch_size)
+
+
+HOOKS = [
+    Hook(f"{_BASE}:Pipeline", name=_name, before=_remember_batch_size),
+    Hook(f"{_BASE}:Pipeline.preprocess", name="preprocess", stage=PREPROCESSING),
+    Hook(f"{_BASE}:pad_collate_fn", name="collate", stage=PREPROCESSING, times_result=True),
+    Hook(
+        f"{_BASE}:Pipeline.forward",
+        name="forward",
+        stage=INFERENCE,
+        before=lambda span, _, model_inputs, /, *args, **kwargs: count_batch(span, model_inputs),
+        counters=lambda result, _, model_inputs, /, *args, **kwargs: token_counts(model_inputs),
+    ),
+    # Inputs are counted here, since this runs once for each, in this process, however they are chunked.
+    Hook(
+        f"{_BASE}:Pipeline.postprocess",
+        name="postprocess",
+        stage=POSTPROCESSING,
+        before=lambda span, /, *args, **kwargs: add_to_callers_items(span, 1),
+    ),
+]

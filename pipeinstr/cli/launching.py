@@ -1,0 +1,69 @@
+"""Starting a program under `auto`: the options and steps that `run` and `sweep` share."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from pipeinstr.config import read_config
+from pipeinstr.processes.launch import LAUNCH_VARIABLE
+
+DEFAULT_FOLDER = Path("pipeinstr-out")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, not {text!r}")
+    return int(text)
+
+
+def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="where the files go")
+    parser.add_argument("--warmup", metavar="N", help="set the first N calls apart")
+    parser.add_argument("--iters", metavar="M", help="repeat the first call, and measure it M times")
+    parser.add_argument(
+        "--target", action="append", default=[], metavar="SPEC", help="also time module:qualname[=stage]"
+    )
+    parser.add_argument("--repeat", type=positive, metavar="K", help="make K launches")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, with the arguments after it")
+    parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
+
+
+def python_arguments(arguments: argparse.Namespace) -> list[str]:
+    if arguments.module:
+        return ["-m", *arguments.module, *arguments.script]
+    script: list[str] = arguments.script[1:] if arguments.script[:1] == ["--"] else arguments.script
+    if not script:
+        raise ValueError("give a SCRIPT or -m MODULE to run")
+    if script[0] != "-" and not os.path.exists(script[0]):
+        raise ValueError(f"{script[0]}: no such script")
+    return script
+
+
+def command_for(python_arguments: list[str]) -> list[str]:
+    return [sys.executable, *python_arguments]
+
+
+def environment_for(arguments: argparse.Namespace, folder: Path | None) -> dict[str, str]:
+    environment = {name: value for name, value in os.environ.items() if name != LAUNCH_VARIABLE}
+    bootstrap = str(Path(__file__).resolve().with_name("bootstrap"))
+    settings = {
+        "INFER_BENCHMARK": "auto",
+        "INFER_BENCHMARK_OUTPUT_DIR": folder and str(folder),
+        "INFER_BENCHMARK_WARMUP": arguments.warmup,
+        "INFER_BENCHMARK_ITERS": arguments.iters,
+        "INFER_BENCHMARK_TARGETS": ",".join(
+            filter(None, [os.environ.get("INFER_BENCHMARK_TARGETS"), *arguments.target])
+        ),
+        "PYTHONPATH": os.pathsep.join(filter(None, [bootstrap, os.environ.get("PYTHONPATH")])),
+    }
+    environment |= {name: value for name, value in settings.items() if value}
+    for mistake in read_config(environment)[1]:
+        raise ValueError(mistake)
+    return environment
+
+
+def folder_for(arguments: argparse.Namespace) -> Path:
+    return Path(arguments.output or read_config(os.environ)[0].output_dir or DEFAULT_FOLDER).expanduser()

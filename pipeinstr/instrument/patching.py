@@ -1,0 +1,158 @@
+"""Puts hooks in place as their modules are imported. It never imports one itself."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from pipeinstr.config import split_target
+from pipeinstr.instrument.functions import Function, inherited_method, is_plain
+from pipeinstr.instrument.hook import BuiltInHook, Hook, Surround
+from pipeinstr.instrument.hooked import hooked, noting_misfit, surrounded
+from pipeinstr.instrument.main_script import MainScript
+from pipeinstr.instrument.options import Options
+from pipeinstr.instrument.targets import time_target
+from pipeinstr.model.run import FIRED, NEVER_CALLED, NEVER_IMPORTED
+from pipeinstr.record.recorder import Recorder
+
+# Makes the wrapper for a function. The second argument is as for `hooked`.
+Wrap = Callable[[Function, str | None], Any]
+
+
+class Patcher:
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self._main_script = MainScript()
+
+    def on_import(self, module_name: str, action: Callable[[Any], None], what: str) -> None:
+        def run(module: ModuleType) -> None:
+            with noting_misfit(self.recorder, what):
+                action(sys.modules.get(module_name, module))  # a lazy module may have taken its place
+
+        wrapt.register_post_import_hook(run, module_name)
+
+    def add(self, hook: Hook | Surround) -> None:
+        module_name, qualname = _parts(hook.target)
+        self.on_import(module_name, lambda module: self._patch(hook, module, qualname, lambda: None), hook.target)
+
+    def add_target(self, hook: Hook) -> None:
+        """Like `add`, for one that the user named: what becomes of it is reported."""
+        module_name, qualname = _parts(hook.target)
+        fates = self.recorder.targets
+        fates[hook.target] = NEVER_IMPORTED
+
+        def patch(module: Any) -> None:
+            if fates[hook.target] != FIRED:
+                fates[hook.target] = NEVER_CALLED
+            try:
+                self._patch(hook, module, qualname, lambda: fates.update({hook.target: FIRED}))
+            except Exception as error:
+                fates[hook.target] = f"it did not match ({error})"
+
+        if self._main_script.is_called(module_name):
+            fates[hook.target] = "the script does not define it at its top level"
+            self._main_script.on_definition(qualname.partition(".")[0], patch)
+        if module_name != "__main__":
+            self.on_import(module_name, patch, hook.target)
+
+    def _patch(self, hook: Hook | Surround, module: Any, qualname: str, fired: Callable[[], None]) -> None:
+        *path, attribute = qualname.split(".")
+        owner = module
+        for name in path:
+            owner = getattr(owner, name)
+        if attribute != "*" and not isinstance(owner, type) and isinstance(getattr(owner, attribute), type):
+            owner, attribute = getattr(owner, attribute), "__call__"
+
+        def wrap(function: Function, method: str | None) -> Any:
+            if isinstance(hook, Surround):
+                return surrounded(self.recorder, hook, function)
+            return hooked(self.recorder, hook, function, method, fired)
+
+        if not isinstance(owner, type):
+            setattr(owner, attribute, self._wrapped_attribute(getattr(owner, attribute), hook, wrap, fired, qualname))
+            return
+        names = _public_methods(owner) if attribute == "*" else [attribute]
+        for name in names:
+            if not (isinstance(hook, BuiltInHook) and hook.only_in_subclasses):
+                _own_method(owner, name)
+            if isinstance(hook, Surround) and not hook.in_subclasses:
+                _wrap_method(owner, name, wrap)
+            else:
+                for_each_subclass(owner, partial(self._wrap_override, hook.target, name, wrap))
+
+    def _wrapped_attribute(
+        self, value: Any, hook: Hook | Surround, wrap: Wrap, fired: Callable[[], None], name: str
+    ) -> Any:
+        if inspect.isfunction(value) or isinstance(hook, Surround):
+            return wrap(value, None)
+
+        def items(*args: Any, **kwargs: Any) -> Any:
+            fired()
+            return hook.items(*args, **kwargs) if callable(hook.items) else hook.items or 0
+
+        options = Options(hook.name if isinstance(hook.name, str) else name, stage=hook.stage, items=items)
+        return time_target(self.recorder, value, options)
+
+    def _wrap_override(self, target: str, name: str, wrap: Wrap, cls: type) -> None:
+        with noting_misfit(self.recorder, target):
+            if name in vars(cls):
+                _wrap_method(cls, name, wrap)
+
+
+def for_each_subclass(base: Any, action: Callable[[type], None]) -> None:
+    """Apply `action` to `base`, to its subclasses, and to those that are defined later."""
+    family = {base: None}
+    pending = [base]
+    while pending:
+        for subclass in type.__subclasses__(pending.pop()):
+            if subclass not in family:
+                family[subclass] = None
+                pending.append(subclass)
+    for cls in family:
+        action(cls)
+    earlier = vars(base).get("__init_subclass__")
+
+    def __init_subclass__(cls: type, /, **kwargs: Any) -> None:
+        (super(base, cls).__init_subclass__ if earlier is None else earlier.__get__(None, cls))(**kwargs)
+        action(cls)
+
+    base.__init_subclass__ = classmethod(__init_subclass__)
+
+
+def _parts(target: str) -> tuple[str, str]:
+    return split_target(target) or ("", "")
+
+
+def _is_method(attribute: Any) -> bool:
+    return inspect.isfunction(attribute.__func__ if isinstance(attribute, staticmethod | classmethod) else attribute)
+
+
+def _public_methods(cls: type) -> list[str]:
+    names = [name for name, attribute in vars(cls).items() if not name.startswith("_") and _is_method(attribute)]
+    if not names:
+        raise AttributeError(f"{cls.__qualname__} defines no public methods")
+    return names
+
+
+def _own_method(cls: type, name: str) -> None:
+    """See that `cls` itself defines the method, so that timing it leaves its base classes alone."""
+    attribute = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    if not _is_method(attribute):
+        raise AttributeError(f"{cls.__qualname__} has no method {name}")
+    if name not in vars(cls):
+        is_dynamic = inspect.isfunction(attribute) and is_plain(attribute)
+        setattr(cls, name, inherited_method(cls, name) if is_dynamic else attribute)
+
+
+def _wrap_method(cls: type, name: str, wrap: Wrap) -> None:
+    attribute = vars(cls)[name]
+    if isinstance(attribute, staticmethod | classmethod):
+        setattr(cls, name, type(attribute)(wrap(attribute.__func__, None)))
+    elif inspect.isfunction(attribute):
+        setattr(cls, name, wrap(attribute, name))
