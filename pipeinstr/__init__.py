@@ -13,8 +13,10 @@ from pipeinstr.version import VERSION
 
 TYPE_CHECKING = False  # importing typing would cost more than the rest of this import
 if TYPE_CHECKING:
+    from pipeinstr.devices.one_call import generate_memory_profile, generate_model_profile
     from pipeinstr.instrument.hook import Hook
     from pipeinstr.loading import load, merge
+    from pipeinstr.profile_files import summarize_trace, visualize_memory_profile
     from pipeinstr.report import Report
 
 __version__ = VERSION
@@ -25,13 +27,21 @@ __all__ = [
     "Report",
     "add_inference_operations",
     "benchmark",
+    "generate_memory_profile",
+    "generate_model_profile",
     "get_inference_operations",
     "load",
     "merge",
     "set_inference_operations",
+    "summarize_trace",
+    "visualize_memory_profile",
 ]
 
 _LAZY = {
+    "generate_memory_profile": "pipeinstr.devices.one_call",
+    "generate_model_profile": "pipeinstr.devices.one_call",
+    "summarize_trace": "pipeinstr.profile_files",
+    "visualize_memory_profile": "pipeinstr.profile_files",
     "Hook": "pipeinstr.instrument.hook",
     "Report": "pipeinstr.report",
     "load": "pipeinstr.loading",

@@ -24,6 +24,11 @@ class Config:
     auto: bool = False
     targets: tuple[tuple[str, str | None], ...] = ()  # with their stages
     layers: int = 0
+    device_timing: str = "sync"
+    trace: bool = False
+    trace_iters: tuple[tuple[int, int], ...] = ((1, 3),)  # first and last of each range
+    trace_options: tuple[str, ...] = ()
+    memory: bool = False
 
     def __init__(self, **values: object) -> None:
         vars(self).update(values)
@@ -38,6 +43,7 @@ class Config:
 
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off", "none", "null")
+_TRACE_OPTIONS = ("shapes", "stack", "flops", "memory", "threads", "blocking")
 
 
 def _switch(text: str) -> bool:
@@ -76,6 +82,32 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _device_timing(text: str) -> str:
+    if text.lower() not in ("sync", "events", *_OFF):
+        raise ValueError("sync, events or off")
+    return "off" if text.lower() in _OFF else text.lower()
+
+
+def _iterations(text: str) -> tuple[tuple[int, int], ...]:
+    ranges = []
+    for part in "".join(text.split()).split(","):
+        first, dash, last = part.partition("-")
+        try:
+            ranges.append((_count(first), _count(last if dash else first)))
+        except ValueError:
+            ranges.append((0, 0))
+    if not all(1 <= first <= last for first, last in ranges):
+        raise ValueError("iterations counted from 1, such as 12,17 or 5-7")
+    return tuple(sorted(ranges, key=lambda pair: pair[1]))
+
+
+def _trace_options(text: str) -> tuple[str, ...]:
+    options = tuple(text.lower().replace(",", " ").split())
+    if not set(options) <= set(_TRACE_OPTIONS):
+        raise ValueError(f"any of {','.join(_TRACE_OPTIONS)}")
+    return options
+
+
 def _folder(text: str) -> str:
     # Absolute, because the program may change directory before it ends.
     try:
@@ -94,6 +126,11 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
     "INFER_BENCHMARK_STRICT": ("strict", _switch),
     "INFER_BENCHMARK_TARGETS": ("targets", _targets),
     "INFER_BENCHMARK_LAYERS": ("layers", _count),
+    "INFER_BENCHMARK_DEVICE_TIMING": ("device_timing", _device_timing),
+    "INFER_BENCHMARK_TRACE": ("trace", _switch),
+    "INFER_BENCHMARK_TRACE_ITERS": ("trace_iters", _iterations),
+    "INFER_BENCHMARK_TRACE_OPTIONS": ("trace_options", _trace_options),
+    "INFER_BENCHMARK_MEMORY": ("memory", _switch),
 }
 
 

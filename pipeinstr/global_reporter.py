@@ -60,6 +60,7 @@ class GlobalReporter(Reporter):
     def _end(self) -> None:
         with harmless("report at exit"):
             member, launch = self.member, self.member.launch
+            self.recorder.watcher.before_report(final=True)
             member.leave()
             if launch.is_rank and launch.headless:
                 self._mark_rank_ended()

@@ -31,6 +31,13 @@ def add_inference_operations(*names: str) -> None:
     _inference_operations[:] = _checked([*_inference_operations, *names])
 
 
+def is_named_like_inference(name: str) -> bool:
+    import re
+
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]", name)
+    return bool(words) and words[-1].lower() in ("forward", "infer", "inference")
+
+
 def _checked(names: Iterable[str]) -> list[str]:
     listed = list(names)
     for name in listed:

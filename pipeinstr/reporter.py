@@ -35,10 +35,12 @@ class Reporter:
         return True
 
     def run(self) -> Run:
+        self.recorder.watcher.before_report(final=False)
         shard = replace(self.recorder.snapshot(), process=describe_process())
         return replace(self.settings, inference_operations=get_inference_operations(), shards=[shard])
 
     def set_warming_up(self, warming_up: bool) -> None:
+        self.recorder.warming_up = warming_up
         self.settings = replace(self.settings, warming_up=warming_up)
 
     def reset(self) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 from pipeinstr.amounts import as_amount
 from pipeinstr.block import Block
 from pipeinstr.config import Config
+from pipeinstr.devices.watcher import DeviceWatcher
 from pipeinstr.global_reporter import GlobalReporter
 from pipeinstr.instrument import binding, blocks, compile_guard, iterators, targets
 from pipeinstr.instrument.options import Items, Options, make_site
@@ -20,6 +21,7 @@ from pipeinstr.reporter import Reporter
 class Session:
     def __init__(self, config: Config, clock: Callable[[], int] | None = None, *, is_global: bool = False) -> None:
         self.recorder = Recorder(config, clock, GLOBAL_TOKEN if is_global else None)
+        self.recorder.watcher = DeviceWatcher(self.recorder)
         self.reporter = (GlobalReporter if is_global else Reporter)(self.recorder)
         self._token = self.recorder.token
 
@@ -34,7 +36,8 @@ class Session:
             patcher = Patcher(self.recorder)
             if config.auto:
                 adapters.install(patcher)
-            for target, stage in config.targets:
+            # Where two overlap, the later is outermost and wins.
+            for target, stage in sorted(config.targets, key=lambda pair: pair[1] is not None):
                 patcher.add_target(Hook(target, stage=stage))
 
     def time(self, target: Any, name: str | None, is_read_operation: bool, stage: str | None, items: Items) -> Any:

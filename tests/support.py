@@ -12,6 +12,8 @@ import time
 from pathlib import Path
 
 from pipeinstr import Benchmark
+from pipeinstr.config import Config
+from pipeinstr.session import Session
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -30,10 +32,14 @@ class Clock:
 class Rig(Benchmark):
     """A Benchmark on a fake clock, with shorthands for building pipelines and reading results."""
 
-    def __init__(self):
-        self.clock = Clock()
-        self.work = self.clock.work
+    def __init__(self, clock=None, **settings):
+        self.clock = clock or Clock()
+        self.work = getattr(self.clock, "work", None)
+        self.settings = settings
         super().__init__(True, clock=self.clock)
+
+    def _open_session(self):
+        return Session(Config(**self.settings), self.clock)
 
     def named(self, name, stage=None, **options):
         return self.timeit_with_options(name, stage=stage, **options)

@@ -201,3 +201,10 @@ def test_repeat(tmp_path):
 def test_run_refuses_mistakes(tmp_path, arguments, cause):
     [line] = run_python("-m", "pipeinstr", "run", *arguments, cwd=tmp_path, code=2).stderr.splitlines()
     assert cause in line
+
+
+def test_a_targets_stage_holds_where_targets_overlap(auto):
+    report = auto(
+        "import library; library.Model().pre(1)", INFER_BENCHMARK_TARGETS="library:Model.pre=inference,library:Model.*"
+    )
+    assert paths_of(report, "stage", "calls") == {"Model.pre": ("inference", 1)}

@@ -8,6 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import ROOT, free_port, read_csv, run_python, started, table_rows, torchrun
 
+import pipeinstr
+
 pytestmark = pytest.mark.models
 EXAMPLES = ROOT / "examples"
 
@@ -72,3 +74,13 @@ def test_server(tmp_path):
     assert {row["Iters"] for row in rows} == {"2000"}
     assert (pre + inference + post, core + other) == pytest.approx((core, whole))
     assert {row["calls"] for row in read_csv(tmp_path / "operations.csv")} == {"2000"}
+
+
+def test_predict_with_traces_and_memory(tmp_path):
+    pytest.importorskip("transformers")
+    flags = dict.fromkeys(["INFER_BENCHMARK", "INFER_BENCHMARK_TRACE", "INFER_BENCHMARK_MEMORY"], 1)
+    done = run_python(EXAMPLES / "predict.py", INFER_BENCHMARK_OUTPUT_DIR=tmp_path, **flags)
+    assert table_rows(done.stderr, "Top Operators")[0][0] == "aten::addmm"
+    assert len(table_rows(done.stderr, "Memory")) == 4
+    summaries = [pipeinstr.summarize_trace(path) for path in tmp_path.glob("traces/*")]
+    assert [len(summary["annotations"]) for summary in summaries] == [4] * 3

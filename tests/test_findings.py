@@ -10,7 +10,7 @@ def test_padding_and_small_batches(bm):
 
     bm.op("predict", 0, bm.op("net", 5, count, stage="inference", items=2))()
     assert "55% of the tokens in predict are padding (55 of 100)" in bm.notes()
-    assert "hold 2.0 inputs on average, though batch_size asks for 8" in bm.notes()
+    assert "hold 2.0 inputs on average, and 75% of the slots" in bm.notes()
 
 
 def test_a_cold_first_call(bm):

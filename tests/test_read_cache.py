@@ -4,18 +4,10 @@ import numpy as np
 import pytest
 from support import Rig
 
-from pipeinstr.config import Config
-from pipeinstr.session import Session
-
-
-class CachingRig(Rig):
-    def _open_session(self):
-        return Session(Config(cache_reads=True), self.clock)
-
 
 @pytest.fixture
 def bm():
-    return CachingRig()
+    return Rig(cache_reads=True)
 
 
 @pytest.fixture

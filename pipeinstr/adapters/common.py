@@ -57,6 +57,8 @@ def count_batch(span: Span, inputs: Any) -> None:
     """Record a model call's real batch size, and how far that falls short of what its caller was asked for."""
     call = call_of(span)
     call.items = batch_of(inputs) or 1
-    asked = span.parent and span.parent.call and span.parent.call.state
-    if isinstance(asked, int) and asked > 1:
-        call.counters = {EMPTY_SLOTS: max(asked - call.items, 0)}
+    caller = None if span.parent is None else span.parent.call
+    if caller is not None and isinstance(caller.state, int):
+        if caller.state > call.items:
+            call.counters = {EMPTY_SLOTS: caller.state - call.items}
+        caller.state = None  # only a short first batch counts: a short last one cannot be helped

@@ -7,8 +7,10 @@ from typing import Any
 from pipeinstr.adapters.common import count_batch, model_name, remember_batch_size, token_counts
 from pipeinstr.instrument.hook import BuiltInHook as Hook
 from pipeinstr.labels import INFERENCE, PREPROCESSING
+from pipeinstr.record.span import Span
 
 _MODEL = "sentence_transformers.base.model:BaseModel"
+_DEFAULT_BATCH_SIZE = 32
 
 
 def _entry_point(method: str) -> Hook:
@@ -21,8 +23,14 @@ def _entry_point(method: str) -> Hook:
         name=name,
         only_in_subclasses=True,
         items=_inputs,
-        before=lambda span, /, *args, **kwargs: remember_batch_size(span, kwargs.get("batch_size")),
+        before=_remember_batch_size,
     )
+
+
+def _remember_batch_size(span: Span, /, *_: Any, **kwargs: Any) -> None:
+    # The library passes its own default on by keyword, so that size is not known to be the user's wish.
+    if kwargs.get("batch_size") != _DEFAULT_BATCH_SIZE:
+        remember_batch_size(span, kwargs.get("batch_size"))
 
 
 def _inputs(model: Any, /, *args: Any, **kwargs: Any) -> int:

@@ -125,7 +125,7 @@ class _Calls:
         if torch_modules.is_marked(module) or any(decoration_of(function, self._recorder) for function in by_user):
             return self._original
         if (name, cls, stage) not in self._timed:
-            options = Options(name, stage=stage, items=_batch_size if with_items else None)
+            options = Options(name, stage=stage, items=_batch_size if with_items else None, is_automatic=True)
             self._timed[name, cls, stage] = wrap(self._recorder, self._original, options, location_of(forward))
         return self._timed[name, cls, stage]
 
@@ -137,8 +137,11 @@ class _Calls:
             is_model = bool(weights) or not all(
                 type(part).__module__.startswith(_TRANSFORM_PACKAGES) for part in inner.modules()
             )
-            name = inner.original_name if _is_scripted(inner) else type(inner).__qualname__
-            self._described[id(module)] = model_name(name, weights), is_model
+            name = inner.original_name if _is_scripted(inner) else type(inner).__name__
+            # Twins are told apart while both live. A model that is made anew for each call keeps its row.
+            living = {description[0] for description in list(self._described.values())}
+            names = (model_name(name, (weights, twin)) for twin in range(len(living) + 1 if is_model else 1))
+            self._described[id(module)] = next((n for n in names if n not in living), name), is_model
             weakref.finalize(module, self._described.pop, id(module), None).atexit = False
         return self._described[id(module)]
 
@@ -160,4 +163,7 @@ def _is_scripted(module: Any) -> bool:
 
 
 def _batch_size(module: Any, /, *args: Any, **kwargs: Any) -> int:
+    shape: Any = getattr(args[0], "shape", ()) if args else ()
+    if getattr(module, "batch_first", True) is False and len(shape) == 3:
+        return int(shape[1])
     return batch_of([*args, kwargs]) or 1

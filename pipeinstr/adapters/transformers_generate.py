@@ -51,13 +51,19 @@ def _new_tokens(model: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str
         given = (*args[:1], kwargs.get("inputs"), kwargs.get("input_ids"))
         prompt, default = next((ids for ids in given if ids is not None), None), 0
     rows = getattr(result, "sequences", result)[:, default if prompt is None else prompt.shape[-1] :].tolist()
-    end = kwargs.get("eos_token_id", (kwargs.get("generation_config") or model.generation_config).eos_token_id)
+    config = kwargs.get("generation_config") or model.generation_config
+    end, pad = (kwargs.get(name, getattr(config, name)) for name in ("eos_token_id", "pad_token_id"))
     ends = end if isinstance(end, list) else [end]
+    for row in rows if pad not in ends else ():
+        while row and row[-1] == pad:  # it was stopped by something else
+            row.pop()
     return sum(next((at + 1 for at, token in enumerate(row) if token in ends), len(row)) for row in rows)
 
 
 HOOKS = [
     Surround(_GENERATE, _generation),
+    # An override may run the model before it generates, as Whisper does to detect the language.
+    Surround(_GENERATE, lambda *_, **__: modules_named(lambda module: None), in_subclasses=True),
     Hook(_GENERATE, name=_name, stage=INFERENCE, items=lambda _, /, *args, **kwargs: batch_of([*args, kwargs]) or 1),
     Surround("transformers.generation.stopping_criteria:StoppingCriteriaList.__call__", _step),
     Hook("transformers.generation.streamers:BaseStreamer.put", name="stream text", stage=POSTPROCESSING),

@@ -1,9 +1,10 @@
-"""transformers tokenizers that a script calls itself. Their position decides their stage."""
+"""transformers tokenizers and processors that a script calls itself."""
 
 from __future__ import annotations
 
 from pipeinstr.adapters.common import token_counts
 from pipeinstr.instrument.hook import BuiltInHook as Hook
+from pipeinstr.labels import PREPROCESSING
 
 _TOKENIZER = "transformers.tokenization_utils_base:PreTrainedTokenizerBase"
 
@@ -11,4 +12,11 @@ HOOKS = [
     Hook(_TOKENIZER, name="tokenize", unless_staged=True, counters=lambda result, /, *_, **__: token_counts(result)),
     Hook(f"{_TOKENIZER}.decode", name="detokenize", unless_staged=True),
     Hook(f"{_TOKENIZER}.batch_decode", name="detokenize", unless_staged=True),
+    Hook(
+        "transformers.processing_utils:ProcessorMixin.__call__",
+        name="process inputs",
+        stage=PREPROCESSING,
+        unless_staged=True,
+        only_in_subclasses=True,
+    ),
 ]

@@ -45,8 +45,9 @@ def _small_batches(pipeline: Pipeline) -> Iterator[str]:
         slots = node.items + node.counters.get(EMPTY_SLOTS, 0)
         if node.calls and slots > 0 and node.items <= (1 - _EMPTY_SHARE) * slots:
             yield (
-                f"Batches in {pipeline.name} hold {node.items / node.calls:.1f} inputs on average, though "
-                f"batch_size asks for {slots / node.calls:.0f}. Pass more inputs at once, as a list or a generator."
+                f"Batches in {pipeline.name} hold {node.items / node.calls:.1f} inputs on average, and "
+                f"{1 - node.items / slots:.0%} of the slots that batch_size asks for are empty. "
+                "Pass more inputs at once."
             )
 
 

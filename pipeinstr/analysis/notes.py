@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.labels import INFERENCE
 from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 
@@ -45,6 +46,12 @@ def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
                 f"There is no entry point around {listed(step.name for step in pipeline.steps)}, so the time between "
                 "steps is not measured and Other is 0. Put @benchmark.timeit on the function that calls them, or "
                 "name it in INFER_BENCHMARK_TARGETS."
+            )
+        model_calls = sum(node.calls for node, stage in pipeline.staging.stages.items() if stage == INFERENCE)
+        if pipeline.entry is not None and pipeline.entry.is_stream and 0 < model_calls <= pipeline.iters / 2:
+            yield (
+                f"Each result of {pipeline.name} counts as an iteration, but only some run the model, so percentiles "
+                "per iteration are uneven. Go by the time per instance."
             )
         if pipeline.setup:
             yield (
@@ -90,4 +97,17 @@ def recording_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator
         if fate != FIRED:
             yield f"The target {target} recorded nothing: {fate}. Check its spelling, and that the program uses it."
     for shard in run.shards:
+        probes = shard.probes
+        if probes.device and probes.device_timing == "off":
+            yield (
+                f"A {probes.device} device is in use but device timing is off, so its time lands wherever the program "
+                "next waits for it. Unset INFER_BENCHMARK_DEVICE_TIMING."
+            )
+        if probes.unresolved:
+            yield (
+                f"{counted(probes.unresolved, 'call')} had not finished on the device, and lack device time. "
+                "Wait for the device before the report."
+            )
+        if probes.snapshot:
+            yield f"To look at the memory snapshot, call pipeinstr.visualize_memory_profile on {probes.snapshot}"
         yield from shard.notes

@@ -33,8 +33,8 @@ def path_record(path: str, node: Node, stage: str | None) -> dict[str, Any]:
         "yields": node.yields if node.is_stream else None,
         "first_item_p50_ms": percentile_ms(node.first_item, 50),
         "item_gap_p50_ms": percentile_ms(node.item_gap, 50),
-        "device_ms": None,
-        "peak_bytes": None,
+        "device_ms": node.device_ns / NS_PER_MS if node.device_calls else None,
+        "peak_bytes": node.peak_bytes,
     }
 
 

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from pipeinstr.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
+from pipeinstr.labels import INFERENCE, POSTPROCESSING, PREPROCESSING, is_named_like_inference
 from pipeinstr.model.tree import Node, descend
-
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]")
-_INFERENCE_WORDS = ("forward", "infer", "inference")
 
 
 @dataclass(frozen=True)
@@ -28,8 +24,7 @@ def label_of(node: Node, inference_names: Collection[str]) -> str | None:
 
 
 def looks_like_inference(node: Node) -> bool:
-    words = _WORD.findall(node.name)
-    return node.has_parameters or (bool(words) and words[-1].lower() in _INFERENCE_WORDS)
+    return node.has_parameters or is_named_like_inference(node.name)
 
 
 def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) -> Staging:

@@ -26,6 +26,7 @@ def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target", action="append", default=[], metavar="SPEC", help="also time module:qualname[=stage]"
     )
+    parser.add_argument("--trace", action="store_true", help="capture torch.profiler traces")
     parser.add_argument("--repeat", type=positive, metavar="K", help="make K launches")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, with the arguments after it")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
@@ -54,6 +55,7 @@ def environment_for(arguments: argparse.Namespace, folder: Path | None) -> dict[
         "INFER_BENCHMARK_OUTPUT_DIR": folder and str(folder),
         "INFER_BENCHMARK_WARMUP": arguments.warmup,
         "INFER_BENCHMARK_ITERS": arguments.iters,
+        "INFER_BENCHMARK_TRACE": "1" if arguments.trace else None,
         "INFER_BENCHMARK_TARGETS": ",".join(
             filter(None, [os.environ.get("INFER_BENCHMARK_TARGETS"), *arguments.target])
         ),

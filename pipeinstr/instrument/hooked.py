@@ -45,7 +45,7 @@ def hooked(recorder: Recorder, hook: Hook, function: Function, method: str | Non
     if isinstance(hook, BuiltInHook) and hook.times_result:
         plain = Hook(hook.target, name=hook.name, stage=hook.stage)
         return _mapping_result(function, lambda result: hooked(recorder, plain, result, None, fired))
-    options = Options(stage=hook.stage, items=hook.items)
+    options = Options(stage=hook.stage, items=hook.items, is_automatic=hook.target not in recorder.targets)
     decoration = decoration_of(function, recorder)
     if decoration is not None:  # one operation, as the user named it
         function, options = decoration.target, decoration.options.over(options)

@@ -47,7 +47,7 @@ class MainScript:
     def _on_line(self, frame: FrameType, event: str, _: object) -> Any:
         waiting, self._waiting = self._waiting, []
         for name, action in waiting:
-            if name in frame.f_globals:
+            if frame.f_globals.get(name) is not None:
                 action(_Namespace(frame.f_globals))
             else:
                 self._waiting.append((name, action))

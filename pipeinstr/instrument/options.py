@@ -24,6 +24,7 @@ class Options:
     is_read_operation: bool = False
     stage: str | None = None
     items: Items = None
+    is_automatic: bool = False  # not the user's doing, so STRICT lets it be
 
     def over(self, earlier: Options) -> Options:
         """These options, with their gaps filled from an earlier decoration of the same code."""
@@ -37,7 +38,7 @@ class Options:
 
 def make_site(recorder: Recorder, name: str, location: str, options: Options) -> Site:
     prepare: Prepare | None = None if options.items is None else partial(_record_items, recorder, options.items)
-    if recorder.config.strict:
+    if recorder.config.strict and not options.is_automatic:
         prepare = both(_refuse_nesting, prepare)
     return Site(recorder, operation(name, location, options.stage), prepare)
 

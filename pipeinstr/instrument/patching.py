@@ -53,7 +53,8 @@ class Patcher:
             try:
                 self._patch(hook, module, qualname, lambda: fates.update({hook.target: FIRED}))
             except Exception as error:
-                fates[hook.target] = f"it did not match ({error})"
+                missing = getattr(error, "name", None)  # Python's own message would blame a circular import
+                fates[hook.target] = f"it did not match ({f'there is no {missing}' if missing else error})"
 
         if self._main_script.is_called(module_name):
             fates[hook.target] = "the script does not define it at its top level"

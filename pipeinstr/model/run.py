@@ -11,6 +11,7 @@ from pipeinstr.model.tree import Node, descend, merge_trees
 MEASURED = "measured"
 WARMUP = "warmup"
 INTERRUPTED = "interrupted"  # the rest of a call that was running at a reset
+TRACED = "traced"
 
 # What became of a target. Any other text says why it did not match.
 FIRED, NEVER_CALLED, NEVER_IMPORTED = "fired", "it was never called", "its module was never imported"
@@ -34,6 +35,39 @@ class Process:
     threads: dict[str, int] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True)
+class TraceFile:
+    operation: str = ""
+    iteration: int = 0
+    path: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Operator:
+    """A torch operator or a device kernel, summed over the traces."""
+
+    within: str = ""  # the innermost timed operation
+    name: str = ""
+    is_kernel: bool = False
+    shapes: str = ""
+    calls: int = 0
+    own_ns: int = 0
+    flops: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Probes:
+    """What was measured besides host time."""
+
+    device: str = ""
+    device_timing: str = ""
+    unresolved: int = 0  # calls whose device work had not ended
+    memory: str = ""  # "process", or the kind of device
+    snapshot: str = ""
+    traces: list[TraceFile] = field(default_factory=list)
+    operators: list[Operator] = field(default_factory=list)
+
+
 @dataclass(slots=True)
 class Shard:
     """What one process recorded, or the sum of several that have ended."""
@@ -48,6 +82,7 @@ class Shard:
     running_left_out: int = 0
     notes: list[str] = field(default_factory=list)
     targets: dict[str, str] = field(default_factory=dict)
+    probes: Probes = field(default_factory=Probes)
     trees: dict[str, Node] = field(default_factory=dict)  # by phase
 
 
@@ -107,6 +142,7 @@ def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
         max(shard.peak_concurrency for shard in shards),
         notes=_distinct(note for shard in shards for note in shard.notes)[:100],
         targets=target_fates(shards),
+        probes=shards[0].probes,
         trees={phase: merge_trees(s.trees[phase] for s in shards if phase in s.trees) for phase in phases},
     )
 

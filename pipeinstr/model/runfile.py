@@ -42,7 +42,7 @@ def read_bytes(path: Path) -> bytes:
     return data
 
 
-def parse_json(data: bytes | str, source: object) -> Any:
+def parse_json(data: bytes | bytearray | str, source: object) -> Any:
     try:
         return json.loads(data)
     except RecursionError:

@@ -42,6 +42,10 @@ class Node:
     first_item: Histogram = field(default_factory=Histogram)
     item_gap: Histogram = field(default_factory=Histogram)
 
+    device_ns: int = 0
+    device_calls: int = 0  # how many spans that is for
+    peak_bytes: int | None = None
+
     # Outermost operations only.
     iters: int = 0
     iterations: Histogram = field(default_factory=Histogram)
@@ -83,6 +87,8 @@ class Node:
         self.has_parameters |= other.has_parameters
         self.is_stream |= other.is_stream
         self.add_counters(other.counters)
+        if other.peak_bytes is not None:
+            self.peak_bytes = max(self.peak_bytes or 0, other.peak_bytes)
         if other.ended_ns:
             self.started_ns = min(self.started_ns or other.started_ns, other.started_ns)
             self.ended_ns = max(self.ended_ns, other.ended_ns)
@@ -95,7 +101,19 @@ class Node:
             getattr(self, name).merge(getattr(other, name))
 
 
-SUMMED = ("calls", "errors", "items", "total_ns", "self_ns", "late_ns", "overlap_ns", "yields", "iters")
+SUMMED = (
+    "calls",
+    "errors",
+    "items",
+    "total_ns",
+    "self_ns",
+    "late_ns",
+    "overlap_ns",
+    "yields",
+    "iters",
+    "device_ns",
+    "device_calls",
+)
 HISTOGRAMS = ("durations", "first_item", "item_gap", "iterations")
 
 

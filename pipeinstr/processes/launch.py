@@ -105,3 +105,8 @@ def _job() -> str:
 def _number(variable: str) -> int | None:
     text = os.environ.get(variable, "")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def launch_started_ns(default: int) -> int:
+    launch = _inherited()
+    return default if launch is None else launch.started_ns

@@ -67,6 +67,7 @@ class Member:
             recorder.notes(),
             recorder.peak_concurrency,
             dict(recorder.targets),
+            recorder.probes,
             settings,
             get_inference_operations(),
         )
@@ -145,7 +146,7 @@ class Member:
     def _heading(self) -> Heading:
         recorder = self.recorder
         shard = Shard(recorder.sampler.shard_id, peak_concurrency=recorder.peak_concurrency, notes=recorder.notes())
-        shard.targets = dict(recorder.targets)
+        shard.targets, shard.probes = dict(recorder.targets), recorder.probes
         settings = replace(self._settings(), inference_operations=get_inference_operations())
         settings.warming_up &= self.launch.is_first
         return Heading(replace(settings, shards=[self.describe(shard)]), self._resets())

@@ -31,7 +31,7 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
     with suppress(AttributeError, OSError):
         process.load = round(os.getloadavg()[0], 2)
     for name in _LIBRARIES:
-        if version := vars(sys.modules.get(name, sys)).get("__version__"):
+        if version := vars(sys.modules.get(name) or sys).get("__version__"):
             process.versions[name] = str(version)
     with suppress(Exception):  # torch may be absent, or half imported by another thread
         _add_torch(process)

@@ -74,6 +74,8 @@ def enter(
         log = root.log
         if len(log) >= LONG_CALL_SPANS and len(log) >= 2 * call_of(root).spans_carried:
             recorder.fold(root)
+    if recorder.watching:
+        recorder.watcher.enter(span)
     recorder.current.set(span)
     span.start = recorder.clock()
     log.append(span)
@@ -87,7 +89,10 @@ def leave(recorder: Recorder, span: Span, restore: bool = True) -> None:
     if span.end is not None:
         _leave_after_pause(recorder, span, restore)
         return
-    span.end = recorder.clock()
+    now = recorder.clock()
+    if now >= recorder.watch_at or span.op.label is not None:
+        now = recorder.watcher.leave(span, now)
+    span.end = now
     if restore:
         recorder.current.set(span.parent)
     root = span.root

@@ -13,12 +13,14 @@ from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from pipeinstr.config import Config
-from pipeinstr.model.run import INTERRUPTED, MEASURED, Shard
+from pipeinstr.model.run import INTERRUPTED, MEASURED, TRACED, Probes, Shard
+from pipeinstr.model.tree import Node
 from pipeinstr.record.drafts import Sampler
 from pipeinstr.record.hot import FOLD_AFTER
 from pipeinstr.record.ledger import Ledger
 from pipeinstr.record.schedule import UNRECORDED, Schedule
 from pipeinstr.record.span import Call, Operation, Span, call_of
+from pipeinstr.record.tally import NEVER
 from pipeinstr.stderr import warn_of_fault
 
 GLOBAL_TOKEN = "global"
@@ -39,7 +41,23 @@ class Follower(Protocol):
         """If `absorbing`, this is the last chance to take the ledger's changes."""
 
 
+class Watcher(Protocol):
+    """Measures more than host time. It is told of every call while `watching`, and else of one now and then."""
+
+    def enter(self, span: Span) -> None: ...
+
+    def leave(self, span: Span, now: int) -> int:
+        """Returns the call's end, which is later than `now` if it waited for a device."""
+
+    def before_report(self, final: bool) -> None: ...
+
+    def after_reset(self) -> None: ...
+
+    def after_fork(self) -> None: ...
+
+
 class Recorder:
+    watcher: Watcher  # set by the recorder's owner, before any call
     ledger: Ledger
     follower: Follower | None
     _folding: bool
@@ -55,6 +73,9 @@ class Recorder:
         self.fold_after = FOLD_AFTER
         self.compiled: dict[str, None] = {}  # names of operations that torch traced
         self.targets: dict[str, str] = {}  # what became of each of INFER_BENCHMARK_TARGETS
+        self.warming_up = False
+        self.watching = False
+        self.watch_at = NEVER  # the watcher sees the next call that ends after this time
         self.token = token or os.urandom(8).hex()
         self._epoch_ns = time.time_ns() - self.clock()
         self._start_shard()
@@ -82,6 +103,10 @@ class Recorder:
                 )
         return notes
 
+    def add_figures(self, span: Span, figures: Node) -> None:
+        """Add to a span's path, now or once the span is folded."""
+        self._late_figures.append((span, figures))
+
     def abandon(self, call: Call) -> None:
         """End a call that is between two of its spans."""
         call.finished = True
@@ -101,6 +126,7 @@ class Recorder:
                 ledger.fold([*ended, *running])
                 while self._abandoned:
                     ledger.open_calls.close_if_complete(self._abandoned.pop())
+                self._add_late_figures()
                 absorb = absorb or ledger.unabsorbed >= _ABSORB_AFTER_SPANS
                 if self.follower is not None:
                     self.follower.after_fold(absorb)
@@ -130,11 +156,12 @@ class Recorder:
                 self._folding = was_folding
 
     def reset(self) -> None:
+        self.watcher.after_reset()
         with self.lock:
             running = self.running[:]
             self.fold(*running)
             for root in running:
-                if root.phase == MEASURED:
+                if root.phase in (MEASURED, TRACED):
                     root.phase = INTERRUPTED
             self.discard_ledger()
             self.schedule.allow_repeats_again()
@@ -157,6 +184,7 @@ class Recorder:
                 running_left_out=left_out,
                 notes=self.notes(),
                 targets=dict(self.targets),
+                probes=self.probes,
                 trees=self.ledger.to_trees(),
             )
 
@@ -184,8 +212,19 @@ class Recorder:
         self.discard_ledger()
         self.compiled.clear()
         self._start_shard()
+        self.watcher.after_fork()
+
+    def _add_late_figures(self) -> None:
+        for _ in range(len(self._late_figures)):
+            span, figures = late = self._late_figures.popleft()
+            if hasattr(span, "tally"):
+                span.tally.recent().add_figures(figures)
+            else:
+                self._late_figures.append(late)
 
     def _start_shard(self) -> None:
+        self.probes = Probes()
+        self._late_figures: deque[tuple[Span, Node]] = deque()
         self.schedule = Schedule(self.config.warmup, self.config.iters)
         self.sampler = Sampler(os.urandom(6).hex())
         self.ledger = Ledger(self.clock, self._epoch_ns, self.sampler)

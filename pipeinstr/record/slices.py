@@ -6,7 +6,7 @@ import sys
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
-from pipeinstr.model.run import INTERRUPTED, MEASURED
+from pipeinstr.model.run import INTERRUPTED, MEASURED, TRACED
 from pipeinstr.record.hot import Site, enter, heir_of, leave
 from pipeinstr.record.span import CONTINUATION, CREATION, PAUSED, YIELDED, Call, Operation, Span, call_of
 
@@ -58,7 +58,7 @@ class Stream:
         if creation is not None:
             (self.call.latest or creation).role |= CREATION
             if creation.parent is None:
-                self.call.phase = MEASURED if creation.phase == INTERRUPTED else creation.phase
+                self.call.phase = MEASURED if creation.phase in (INTERRUPTED, TRACED) else creation.phase
             self._settle_on(creation.op)
 
     def resume(self) -> Span | None:

@@ -115,6 +115,7 @@ class Call:
     left_out_of_order = False
     finished = False
     late_ends = 0
+    was_traced = False  # in its latest iteration
     items_are_given = False
     item_waits: list[int] | None = None  # of a call that produces items without being a generator
     last_item_at: int | None = None

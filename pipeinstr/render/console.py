@@ -49,7 +49,9 @@ def _block_text(block: Block) -> str:
 
 
 def _wrapped(text: str, indent: str = "") -> str:
-    return textwrap.fill(printable(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+    return textwrap.fill(
+        printable(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False, break_long_words=len(text) > 400
+    )
 
 
 def _table_text(table: Table) -> str:

@@ -13,6 +13,7 @@ from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import serving
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
+from pipeinstr.render.devices import device_blocks
 from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
 
 NOTHING_KNOWN_RAN = (
@@ -47,6 +48,7 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
             blocks += serving.processes_table(pipeline, overview.run)
         blocks += serving.streams_table(overview.roots)
         blocks += _counter_table(overview.roots)
+        blocks += device_blocks(overview)
         if notes := overview.notes(with_stages=stage_view):
             blocks.append(Notes(notes))
         if overview.pipelines:

@@ -23,7 +23,7 @@ def test_text_classification_of_every_kind_of_input(auto):
         class Texts(torch.utils.data.Dataset):
             def __len__(self): return 5
             def __getitem__(self, index): return texts[index]
-        print(classify(texts[0]), classify(texts[:10], batch_size=4))
+        print(classify(texts[0], batch_size=4), classify(texts[:10], batch_size=4))
         print(list(classify((text for text in texts[:3]), batch_size=2)))
         results = classify(Texts(), batch_size=2)
         print(len(results), isinstance(results, torch.utils.data.IterableDataset), list(results))
@@ -38,7 +38,7 @@ def test_text_classification_of_every_kind_of_input(auto):
         f"{entry} > forward": ("inference", 10, 20),
         f"{entry} > postprocess": ("postprocessing", 20, 0),
     }
-    assert paths_of(report, "counters")[f"{entry} > forward"]["empty batch slots"] == 4
+    assert paths_of(report, "counters")[f"{entry} > forward"]["empty batch slots"] == 3
     assert any("are padding" in note for note in report.notes)
     assert_explained(report)
 
@@ -72,6 +72,7 @@ def test_speech_to_text(auto):
     paths = paths_of(report, "calls", "items")
     assert paths["AutomaticSpeechRecognitionPipeline"] == (1, 2)
     assert paths["AutomaticSpeechRecognitionPipeline > forward > generate > prefill"][0] == 2
+    assert paths["AutomaticSpeechRecognitionPipeline > forward > generate > WhisperForConditionalGeneration"][0] == 2
     assert_explained(report)
 
 
@@ -88,7 +89,7 @@ def test_generation(auto):
         print(list(streamer))
         thread.join()
         """
-    report = auto(PRELUDE, program)
+    report = auto(PRELUDE, program, INFER_BENCHMARK_STRICT=1)
     paths = paths_of(report)
     for generate, calls in (("TextGenerationPipeline > forward > generate", 2), ("generate", 1)):
         assert (paths[generate]["yields"], paths[generate]["counters"]) == (6 * calls, {"new tokens": 6 * calls})

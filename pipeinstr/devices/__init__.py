@@ -1,0 +1,1 @@
+"""Accelerator timing, torch.profiler traces and memory. Nothing else but opbench imports torch."""

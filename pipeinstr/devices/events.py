@@ -1,0 +1,73 @@
+"""`events` mode: device time from pairs of events, read once the device has passed them. It never waits."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from threading import Lock
+from typing import Any, NamedTuple
+
+from pipeinstr.devices.backends import Backend
+from pipeinstr.model.tree import Node
+from pipeinstr.record.recorder import Recorder
+from pipeinstr.record.span import Span
+
+MAX_PENDING = 2048
+
+
+class _Pair(NamedTuple):
+    device: int
+    start: Any
+    end: Any
+
+
+class EventTimer:
+    def __init__(self, recorder: Recorder, backend: Backend) -> None:
+        self._recorder = recorder
+        self._backend = backend
+        self._open: dict[Span, list[_Pair]] = {}
+        self._pending: deque[tuple[Span, list[_Pair]]] = deque()
+        self._pool: defaultdict[int, list[Any]] = defaultdict(list)  # an event is bound to its first device
+        self._resolving = Lock()
+
+    @property
+    def unresolved(self) -> int:
+        return len(self._pending)
+
+    def enter(self, span: Span, devices: list[int]) -> None:
+        if len(self._pending) + len(self._open) >= MAX_PENDING:
+            self._recorder.note(
+                f"The device fell over {MAX_PENDING:,} calls behind, so some have no device time. "
+                "Time fewer, larger operations."
+            )
+        elif devices:
+            pairs = self._open[span] = [_Pair(device, self._event(device), self._event(device)) for device in devices]
+            for pair in pairs:
+                self._backend.record(pair.start, pair.device)
+
+    def leave(self, span: Span, devices: list[int]) -> None:
+        pairs = self._open.pop(span, None)
+        if devices:
+            if pairs is not None:
+                for pair in pairs:
+                    self._backend.record(pair.end, pair.device)
+                self._pending.append((span, pairs))
+            self.resolve()
+
+    def resolve(self) -> None:
+        if not self._resolving.acquire(blocking=False):
+            return
+        try:
+            while self._pending and all(pair.end.query() and pair.start.query() for pair in self._pending[0][1]):
+                span, pairs = self._pending.popleft()
+                took_ms = max(pair.start.elapsed_time(pair.end) for pair in pairs)
+                self._recorder.add_figures(span, Node(device_ns=max(round(took_ms * 1e6), 0), device_calls=1))
+                for pair in pairs:
+                    self._pool[pair.device] += pair.start, pair.end
+        finally:
+            self._resolving.release()
+
+    def _event(self, device: int) -> Any:
+        try:
+            return self._pool[device].pop()
+        except IndexError:
+            return self._backend.new_event()

@@ -1,0 +1,124 @@
+"""Profiles of one model on one input."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pipeinstr.devices import snapshots
+from pipeinstr.devices.profiling import Profile, another_profiler_runs
+from pipeinstr.model.snapshot import replay, write_snapshot
+
+_WARMUPS = _RUNS = 3
+_MB = 1e6
+
+
+def generate_model_profile(model: Any, input_data: Any, profile_file_path: str | os.PathLike[str]) -> str:
+    """Write a Chrome trace of 3 runs after 3 warm-ups, with shapes, stacks, memory and FLOPs. Returns its path.
+
+    `input_data` is a tensor, a tuple of arguments or a dict of keyword arguments.
+    """
+    torch, path = _torch(), _prepared(profile_file_path)
+    with _ready_to_run(torch, model, input_data) as (run, _):
+        for _ in range(_WARMUPS):
+            run()
+        with _profiling(torch, ("shapes", "stack", "memory", "flops")) as profile:
+            for _ in range(_RUNS):
+                with torch.profiler.record_function(profile.annotation_name(type(model).__name__)):
+                    run()
+        profile.export(path, with_flops=True)
+    return os.fspath(profile_file_path)
+
+
+def generate_memory_profile(
+    model: Any, input_data: Any, profile_file_path: str | os.PathLike[str]
+) -> tuple[str, dict[str, float]]:
+    """Write a memory snapshot of one run. Returns its path, and the peaks in MB of 10^6 bytes."""
+    torch, path = _torch(), _prepared(profile_file_path)
+    with _ready_to_run(torch, model, input_data) as (run, device):
+        stats = _on_cuda(torch, run, device, path) if device.type == "cuda" else _on_cpu(torch, run, path)
+    return os.fspath(profile_file_path), stats
+
+
+def _on_cuda(torch: Any, run: Callable[[], None], device: Any, path: Path) -> dict[str, float]:
+    torch.cuda.reset_peak_memory_stats(device)
+    started = snapshots.start_history(torch)
+    try:
+        run()
+        stats = torch.cuda.memory_stats(device)
+        snapshots.save_cuda_snapshot(torch, path)
+    finally:
+        if started:
+            snapshots.stop_history(torch)
+    return {key: stats[key] / _MB for key in (f"{kind}_bytes.all.peak" for kind in ("allocated", "active", "reserved"))}
+
+
+def _on_cpu(torch: Any, run: Callable[[], None], path: Path) -> dict[str, float]:
+    with _profiling(torch, ("memory",)) as profile:
+        run()
+    snapshot = {"segments": [], "device_traces": [list(profile.allocations())]}
+    write_snapshot(path, snapshot)
+    return {"allocated_bytes.all.peak": max(replay(snapshot)[0]) / _MB}
+
+
+@contextmanager
+def _profiling(torch: Any, options: tuple[str, ...]) -> Iterator[Profile]:
+    if another_profiler_runs(torch):
+        raise RuntimeError("a torch profiler is already running, and a second would crash the process: stop it first")
+    profile = Profile(torch, options)
+    profile.start()
+    try:
+        yield profile
+    finally:
+        profile.stop()
+
+
+@contextmanager
+def _ready_to_run(torch: Any, model: Any, input_data: Any) -> Iterator[tuple[Callable[[], None], Any]]:
+    """Runs are for inference. Afterwards, the training flags and the random state are as they were."""
+    from torch.utils._pytree import tree_leaves, tree_map
+
+    if not callable(model):
+        raise TypeError(f"model must be callable, not {type(model).__name__}")
+    if isinstance(input_data, Mapping):
+        arguments: tuple[Any, Any] = (), dict(input_data)
+    else:
+        arguments = input_data if isinstance(input_data, tuple) else (input_data,), {}
+    modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
+    weights = list(model.parameters()) if modules else []
+    tensors = weights or [leaf for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)]
+    device = tensors[0].device if tensors else torch.device("cpu")
+    if device.type != "cpu":
+        arguments = tree_map(lambda x: x.to(device) if torch.is_tensor(x) and x.is_cpu else x, arguments)
+
+    def run() -> None:
+        model(*arguments[0], **arguments[1])
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+
+    was_training = [module.training for module in modules]
+    try:
+        for module in modules:
+            module.training = False
+        with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+            yield run, device
+    finally:
+        for module, training in zip(modules, was_training, strict=True):
+            module.training = training
+
+
+def _prepared(name: str | os.PathLike[str]) -> Path:
+    path = Path(name).expanduser()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _torch() -> Any:
+    try:
+        import torch
+    except ImportError:
+        raise ImportError('profiling a model needs torch: install the extra, "pipeinstr[torch]"') from None
+    return torch

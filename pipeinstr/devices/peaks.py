@@ -1,0 +1,65 @@
+"""INFER_BENCHMARK_MEMORY: each call's peak memory above its start."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from threading import RLock
+
+from pipeinstr.devices.backends import Backend
+from pipeinstr.record.span import Span
+
+# Gives the bytes in use now, and the most in use since it was last called.
+Gauge = Callable[[], tuple[int, int]]
+
+
+class Peaks:
+    """There is one peak counter for the process. Each reading resets it, so it is passed on to all open calls."""
+
+    def __init__(self) -> None:
+        self._open: dict[Span, list[int]] = {}  # bytes at the start, and the most since
+        self._lock = RLock()
+
+    def enter(self, span: Span, gauge: Gauge) -> None:
+        with self._lock:
+            self._open[span] = [self._read(gauge)] * 2
+
+    def leave(self, span: Span, gauge: Gauge | None) -> int | None:
+        with self._lock:
+            if gauge is not None and span in self._open:
+                self._read(gauge)
+            start_and_most = self._open.pop(span, None)
+            return None if start_and_most is None else start_and_most[1] - start_and_most[0]
+
+    def restart_from_zero(self) -> None:
+        """A device has just come into use, with nothing on it when the open calls began."""
+        with self._lock:
+            self._open = {span: [0, 0] for span in self._open}
+
+    def _read(self, gauge: Gauge) -> int:
+        now, peak = gauge()
+        for figures in self._open.values():
+            figures[1] = max(figures[1], peak, now)
+        return now
+
+
+def device_gauge(backend: Backend, devices: list[int]) -> Gauge:
+    return lambda: (sum(map(backend.allocated, devices)), sum(map(backend.take_peak, devices)))
+
+
+def process_gauge() -> tuple[int, int]:
+    """Resident memory. Where its peak cannot be reset, only the present is known."""
+    try:
+        sizes = dict(re.findall(rb"(VmHWM|VmRSS):\s*(\d+)", Path("/proc/self/status").read_bytes()))
+        now = peak = int(sizes[b"VmRSS"]) * 1024
+    except (OSError, KeyError):
+        import resource
+
+        now = peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS
+    else:
+        with suppress(OSError, KeyError):
+            Path("/proc/self/clear_refs").write_bytes(b"5")
+            peak = int(sizes[b"VmHWM"]) * 1024
+    return now, peak

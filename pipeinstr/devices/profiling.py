@@ -1,0 +1,145 @@
+"""One use of torch.profiler, made safe. It crashes the process if two run at once, if another thread stops it,
+or if it starts or stops on all threads while they run operators.
+"""
+
+from __future__ import annotations
+
+import gzip
+import inspect
+import json
+import os
+import sys
+import time
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from threading import get_ident, get_native_id
+from typing import Any
+
+from pipeinstr.devices.backends import backend_in_use
+from pipeinstr.model.trace import read_trace_document
+
+_QUIET_WAIT_S = 2
+
+
+class Profile:
+    def __init__(self, torch: Any, options: Collection[str]) -> None:
+        self.torch = torch
+        self.thread = get_ident()
+        self.on_all_threads = "threads" in options and others_fall_quiet()
+        kinds, backend = torch.profiler.ProfilerActivity, backend_in_use()
+        on_device = getattr(kinds, backend.name.upper(), None) if backend else None
+        self._activities = [kinds.CPU, *([on_device] if on_device in torch.profiler.supported_activities() else [])]
+        experimental = torch._C._profiler._ExperimentalConfig
+        self._profiler = torch.profiler.profile(
+            activities=self._activities,
+            record_shapes="shapes" in options or "flops" in options,
+            with_stack="stack" in options,
+            with_flops="flops" in options,
+            profile_memory="memory" in options,
+            experimental_config=experimental(profile_all_threads=True) if self.on_all_threads else None,
+        )
+        self._exports_any_name = "use_python_export" in inspect.signature(self._profiler.export_chrome_trace).parameters
+
+    def start(self) -> None:
+        with _no_warnings():
+            self._profiler.start()
+
+    def annotate(self, name: str) -> Any:
+        """An annotation that has begun. End it with `__exit__`."""
+        name = self.annotation_name(name)
+        return self.torch.profiler.record_function(name).__enter__()
+
+    def annotation_name(self, name: str) -> str:
+        if self._exports_any_name:
+            return name.encode("utf-8", "backslashreplace").decode().replace("\0", "")
+        return "".join(char if " " <= char <= "~" and char not in '"\\' else "_" for char in name)
+
+    def stop(self) -> None:
+        with _no_warnings():
+            try:
+                if self.on_all_threads and not others_fall_quiet(0.1):
+                    # No operator is recorded from here on, so those under way can drain.
+                    self._profiler.toggle_collection_dynamic(False, self._activities[:1])
+                    others_fall_quiet()
+            finally:
+                self._profiler.stop()
+
+    def export(self, path: Path, with_flops: bool) -> Any:
+        """Write the trace, and give it back as read from the file, since torch hides a failure to write."""
+        temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp{path.suffix}")
+        try:
+            temporary.touch()
+            extra = {"use_python_export": True} if self._exports_any_name else {}
+            with _no_warnings():
+                self._profiler.export_chrome_trace(str(temporary), **extra)
+            document = read_trace_document(temporary)
+            if with_flops:
+                self._add_flops(document, temporary)
+            os.replace(temporary, path)
+            return document
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+
+    def _flops(self) -> dict[tuple[str, str], int]:
+        """For one call of each operator, by its name and input shapes. torch's export leaves them out."""
+        with _no_warnings():
+            return {(e.name, json.dumps(e.input_shapes)): int(e.flops) for e in self._profiler.events() if e.flops}
+
+    def allocations(self) -> Iterator[dict[str, Any]]:
+        """Allocations and releases in order, as entries of a memory snapshot."""
+        found = []
+        pending = [(event, "") for event in self._profiler.profiler.kineto_results.experimental_event_tree()]
+        while pending:
+            event, outermost = pending.pop()
+            if event.name == "[memory]":
+                found.append((event.start_time_ns, event.extra_fields.ptr, event.extra_fields.alloc_size, outermost))
+            pending += [(child, outermost or event.name) for child in event.children]
+        for _, address, size, operator in sorted(found):
+            action, frame = "alloc" if size > 0 else "free_completed", {"name": operator, "filename": "", "line": 0}
+            yield {"action": action, "addr": address, "size": abs(size), "stream": 0, "frames": [frame]}
+
+    def _add_flops(self, document: Any, path: Path) -> None:
+        flops = self._flops()
+        for event in document["traceEvents"]:
+            if count := flops.get((event.get("name"), json.dumps(event.get("args", {}).get("Input Dims")))):
+                event["args"]["flops"] = count
+        data = json.dumps(document).encode()
+        path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+
+
+def another_profiler_runs(torch: Any) -> bool:
+    return bool(torch.autograd.profiler._is_profiler_enabled or torch._C._autograd._profiler_enabled())
+
+
+def others_fall_quiet(seconds: float = _QUIET_WAIT_S) -> bool:
+    """Wait until no other thread of this process has been seen running for a moment."""
+    deadline, quiet_looks = time.monotonic() + seconds, 0
+    while quiet_looks < 4:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.005)
+        quiet_looks = 0 if _another_thread_runs() else quiet_looks + 1
+    return True
+
+
+def _another_thread_runs() -> bool:
+    tasks = Path("/proc/self/task")
+    if not tasks.exists():
+        return len(sys._current_frames()) > 1
+    for task in tasks.iterdir():
+        with suppress(OSError, IndexError):
+            state = (task / "stat").read_bytes().rpartition(b")")[2].split()[0]
+            if state in (b"R", b"D") and int(task.name) != get_native_id():
+                return True
+    return False
+
+
+@contextmanager
+def _no_warnings() -> Iterator[None]:
+    """The profiler's advice is not for the program, which may also have made warnings errors."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

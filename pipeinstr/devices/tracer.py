@@ -1,0 +1,300 @@
+"""INFER_BENCHMARK_TRACE: runs torch.profiler around the chosen iterations."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import wraps
+from pathlib import Path
+from threading import Event, Lock, get_ident
+from typing import Any
+from weakref import WeakKeyDictionary, WeakSet
+
+import wrapt
+
+from pipeinstr.devices.profiling import Profile, another_profiler_runs
+from pipeinstr.devices.trace_files import TraceFolder
+from pipeinstr.labels import INFERENCE, get_inference_operations, is_named_like_inference
+from pipeinstr.model.run import MEASURED, TRACED, TraceFile
+from pipeinstr.model.trace import Trace, sum_operators
+from pipeinstr.record.recorder import Recorder
+from pipeinstr.record.span import CREATION, Operation, Span
+from pipeinstr.stderr import warn_of_fault
+
+_HANDOVER_WAIT_S = 30
+_EXIT_WAIT_S = 3
+
+
+@dataclass
+class _Window:
+    """One traced iteration."""
+
+    root: Span
+    number: int
+    profile: Profile
+    annotations: dict[Span, Any] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)  # the operations, by their names in the trace
+    must_stop: bool = False  # asked by a thread that may not stop it itself
+    stopped: Event = field(default_factory=Event)
+
+
+@dataclass
+class _Candidate:
+    number: int
+    has_children: bool = False
+
+
+class Tracer:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._config = recorder.config
+        self._options = recorder.config.trace_options
+        self._folder = TraceFolder(recorder.config.output_dir)
+        self._theirs: WeakSet[Any] = WeakSet()  # the program's profilers that are running or warming up
+        self._window: _Window | None = None
+        self._is_closed = False
+        self._our_thread: int | None = None  # set while it starts our own profiler
+        self._start_counting()
+        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+        wrapt.register_post_import_hook(self._give_way_to_their_profilers, "torch")
+
+    def enter(self, span: Span) -> None:
+        try:
+            self._heed_other_threads()
+            if span.root is None:
+                self._consider(span)
+            elif span.root in self._candidates:
+                self._candidates[span.root].has_children = True
+            window = self._window
+            if window is not None and (span.root or span) is window.root:
+                window.names[window.profile.annotation_name(span.op.name)] = span.op.name
+                window.annotations[span] = window.profile.annotate(span.op.name)
+        except Exception as error:
+            warn_of_fault("trace an iteration", error)
+
+    def leave(self, span: Span) -> None:
+        try:
+            window = self._window
+            if window is not None and span in window.annotations:
+                window.annotations.pop(span).__exit__(None, None, None)
+            candidate = self._candidates.pop(span, None)
+            keep = candidate is None or self._count(span, candidate)
+            if window is not None and span is window.root:
+                window.must_stop = True
+                if window.profile.thread == get_ident():
+                    self._stop(window, keep)
+            self._heed_other_threads()
+        except Exception as error:
+            warn_of_fault("trace an iteration", error)
+
+    def blocks(self, span: Span) -> bool:
+        return "blocking" in self._options and self._window is not None and (span.root or span) is self._window.root
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._end_window(_EXIT_WAIT_S)
+        if not self._recorder.probes.traces and not self._was_chosen and self._numbers:
+            self._recorder.note(
+                "No trace was taken, since none of the chosen iterations ran. Lower INFER_BENCHMARK_TRACE_ITERS."
+            )
+
+    def reset(self) -> None:
+        self._end_window(_EXIT_WAIT_S)
+        self._remove_traces({trace.operation for trace in self._recorder.probes.traces})
+        self._start_counting()
+
+    def forked(self) -> None:
+        # A child of a traced iteration has inherited a running profiler, and must not start another.
+        self._is_closed |= self._window is not None
+        self._inherited, self._window = self._window, None
+        self._start_counting()
+
+    def _start_counting(self) -> None:
+        self._numbers: WeakKeyDictionary[Operation, int] = WeakKeyDictionary()
+        self._candidates: dict[Span, _Candidate] = {}
+        self._entry_points: WeakSet[Operation] = WeakSet()
+        self._is_bare_loop = self._was_chosen = False
+        self._starting = Lock()
+        self._gate = Event()
+        self._gate.set()
+
+    def _consider(self, root: Span) -> None:
+        if root.phase != MEASURED or self._recorder.warming_up or self._is_closed:
+            return
+        op = root.op
+        number = self._numbers[op] = self._numbers.get(op, 0) + 1
+        if number > self._config.trace_iters[-1][1] + 1:
+            return
+        self._candidates[root] = _Candidate(number)
+        if not any(first <= number <= last for first, last in self._config.trace_iters):
+            return
+        is_model = _is_inference(op)
+        if is_model or (op.label is None and (not self._is_bare_loop or op in self._entry_points)):
+            self._was_chosen = True
+            if self._start(root, number):
+                root.phase = TRACED
+        elif self._torch() is not None:
+            root.phase = TRACED  # a step of a bare loop goes with the model call of the same number
+
+    def _count(self, root: Span, candidate: _Candidate) -> bool:
+        """Whether the span was an iteration, which for a generator's resume is known only at its end."""
+        op, call = root.op, root.call
+        is_resume = call is not None and call.is_stream and bool(call.spans_begun > 1 or root.role & CREATION)
+        if candidate.has_children:
+            self._entry_points.add(op)
+        elif is_resume:
+            self._numbers[op] -= 1
+            if root.phase == TRACED and not (call and call.was_traced):
+                root.phase = MEASURED
+            elif call is not None and call.was_traced and root.phase == MEASURED:
+                root.phase = TRACED
+            return False
+        if call is not None:
+            call.was_traced = root.phase == TRACED
+        if not self._is_bare_loop and _is_inference(op) and (op.label or not candidate.has_children):
+            self._is_bare_loop = True
+            steps = {other.name for other in self._numbers if other not in self._entry_points and other is not op}
+            self._remove_traces(steps)
+        return True
+
+    def _torch(self) -> Any:
+        try:
+            import torch
+        except ImportError:
+            self._recorder.note('No trace was taken, since that needs torch. Install the extra: "pipeinstr[torch]".')
+            return None
+        return torch
+
+    def _start(self, root: Span, number: int) -> bool:
+        torch = self._torch()
+        if torch is None:
+            return False
+        if self._window is not None or not self._starting.acquire(blocking=False):
+            self._recorder.note(
+                "Some chosen iterations were not traced, since they ran while another was. "
+                "Space them out with INFER_BENCHMARK_TRACE_ITERS."
+            )
+            return False
+        try:
+            if self._window is not None:
+                return False
+            if self._theirs or another_profiler_runs(torch):
+                self._note_their_profiler()
+                return False
+            self._close_gate()
+            profile = Profile(torch, self._options)
+            if "threads" in self._options and not profile.on_all_threads:
+                self._recorder.note(
+                    "A trace holds only its own thread, since others never paused, and tracing them then can crash "
+                    "torch. Trace while the program is idle between iterations."
+                )
+            self._our_thread = get_ident()
+            profile.start()
+            self._window = _Window(root, number, profile)
+            return True
+        finally:
+            self._our_thread = None
+            self._gate.set()
+            self._starting.release()
+
+    def _stop(self, window: _Window, keep: bool = True) -> None:
+        try:
+            self._close_gate()
+            while window.annotations:
+                window.annotations.popitem()[1].__exit__(None, None, None)
+        finally:
+            try:
+                window.profile.stop()
+            finally:
+                self._window = None
+                self._gate.set()
+                window.stopped.set()
+        if keep:
+            try:
+                self._save(window)
+            except Exception as error:
+                warn_of_fault(f"write a trace to {self._folder.path}", error)
+
+    def _save(self, window: _Window) -> None:
+        name, taken = window.root.op.name, {trace.path for trace in self._recorder.probes.traces}
+        path = self._folder.path_for(f"{name}-{window.number}", ".json")
+        if str(path) in taken:  # another operation with much the same name
+            path = self._folder.path_for(f"{name}-{window.number}-{len(taken)}", ".json")
+        trace = Trace(window.profile.export(path, "flops" in self._options), path)
+        operators = trace.operators(window.names, "shapes" in self._options)
+        probes = self._recorder.probes
+        self._recorder.probes = replace(
+            probes,
+            traces=[*probes.traces, TraceFile(name, window.number, str(path))],
+            operators=sum_operators([*probes.operators, *operators]),
+        )
+
+    def _remove_traces(self, operations: set[str]) -> None:
+        probes = self._recorder.probes
+        for trace in probes.traces:
+            if trace.operation in operations:
+                with suppress(OSError):
+                    Path(trace.path).unlink()
+        kept = [trace for trace in probes.traces if trace.operation not in operations]
+        self._recorder.probes = replace(probes, traces=kept, operators=probes.operators if kept else [])
+
+    def _close_gate(self) -> None:
+        """Other threads wait at their next timed call while a profiler for all threads starts or stops."""
+        if "threads" in self._options:
+            self._gate.clear()
+
+    def _heed_other_threads(self) -> None:
+        window = self._window
+        if window is not None and window.must_stop and window.profile.thread == get_ident():
+            self._stop(window)
+        if not self._gate.is_set():
+            self._gate.wait(_HANDOVER_WAIT_S)
+
+    def _end_window(self, wait_s: float) -> None:
+        with self._starting:
+            window = self._window
+        if window is not None and window.profile.thread == get_ident():
+            self._stop(window)
+        elif window is not None:
+            window.must_stop = True
+            window.stopped.wait(wait_s)
+
+    def _give_way_to_their_profilers(self, torch: Any) -> None:
+        """torch's own flags miss a profiler that is warming up, and one may also start inside our window."""
+        try:
+            profile = torch.autograd.profiler.profile
+            prepare, finish = profile._prepare_trace, profile.__exit__
+        except AttributeError as error:
+            warn_of_fault("watch for the program's own profiler", error)
+            return
+
+        @wraps(prepare)
+        def _prepare_trace(profiler: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if self._our_thread != get_ident():
+                self._theirs.add(profiler)
+                if self._window is not None:
+                    self._note_their_profiler()
+                self._end_window(_HANDOVER_WAIT_S)
+            return prepare(profiler, *args, **kwargs)
+
+        @wraps(finish)
+        def __exit__(profiler: Any, /, *args: Any, **kwargs: Any) -> Any:
+            try:
+                return finish(profiler, *args, **kwargs)
+            finally:
+                self._theirs.discard(profiler)
+
+        profile._prepare_trace, profile.__exit__ = _prepare_trace, __exit__
+
+    def _note_their_profiler(self) -> None:
+        self._recorder.note(
+            "Traces were skipped or cut short, since the program runs a torch profiler of its own and only one can "
+            "run. Turn that off, or choose other iterations with INFER_BENCHMARK_TRACE_ITERS."
+        )
+
+
+def _is_inference(op: Operation) -> bool:
+    if op.label is not None:
+        return op.label == INFERENCE
+    return op.has_parameters or op.name in get_inference_operations() or is_named_like_inference(op.name)

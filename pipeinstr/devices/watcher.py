@@ -1,0 +1,163 @@
+"""What happens around each timed call besides reading the clock: device timing, memory and traces."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from pipeinstr.devices.backends import Backend, backend_in_use
+from pipeinstr.devices.events import EventTimer
+from pipeinstr.devices.peaks import Gauge, Peaks, device_gauge, process_gauge
+from pipeinstr.model.tree import Node
+from pipeinstr.record.recorder import Recorder
+from pipeinstr.record.span import Span
+from pipeinstr.record.tally import NEVER
+from pipeinstr.stderr import warn_of_fault
+
+if TYPE_CHECKING:
+    from pipeinstr.devices.tracer import Tracer
+
+_LOOK_EVERY_NS = 100_000
+
+
+class DeviceWatcher:
+    """Until there is work to do, it only looks now and then for a device that has come into use."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._config = config = recorder.config
+        self._tracer: Tracer | None = None
+        if config.trace:
+            from pipeinstr.devices.tracer import Tracer
+
+            self._tracer = Tracer(recorder)
+        self._start()
+
+    def enter(self, span: Span) -> None:
+        try:
+            if self._backend is None:
+                self._look_for_device()
+            if self._tracer is not None:
+                self._tracer.enter(span)
+            if self._backend is None:
+                if self._peaks is not None:
+                    self._peaks.enter(span, process_gauge)
+                return
+            with self._backend.usable_devices() as devices:
+                self._wait(self._backend, span, devices)
+                if self._peaks is not None and devices:
+                    self._peaks.enter(span, device_gauge(self._backend, devices))
+                if self._events is not None:
+                    self._events.enter(span, devices)
+        except Exception as error:
+            self._give_up(error)
+
+    def leave(self, span: Span, now: int) -> int:
+        try:
+            if self._backend is None:
+                self._look_for_device()
+            if not self._recorder.watching:
+                self._recorder.watch_at = NEVER if self._is_broken or self._backend else now + _LOOK_EVERY_NS
+            elif self._backend is None:
+                self._add_peak(span, process_gauge)
+            else:
+                with self._backend.usable_devices() as devices:
+                    if self._wait(self._backend, span, devices):
+                        now = self._recorder.clock()
+                    if self._events is not None:
+                        self._events.leave(span, devices)
+                    self._add_peak(span, device_gauge(self._backend, devices) if devices else None)
+        except Exception as error:
+            self._give_up(error)
+        if self._tracer is not None:
+            self._tracer.leave(span)
+        return now
+
+    def before_report(self, final: bool) -> None:
+        """Called on the program's own threads only: a query from ours could break a graph capture."""
+        try:
+            if self._backend is not None:
+                with self._backend.usable_devices() as devices:
+                    if self._events is not None and devices:
+                        self._events.resolve()
+                        self._recorder.probes = replace(self._recorder.probes, unresolved=self._events.unresolved)
+                    if self._peaks is not None and self._backend.name == "cuda" and devices:
+                        self._save_snapshot(self._backend)
+        except Exception as error:
+            self._give_up(error)
+        if self._tracer is not None and final:
+            self._tracer.close()
+
+    def after_reset(self) -> None:
+        if self._tracer is not None:
+            self._tracer.reset()
+
+    def after_fork(self) -> None:
+        if self._tracer is not None:
+            self._tracer.forked()
+        self._start()
+
+    def _start(self) -> None:
+        self._backend: Backend | None = None
+        self._events: EventTimer | None = None
+        self._peaks = Peaks() if self._config.memory else None
+        self._is_broken = False
+        self._recorder.probes = replace(self._recorder.probes, memory="process" if self._config.memory else "")
+        self._watch_every_call(self._config.memory or self._config.trace)
+        self._look_for_device()
+
+    def _watch_every_call(self, watching: bool) -> None:
+        self._recorder.watching = watching
+        self._recorder.watch_at = -NEVER
+
+    def _look_for_device(self) -> None:
+        backend = None if self._is_broken else backend_in_use()
+        if backend is None:
+            return
+        self._backend, mode = backend, self._config.device_timing
+        self._recorder.probes = replace(self._recorder.probes, device=backend.name, device_timing=mode)
+        if mode != "off":
+            self._watch_every_call(True)
+        if mode == "events":
+            self._events = EventTimer(self._recorder, backend)
+        if self._peaks is not None:
+            from pipeinstr.devices.snapshots import start_history
+
+            self._peaks.restart_from_zero()
+            self._recorder.probes = replace(self._recorder.probes, memory=backend.name)
+            if backend.name == "cuda":
+                start_history(backend.torch)
+
+    def _wait(self, backend: Backend, span: Span, devices: list[int]) -> bool:
+        waits = self._config.device_timing == "sync" or (self._tracer is not None and self._tracer.blocks(span))
+        for device in devices if waits else ():
+            backend.wait(device)
+        return waits
+
+    def _add_peak(self, span: Span, gauge: Gauge | None) -> None:
+        peak = None if self._peaks is None else self._peaks.leave(span, gauge)
+        if peak is not None:
+            self._recorder.add_figures(span, Node(peak_bytes=peak))
+
+    def _save_snapshot(self, backend: Backend) -> None:
+        from pipeinstr.devices.snapshots import save_cuda_snapshot
+        from pipeinstr.devices.trace_files import TraceFolder
+
+        try:
+            path = TraceFolder(self._config.output_dir).path_for("memory", ".pickle")
+            save_cuda_snapshot(backend.torch, path)
+        except Exception as error:
+            warn_of_fault("save the memory snapshot", error)
+        else:
+            self._recorder.probes = replace(self._recorder.probes, snapshot=str(path))
+
+    def _give_up(self, error: Exception) -> None:
+        """A device's errors stay with it, so the program still meets them at its own next call."""
+        warn_of_fault("measure the device or memory", error)
+        self._recorder.note(
+            f"Device timing and memory stopped at a {type(error).__name__}, so later times are the host's alone. "
+            "See the warning above."
+        )
+        self._backend = self._events = self._peaks = None
+        self._is_broken = True
+        self._watch_every_call(self._tracer is not None)

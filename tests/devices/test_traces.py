@@ -1,0 +1,148 @@
+"""INFER_BENCHMARK_TRACE, in subprocesses, since a mistake with torch.profiler kills the process."""
+
+import json
+
+import pytest
+from support import PIPELINE, paths_of, table_rows
+
+import pipeinstr
+
+pytest.importorskip("torch")
+TRACE = {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_TRACE": 1, "INFER_BENCHMARK_OUTPUT_DIR": "out"}
+MODEL = """
+import threading, time, torch
+from pipeinstr import benchmark
+torch.set_num_threads(1)
+x = torch.ones(32, 32)
+@benchmark.timeit_with_options('pré "x"')
+def pre(): return x.sin()
+@benchmark.timeit_with_options(stage="inference")
+def net(): return x @ x
+@benchmark.timeit
+def predict(then=lambda: None): pre(); net(); then()
+"""
+
+
+def traces(folder):
+    return {path.name.partition(".")[0]: json.loads(path.read_text()) for path in folder.glob("traces/*")}
+
+
+def names(trace, category="user_annotation"):
+    return [event["name"] for event in trace["traceEvents"] if event.get("cat") == category]
+
+
+def test_the_chosen_iterations(script, tmp_path):
+    (tmp_path / "out/traces").mkdir(parents=True)
+    (tmp_path / "out/traces/earlier-1.pid1.json").touch()
+    options = {"INFER_BENCHMARK_TRACE_ITERS": "2,4-5", "INFER_BENCHMARK_TRACE_OPTIONS": "shapes,flops,stack,memory"}
+    warm_up = "benchmark.start_warmup(); predict(); predict(); benchmark.stop_warmup()"
+    done = script(MODEL, warm_up, "for _ in range(7): predict()", **TRACE, **options)
+    found = traces(tmp_path / "out")
+    assert sorted(found) == ["predict-2", "predict-4", "predict-5"]
+    assert sorted(names(found["predict-4"])) == ["net", "predict", 'pré "x"']
+    assert set(paths_of(pipeinstr.load(tmp_path / "out"), "calls").values()) == {4}
+    operators = {row[0]: row for row in table_rows(done.stderr, "Top Operators")}
+    assert "aten::sin" not in operators
+    assert [operators["aten::mm"][at] for at in (1, 4, 5)] == [3, 0.197, "[[32, 32], [32, 32]]"]
+    assert "Traced iterations of predict (2, 4, 5) are left out" in done.stderr
+    assert "ui.perfetto.dev" in done.stderr
+    assert done.stderr.startswith("\nOperation Info")
+
+
+def test_with_no_entry_point_the_inference_calls_are_traced(script, tmp_path):
+    script(MODEL, "for _ in range(5): pre(); net(); benchmark.timeit(abs)(1)", **TRACE)
+    assert sorted(traces(tmp_path / "out")) == ["net-1", "net-2", "net-3"]
+    assert set(paths_of(pipeinstr.load(tmp_path / "out"), "calls").values()) == {2}
+
+
+def test_a_generators_iterations(script, tmp_path):
+    program = "@benchmark.timeit\ndef stream():\n for _ in range(5): net(); yield from 'ab'\nlist(stream())"
+    assert "Iters 2," in script(MODEL, program, **TRACE).stderr
+    assert {name: names(trace, "cpu_op").count("aten::mm") for name, trace in traces(tmp_path / "out").items()} == {
+        f"stream-{number}": 1 for number in (1, 2, 3)
+    }
+
+
+def test_an_iteration_that_raises_and_no_folder(script, tmp_path):
+    done = script(MODEL, "predict(lambda: 1 / 0)", code=1, INFER_BENCHMARK=1, INFER_BENCHMARK_TRACE=1)
+    assert list(traces(tmp_path / "pipeinstr-out")) == ["predict-1"]
+    assert "Only traced iterations of predict ran (1)" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "block = benchmark.span('open'); block.__enter__(); net()",
+        "threading.Thread(target=predict, args=[lambda: inside.set() or time.sleep(99)], daemon=True).start()\n"
+        "inside.wait()",
+    ],
+)
+@pytest.mark.parametrize("attempt", range(2))
+def test_the_program_ends_inside_the_window(script, ending, attempt):
+    done = script(MODEL, "inside = threading.Event()", ending, "raise SystemExit(5)", code=5, **TRACE)
+    assert "Summary Data" in done.stderr
+
+
+@pytest.mark.parametrize("attempt", range(2))
+def test_the_programs_own_profiler_keeps_its_events(script, attempt):
+    program = """
+        from torch.profiler import profile, schedule
+        def count(profiler): print(sum(event.name == "aten::mm" for event in profiler.events()))
+        def inside():
+            with profile() as profiler: net()
+            count(profiler)
+        with profile() as profiler: predict()
+        count(profiler)
+        with profile(schedule=schedule(wait=1, warmup=1, active=1, repeat=1), on_trace_ready=count) as profiler:
+            for _ in range(3): predict(); profiler.step()
+        predict(inside)
+        """
+    done = script(MODEL, program, INFER_BENCHMARK_TRACE_ITERS="1-9", **TRACE)
+    assert done.stdout.split() == ["1", "1", "1"]
+    assert "runs a torch profiler of its own" in " ".join(done.stderr.split())
+
+
+@pytest.mark.parametrize("options", ["", "threads"])
+@pytest.mark.parametrize("attempt", range(2))
+def test_a_busy_threaded_server(script, tmp_path, options, attempt):
+    program = """
+        def client():
+            for _ in range(150): predict(); x.cos(); time.sleep(0.002)
+        clients = [threading.Thread(target=client) for _ in range(8)]
+        [thread.start() for thread in clients], [thread.join() for thread in clients]
+        """
+    variables = {"INFER_BENCHMARK_TRACE_ITERS": "1,200,400,600,800,1000", "INFER_BENCHMARK_TRACE_OPTIONS": options}
+    assert "warning:" not in script(MODEL, program, **variables, **TRACE).stderr
+    taken = len(traces(tmp_path / "out"))
+    assert taken >= 1
+    assert paths_of(pipeinstr.load(tmp_path / "out"), "calls")["predict"] == 1200 - taken
+
+
+def test_threads_includes_python_and_native_workers(script, tmp_path):
+    program = """
+        import ctypes
+        libc, together = ctypes.CDLL(None), threading.Barrier(20)
+        def job(_=None): x.cos(); together.wait()
+        callback = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(job)
+        def fan_out():
+            native, threads = [ctypes.c_void_p() for _ in range(10)], [threading.Thread(target=job) for _ in range(10)]
+            [libc.pthread_create(ctypes.byref(handle), None, callback, None) for handle in native]
+            [thread.start() for thread in threads], [thread.join() for thread in threads]
+            [libc.pthread_join(handle, None) for handle in native]
+        predict(fan_out)
+        """
+    script(MODEL, program, INFER_BENCHMARK_TRACE_OPTIONS="threads", **TRACE)
+    events = traces(tmp_path / "out")["predict-1"]["traceEvents"]
+    assert len({event["tid"] for event in events if event.get("name") == "aten::cos"}) == 20
+
+
+def test_a_trace_that_cannot_be_written_is_a_warning(script, tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/traces").touch()
+    assert script(MODEL, "for _ in range(4): predict()", **TRACE).stderr.count("warning: could not write a trace") == 1
+
+
+def test_without_torch_a_note_names_the_extra(script):
+    done = script("import sys; sys.modules['torch'] = None", PIPELINE, "predict()", **TRACE)
+    assert "pipeinstr[torch]" in done.stderr
+    assert "warning" not in done.stderr
