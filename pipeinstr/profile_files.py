@@ -10,7 +10,7 @@ from pipeinstr import atomic
 from pipeinstr.model.runfile import BadFile
 from pipeinstr.model.snapshot import read_snapshot
 from pipeinstr.model.trace import Trace, read_trace_document
-from pipeinstr.render.memory_page import memory_page
+from pipeinstr.render.page.memory import memory_page
 
 
 def summarize_trace(path: str | os.PathLike[str]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import os
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,8 @@ from pipeinstr.analysis.overview import Overview
 from pipeinstr.model.run import Run
 from pipeinstr.render.console import to_text
 from pipeinstr.render.files import write_report
-from pipeinstr.render.views import TREE_PARTS, report_blocks
+from pipeinstr.render.page.report import report_page
+from pipeinstr.render.views import whole_report
 
 
 class Report:
@@ -33,8 +35,13 @@ class Report:
         write_report(dir, self._overview)
 
     def __str__(self) -> str:
-        tree_parts = TREE_PARTS if self._run.call_tree_view else ()
-        return to_text(report_blocks(self._overview, self._run.stage_view, tree_parts))
+        return to_text(whole_report(self._overview))
+
+    def _repr_html_(self) -> str:
+        """For notebooks. In a frame, so that the page's styles and the notebook's leave each other alone."""
+        page = html.escape(report_page(self._overview))
+        style = "width:100%;height:720px;border:0"
+        return f'<iframe title="pipeinstr report" sandbox="allow-scripts" style="{style}" srcdoc="{page}"></iframe>'
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Report, (self._run,)

@@ -70,5 +70,5 @@ def test_streams_table(bm):
         list(tokens())
     assert table_rows(bm.report(), "Streams") == [
         ["tokens", 130, 65, "first item", 80, 80, "", 80],
-        ["", "", "", "item gap", 10, 10, 10, 10],
+        ["tokens", "", "", "item gap", 10, 10, 10, 10],
     ]

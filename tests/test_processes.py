@@ -374,3 +374,9 @@ def test_workers_on_a_full_disk_are_one_warning_and_a_note(script, places):
     done = script(PIPELINE, HELPERS, program, PYTHONDONTWRITEBYTECODE=1, **places)
     assert done.stderr.count("warning:") == 1
     assert "4 of the processes could not write" in done.stderr
+
+
+def test_throughput_covers_calls_that_were_already_journalled(script, places):
+    program = "@benchmark.timeit\ndef stream():\n yield net()\nfor _ in range(4): list(stream()); benchmark.collect()"
+    printed = script(PIPELINE, program, INFER_BENCHMARK_OUTPUT_DIR="out", **places).stderr
+    assert printed.count("Throughput: 200 instances/s") == 4

@@ -39,11 +39,15 @@ class Overview:
     def findings(self) -> list[str]:
         return [finding for pipeline in self.pipelines[:3] for finding in findings(pipeline, self.run)]
 
-    def operations(self) -> list[dict[str, Any]]:
+    @cached_property
+    def stages(self) -> dict[Node, str | None]:
         stages: dict[Node, str | None] = {}
         for pipeline in self.pipelines:
             stages |= pipeline.staging.stages | dict.fromkeys(pipeline.setup)
-        return path_records(self.roots, stages)
+        return stages
+
+    def operations(self) -> list[dict[str, Any]]:
+        return path_records(self.roots, self.stages)
 
     def notes(self, with_stages: bool = True) -> list[str]:
         notes = [*self.findings, *stage_notes(self.pipelines)] if with_stages else []

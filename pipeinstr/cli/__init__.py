@@ -19,6 +19,7 @@ _COMMANDS = {
     "run": "run a program, timing the libraries that it uses",
     "report": "show a saved or running launch",
     "merge": "join the output folders of several hosts",
+    "compare": "tell whether a change made a program slower, and where",
 }
 
 

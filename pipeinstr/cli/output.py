@@ -2,10 +2,26 @@
 
 from __future__ import annotations
 
+import argparse
 import sys
+
+from pipeinstr.render.formats import FORMATS
+from pipeinstr.stderr import printable
+
+
+def add_format_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=FORMATS, default="text", help="default: text")
 
 
 def print_text(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(text.encode(encoding, "backslashreplace").decode(encoding))
+    print_formatted(text, "text")
+
+
+def print_formatted(text: str, format: str) -> None:
+    """Text is for the terminal, in its encoding. The other formats are files, and always UTF-8."""
+    encoding = (sys.stdout.encoding or "utf-8") if format == "text" else "utf-8"
+    if sys.stdout.isatty():  # CSV keeps names as they are, control characters included
+        text = "\n".join(map(printable, text.replace("\r\n", "\n").split("\n")))
     sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode(encoding, "backslashreplace"))
+    sys.stdout.buffer.flush()

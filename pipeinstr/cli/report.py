@@ -5,26 +5,31 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from pipeinstr.cli.output import print_text
+from pipeinstr.analysis.overview import Overview
+from pipeinstr.cli.output import add_format_argument, print_formatted
 from pipeinstr.loading import read_run
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run
 from pipeinstr.model.trace import Trace, is_trace, read_trace_document
-from pipeinstr.render.console import to_text
 from pipeinstr.render.devices import trace_blocks
-from pipeinstr.report import Report
+from pipeinstr.render.formats import render, render_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path", type=Path, metavar="PATH", help="an output folder, a run.json or a torch.profiler trace"
     )
-    parser.add_argument("--format", choices=["text"], default="text")
+    add_format_argument(parser)
 
 
 def main(arguments: argparse.Namespace) -> int:
     source = _read(arguments.path.expanduser())
-    print_text(f"{to_text(trace_blocks(source)) if isinstance(source, Trace) else Report(source)}\n")
+    if isinstance(source, Trace):
+        extra = source.summary() if arguments.format == "json" else None
+        text = render(list(trace_blocks(source)), arguments.format, arguments.path.name, extra)
+    else:
+        text = render_report(Overview(source), arguments.format)
+    print_formatted(text, arguments.format)
     return 0
 
 

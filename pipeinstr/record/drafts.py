@@ -17,7 +17,7 @@ MAX_EVENTS = 400
 class Draft:
     """An iteration in the making."""
 
-    __slots__ = ("events", "inside", "key", "overlap", "start", "took")
+    __slots__ = ("events", "inside", "key", "overlap", "start", "took", "unfinished")
 
     def __init__(self, key: int, start: int) -> None:
         self.key = key
@@ -25,12 +25,19 @@ class Draft:
         self.took = 0
         self.inside: defaultdict[Tally, int] = defaultdict(int)  # total time, up to the end of its callers
         self.overlap: defaultdict[Tally, int] = defaultdict(int)
+        self.unfinished: dict[Span, int] = {}  # where the events of spans that were still running are
         self.events: list[tuple[Tally, int, int, int]] = []
 
     def add_events(self, spans: list[Span], now: int) -> None:
-        for span in spans[: MAX_EVENTS - len(self.events)]:
+        # Spans that an earlier fold left running come first.
+        for span in spans[: len(self.unfinished) + MAX_EVENTS - len(self.events)]:
             end = now if span.end is None else min(span.end, now)
-            self.events.append((span.tally, span.start, max(end - span.start, 0), span.thread))
+            at = self.unfinished.pop(span, len(self.events))
+            if at < MAX_EVENTS:
+                start = self.events[at][1] if at < len(self.events) else span.start
+                self.events[at : at + 1] = [(span.tally, start, max(end - start, 0), span.thread)]
+                if span.end != end:
+                    self.unfinished[span] = at
 
     def extend(self, later: Draft) -> None:
         self.took += later.took

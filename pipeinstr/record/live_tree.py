@@ -80,7 +80,7 @@ class Tree:
     def absorb(self) -> None:
         self.new_iterations.clear()
         for tally in (self.sink, *self.tallies):
-            if tally.durations or tally.changes is not None:
+            if tally.durations or tally.changes is not None or tally.depth == 1:
                 tally.absorb()
 
     def to_nodes(self) -> dict[Tally, Node]:

@@ -11,9 +11,11 @@ from pipeinstr import atomic
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.model import runfile
 from pipeinstr.render.csv_text import call_tree_csvs, operations_csv, stage_csvs
+from pipeinstr.render.page.report import report_page
+from pipeinstr.render.timeline import timeline_json
 
 _TREE_FOLDER = "pipeline"
-_FILES = (runfile.RUN_FILE, "detail.csv", "summary.csv", "operations.csv")
+_FILES = (runfile.RUN_FILE, "detail.csv", "summary.csv", "operations.csv", "report.html", "timeline.json")
 
 
 def write_files(folder: str | os.PathLike[str], files: dict[str, str]) -> None:
@@ -29,6 +31,7 @@ def write_report(folder: str | os.PathLike[str], overview: Overview) -> None:
     else:
         _remove_earlier_call_tree(Path(folder).expanduser() / _TREE_FOLDER, run.started_ns)
     write_files(folder, {runfile.RUN_FILE: runfile.dumps(run), **files, "operations.csv": operations_csv(overview)})
+    write_files(folder, {"report.html": report_page(overview), "timeline.json": timeline_json(overview)})
 
 
 def remove_report(folder: Path) -> None:

@@ -60,7 +60,7 @@ def processes_table(pipeline: Pipeline, run: Run) -> Iterator[Table]:
         ratio = ratio_to_others(part, shares)
         rows.append([part.name, own.iters, *stages, part.mean_ns / NS_PER_MS, ratio, part.shard.peak_concurrency])
     columns = {"Process": Kind.TEXT, "Iters": Kind.COUNT} | dict.fromkeys([*_STAGE_COLUMNS, END_TO_END], Kind.TIME)
-    columns |= {"x Others": Kind.TIME, "At Once": Kind.COUNT}
+    columns |= {"x Others": Kind.RATIO, "At Once": Kind.COUNT}
     if len(rows) > 1 or (rows and pipeline.steps):
         yield Table("Processes", columns, rows, f"{pipeline.name}: ms per iteration", END_TO_END)
 
@@ -73,7 +73,7 @@ def streams_table(roots: list[Node]) -> Iterator[Table]:
             rate = share(node.yields * 1e9, node.total_ns)
             rows.append([path_name(path), node.yields, rate, "first item", *latency_cells(node.first_item)])
             if node.item_gap.count:
-                rows.append(["", None, None, "item gap", *latency_cells(node.item_gap)])
+                rows.append([path_name(path), None, None, "item gap", *latency_cells(node.item_gap)])
     columns = {"Operation": Kind.TEXT, "Yields": Kind.COUNT, "Items/s": Kind.COUNT, "Wait": Kind.TEXT}
     if rows:
         yield Table("Streams", columns | LATENCY_COLUMNS, rows, "ms of the generator's own time")

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import math
+import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
+from itertools import compress
 from typing import Any
+
+_MAX_CELL = 300
 
 
 class Kind(Enum):
@@ -15,6 +20,11 @@ class Kind(Enum):
     COUNT = auto()
     TIME = auto()
     SHARE = auto()  # a fraction, shown in percent
+    RATIO = auto()
+
+    @property
+    def is_text(self) -> bool:
+        return self in (Kind.TEXT, Kind.LOCATION)
 
 
 @dataclass(frozen=True)
@@ -27,14 +37,22 @@ class Table:
     caption: str = ""
     rank_by: str | None = None  # if there are too many rows to show, keep those that are largest in this column
 
-    def readable_rows(self, limit: int) -> tuple[list[list[str]], int]:
-        """At most `limit` rows as text for people, and how many were left out."""
+    def cut_to(self, limit: int) -> Table:
         rows = self.rows
         if len(rows) > limit and self.rank_by is not None:
             column = list(self.columns).index(self.rank_by)
             largest = sorted(range(len(rows)), key=lambda index: -(rows[index][column] or 0))[:limit]
             rows = [rows[index] for index in sorted(largest)]
-        rows = rows[:limit]
+        return replace(self, rows=rows[:limit])
+
+    def without_blank_columns(self) -> Table:
+        used = [not self.rows or any(row[at] not in (None, "") for row in self.rows) for at in range(len(self.columns))]
+        columns = dict(compress(self.columns.items(), used))
+        return replace(self, columns=columns, rows=[list(compress(row, used)) for row in self.rows])
+
+    def readable_rows(self, limit: int) -> tuple[list[list[str]], int]:
+        """At most `limit` rows as text for people, and how many were left out."""
+        rows = self.cut_to(limit).rows
         columns = [_readable_column(kind, [row[at] for row in rows]) for at, kind in enumerate(self.columns.values())]
         return [list(row) for row in zip(*columns, strict=True)], len(self.rows) - len(rows)
 
@@ -56,6 +74,25 @@ def readable_number(value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:,.{decimals_for(value)}f}"
 
 
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}...{text[-limit // 2 :]}"
+
+
+def _short_location(location: str) -> str:
+    """Relative to the installed packages or the working directory, else its last few parts."""
+    installed = re.search(r"[/\\](?:site|dist)-packages[/\\](.*)", location)
+    if installed:
+        return installed[1]
+    try:
+        here = os.getcwd().rstrip(os.sep) + os.sep
+    except OSError:
+        here = None
+    if here and location.startswith(here):
+        return location.removeprefix(here)
+    parts = location.split(os.sep)
+    return location if len(parts) <= 4 else os.sep.join(["...", *parts[-3:]])
+
+
 def decimals_for(value: float) -> int:
     """Enough to show three significant digits."""
     return 2 if not value else min(max(2 - math.floor(math.log10(abs(value))), 0), 6)
@@ -69,9 +106,10 @@ def _readable_column(kind: Kind, values: list[Any]) -> list[str]:
 
     def readable(value: Any) -> str:
         if not isinstance(value, int | float):
-            return "" if value is None else str(value)
-        if kind is Kind.TIME:
-            return f"{value:,.{decimals}f}"
+            text = "" if value is None else str(value)
+            return shortened(_short_location(text) if kind is Kind.LOCATION else text, _MAX_CELL)
+        if kind in (Kind.TIME, Kind.RATIO):
+            return f"{value:,.{decimals if kind is Kind.TIME else 2}f}"
         return f"{value:.1%}" if kind is Kind.SHARE else readable_number(value)
 
     return [readable(value) for value in values]

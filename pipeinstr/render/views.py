@@ -30,6 +30,11 @@ TREE_PARTS = ("operations", "detail", "summary")
 _MAX_TABLE_SETS = 10
 
 
+def whole_report(overview: Overview) -> list[Block]:
+    """The views that the run was made for."""
+    return report_blocks(overview, overview.run.stage_view, TREE_PARTS if overview.run.call_tree_view else ())
+
+
 def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, ...] = ()) -> list[Block]:
     """The stage view, the named parts of the call-tree view, or both."""
     if stage_view and overview.run.warming_up:
@@ -44,15 +49,17 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
         blocks += _call_tree_view(overview.call_trees, tree_parts)
     blocks = blocks or [NOTHING_KNOWN_RAN if overview.run.auto else NO_DATA]
     if stage_view or tree_parts == TREE_PARTS:
+        if any(isinstance(block, Heading) for block in blocks):
+            blocks.append(Heading("All together"))
         for pipeline in overview.pipelines[:_MAX_TABLE_SETS]:
             blocks += serving.processes_table(pipeline, overview.run)
         blocks += serving.streams_table(overview.roots)
-        blocks += _counter_table(overview.roots)
+        blocks += counter_table(overview.roots)
         blocks += device_blocks(overview)
         if notes := overview.notes(with_stages=stage_view):
             blocks.append(Notes(notes))
         if overview.pipelines:
-            blocks += _closing_line(overview.pipelines[0], stage_view)
+            blocks += closing_line(overview.pipelines[0], stage_view)
     return blocks
 
 
@@ -83,9 +90,9 @@ def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[Block]:
         yield from serving.stage_latency_table(pipeline)
         yield from serving.slowest_table(pipeline)
         if pipeline.setup:
-            yield _short_table("Set-up", pipeline.setup)
+            yield short_table("Set-up", pipeline.setup)
     if others := [root for pipeline in pipelines if pipeline not in in_full for root in pipeline.roots]:
-        yield _short_table("Other Outermost Operations", others)
+        yield short_table("Other Outermost Operations", others)
 
 
 def _call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block]:
@@ -105,7 +112,7 @@ def _call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block
         if "summary" in parts:
             yield Table("Summary Data", TREE_SUMMARY_COLUMNS, call_tree.summary_rows(root), caption)
     if len(roots) > _MAX_TABLE_SETS:
-        yield _short_table("Other Outermost Operations", roots[_MAX_TABLE_SETS:])
+        yield short_table("Other Outermost Operations", roots[_MAX_TABLE_SETS:])
 
 
 def _operation_info(roots: list[Node]) -> Table:
@@ -140,7 +147,7 @@ def _latency_table(pipeline: Pipeline) -> Table:
     return Table("Latency", columns, rows, "ms per call, with all inside it", "Max")
 
 
-def _short_table(title: str, roots: list[Node]) -> Table:
+def short_table(title: str, roots: list[Node]) -> Table:
     columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT, "Total": Kind.TIME, "Mean": Kind.TIME} | LATENCY_COLUMNS
     rows = [
         [root.name, root.calls, root.total_ns / NS_PER_MS, mean_ms(root), *latency_cells(root.durations)]
@@ -149,7 +156,7 @@ def _short_table(title: str, roots: list[Node]) -> Table:
     return Table(title, columns, rows, "ms", "Total")
 
 
-def _counter_table(roots: list[Node]) -> Iterator[Block]:
+def counter_table(roots: list[Node]) -> Iterator[Block]:
     rows = [
         [path_name(path), name, total, share(total, path[-1].calls), share(total * 1e9, path[-1].total_ns)]
         for path in walk(roots)
@@ -166,7 +173,7 @@ def _items_of_step(path: tuple[Node, ...]) -> list[tuple[str, float]]:
     return [("items", path[-1].items)] if len(path) > 1 and path[-1].items else []
 
 
-def _closing_line(pipeline: Pipeline, with_stage: bool) -> Iterator[Block]:
+def closing_line(pipeline: Pipeline, with_stage: bool) -> Iterator[str]:
     if pipeline.detail and pipeline.end_to_end_ns:
         name, node = max(pipeline.detail, key=lambda row: staged_ns(row[1]))
         part = staged_ns(node) / pipeline.end_to_end_ns

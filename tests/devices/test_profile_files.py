@@ -135,4 +135,4 @@ def test_the_helpers_on_a_cpu(script, tmp_path):
     assert {"python_function", "cpu_instant_event"} <= {e.get("cat") for e in events}
     page = (tmp_path / "memory.html").read_text()
     assert "aten::linear" in page
-    assert "http" not in page
+    assert "://" not in page

@@ -1,0 +1,132 @@
+"""Compares two sets of launches. One launch is one sample: its iterations share its luck, and are not independent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import Enum
+
+from pipeinstr.analysis.notes import listed
+from pipeinstr.analysis.overview import Overview
+from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline, staged_ns
+from pipeinstr.analysis.ratios import Ratio, ratio_of_means
+from pipeinstr.model.run import Process, Run
+
+_STAGES = ("Preprocessing", "Inference", "Postprocessing", "Other", "Overlap")
+_CONDITIONS: dict[str, Callable[[Process], Sequence[str]]] = {
+    "machine": lambda p: [f"host {p.host}", p.cpu, f"{p.cores} cores", *p.devices],
+    "versions": lambda p: [f"{name} {version}" for name, version in p.versions.items()],
+    "thread counts": lambda p: [f"{name}={count}" for name, count in p.threads.items()],
+}
+
+
+class Verdict(Enum):
+    SAME_OR_FASTER = "same or faster"
+    SLOWER = "slower"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class Change:
+    """Times are ms per instance, averaged over launches."""
+
+    name: str
+    base: float
+    new: float
+    ratio: Ratio
+
+    @property
+    def contribution(self) -> float:
+        return self.new - self.base
+
+
+@dataclass(frozen=True)
+class Comparison:
+    pipeline: str
+    launches: tuple[int, int]
+    threshold: float  # a fraction
+    end_to_end: Change
+    stages: list[Change]  # largest contribution first, as are the operations
+    operations: list[Change]
+    added: list[str]
+    removed: list[str]
+    warnings: list[str]
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_on(self.end_to_end.ratio, self.threshold)
+
+
+def verdict_on(ratio: Ratio, threshold: float) -> Verdict:
+    if ratio.estimate is None or ratio.low is None or ratio.high is None:
+        return Verdict.INCONCLUSIVE
+    if ratio.low > 1 and ratio.estimate > 1 + threshold:
+        return Verdict.SLOWER
+    return Verdict.SAME_OR_FASTER if ratio.high <= 1 + threshold else Verdict.INCONCLUSIVE
+
+
+def compare(base_runs: Sequence[Run], new_runs: Sequence[Run], threshold: float) -> Comparison:
+    """Every run must have recorded something."""
+    found = [[Overview(run).pipelines for run in runs] for runs in (base_runs, new_runs)]
+    name = found[0][0][0].name
+    base, new = ([next((p for p in launch if p.name == name), launch[0]) for launch in side] for side in found)
+    summaries = [[_per_instance(p, p.summary_ns) for p in side] for side in (base, new)]
+    details = [[_per_instance(p, _detail_ns(p)) for p in side] for side in (base, new)]
+    before, after = ({path: None for launch in side for path in launch} for side in details)
+    stages = [stage for stage in _STAGES if any(stage in launch for side in summaries for launch in side)]
+    warnings = list(_differences(base_runs, new_runs, base, new))
+    if others := [p.name for side in found for launch in side for p in launch if p.steps and p not in (*base, *new)]:
+        warnings.append(f"Only {name} is compared, and not {listed(others)}. Give each a program of its own.")
+    return Comparison(
+        name,
+        (len(base), len(new)),
+        threshold,
+        _change(END_TO_END, summaries),
+        _largest_first([_change(stage, summaries) for stage in stages]),
+        _largest_first([_change(path, details) for path in before | after]),
+        [path for path in after if path not in before],
+        [path for path in before if path not in after],
+        warnings,
+    )
+
+
+def _detail_ns(pipeline: Pipeline) -> dict[str, int]:
+    """By call path alone, so that moving code does no harm."""
+    times: dict[str, int] = {}
+    for path, node in pipeline.detail:
+        times[path] = times.get(path, 0) + staged_ns(node)
+    return times
+
+
+def _per_instance(pipeline: Pipeline, times: dict[str, int]) -> dict[str, float]:
+    return {name: time / pipeline.instances / NS_PER_MS for name, time in times.items()}
+
+
+def _change(name: str, sides: list[list[dict[str, float]]]) -> Change:
+    base, new = ([launch.get(name, 0.0) for launch in side] for side in sides)
+    return Change(name, math.fsum(base) / len(base), math.fsum(new) / len(new), ratio_of_means(base, new))
+
+
+def _largest_first(changes: list[Change]) -> list[Change]:
+    return sorted(changes, key=lambda change: -abs(change.contribution))
+
+
+def _differences(
+    base_runs: Sequence[Run], new_runs: Sequence[Run], base: list[Pipeline], new: list[Pipeline]
+) -> Iterator[str]:
+    def describe(runs: Sequence[Run], pipelines: list[Pipeline]) -> dict[str, set[str]]:
+        processes = [shard.process for run in runs for shard in run.shards if shard.trees]
+        facts = {what: {fact for p in processes for fact in read(p)} for what, read in _CONDITIONS.items()}
+        return facts | {
+            "batch size": {f"{p.batch_size:.4g}" for p in pipelines},
+            "entry point": {p.name for p in pipelines},
+        }
+
+    before, after = describe(base_runs, base), describe(new_runs, new)
+    for what in before:
+        if before[what] != after[what]:
+            was, now = (
+                listed(sorted(one[what] - other[what])) or "none" for one, other in ((before, after), (after, before))
+            )
+            yield f"Warning: the sides differ in {what} (base: {was}; new: {now}). Match them to judge the code alone."

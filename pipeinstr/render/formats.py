@@ -1,0 +1,76 @@
+"""The same blocks in every output format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from pipeinstr.analysis.overview import Overview
+from pipeinstr.render.console import to_text
+from pipeinstr.render.csv_text import to_csv
+from pipeinstr.render.markdown import to_markdown
+from pipeinstr.render.page.document import blocks_html, document
+from pipeinstr.render.page.report import report_page
+from pipeinstr.render.table import Block, Heading, Notes, Table
+from pipeinstr.render.views import whole_report
+
+FORMATS = ("text", "markdown", "csv", "json", "html")
+
+
+def render(blocks: Sequence[Block], format: str, title: str, extra: dict[str, Any] | None = None) -> str:
+    """`extra` is more for the JSON object."""
+    if format == "markdown":
+        return to_markdown(blocks)
+    if format == "csv":
+        return to_csv(("Section", "Table", "Row", "Name", "Column", "Value"), _cells(blocks))
+    if format == "json":
+        return json.dumps((extra or {}) | _as_data(blocks), indent=1) + "\n"
+    if format == "html":
+        return document(title, blocks_html(blocks))
+    return f"{to_text(blocks)}\n"
+
+
+def render_report(overview: Overview, format: str) -> str:
+    if format == "html":
+        return report_page(overview)
+    return render(
+        whole_report(overview), format, "", {"operations": overview.operations()} if format == "json" else None
+    )
+
+
+def _sections(blocks: Sequence[Block]) -> Iterator[tuple[str, Block]]:
+    section = ""
+    for block in blocks:
+        if isinstance(block, Heading):
+            section = block.text
+        else:
+            yield section, block
+
+
+def _cells(blocks: Sequence[Block]) -> Iterator[list[Any]]:
+    """A row for each cell, so that tables of different shapes make one file that any tool can read."""
+    for section, block in _sections(blocks):
+        if isinstance(block, Table):
+            for number, row in enumerate(block.rows, 1):
+                name = next((cell.strip() for cell in row if isinstance(cell, str) and cell), "")
+                cells = zip(block.columns, row, strict=True)
+                yield from ([section, block.title, number, name, *cell] for cell in cells if cell[1] not in (None, ""))
+        elif isinstance(block, Notes | str):
+            sentences = block.sentences if isinstance(block, Notes) else [block]
+            yield from ([section, "Notes", number, "", "Text", text] for number, text in enumerate(sentences, 1))
+
+
+def _as_data(blocks: Sequence[Block]) -> dict[str, Any]:
+    tables = [
+        {
+            "section": section,
+            "title": block.title,
+            "caption": block.caption,
+            "rows": [dict(zip(block.columns, row, strict=True)) for row in block.rows],
+        }
+        for section, block in _sections(blocks)
+        if isinstance(block, Table)
+    ]
+    notes = [sentence for block in blocks if isinstance(block, Notes) for sentence in block.sentences]
+    return {"tables": tables, "notes": notes, "lines": [block for block in blocks if isinstance(block, str)]}

@@ -1,0 +1,46 @@
+"""Blocks as Markdown for a pull request: conclusions first, and all but the main tables folded away."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from pipeinstr.render.table import Block, Heading, Notes, Table
+from pipeinstr.stderr import printable
+
+_MAX_ROWS = 30
+_UNFOLDED = ("Summary Data", "Detail Data", "Stages", "Operations")
+
+
+def to_markdown(blocks: Sequence[Block]) -> str:
+    if len(blocks) > 1 and isinstance(blocks[-1], str):
+        return "\n\n".join([f"**{_escaped(blocks[-1])}**", *map(_block, blocks[:-1])]) + "\n"
+    return "\n\n".join(map(_block, blocks)) + "\n"
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"### {_escaped(block.text)}"
+    if isinstance(block, Notes):
+        return "\n".join(f"- {_escaped(sentence)}" for sentence in block.sentences)
+    return _table(block) if isinstance(block, Table) else _escaped(block)
+
+
+def _table(table: Table) -> str:
+    rows, left_out = table.readable_rows(_MAX_ROWS)
+    rule = ["---" if kind.is_text else "--:" for kind in table.columns.values()]
+    grid = [[*map(_escaped, table.columns)], rule, *([*map(_escaped, row)] for row in rows)]
+    parts = ["\n".join(f"| {' | '.join(row)} |" for row in grid), *([f"{left_out:,} more rows."] if left_out else [])]
+    caption = f" ({_escaped(table.caption)})" if table.caption else ""
+    if table.title in _UNFOLDED:
+        return "\n\n".join([f"**{table.title}**{caption}", *parts])
+    return "\n\n".join(
+        [f"<details><summary>{table.title}</summary>", *filter(None, [caption.strip()]), *parts, "</details>"]
+    )
+
+
+def _escaped(text: str) -> str:
+    """Underscores inside a word, and `>` inside a line, mean nothing to Markdown and are left readable."""
+    text = printable(text).replace("&", "&amp;").replace("<", "&lt;")
+    text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>]", r"\\\g<0>", text)
+    return re.sub(r"^ +", lambda indent: "&nbsp;" * len(indent[0]), text)

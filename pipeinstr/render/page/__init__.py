@@ -1,0 +1,1 @@
+"""HTML pages: one file each, with no network and no build step."""

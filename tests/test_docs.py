@@ -1,0 +1,52 @@
+"""Runs the code blocks of the README and the docs, in order, as a reader would."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support import ROOT, clean_environment, free_port, run_python
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    ("page", "code"), [pytest.param(p, code, id=p.name) for p in PAGES for code in blocks(p, "python")]
+)
+def test_python_blocks(page, code, tmp_path):
+    if "import torch" in code:
+        pytest.importorskip("torch")
+    (tmp_path / "block.py").write_text(code)
+    printed = run_python("block.py", cwd=tmp_path, INFER_BENCHMARK=1).stderr
+    assert "warning" not in printed
+    assert ("Summary Data" in printed) == ("@benchmark" in code)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
+def test_shell_blocks(page, tmp_path):
+    """A line that is meant to fail says `# exits with N`. `make` is left out, since it is what runs this."""
+    pytest.importorskip("transformers")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if not line.startswith("make ")]
+    expected = [re.search(r"# exits with (\d)|$", line)[1] or "0" for line in lines]
+    program = "\n".join(f"{line}\necho $? >> codes" for line in lines)
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    environment = clean_environment(
+        PATH=path, PET_MASTER_PORT=free_port(), GLOO_SOCKET_IFNAME="lo", GITHUB_STEP_SUMMARY=""
+    )
+    done = subprocess.run(["bash", "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (tmp_path / "codes").read_text().split() == expected, done.stderr
+    assert page.name != "compare.md" or "largest rise is in find_boxes" in " ".join(done.stdout.split())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
