@@ -28,6 +28,7 @@ bench: $(VENV)/dev.done
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/limits.py
 	$(BIN)/python benchmarks/auto_cost.py
+	$(BIN)/python benchmarks/opbench_accuracy.py
 	$(BIN)/python benchmarks/device_modes.py
 
 $(VENV)/demo.done: requirements-demo.txt setup.cfg setup.py pipeinstr.pth

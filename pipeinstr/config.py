@@ -46,7 +46,7 @@ _OFF = ("0", "false", "no", "off", "none", "null")
 _TRACE_OPTIONS = ("shapes", "stack", "flops", "memory", "threads", "blocking")
 
 
-def _switch(text: str) -> bool:
+def parse_switch(text: str) -> bool:
     if text.lower() not in _ON + _OFF:
         raise ValueError(f"{', '.join(_ON)} or {', '.join(_OFF)}")
     return text.lower() in _ON
@@ -54,7 +54,7 @@ def _switch(text: str) -> bool:
 
 def _switch_or_auto(text: str) -> bool:
     try:
-        return text.lower() == "auto" or _switch(text)
+        return text.lower() == "auto" or parse_switch(text)
     except ValueError as accepted:
         raise ValueError(f"auto, {accepted}") from None
 
@@ -118,19 +118,19 @@ def _folder(text: str) -> str:
 
 _VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
     "INFER_BENCHMARK": ("stage_view", _switch_or_auto),
-    "PIPELINE_BENCHMARK": ("call_tree_view", _switch),
+    "PIPELINE_BENCHMARK": ("call_tree_view", parse_switch),
     "INFER_BENCHMARK_OUTPUT_DIR": ("output_dir", _folder),
     "INFER_BENCHMARK_WARMUP": ("warmup", _count),
     "INFER_BENCHMARK_ITERS": ("iters", _count),
-    "INFER_BENCHMARK_USE_CACHE_FOR_READ": ("cache_reads", _switch),
-    "INFER_BENCHMARK_STRICT": ("strict", _switch),
+    "INFER_BENCHMARK_USE_CACHE_FOR_READ": ("cache_reads", parse_switch),
+    "INFER_BENCHMARK_STRICT": ("strict", parse_switch),
     "INFER_BENCHMARK_TARGETS": ("targets", _targets),
     "INFER_BENCHMARK_LAYERS": ("layers", _count),
     "INFER_BENCHMARK_DEVICE_TIMING": ("device_timing", _device_timing),
-    "INFER_BENCHMARK_TRACE": ("trace", _switch),
+    "INFER_BENCHMARK_TRACE": ("trace", parse_switch),
     "INFER_BENCHMARK_TRACE_ITERS": ("trace_iters", _iterations),
     "INFER_BENCHMARK_TRACE_OPTIONS": ("trace_options", _trace_options),
-    "INFER_BENCHMARK_MEMORY": ("memory", _switch),
+    "INFER_BENCHMARK_MEMORY": ("memory", parse_switch),
 }
 
 

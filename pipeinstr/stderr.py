@@ -25,6 +25,17 @@ def write(text: str) -> None:
         return
 
 
+def show_status(line: str) -> bool:
+    """Overwrite the terminal's current line. Returns False, and writes nothing, if stderr is no terminal."""
+    try:
+        on_terminal = sys.stderr.isatty()
+    except (AttributeError, ValueError):
+        return False
+    if on_terminal:
+        write(f"\r{printable(line)[:79]}\x1b[K")
+    return on_terminal
+
+
 def warn(message: str, *, topic: str | None = None) -> None:
     """Print one warning per topic, which is the message itself unless given."""
     topic = topic or message

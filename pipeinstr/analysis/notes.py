@@ -10,13 +10,12 @@ from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 
 _MARK_INFERENCE = 'timeit_with_options(stage="inference")'
-_NAMES_SHOWN = 5
 
 
-def listed(names: Iterable[str]) -> str:
+def listed(names: Iterable[str], most: int = 5) -> str:
     distinct = list(dict.fromkeys(names))
-    more = len(distinct) - _NAMES_SHOWN
-    return ", ".join(distinct[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+    more = len(distinct) - most
+    return ", ".join(distinct[:most]) + (f" and {more:,} more" if more > 0 else "")
 
 
 def counted(number: float, noun: str) -> str:

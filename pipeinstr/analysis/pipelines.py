@@ -9,6 +9,7 @@ from typing import Any
 
 from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
+from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.tree import Node, descend, path_name, walk
 
 NS_PER_MS = 1_000_000
@@ -39,6 +40,11 @@ class Pipeline:
     def batch_size(self) -> float:
         size = self.instances / self.iters
         return int(size) if size.is_integer() else size
+
+    @property
+    def latencies(self) -> Histogram:
+        """Of its iterations. A bare loop has none, so the model's calls stand in."""
+        return self.pacer.durations if self.entry is None else self.entry.iterations
 
     @cached_property
     def end_to_end_ns(self) -> int:

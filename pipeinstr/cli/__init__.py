@@ -20,6 +20,8 @@ _COMMANDS = {
     "report": "show a saved or running launch",
     "merge": "join the output folders of several hosts",
     "compare": "tell whether a change made a program slower, and where",
+    "sweep": "try every combination of some settings, and find the best",
+    "bench": "run operator micro-benchmarks",
 }
 
 
@@ -34,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as under `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, ImportError) as error:
         is_file_error = isinstance(error, OSError) and error.filename is not None
         cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and is_file_error else str(error)
         stderr.write(f"pipeinstr: {stderr.printable(cause)}\n")

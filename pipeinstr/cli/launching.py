@@ -47,7 +47,9 @@ def command_for(python_arguments: list[str]) -> list[str]:
     return [sys.executable, *python_arguments]
 
 
-def environment_for(arguments: argparse.Namespace, folder: Path | None) -> dict[str, str]:
+def environment_for(
+    arguments: argparse.Namespace, folder: Path | None, extra: dict[str, str] | None = None
+) -> dict[str, str]:
     environment = {name: value for name, value in os.environ.items() if name != LAUNCH_VARIABLE}
     bootstrap = str(Path(__file__).resolve().with_name("bootstrap"))
     settings = {
@@ -61,7 +63,7 @@ def environment_for(arguments: argparse.Namespace, folder: Path | None) -> dict[
         ),
         "PYTHONPATH": os.pathsep.join(filter(None, [bootstrap, os.environ.get("PYTHONPATH")])),
     }
-    environment |= {name: value for name, value in settings.items() if value}
+    environment |= {name: value for name, value in settings.items() if value} | (extra or {})
     for mistake in read_config(environment)[1]:
         raise ValueError(mistake)
     return environment

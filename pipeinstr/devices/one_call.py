@@ -43,6 +43,17 @@ def generate_memory_profile(
     return os.fspath(profile_file_path), stats
 
 
+def tensor_peak_bytes(torch: Any, run: Callable[[], Any]) -> int:
+    """The most that the tensors which `run` allocates take at once."""
+    return max(replay(_profiled_snapshot(torch, run))[0])
+
+
+def _profiled_snapshot(torch: Any, run: Callable[[], Any]) -> dict[str, Any]:
+    with _profiling(torch, ("memory",)) as profile:
+        run()
+    return {"segments": [], "device_traces": [list(profile.allocations())]}
+
+
 def _on_cuda(torch: Any, run: Callable[[], None], device: Any, path: Path) -> dict[str, float]:
     torch.cuda.reset_peak_memory_stats(device)
     started = snapshots.start_history(torch)
@@ -57,9 +68,7 @@ def _on_cuda(torch: Any, run: Callable[[], None], device: Any, path: Path) -> di
 
 
 def _on_cpu(torch: Any, run: Callable[[], None], path: Path) -> dict[str, float]:
-    with _profiling(torch, ("memory",)) as profile:
-        run()
-    snapshot = {"segments": [], "device_traces": [list(profile.allocations())]}
+    snapshot = _profiled_snapshot(torch, run)
     write_snapshot(path, snapshot)
     return {"allocated_bytes.all.peak": max(replay(snapshot)[0]) / _MB}
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections import deque
 from collections.abc import AsyncIterator, Generator, Iterator
 from functools import partial
@@ -48,12 +47,12 @@ def _extra_runs(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> It
     runs = schedule.warmup + schedule.iters
     try:
         for number in range(runs):
-            _show_progress(f"pipeinstr: {stderr.printable(op.name)[:50]}: run {number + 1} of {runs}")
+            stderr.show_status(f"pipeinstr: {op.name[:40]}: run {number + 1} of {runs}")
             schedule.announce_repeat(op, number)
             if number < runs - 1:
                 yield
     finally:
-        _show_progress("")
+        stderr.show_status("")
 
 
 def _is_one_shot(argument: Any) -> bool:
@@ -61,15 +60,6 @@ def _is_one_shot(argument: Any) -> bool:
         elements = argument.values() if type(argument) is dict else argument
         return any(isinstance(element, Iterator | AsyncIterator) for element in elements)
     return isinstance(argument, Iterator | AsyncIterator) or inspect.iscoroutine(argument)
-
-
-def _show_progress(line: str) -> None:
-    try:
-        on_terminal = sys.stderr.isatty()
-    except (AttributeError, ValueError):
-        return
-    if on_terminal:
-        stderr.write(f"\r{line}\x1b[K")
 
 
 def _drain(result: Any) -> None:

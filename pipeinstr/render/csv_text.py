@@ -19,7 +19,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def to_csv(header: Iterable[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows([_cell(value) for value in row] for row in (header, *rows))
+    csv.writer(text).writerows([csv_cell(value) for value in row] for row in (header, *rows))
     return text.getvalue()
 
 
@@ -44,7 +44,7 @@ def operations_csv(overview: Overview) -> str:
     return to_csv(path_record("", Node(), None), [list(record.values()) for record in overview.operations()])
 
 
-def _cell(value: Any) -> Any:
+def csv_cell(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.8f}"
     if isinstance(value, dict):

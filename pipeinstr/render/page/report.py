@@ -104,8 +104,7 @@ def _pipeline_sections(overview: Overview, pipeline: Pipeline, rows: int) -> Ite
         "Each box is as wide as its time, with what it calls below it. Self leaves out those calls. Times are in ms."
     )
     yield section("Call Tree", about, charts.icicle(pipeline, 3 * rows) + table_html(_tree_table(pipeline), rows))
-    latency = pipeline.pacer.durations if pipeline.entry is None else pipeline.entry.iterations
-    if latency:
+    if latency := pipeline.latencies:
         about = f"How long each {'iteration' if pipeline.entry else f'call of {pipeline.pacer.name}'} took."
         by_stage = "".join(table_html(table) for table in serving.stage_latency_table(pipeline))
         yield section("Latency", f"{about} Times are in ms.", charts.histogram(latency) + by_stage)

@@ -1,0 +1,72 @@
+"""The settings of a sweep, side by side."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass, field
+
+from pipeinstr.analysis.operations import percentile_ms
+from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline
+from pipeinstr.analysis.processes import throughput
+from pipeinstr.model.histogram import Histogram
+
+OK = "ok"
+TIMES = ("Preprocessing", "Inference", "Postprocessing", "Other", END_TO_END)
+
+
+@dataclass(eq=False)
+class Setting:
+    """One combination of values, and its launches so far."""
+
+    values: dict[str, str]
+    failure: str | None = None
+    latencies: Histogram = field(default_factory=Histogram)
+    peak_bytes: int | None = None
+    _times: list[list[float]] = field(default_factory=list)
+    _throughputs: list[float] = field(default_factory=list)
+
+    def add_launch(self, pipeline: Pipeline) -> None:
+        self._times.append([pipeline.summary_ns[name] / pipeline.iters / NS_PER_MS for name in TIMES])
+        self._throughputs.append(throughput(pipeline) or 0.0)
+        self.latencies.merge(pipeline.latencies)
+
+    @property
+    def label(self) -> str:
+        return " ".join(f"{name}={value}" for name, value in self.values.items())
+
+    @property
+    def launches(self) -> int:
+        return len(self._times)
+
+    @property
+    def status(self) -> str:
+        return self.failure or (OK if self.launches else "not run")
+
+    @property
+    def times_ms(self) -> list[float | None]:
+        """Per iteration, in the order of TIMES, as the mean over launches."""
+        return [
+            statistics.fmean(launch[at] for launch in self._times) if self._times else None for at in range(len(TIMES))
+        ]
+
+    @property
+    def throughput(self) -> float:
+        return statistics.fmean(self._throughputs or [0])
+
+    @property
+    def p99_ms(self) -> float:
+        return percentile_ms(self.latencies, 99) or 0.0
+
+
+def best_trade_offs(settings: list[Setting]) -> list[Setting]:
+    """Those that no other beats on both throughput and p99, by rising p99."""
+    best: list[Setting] = []
+    for setting in sorted((s for s in settings if s.status == OK), key=lambda s: (s.p99_ms, -s.throughput)):
+        if not best or setting.throughput > best[-1].throughput:
+            best.append(setting)
+    return best
+
+
+def fastest(settings: list[Setting], max_latency_ms: float | None) -> Setting | None:
+    fitting = [s for s in best_trade_offs(settings) if max_latency_ms is None or s.p99_ms <= max_latency_ms]
+    return fitting[-1] if fitting else None

@@ -1,0 +1,54 @@
+"""Runs one launch of a sweep, with its output in a log, and says how it ended."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+_POLL_S = 0.05
+_LOG_TAIL_BYTES = 200_000
+
+
+def run_logged(
+    command: list[str], environment: dict[str, str], log: Path, timeout_s: float | None
+) -> tuple[str | None, int]:
+    """The cause if it failed, and the peak resident bytes of its largest process."""
+    if os.name != "posix":
+        raise ValueError("sweep needs Linux or macOS")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + (timeout_s or float("inf"))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with log.open("wb") as output:
+        # In a group of its own, so that its workers end with it.
+        process = subprocess.Popen(
+            command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
+        )
+    try:
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            if time.monotonic() > deadline:
+                return f"timeout: still running after {timeout_s:g} s", 0
+            time.sleep(_POLL_S)
+        process.returncode = os.waitstatus_to_exitcode(ended[1])
+    finally:
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+    peak_bytes = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    if process.returncode < 0:
+        return f"killed: signal {-process.returncode} ({signal.strsignal(-process.returncode)})", peak_bytes
+    return (f"exit code {process.returncode}: {_cause(log)}" if process.returncode else None), peak_bytes
+
+
+def _cause(log: Path) -> str:
+    """The last line that looks like an error. Our own report comes after it."""
+    with log.open("rb") as file:
+        file.seek(max(log.stat().st_size - _LOG_TAIL_BYTES, 0))
+        text = file.read().decode("utf-8", "replace")
+    errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|\S+: error:).*", text, re.MULTILINE)
+    return errors[-1].strip()[:200] if errors else f"see {log}"

@@ -1,0 +1,106 @@
+"""pipeinstr sweep"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import re
+import time
+from pathlib import Path
+
+from pipeinstr import stderr
+from pipeinstr.analysis.overview import Overview
+from pipeinstr.analysis.sweep import OK, Setting
+from pipeinstr.cli.launching import add_launch_arguments, command_for, environment_for, folder_for, python_arguments
+from pipeinstr.cli.output import print_text
+from pipeinstr.cli.supervising import run_logged
+from pipeinstr.loading import read_run
+from pipeinstr.render.console import to_text
+from pipeinstr.render.files import remove_report, write_files
+from pipeinstr.render.sweep import CSV_COLUMNS, sweep_blocks, sweep_csv, sweep_page
+
+_BAR_WIDTH = 24
+_LOG = "output.log"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    about = "values to try; NAME is set in the environment, and {NAME} in the arguments is replaced"
+    parser.add_argument(
+        "-p", "--parameter", type=_parameter, action="append", required=True, metavar="NAME=V1,V2", help=about
+    )
+    parser.add_argument("--max-latency", type=_amount, metavar="MS", help="name the fastest setting whose p99 fits")
+    parser.add_argument("--timeout", type=_amount, metavar="SECONDS", help="give up on a launch after this long")
+    add_launch_arguments(parser)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    program, axes = python_arguments(arguments), dict(arguments.parameter)
+    if len(axes) < len(arguments.parameter):
+        raise ValueError("a parameter is given twice: put all its values in one -p")
+    settings = [Setting(dict(zip(axes, values, strict=True))) for values in itertools.product(*axes.values())]
+    for setting in settings:
+        environment_for(arguments, None, setting.values)  # refuses a mistake before anything runs
+    folder = folder_for(arguments).absolute()
+    _remove_earlier_sweep(folder)
+    # Round by round, so that a machine that drifts affects every setting alike.
+    plan = list(itertools.product(range(1, (arguments.repeat or 1) + 1), enumerate(settings, 1)))
+    started = time.monotonic()
+    try:
+        _write(folder, settings, arguments.max_latency)
+        for done, (launch, (number, setting)) in enumerate(plan):
+            if setting.failure is None:
+                _show_progress(done, len(plan), time.monotonic() - started, setting.label)
+                _launch(setting, program, arguments, folder / f"setting-{number}" / f"launch-{launch}")
+                _write(folder, settings, arguments.max_latency)
+    finally:
+        stderr.show_status("")
+        print_text(f"{to_text(sweep_blocks(settings, arguments.max_latency))}\n")
+    stderr.write(f"pipeinstr: sweep.csv, sweep.html and each launch's files are in {stderr.printable(str(folder))}\n")
+    return 0 if any(setting.status == OK for setting in settings) else 1
+
+
+def _launch(setting: Setting, program: list[str], arguments: argparse.Namespace, folder: Path) -> None:
+    def filled(argument: str) -> str:
+        return re.sub(r"\{(\w+)\}", lambda match: setting.values.get(match[1], match[0]), argument)
+
+    command, environment = command_for([*map(filled, program)]), environment_for(arguments, folder, setting.values)
+    setting.failure, peak_bytes = run_logged(command, environment, folder / _LOG, arguments.timeout)
+    setting.peak_bytes = max(setting.peak_bytes or 0, peak_bytes) or None
+    if setting.failure is None:
+        try:
+            setting.add_launch(Overview(read_run(folder)).pipelines[0])
+        except (OSError, ValueError, IndexError):
+            setting.failure = f"nothing measured: see {folder / _LOG}"
+
+
+def _write(folder: Path, settings: list[Setting], max_latency_ms: float | None) -> None:
+    write_files(folder, {"sweep.csv": sweep_csv(settings), "sweep.html": sweep_page(settings, max_latency_ms)})
+
+
+def _remove_earlier_sweep(folder: Path) -> None:
+    for log in folder.glob(f"setting-*/launch-*/{_LOG}"):
+        log.unlink()
+        remove_report(log.parent)
+
+
+def _show_progress(done: int, total: int, elapsed: float, label: str) -> None:
+    minutes, seconds = divmod(round(elapsed / (done or 1) * (total - done)), 60)
+    left = f", {minutes}:{seconds:02} left" if done else ""
+    line = f"[{'#' * (_BAR_WIDTH * done // total):<{_BAR_WIDTH}}] {done + 1} of {total}{left}: {label}"
+    if not stderr.show_status(line):
+        stderr.write(f"{stderr.printable(line)}\n")
+
+
+def _parameter(text: str) -> tuple[str, list[str]]:
+    name, _, values = text.partition("=")
+    if not (name.isidentifier() and name.isascii() and values):
+        raise argparse.ArgumentTypeError(f"expected NAME=V1,V2, not {text!r}")
+    if name in CSV_COLUMNS:
+        raise argparse.ArgumentTypeError(f"{name} is a column of sweep.csv: choose another name")
+    return name, list(dict.fromkeys(values.split(",")))
+
+
+def _amount(text: str) -> float:
+    if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
+    return float(text)

@@ -1,0 +1,111 @@
+"""Runs the registered cases. Benchmark files know it as `benchmark_runner`."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from pipeinstr import atomic, stderr
+from pipeinstr.opbench import measuring
+from pipeinstr.opbench.cases import ALL_GRADIENTS, NO_GRADIENTS, Case, registered
+from pipeinstr.opbench.csv_log import CsvLog
+from pipeinstr.opbench.flags import add_flags
+from pipeinstr.opbench.results import Result
+from pipeinstr.opbench.selection import names_of, select, variants
+from pipeinstr.processes.metadata import describe_process
+
+__all__ = ["main"]
+_is_loading = False  # `pipeinstr bench` runs the cases itself, once all files are in
+
+
+def main() -> None:
+    """Run what has been registered, with the flags on the command line. Exits with 1 if a case failed."""
+    if _is_loading:
+        return
+    parser = argparse.ArgumentParser(description="Operator micro-benchmarks.")
+    add_flags(parser)
+    try:
+        code = _run(parser.parse_args())
+    except (OSError, ValueError) as error:
+        parser.exit(2, f"{parser.prog}: {stderr.printable(str(error))}\n")
+    if code:
+        sys.exit(code)
+
+
+def _run(flags: argparse.Namespace) -> int:
+    if flags.use_jit and flags.use_compile:
+        raise ValueError("choose one of --use-jit and --use-compile")
+    cases = select(registered, flags)
+    if flags.list_tests or flags.list_ops:
+        names = (name for case in cases for name in (names_of(case) if flags.list_tests else [case.module_name]))
+        _print(*dict.fromkeys(name for name in names if flags.list_ops or flags.test_name in (None, name)))
+        return 0
+    _set_threads(flags)
+    log = CsvLog(flags.output_csv) if flags.output_csv else None
+    results: list[Result] = []
+    failures = 0
+    for outcome in (outcome for case in cases for outcome in _outcomes(case, flags)):
+        if isinstance(outcome, str):
+            failures += 1
+            stderr.write(f"{stderr.printable(outcome)}\n")
+            continue
+        results.append(outcome)
+        _print(*(outcome.aibench_lines() if flags.report_aibench else [outcome.console_line()]))
+        if log is not None:
+            log.append(outcome.csv_row())
+        _write_json(results, flags)
+    if not results:
+        _write_json(results, flags)
+    return 1 if failures else 0
+
+
+def _outcomes(case: Case, flags: argparse.Namespace) -> Iterator[Result | str]:
+    """For each variant, its result or what went wrong. Only one variant's inputs exist at a time."""
+    for variant in variants(case.gradient_inputs):
+        if flags.test_name in (None, case.name(variant)):
+            try:
+                yield _measure(case, variant, flags)
+            except Exception as error:
+                cause = " ".join(str(error).split())[:300]
+                yield f"{case.name(variant)} failed: {type(error).__name__}: {cause}"
+
+
+def _measure(case: Case, variant: int | None, flags: argparse.Namespace) -> Result:
+    runtime = "JIT" if flags.use_jit else "Compile" if flags.use_compile else "Eager"
+    module = case.build((variant or ALL_GRADIENTS) if case.backward else NO_GRADIENTS)
+    step, devices = measuring.prepare(module, case.backward, runtime)
+    runs, iterations = measuring.latencies_us(partial(measuring.seconds_for, step, devices), flags)
+    process, name = describe_process(), module.module_name()
+    device, arch = (devices[0].type, next(iter(process.devices), "")) if devices else ("cpu", process.cpu)
+    peak = measuring.peak_kb(step, devices)
+    return Result(case, case.name(variant, name), name, runtime, device, arch, runs, iterations, peak)
+
+
+def _set_threads(flags: argparse.Namespace) -> None:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+    for variable, count in (("MKL_NUM_THREADS", flags.mkl_num_threads), ("OMP_NUM_THREADS", flags.omp_num_threads)):
+        if count:
+            os.environ[variable] = str(count)
+            torch.set_num_threads(count)
+
+
+def _write_json(results: list[Result], flags: argparse.Namespace) -> None:
+    def write(path: Any, records: list[dict[str, Any]]) -> None:
+        atomic.write_text(path, json.dumps(records, indent=1) + "\n")
+
+    if flags.output_json:
+        write(flags.output_json, [result.json_record() for result in results])
+    if flags.output_json_for_dashboard:
+        records = [record for result in results for record in result.dashboard_records(flags.benchmark_name)]
+        write(flags.output_json_for_dashboard, records)
+
+
+def _print(*lines: str) -> None:
+    print(*map(stderr.printable, lines), sep="\n", flush=True)

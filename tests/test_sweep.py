@@ -1,0 +1,73 @@
+import os
+import signal
+
+import pytest
+from support import FAKE_TIME, read_csv, run_python, started, table_rows, wait_until, write_script
+
+PROGRAM = """
+import os, sys
+benchmark._session.recorder.clock = time.perf_counter_ns  # it was started before the clock was faked
+batch = sys.argv[1]
+print(batch, os.environ["BATCH"], sys.argv[2:], file=open("calls.txt", "a"), flush=True)
+if batch == "hang": time.sleep(60)
+if batch == "idle": sys.exit()
+ms = {1: 10, 2: 12, 4: 16, 5: 116}[int(batch)]
+net = benchmark.timeit_with_options("net", stage="inference")(lambda: work(ms))
+for _ in range(100):
+    with benchmark.span("predict", items=int(batch)): net()
+"""
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    write_script(tmp_path / "program.py", FAKE_TIME, PROGRAM)
+    return lambda *arguments, code=0: run_python(
+        "-m", "pipeinstr", "sweep", "-o", "out", *arguments, cwd=tmp_path, code=code
+    )
+
+
+def test_a_sweep(sweep, tmp_path):
+    done = sweep(
+        "-p", "BATCH=1,4,5", "-p", "X=$(id);<b>", "--repeat", 2, "--max-latency", 12, "program.py", "{BATCH}", "{X}{Y}"
+    )
+    assert (tmp_path / "calls.txt").read_text().splitlines() == [f"{n} {n} ['$(id);<b>{{Y}}']" for n in (1, 4, 5)] * 2
+    rows = read_csv(tmp_path / "out/sweep.csv")
+    assert [(row["BATCH"], row["status"], float(row["p99_ms"])) for row in rows] == [
+        ("1", "ok", 10),
+        ("4", "ok", 16),
+        ("5", "ok", 116),
+    ]
+    assert [float(rows[1][column]) for column in ("launches", "inference_ms", "throughput")] == [2, 16, 250]
+    assert float(rows[0]["peak_memory_mb"]) > 5
+    assert [row[1] for row in table_rows(done.stdout, "Sweep")] == ["best", "best", "ok"]
+    assert "Fastest with p99 within 12 ms: BATCH=1 " in done.stdout
+    assert "6 of 6, 0:0" in done.stderr
+    page = (tmp_path / "out/sweep.html").read_text()
+    assert (page.count("<circle"), page.count("l8 8-8 8-8-8z"), ";<b>" in page) == (1, 2, False)
+
+
+def test_failures_are_rows(sweep, tmp_path):
+    done = sweep("-p", "BATCH=many,hang,idle,2", "--timeout", 4, "--max-latency", 1, "program.py", "{BATCH}")
+    statuses = [row["status"] for row in read_csv(tmp_path / "out/sweep.csv")]
+    assert statuses[0].startswith("exit code 1: ValueError: invalid literal")
+    assert [status.partition(":")[0] for status in statuses[1:]] == ["timeout", "nothing measured", "ok"]
+    assert "The closest is BATCH=2" in done.stdout
+    sweep("-p", "BATCH=idle", "program.py", "{BATCH}", code=1)
+
+
+def test_ctrl_c_loses_nothing(sweep, tmp_path):
+    with started("-m", "pipeinstr", "sweep", "-p", "BATCH=1,hang,2", "program.py", "{BATCH}", cwd=tmp_path) as process:
+        wait_until(lambda: (tmp_path / "calls.txt").exists() and "hang" in (tmp_path / "calls.txt").read_text())
+        os.killpg(process.pid, signal.SIGINT)
+        assert "Fastest: BATCH=1" in process.stdout.read()
+        assert process.wait() == 130
+    assert [row["status"] for row in read_csv(tmp_path / "pipeinstr-out/sweep.csv")] == ["ok", "not run", "not run"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [[], ["-p", "BATCH"], ["-p", "status=1"], ["-p", "A=1", "-p", "A=2"], ["-p", "INFER_BENCHMARK_ITERS=x"]],
+)
+def test_mistakes_are_refused_first(sweep, tmp_path, arguments):
+    assert len(sweep(*arguments, "program.py", code=2).stderr.splitlines()) == 1
+    assert not (tmp_path / "out").exists()
