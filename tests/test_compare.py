@@ -61,7 +61,7 @@ def test_moved_lines_do_no_harm_and_other_conditions_are_warned_of(tmp_path):
     result = json.loads(compare(tmp_path, "--format", "json", code=0).stdout)
     assert result["added"] == result["removed"] == []
     differences = [note.partition("differ in ")[2].partition(" (")[0] for note in result["notes"]]
-    assert differences == ["machine", "versions", "thread counts", "batch size"]
+    assert differences == ["machine", "versions", "thread counts", "batch size", "instances"]
 
 
 def test_refusals(tmp_path):
@@ -97,3 +97,16 @@ def test_it_does_not_cry_wolf():
     )
     assert same[Verdict.SLOWER] < 20
     assert slower[Verdict.SLOWER] >= 950
+
+
+@pytest.mark.parametrize(("own", "post", "culprit"), [(0, 4, "post: 3.00"), (5, 1, "Detector: 5.00")])
+def test_an_operation_that_only_moved_is_not_blamed(tmp_path, own, post, culprit):
+    launches(tmp_path / "base", [1, 1], batch=1, net=10, post=1)
+    for number in range(2):
+        bm = Rig()
+        bm.op("predict", 0, bm.op("Detector", own, bm.op("net", 10, stage="inference")), bm.op("post", post))()
+        bm.op("health", 1)()
+        bm.report().save(tmp_path / f"new/{number}")
+    printed = " ".join(compare(tmp_path, code=1).stdout.split())
+    assert f"largest rise is in {culprit}" in printed
+    assert "Only predict is compared, and not health" in printed

@@ -12,6 +12,7 @@ from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline, staged_ns
 from pipeinstr.analysis.ratios import Ratio, ratio_of_means
 from pipeinstr.model.run import Process, Run
+from pipeinstr.model.tree import descend, path_name, walk
 
 _STAGES = ("Preprocessing", "Inference", "Postprocessing", "Other", "Overlap")
 _CONDITIONS: dict[str, Callable[[Process], Sequence[str]]] = {
@@ -57,6 +58,19 @@ class Comparison:
     def verdict(self) -> Verdict:
         return verdict_on(self.end_to_end.ratio, self.threshold)
 
+    @property
+    def largest_rise(self) -> tuple[str, float]:
+        """Where, and by how much. An operation that only moved to another path is set off against its old row."""
+        rises = {change.name: change.contribution for change in self.operations}
+        for old in self.removed:
+            namesakes = [new for new in self.added if new.rpartition(" > ")[2] == old.rpartition(" > ")[2]]
+            for new in namesakes[:1]:
+                rises[new] += rises[old]
+        overlap = sum(stage.contribution for stage in self.stages if stage.name == "Overlap")
+        rest = self.end_to_end.contribution + overlap - sum(change.contribution for change in self.operations)
+        rises |= {f"{self.pipeline} itself": rest, "calls that no longer overlap": -overlap}
+        return max(rises.items(), key=lambda rise: rise[1])
+
 
 def verdict_on(ratio: Ratio, threshold: float) -> Verdict:
     if ratio.estimate is None or ratio.low is None or ratio.high is None:
@@ -76,7 +90,7 @@ def compare(base_runs: Sequence[Run], new_runs: Sequence[Run], threshold: float)
     before, after = ({path: None for launch in side for path in launch} for side in details)
     stages = [stage for stage in _STAGES if any(stage in launch for side in summaries for launch in side)]
     warnings = list(_differences(base_runs, new_runs, base, new))
-    if others := [p.name for side in found for launch in side for p in launch if p.steps and p not in (*base, *new)]:
+    if others := [p.name for side in found for launch in side for p in launch if p not in (*base, *new)]:
         warnings.append(f"Only {name} is compared, and not {listed(others)}. Give each a program of its own.")
     return Comparison(
         name,
@@ -94,7 +108,8 @@ def compare(base_runs: Sequence[Run], new_runs: Sequence[Run], threshold: float)
 def _detail_ns(pipeline: Pipeline) -> dict[str, int]:
     """By call path alone, so that moving code does no harm."""
     times: dict[str, int] = {}
-    for path, node in pipeline.detail:
+    for nodes in walk(pipeline.steps):
+        path, node = path_name(nodes), nodes[-1]
         times[path] = times.get(path, 0) + staged_ns(node)
     return times
 
@@ -120,6 +135,8 @@ def _differences(
         facts = {what: {fact for p in processes for fact in read(p)} for what, read in _CONDITIONS.items()}
         return facts | {
             "batch size": {f"{p.batch_size:.4g}" for p in pipelines},
+            "instances": {f"{p.instances:g}" for p in pipelines},
+            "calls that raised": {str(sum(node.errors for node in descend(p.roots))) for p in pipelines},
             "entry point": {p.name for p in pipelines},
         }
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pipeinstr.model.run import INTERRUPTED, MEASURED, TRACED, Run
-from pipeinstr.model.tree import Node, merge_trees
+from pipeinstr.model.tree import Node, descend, merge_trees
 
 _TRIVIAL_NS = 100_000
 
@@ -31,6 +31,9 @@ def _add_traced(run: Run, roots: list[Node]) -> Iterator[str]:
     """The profiler slows what it traces, so those iterations count only where there are no others."""
     traced = run.tree(TRACED).children
     measured = {root.operation for root in roots if root.total_ns >= _TRIVIAL_NS or root.children or not root.is_stream}
+    peaks = {node.id: node.peak_bytes for node in descend(traced) if node.peak_bytes is not None}
+    for node in descend(roots) if peaks else ():  # the first calls often hold the peak
+        node.peak_bytes = max(node.peak_bytes or 0, peaks[node.id]) if node.id in peaks else node.peak_bytes
     only_traced = [root for root in traced if root.operation not in measured]
     if only_traced:
         standing_in = {root.operation for root in only_traced}
@@ -50,7 +53,7 @@ def _add_traced(run: Run, roots: list[Node]) -> Iterator[str]:
     if files:
         yield f"To look at a trace, open it in ui.perfetto.dev. The first of {len(files)} is {files[0].path}"
     elif traced:
-        yield "Iterations were traced, but no trace could be written. See the warning above."
+        yield "Iterations were traced, but no trace was written. See the warnings and the other notes."
 
 
 def _is_trace_of_closing(root: Node) -> bool:

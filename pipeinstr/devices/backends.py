@@ -23,6 +23,7 @@ class Backend:
         self._captures: set[int] = set()
         self._users: set[int] = set()
         self._watch_captures(getattr(self.api, "CUDAGraph", None) or getattr(self.api, "XPUGraph", None))
+        self._watch_captures(getattr(getattr(torch, "accelerator", None), "Graph", None))
 
     @contextmanager
     def usable_devices(self) -> Iterator[list[int]]:

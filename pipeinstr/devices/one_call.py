@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeinstr.devices import snapshots
-from pipeinstr.devices.profiling import Profile, another_profiler_runs
+from pipeinstr.devices.profiling import Profile, another_profiler_runs, another_profiler_warms_up
 from pipeinstr.model.snapshot import replay, write_snapshot
 
 _WARMUPS = _RUNS = 3
@@ -30,7 +30,7 @@ def generate_model_profile(model: Any, input_data: Any, profile_file_path: str |
                 with torch.profiler.record_function(profile.annotation_name(type(model).__name__)):
                     run()
         profile.export(path, with_flops=True)
-    return os.fspath(profile_file_path)
+    return str(path)
 
 
 def generate_memory_profile(
@@ -40,7 +40,7 @@ def generate_memory_profile(
     torch, path = _torch(), _prepared(profile_file_path)
     with _ready_to_run(torch, model, input_data) as (run, device):
         stats = _on_cuda(torch, run, device, path) if device.type == "cuda" else _on_cpu(torch, run, path)
-    return os.fspath(profile_file_path), stats
+    return str(path), stats
 
 
 def tensor_peak_bytes(torch: Any, run: Callable[[], Any]) -> int:
@@ -75,8 +75,6 @@ def _on_cpu(torch: Any, run: Callable[[], None], path: Path) -> dict[str, float]
 
 @contextmanager
 def _profiling(torch: Any, options: tuple[str, ...]) -> Iterator[Profile]:
-    if another_profiler_runs(torch):
-        raise RuntimeError("a torch profiler is already running, and a second would crash the process: stop it first")
     profile = Profile(torch, options)
     profile.start()
     try:
@@ -90,6 +88,8 @@ def _ready_to_run(torch: Any, model: Any, input_data: Any) -> Iterator[tuple[Cal
     """Runs are for inference. Afterwards, the training flags and the random state are as they were."""
     from torch.utils._pytree import tree_leaves, tree_map
 
+    if another_profiler_runs(torch) or another_profiler_warms_up(torch):
+        raise RuntimeError("a torch profiler is already running, and a second would crash the process: stop it first")
     if not callable(model):
         raise TypeError(f"model must be callable, not {type(model).__name__}")
     if isinstance(input_data, Mapping):
@@ -108,11 +108,12 @@ def _ready_to_run(torch: Any, model: Any, input_data: Any) -> Iterator[tuple[Cal
         if device.type == "cuda":
             torch.cuda.synchronize(device)
 
+    on_device = {"devices": []} if device.type == "cpu" else {"devices": [device], "device_type": device.type}
     was_training = [module.training for module in modules]
     try:
         for module in modules:
             module.training = False
-        with torch.no_grad(), torch.random.fork_rng([device] if device.type == "cuda" else []):
+        with torch.no_grad(), torch.random.fork_rng(**on_device):
             yield run, device
     finally:
         for module, training in zip(modules, was_training, strict=True):

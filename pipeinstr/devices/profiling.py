@@ -4,15 +4,19 @@ or if it starts or stops on all threads while they run operators.
 
 from __future__ import annotations
 
+import ctypes
+import gc
 import gzip
 import inspect
 import json
 import os
+import re
 import sys
 import time
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from threading import get_ident, get_native_id
 from typing import Any
@@ -21,12 +25,14 @@ from pipeinstr.devices.backends import backend_in_use
 from pipeinstr.model.trace import read_trace_document
 
 _QUIET_WAIT_S = 2
+_IGNORE = ("ignore", None, Warning, re.compile(r"(torch\.(autograd\.)?profiler|pipeinstr\.devices)"), 0)
 
 
 class Profile:
     def __init__(self, torch: Any, options: Collection[str]) -> None:
         self.torch = torch
         self.thread = get_ident()
+        self._records_stacks = "stack" in options
         self.on_all_threads = "threads" in options and others_fall_quiet()
         kinds, backend = torch.profiler.ProfilerActivity, backend_in_use()
         on_device = getattr(kinds, backend.name.upper(), None) if backend else None
@@ -44,6 +50,8 @@ class Profile:
 
     def start(self) -> None:
         with _no_warnings():
+            if self._records_stacks:
+                _finish_imports(self.torch)
             self._profiler.start()
 
     def annotate(self, name: str) -> Any:
@@ -114,6 +122,29 @@ def another_profiler_runs(torch: Any) -> bool:
     return bool(torch.autograd.profiler._is_profiler_enabled or torch._C._autograd._profiler_enabled())
 
 
+def another_profiler_warms_up(torch: Any) -> bool:
+    """No flag shows that, so this looks through all objects, which is slow."""
+    kind = torch.autograd.profiler.profile
+    return any(type(found) is kind and found.entered and found.kineto_results is None for found in gc.get_objects())
+
+
+def skip_native_teardown() -> None:
+    """For when a profiler that we may not stop still runs at exit: destroying it under its thread would segfault.
+
+    Python shuts down as usual, and the exit code stays. Only glibc has on_exit.
+    """
+    with suppress(AttributeError, OSError, TypeError):
+        libc = ctypes.CDLL(None)
+        libc.on_exit(libc._exit, None)
+
+
+@cache
+def _finish_imports(torch: Any) -> None:
+    """The first start imports modules. If stacks are being recorded then, the export reads their freed names."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
+        pass
+
+
 def others_fall_quiet(seconds: float = _QUIET_WAIT_S) -> bool:
     """Wait until no other thread of this process has been seen running for a moment."""
     deadline, quiet_looks = time.monotonic() + seconds, 0
@@ -140,6 +171,11 @@ def _another_thread_runs() -> bool:
 @contextmanager
 def _no_warnings() -> Iterator[None]:
     """The profiler's advice is not for the program, which may also have made warnings errors."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    # Not catch_warnings, which would hide other threads' warnings, and repeat those already shown.
+    filters: Any = warnings.filters
+    filters.insert(0, _IGNORE)
+    try:
         yield
+    finally:
+        with suppress(ValueError):
+            filters.remove(_IGNORE)

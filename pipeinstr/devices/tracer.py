@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import wrapt
 
-from pipeinstr.devices.profiling import Profile, another_profiler_runs
+from pipeinstr.devices.profiling import Profile, another_profiler_runs, skip_native_teardown
 from pipeinstr.devices.trace_files import TraceFolder
 from pipeinstr.labels import INFERENCE, get_inference_operations, is_named_like_inference
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
@@ -23,7 +23,7 @@ from pipeinstr.record.span import CREATION, Operation, Span
 from pipeinstr.stderr import warn_of_fault
 
 _HANDOVER_WAIT_S = 30
-_EXIT_WAIT_S = 3
+_EXIT_WAIT_S = 0.2
 
 
 @dataclass
@@ -67,7 +67,16 @@ class Tracer:
             elif span.root in self._candidates:
                 self._candidates[span.root].has_children = True
             window = self._window
-            if window is not None and (span.root or span) is window.root:
+            if window is None:
+                return
+            is_elsewhere = window.profile.thread != get_ident()
+            if is_elsewhere and span.root is window.root and not window.profile.on_all_threads:
+                self._recorder.note(
+                    f"{span.op.name} ran on another thread, so the traces lack its operators. "
+                    "Set INFER_BENCHMARK_TRACE_OPTIONS=threads."
+                )
+            # Other tasks on this thread are annotated too, or their operators would pass for this iteration's.
+            if span.root is window.root or not is_elsewhere:
                 window.names[window.profile.annotation_name(span.op.name)] = span.op.name
                 window.annotations[span] = window.profile.annotate(span.op.name)
         except Exception as error:
@@ -94,6 +103,11 @@ class Tracer:
     def close(self) -> None:
         self._is_closed = True
         self._end_window(_EXIT_WAIT_S)
+        if self._window is not None:
+            skip_native_teardown()
+            self._recorder.note(
+                "A trace was lost, since another thread was still inside it at the end. Join that thread."
+            )
         if not self._recorder.probes.traces and not self._was_chosen and self._numbers:
             self._recorder.note(
                 "No trace was taken, since none of the chosen iterations ran. Lower INFER_BENCHMARK_TRACE_ITERS."
@@ -209,12 +223,13 @@ class Tracer:
             finally:
                 self._window = None
                 self._gate.set()
-                window.stopped.set()
-        if keep:
-            try:
+        try:
+            if keep:
                 self._save(window)
-            except Exception as error:
-                warn_of_fault(f"write a trace to {self._folder.path}", error)
+        except Exception as error:
+            warn_of_fault(f"write a trace to {self._folder.path}", error)
+        finally:
+            window.stopped.set()
 
     def _save(self, window: _Window) -> None:
         name, taken = window.root.op.name, {trace.path for trace in self._recorder.probes.traces}
@@ -258,7 +273,8 @@ class Tracer:
             self._stop(window)
         elif window is not None:
             window.must_stop = True
-            window.stopped.wait(wait_s)
+            if not window.stopped.wait(wait_s) and self._window is not window:  # it has stopped, and is saving
+                window.stopped.wait(_HANDOVER_WAIT_S)
 
     def _give_way_to_their_profilers(self, torch: Any) -> None:
         """torch's own flags miss a profiler that is warming up, and one may also start inside our window."""

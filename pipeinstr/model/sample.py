@@ -15,6 +15,7 @@ SLOWEST_KEPT = 10
 COLD_KEPT = 8
 KEY_BITS = 48
 EVENT_FIELDS = 4
+MAX_EVENTS = 400
 
 
 class Event(NamedTuple):

@@ -7,11 +7,9 @@ from collections import defaultdict
 from random import Random
 from weakref import WeakSet
 
-from pipeinstr.model.sample import KEY_BITS, Iteration
+from pipeinstr.model.sample import KEY_BITS, MAX_EVENTS, Iteration
 from pipeinstr.record.span import Operation, Span
 from pipeinstr.record.tally import Tally
-
-MAX_EVENTS = 400
 
 
 class Draft:

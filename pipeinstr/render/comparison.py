@@ -42,11 +42,10 @@ def _verdict_line(comparison: Comparison) -> str:
             f" End-to-End is {ratio.estimate:.3f} times the base ({interval}threshold {comparison.threshold * 100:g}%)."
         )
     if verdict is Verdict.SLOWER:
-        other = [stage for stage in comparison.stages if stage.name == "Other"]
-        culprit = max([*comparison.operations, *other], key=lambda change: change.contribution)
-        line += f" The largest rise is in {culprit.name}: {readable_number(culprit.contribution)} ms per instance."
+        culprit, rise = comparison.largest_rise
+        line += f" The largest rise is in {culprit}: {readable_number(rise)} ms per instance."
     elif verdict is Verdict.INCONCLUSIVE:
         launches = min(comparison.launches)
         cause = "One launch cannot tell a change from noise" if launches < 2 else "The launches vary too much to tell"
-        line += f" {cause}: make more with `pipeinstr run --repeat {max(6, 2 * launches)}`."
+        line += f" {cause}: make more with pipeinstr run --repeat {max(6, 2 * launches)}."
     return line

@@ -27,7 +27,8 @@ def render(blocks: Sequence[Block], format: str, title: str, extra: dict[str, An
     if format == "json":
         return json.dumps((extra or {}) | _as_data(blocks), indent=1) + "\n"
     if format == "html":
-        return document(title, blocks_html(blocks))
+        conclusion_first = [blocks[-1], *blocks[:-1]] if isinstance(blocks[-1], str) else blocks
+        return document(title, blocks_html(conclusion_first))
     return f"{to_text(blocks)}\n"
 
 

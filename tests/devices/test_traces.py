@@ -146,3 +146,48 @@ def test_without_torch_a_note_names_the_extra(script):
     done = script("import sys; sys.modules['torch'] = None", PIPELINE, "predict()", **TRACE)
     assert "pipeinstr[torch]" in done.stderr
     assert "warning" not in done.stderr
+
+
+def test_the_program_ends_while_another_thread_works_inside_the_window(script):
+    program = """
+        inside = threading.Event()
+        def forever():
+            inside.set()
+            while True: x @ x; time.sleep(0.001)
+        threading.Thread(target=predict, args=[forever], daemon=True).start()
+        inside.wait()
+        print("kept")
+        """
+    done = script(MODEL, program, code=None, **TRACE)
+    # Python itself may abort a daemon thread that is inside torch at exit, with timing off too.
+    assert (done.returncode in (0, -6), done.stdout) == (True, "kept\n")
+    assert "A trace was lost" in done.stderr
+
+
+def test_other_tasks_and_threads_are_not_taken_for_the_model(script):
+    program = """
+        import asyncio, warnings
+        other = benchmark.timeit_with_options("other", stage="postprocessing")(lambda: x.sort())
+        @benchmark.timeit_with_options(stage="inference")
+        async def waits(): await asyncio.sleep(0.05); return x @ x
+        @benchmark.timeit
+        async def serve(): await waits(); await asyncio.to_thread(net)
+        async def main():
+            asyncio.get_running_loop().call_soon(other)
+            warnings.warn("once")
+            await serve()
+        for _ in range(4): asyncio.run(main())
+        """
+    printed = script(MODEL, program, **TRACE).stderr
+    assert {row[0] for row in table_rows(printed, "Top Operators")} & {"aten::sort", "aten::mm"} == {"aten::mm"}
+    assert "net ran on another thread" in printed
+    assert printed.count("UserWarning: once") == 1
+
+
+def test_a_helper_refuses_beside_a_profiler_that_is_warming_up(script):
+    program = """
+        import pipeinstr
+        with torch.profiler.profile(schedule=torch.profiler.schedule(wait=0, warmup=1, active=1)):
+            pipeinstr.generate_model_profile(torch.sin, x, "trace.json")
+        """
+    assert "already running" in script(MODEL, program, code=1).stderr

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.timelines import bars_of
 from pipeinstr.model.histogram import Histogram, bucket_floor
-from pipeinstr.model.sample import Iteration
+from pipeinstr.model.sample import MAX_EVENTS, Iteration
 from pipeinstr.model.tree import Node, path_name
 from pipeinstr.render.cells import latency_cells
 from pipeinstr.render.page.document import text
@@ -29,13 +29,13 @@ def stage_bar(pipeline: Pipeline) -> str:
     total, left = sum(times.values()) or 1, 0.0
     boxes, legend = [], []
     for stage, time in times.items():
-        figures = f"{ms(time / pipeline.iters)}, {time / total:.1%}"
+        figures = f"{ms(time / pipeline.iters)}, {time / (pipeline.end_to_end_ns or 1):.1%}"
         if time:
-            boxes.append(
-                _box(0, left, time / total, stage.lower(), f"{stage} {time / total:.0%}", f"{stage}: {figures}")
-            )
+            boxes.append(_box(0, left, time / total, stage.lower(), stage, f"{stage}: {figures}"))
         legend.append(f'<li><i class="{stage.lower()}"></i>{stage} <b>{figures}</b></li>')
         left += time / total
+    if overlap := pipeline.summary_ns.get("Overlap"):
+        legend.append(f"<li>less Overlap <b>{ms(overlap / pipeline.iters)}</b></li>")
     return f'{_chart(boxes, 1, "tall")}<ul class="legend">{"".join(legend)}</ul>'
 
 
@@ -105,7 +105,8 @@ def timelines(root: Node, iterations: Mapping[str, Iteration], stages: Stages, m
                     _box(row, left, took / longest, stages.get(node), node.name, f"{path_name(bar.path)}: {ms(took)}")
                 )
         rows = max((at + 1 for at, end in enumerate(row_ends) if end >= 0), default=0)
-        parts.append(f"<h3>{title}: {ms(iterations[title].duration_ns)}</h3>{_chart(boxes, rows, 'low')}")
+        cut = f" (only its first {len(boxes)} calls are drawn)" if len(bars) >= min(MAX_EVENTS, max_boxes) else ""
+        parts.append(f"<h3>{text(title)}: {ms(iterations[title].duration_ns)}{cut}</h3>{_chart(boxes, rows, 'low')}")
     return "".join(parts) + _axis("0", ms(longest / 2), ms(longest))
 
 
@@ -123,7 +124,7 @@ def _spread(
 def _box(row: int, left: float, width: float, stage: str | None, label: str, title: str) -> str:
     is_wide = width >= _LABELLED_WIDTH
     return (
-        f'<div class="box {text(stage or "other")}" '
+        f'<div class="box {text(stage or "other")}{" thin" * (width < 0.005)}" '
         f'style="--at:{row};left:min({left:.3%},100% - 2px);width:{width:.3%}" '
         f'title="{text(title)}"{" tabindex=0" * is_wide}>{text(label, 80) * is_wide}</div>'
     )

@@ -104,8 +104,9 @@ def _pipeline_sections(overview: Overview, pipeline: Pipeline, rows: int) -> Ite
         "Each box is as wide as its time, with what it calls below it. Self leaves out those calls. Times are in ms."
     )
     yield section("Call Tree", about, charts.icicle(pipeline, 3 * rows) + table_html(_tree_table(pipeline), rows))
+    what = "iteration" if pipeline.entry else f"call of {pipeline.pacer.name}"
     if latency := pipeline.latencies:
-        about = f"How long each {'iteration' if pipeline.entry else f'call of {pipeline.pacer.name}'} took."
+        about = f"How long each {what} took."
         by_stage = "".join(table_html(table) for table in serving.stage_latency_table(pipeline))
         yield section("Latency", f"{about} Times are in ms.", charts.histogram(latency) + by_stage)
     sample = sample_of(pipeline) if pipeline.entry else pipeline.pacer.sample
@@ -113,8 +114,12 @@ def _pipeline_sections(overview: Overview, pipeline: Pipeline, rows: int) -> Ite
         middle = median_of(sample.uniform or drawable).duration_ns
         median = min(drawable, key=lambda iteration: (iteration.cold, abs(iteration.duration_ns - middle)))
         slowest = [iteration for iteration in sample.slowest if iteration.duration_ns > median.duration_ns]
-        shown = {"A median iteration": median} | dict(
-            zip(("The slowest", "Second slowest", "Third slowest"), slowest, strict=False)
+        shown = {f"A median {what}": median} | dict(
+            zip(
+                (f"The slowest{' after the first' * bool(sample.cold)}", "Second slowest", "Third slowest"),
+                slowest,
+                strict=False,
+            )
         )
         if sample.cold and sample.cold[0].key != median.key:
             shown["The cold first call"] = sample.cold[0]
