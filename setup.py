@@ -1,11 +1,11 @@
-"""Adds the start-up file to wheels, which setuptools has no setting for. The rest is in setup.cfg."""
+"""Builds the optional compiled recorder, and adds the start-up file to wheels. The rest is in setup.cfg."""
 
 import base64
 import hashlib
 import zipfile
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Extension, setup
 from setuptools.command.build_py import build_py
 from setuptools.command.editable_wheel import editable_wheel
 
@@ -34,4 +34,12 @@ class EditableWheel(editable_wheel):
                 archive.writestr(info, listing + data if info.filename.endswith("/RECORD") else data)
 
 
-setup(cmdclass={"build_py": BuildPy, "editable_wheel": EditableWheel})
+# Optional: without a compiler the install goes on, and the Python recorder serves.
+NATIVE = Extension(
+    "pipeinstr.record._native",
+    ["pipeinstr/record/_native.c"],
+    depends=["pipeinstr/record/_native_types.h"],
+    optional=True,
+)
+
+setup(ext_modules=[NATIVE], cmdclass={"build_py": BuildPy, "editable_wheel": EditableWheel})

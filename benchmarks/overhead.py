@@ -1,18 +1,52 @@
-"""Time added to an empty function by pipeinstr and its peers, interleaved in one run."""
+"""Time added to an empty function by pipeinstr and its peers, interleaved in one run, with torch imported.
 
+The Python recorder cannot share a process with the compiled one, so a child process takes its turn in each round.
+"""
+
+import os
 import statistics
+import subprocess
+import sys
+import threading
 import time
 
-from peers import paddlex_benchmark
+import torch
+from peers import other_timers, paddlex_benchmark, viztracer_running
 from prettytable import PrettyTable
 
 from pipeinstr import Benchmark
 
-CALLS, ROUNDS = 20_000, 31
+CALLS, ROUNDS, THREADS, LEVELS = 20_000, 41, 8, 10
+BY_HAND, PADDLEX, INSIDE = "two clocks, by hand", "PaddleX", "pipeinstr: inside an entry point"
+PURE = "pipeinstr, Python recorder: inside an entry point", "pipeinstr, Python recorder: outermost"
+TARGETS = {  # the most that each may add, as a multiple of which other
+    INSIDE: (1.3, BY_HAND),
+    "pipeinstr: outermost": (2.5, BY_HAND),
+    "pipeinstr: a generator resume": (2, BY_HAND),
+    "pipeinstr: paused": (0.7, BY_HAND),
+    f"pipeinstr: {THREADS} threads": (1.3, INSIDE),
+    f"pipeinstr: {LEVELS} levels deep": (1.3, INSIDE),
+    PURE[0]: (1.5, PADDLEX),
+}
 
 
 def empty():
     pass
+
+
+def items():
+    for _ in range(CALLS):
+        yield
+
+
+def loop(function, calls=CALLS):
+    for _ in range(calls):
+        function()
+
+
+def drain(generator_function):
+    for _ in generator_function():
+        pass
 
 
 def two_clocks(function):
@@ -27,33 +61,102 @@ def two_clocks(function):
     return wrapper
 
 
-def loop(function):
-    for _ in range(CALLS):
-        function()
+def in_threads(run, function):
+    threads = [threading.Thread(target=run, args=(function,)) for _ in range(THREADS)]
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
 
 
-def ns_per_call(run, function):
+def nested(timed):
+    function = timed("level 0")(empty)
+    for level in range(1, LEVELS):
+        function = timed(f"level {level}")(lambda inner=function: inner())
+    return function
+
+
+def elapsed(run, *arguments):
     start = time.perf_counter_ns()
-    run(function)
-    return (time.perf_counter_ns() - start) / CALLS
+    run(*arguments)
+    return time.perf_counter_ns() - start
+
+
+def added(function, run=loop, calls=CALLS):
+    return (elapsed(run, function, calls) - elapsed(loop, empty, calls)) / calls
+
+
+def our_cases():
+    ours, paused = Benchmark(True), Benchmark(True)
+    paused.stop_timing()
+    entry, timed = ours.timeit(loop), ours.timeit(empty)
+    deep, plain_deep = nested(ours.timeit_with_options), nested(lambda name: lambda function: function)
+    return {
+        INSIDE: lambda: added(timed, entry),
+        "pipeinstr: outermost": lambda: added(timed),
+        "pipeinstr: a generator resume": lambda: (
+            (elapsed(ours.timeit(drain), ours.timeit(items)) - elapsed(drain, items)) / CALLS
+        ),
+        "pipeinstr: a resume of an outermost generator": lambda: (
+            (elapsed(drain, ours.timeit(items)) - elapsed(drain, items)) / CALLS
+        ),
+        "pipeinstr: paused": lambda: added(paused.timeit(empty)),
+        f"pipeinstr: {THREADS} threads": lambda: (
+            (elapsed(in_threads, entry, timed) - elapsed(in_threads, loop, empty)) / CALLS / THREADS
+        ),
+        f"pipeinstr: {LEVELS} levels deep": lambda: (
+            (elapsed(entry, deep, CALLS // LEVELS) - elapsed(loop, plain_deep, CALLS // LEVELS)) / CALLS
+        ),
+    }
+
+
+def under_viztracer():
+    untraced = elapsed(loop, empty)
+    with viztracer_running():
+        return (elapsed(loop, empty) - untraced) / CALLS
+
+
+def serve_as_child():
+    cases = list(our_cases().values())
+    for line in sys.stdin:
+        print(cases[int(line)](), flush=True)
 
 
 def main():
-    ours, paddlex = Benchmark(True), paddlex_benchmark().benchmark
-    cases = {
-        "empty": lambda: ns_per_call(loop, empty),
-        "two clocks by hand": lambda: ns_per_call(loop, two_clocks(empty)),
-        "PaddleX": lambda: (paddlex.reset(), ns_per_call(loop, paddlex.timeit(empty)))[1],
-        "pipeinstr, inside an entry point": lambda: ns_per_call(ours.timeit(loop), ours.timeit(empty)),
-        "pipeinstr, outermost": lambda: ns_per_call(loop, ours.timeit(empty)),
-    }
-    rounds = [{name: case() for name, case in cases.items()} for _ in range(ROUNDS)]
-    added = {name: statistics.median(times[name] - times["empty"] for times in rounds) for name in list(cases)[1:]}
-    table = PrettyTable(["Timer", "Added (ns)", "x by hand", "x PaddleX"], align="r")
-    for name, ns in added.items():
-        table.add_row([name, f"{ns:.0f}", f"{ns / added['two clocks by hand']:.2f}", f"{ns / added['PaddleX']:.2f}"])
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, __file__, "child"], env=os.environ | {"PIPEINSTR_PURE_PYTHON": "1"}, **pipes
+    ) as child:
+
+        def ask_child(case):
+            print(case, file=child.stdin, flush=True)
+            return float(child.stdout.readline())
+
+        paddlex = paddlex_benchmark().benchmark
+        peers = other_timers(empty) | {"record_function": torch.profiler.record_function("empty")(empty)}
+        cases = {
+            BY_HAND: lambda: added(two_clocks(empty)),
+            **our_cases(),
+            **{name: lambda number=number: ask_child(number) for number, name in enumerate(PURE)},
+            PADDLEX: lambda: paddlex.reset() or added(paddlex.timeit(empty)),
+            "VizTracer": under_viztracer,
+            **{name: lambda timed=timed: added(timed, calls=CALLS // 10) for name, timed in peers.items()},
+        }
+        rounds = [{name: case() for name, case in cases.items()} for _ in range(ROUNDS)]
+
+    def ratio(name, other):
+        return statistics.median(times[name] / times[other] for times in rounds)
+
+    table = PrettyTable(["Timer", "Added (ns)", "x by hand", "Target"], align="l")
+    for name in cases:
+        verdict = ""
+        if name in TARGETS:
+            most, other = TARGETS[name]
+            verdict = f"{'met' if ratio(name, other) <= most else 'MISSED'}: {ratio(name, other):.2f} x {other}, at most {most}"
+        table.add_row(
+            [name, f"{statistics.median(t[name] for t in rounds):.0f}", f"{ratio(name, BY_HAND):.2f}", verdict]
+        )
     print(table)
 
 
 if __name__ == "__main__":
-    main()
+    serve_as_child() if sys.argv[1:] == ["child"] else main()

@@ -1,8 +1,9 @@
-"""Loads PaddleX's benchmark module, which `make test` installs under the virtual environment, without PaddleX."""
+"""The timers that pipeinstr is compared with."""
 
 import importlib.util
 import logging
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from unittest import mock
@@ -11,7 +12,7 @@ PADDLEX = Path(sys.prefix, "peers", "paddlex")
 
 
 def paddlex_benchmark(stage_view: bool = True) -> ModuleType:
-    """A fresh copy of the module, with either its stage view or its call-tree view switched on."""
+    """A fresh copy of PaddleX's benchmark module, loaded without PaddleX, with one of its two views switched on."""
     flags = mock.Mock(
         INFER_BENCHMARK=stage_view,
         PIPELINE_BENCHMARK=not stage_view,
@@ -30,3 +31,27 @@ def paddlex_benchmark(stage_view: bool = True) -> ModuleType:
         for name in stand_ins:
             del sys.modules[name]
     return module
+
+
+def other_timers(function):
+    """`function` under each. Nothing is exported anywhere."""
+    import codetiming
+    import prometheus_client
+    from opentelemetry.sdk.trace import TracerProvider
+
+    return {
+        "codetiming": codetiming.Timer("empty", logger=None)(function),
+        "prometheus_client": prometheus_client.Histogram("empty", "", registry=None).time()(function),
+        "OpenTelemetry SDK": TracerProvider().get_tracer("bench").start_as_current_span("empty")(function),
+    }
+
+
+@contextmanager
+def viztracer_running():
+    import viztracer
+
+    tracer = viztracer.get_tracer() or viztracer.VizTracer(verbose=0, tracer_entries=100_000)
+    tracer.start()
+    yield
+    tracer.stop()
+    tracer.clear()

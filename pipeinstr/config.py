@@ -29,6 +29,7 @@ class Config:
     trace_iters: tuple[tuple[int, int], ...] = ((1, 3),)  # first and last of each range
     trace_options: tuple[str, ...] = ()
     memory: bool = False
+    pure_python: bool = False
 
     def __init__(self, **values: object) -> None:
         vars(self).update(values)
@@ -131,6 +132,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
     "INFER_BENCHMARK_TRACE_ITERS": ("trace_iters", _iterations),
     "INFER_BENCHMARK_TRACE_OPTIONS": ("trace_options", _trace_options),
     "INFER_BENCHMARK_MEMORY": ("memory", parse_switch),
+    "PIPEINSTR_PURE_PYTHON": ("pure_python", parse_switch),
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
@@ -18,8 +19,8 @@ from pipeinstr.reporter import Reporter
 
 
 class GlobalReporter(Reporter):
-    def __init__(self, recorder: Recorder) -> None:
-        super().__init__(recorder)
+    def __init__(self, recorder: Recorder, call_cost_ns: Callable[[], int]) -> None:
+        super().__init__(recorder, call_cost_ns)
         launch = join_launch(recorder.config.output_dir)
         self.settings = replace(self.settings, launch=launch.id, job=launch.job, started_ns=launch.started_ns)
         self.member = Member(recorder, launch, lambda: self.settings)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from pipeinstr.labels import get_inference_operations
 from pipeinstr.model.run import Run
 from pipeinstr.outlet import CALL_TREE, STAGES, Outlet, harmless, show
 from pipeinstr.processes.metadata import describe_process
+from pipeinstr.record.hot import is_real_clock
 from pipeinstr.record.recorder import Recorder
 
 if TYPE_CHECKING:
@@ -18,7 +20,8 @@ if TYPE_CHECKING:
 
 
 class Reporter:
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, call_cost_ns: Callable[[], int]) -> None:
+        self._call_cost_ns = call_cost_ns
         self.recorder = recorder
         self.outlet = Outlet()
         config = recorder.config
@@ -37,6 +40,8 @@ class Reporter:
     def run(self) -> Run:
         self.recorder.watcher.before_report(final=False)
         shard = replace(self.recorder.snapshot(), process=describe_process())
+        if shard.trees and is_real_clock(self.recorder.clock):
+            shard.call_cost_ns = self._call_cost_ns()
         return replace(self.settings, inference_operations=get_inference_operations(), shards=[shard])
 
     def set_warming_up(self, warming_up: bool) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from functools import cache
 from types import FrameType
 from typing import Any
 
@@ -12,7 +13,7 @@ from pipeinstr.block import Block
 from pipeinstr.config import Config
 from pipeinstr.devices.watcher import DeviceWatcher
 from pipeinstr.global_reporter import GlobalReporter
-from pipeinstr.instrument import binding, blocks, compile_guard, iterators, targets
+from pipeinstr.instrument import binding, blocks, compile_guard, iterators, own_cost, targets
 from pipeinstr.instrument.options import Items, Options, make_site
 from pipeinstr.record.recorder import GLOBAL_TOKEN, Recorder
 from pipeinstr.reporter import Reporter
@@ -22,7 +23,7 @@ class Session:
     def __init__(self, config: Config, clock: Callable[[], int] | None = None, *, is_global: bool = False) -> None:
         self.recorder = Recorder(config, clock, GLOBAL_TOKEN if is_global else None)
         self.recorder.watcher = DeviceWatcher(self.recorder)
-        self.reporter = (GlobalReporter if is_global else Reporter)(self.recorder)
+        self.reporter = (GlobalReporter if is_global else Reporter)(self.recorder, _call_cost_ns)
         self._token = self.recorder.token
 
     def instrument_libraries(self) -> None:
@@ -74,6 +75,12 @@ class Session:
             raise TypeError(f"a counter's name must be a str, not {type(name).__name__}")
         if not compile_guard.is_tracing():
             blocks.count(self.recorder, name, as_amount(amount, "n", signed=True))
+
+
+@cache
+def _call_cost_ns() -> int:
+    scratch = Session(Config(device_timing="off"))
+    return own_cost.added_ns(lambda function: scratch.time(function, None, False, None, None))
 
 
 def _line_of(frame: FrameType) -> str:

@@ -17,7 +17,7 @@ from pipeinstr.model.tree import descend, path_name, walk
 _STAGES = ("Preprocessing", "Inference", "Postprocessing", "Other", "Overlap")
 _CONDITIONS: dict[str, Callable[[Process], Sequence[str]]] = {
     "machine": lambda p: [f"host {p.host}", p.cpu, f"{p.cores} cores", *p.devices],
-    "versions": lambda p: [f"{name} {version}" for name, version in p.versions.items()],
+    "versions": lambda p: [f"{p.recorder} recorder", *(f"{name} {version}" for name, version in p.versions.items())],
     "thread counts": lambda p: [f"{name}={count}" for name, count in p.threads.items()],
 }
 

@@ -9,6 +9,7 @@ from pipeinstr.labels import INFERENCE
 from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 
+_COST_SHARE = 0.05
 _MARK_INFERENCE = 'timeit_with_options(stage="inference")'
 
 
@@ -88,6 +89,12 @@ def recording_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator
             f"Past {MAX_PATHS:,} call paths, {counted(overflow, 'call')} on new ones went into {OVERFLOW_NAME}, with "
             "all inside them. Use fixed names rather than one per request."
         )
+    cost = max((shard.call_cost_ns for shard in run.shards), default=0)
+    if short := _dwarfed_by_timing(nodes, cost):
+        yield (
+            f"Timing adds about {cost / 1000:.1f} us a call, which is over {_COST_SHARE:.0%} of the time in "
+            f"{listed(node.name for node in short)}. Time fewer, longer operations there."
+        )
     if running := sum(shard.running_counted for shard in run.shards):
         yield f"{counted(running, 'call')} still running counted as ending now. Report after the end for whole calls."
     if running := sum(shard.running_left_out for shard in run.shards):
@@ -110,3 +117,11 @@ def recording_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator
         if probes.snapshot:
             yield f"To look at the memory snapshot, call pipeinstr.visualize_memory_profile on {probes.snapshot}"
         yield from shard.notes
+
+
+def _dwarfed_by_timing(nodes: list[Node], cost_ns: int) -> list[Node]:
+    """An operation's time also holds the cost of every timed call inside it."""
+    spans: dict[Node, int] = {}
+    for node in reversed(nodes):
+        spans[node] = node.calls + node.yields + sum(spans[child] for child in node.children)
+    return [node for node in nodes if spans[node] * cost_ns > _COST_SHARE * node.total_ns]

@@ -12,6 +12,7 @@ from typing import NoReturn
 import pipeinstr
 from pipeinstr import stderr
 from pipeinstr.config import read_config
+from pipeinstr.record.native import RECORDER
 
 BAD_USAGE = 2
 _INTERRUPTED = 130
@@ -47,7 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: list[str]) -> int:
     parser = _Parser(prog="pipeinstr", allow_abbrev=False, description="Shows where an inference pipeline's time goes.")
-    parser.add_argument("--version", action="version", version=f"pipeinstr {pipeinstr.__version__}")
+    parser.add_argument(
+        "--version", action="version", version=f"pipeinstr {pipeinstr.__version__} ({RECORDER} recorder)"
+    )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, allow_abbrev=False, description=f"{summary.capitalize()}.")

@@ -7,11 +7,13 @@ from types import ModuleType
 
 import wrapt
 
+from pipeinstr.record.hot import skip_torch_tracing
 from pipeinstr.record.recorder import find_recorder
 from pipeinstr.stderr import warn_of_fault
 
 # Replaced once the program imports torch. Until then, `bool()` is the cheapest way to say False.
 is_tracing: Callable[[], bool] = bool
+is_compiling: Callable[[], bool] = bool  # dynamo only, which is all that code in front of `enter` need ask
 
 
 def run_while_tracing(function: Callable[..., None]) -> Callable[..., None]:
@@ -27,7 +29,7 @@ def report_traced(token: str, name: str) -> None:
 
 
 def _watch_torch(torch: ModuleType) -> None:
-    global is_tracing
+    global is_tracing, is_compiling
     try:
         compiler = torch.compiler
         # Unlike is_compiling, this is not process-wide, so other threads stay timed.
@@ -41,7 +43,8 @@ def _watch_torch(torch: ModuleType) -> None:
     def is_torch_tracing() -> bool:
         return is_dynamo_compiling() or is_jit_tracing() or flags.get("_is_exporting_flag", False)  # type: ignore[no-any-return]
 
-    is_tracing = is_torch_tracing
+    is_tracing, is_compiling = is_torch_tracing, is_dynamo_compiling
+    skip_torch_tracing(is_jit_tracing, flags)
 
 
 wrapt.register_post_import_hook(_watch_torch, "torch")

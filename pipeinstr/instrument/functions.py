@@ -86,7 +86,7 @@ def _plain_wrapper(site: Site, target: Function) -> Function:
     type_of, lazy_types, adopt, any_error = type, iterators.LAZY_TYPES, iterators.adopt, BaseException
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if guard.is_tracing():
+        if guard.is_compiling():
             guard.report_traced(token, name)
             return target(*args, **kwargs)
         span = enter(site, args, kwargs)

@@ -31,6 +31,7 @@ class Process:
     load: float | None = None
     git_commit: str | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    recorder: str = ""  # "compiled" or "python"
     devices: list[str] = field(default_factory=list)
     threads: dict[str, int] = field(default_factory=dict)
 
@@ -78,6 +79,7 @@ class Shard:
     processes: int = 1
     absorbed: list[str] = field(default_factory=list)  # the latest ids that went into a sum
     peak_concurrency: int = 0
+    call_cost_ns: int = 0  # what timing adds to a call, where that was measured
     running_counted: int = 0  # unfinished outermost calls that count as if they had just ended
     running_left_out: int = 0
     notes: list[str] = field(default_factory=list)

@@ -58,7 +58,7 @@ class Journal:
             if written < len(tree.tallies):
                 entry.setdefault("paths", []).extend(_new_paths(phase, tree.tallies[written:]))
             for tally in tree.tallies:
-                if tally.changes is not None or len(tally.durations) > tally.durations_taken:
+                if tally.changes is not None or tally.item_gaps or len(tally.durations) > tally.durations_taken:
                     entry.setdefault("changes", []).append(_change(phase, tally))
             while tree.new_iterations:
                 node_id, iteration = tree.new_iterations.pop()

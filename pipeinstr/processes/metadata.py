@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 
 from pipeinstr.model.run import Process
+from pipeinstr.record.native import RECORDER
 from pipeinstr.version import VERSION
 
 _LIBRARIES = ("torch", "numpy", "transformers", "sentence_transformers", "onnxruntime", "diffusers", "ultralytics")
@@ -26,6 +27,7 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
         cores=usable_cores(),
         git_commit=_git_commit(),
         versions={"python": platform.python_version(), "pipeinstr": VERSION},
+        recorder=RECORDER,
         threads={name: int(os.environ[name]) for name in _THREAD_VARIABLES if os.environ.get(name, "").isdecimal()},
     )
     with suppress(AttributeError, OSError):

@@ -36,6 +36,8 @@ class OpenCalls:
             if role & YIELDED and not is_running:
                 _add_item(figures, call, call.since_yield)
                 call.since_yield = 0
+        is_steady = role == YIELDED and not is_running and call.home is tally
+        call.steady_at = tally if is_steady else None
         if not is_running:
             call.spans_folded += 1
             if not role & MORE_TO_COME:

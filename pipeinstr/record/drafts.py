@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
+from functools import partial
 from random import Random
 from weakref import WeakSet
 
@@ -49,10 +50,11 @@ class Sampler:
     def __init__(self, shard_id: str) -> None:
         self.shard_id = shard_id
         self.random = Random()  # its own, to leave the program's random numbers alone
+        self.new_key = partial(self.random.getrandbits, KEY_BITS)
         self.warm: WeakSet[Operation] = WeakSet()
 
     def new_draft(self, start: int) -> Draft:
-        return Draft(self.random.getrandbits(KEY_BITS), start)
+        return Draft(self.new_key(), start)
 
     def offer(self, root: Tally, draft: Draft) -> None:
         sample = root.figures.sample

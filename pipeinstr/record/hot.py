@@ -1,11 +1,18 @@
-"""The hot path: what every timed call runs. All sums are left to the ledger, which works in batches."""
+"""The hot path: what every timed call runs. All sums are left to the ledger, which works in batches.
+
+Where the compiled recorder is in use, it takes the usual cases of `enter` and `leave`, and leaves the rest to these.
+"""
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 from threading import get_ident
+from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
+from pipeinstr.labels import INFERENCE
+from pipeinstr.record.native import native, share
 from pipeinstr.record.span import MORE_TO_COME, Call, Operation, Span, call_of
 
 if TYPE_CHECKING:
@@ -37,12 +44,30 @@ class Site:
         self.route = route
 
 
+_torch_is_tracing: Callable[[], bool] | None = None
+
+
+def skip_torch_tracing(is_jit_tracing: Callable[[], bool], compiler_flags: dict[str, Any]) -> None:
+    """torch.jit.trace and torch.export run the code on stand-in tensors, and such calls are no samples."""
+    global _torch_is_tracing
+
+    def torch_is_tracing() -> bool:
+        return is_jit_tracing() or compiler_flags.get("_is_exporting_flag") is True
+
+    _torch_is_tracing = torch_is_tracing
+    share(compiler_flags=compiler_flags, is_jit_tracing=is_jit_tracing)
+
+
 def enter(
     site: Site, args: tuple[Any, ...], kwargs: dict[str, Any], call: Call | None = None, role: int = 0
 ) -> Span | None:
     """Begin a call, or the next span of `call`. None means that recording is paused, or that this is recursion."""
     recorder = site.recorder
     if recorder.paused:
+        return None
+    if _torch_is_tracing is not None and _torch_is_tracing():
+        if site.route is None:
+            recorder.compiled[site.op.name] = None
         return None
     parent = recorder.current.get()
     if parent is not None and parent.end is not None:
@@ -84,13 +109,14 @@ def enter(
     return span
 
 
-def leave(recorder: Recorder, span: Span, restore: bool = True) -> None:
+def leave(recorder: Recorder, span: Span, restore: bool = True, now: int | None = None) -> None:
     """End a call. `restore` is False where the current span is not this call's to change."""
     if span.end is not None:
         _leave_after_pause(recorder, span, restore)
         return
-    now = recorder.clock()
-    if now >= recorder.watch_at or span.op.label is not None:
+    if now is None:
+        now = recorder.clock()
+    if now >= recorder.watch_at or span.op.label is INFERENCE:
         now = recorder.watcher.leave(span, now)
     span.end = now
     if restore:
@@ -144,3 +170,13 @@ def _leave_late(recorder: Recorder, root: Span) -> None:
         call.late_ends = 0
         recorder.ended.append(root)
         recorder.fold()
+
+
+def is_real_clock(clock: object) -> bool:
+    return clock is time.perf_counter_ns and isinstance(clock, BuiltinFunctionType)
+
+
+if native is not None:
+    share(Site=Site, Operation=Operation, enter=enter, leave=leave, inference=INFERENCE)
+    share(real_clock=time.perf_counter_ns if is_real_clock(time.perf_counter_ns) else None)
+    enter, leave = native.enter, native.leave

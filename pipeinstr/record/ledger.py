@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from pipeinstr.model.sample import KEY_BITS
 from pipeinstr.model.tree import Node, settle_self_times
+from pipeinstr.record import plain_folds
 from pipeinstr.record.calls import OpenCalls
 from pipeinstr.record.drafts import Draft, Sampler
 from pipeinstr.record.live_tree import OVERFLOW, Tree
@@ -23,41 +23,19 @@ class Ledger:
         self._clock = clock
         self._sampler = sampler
 
-    def fold(self, roots: Iterable[Span]) -> None:
+    def fold(self, roots: list[Span]) -> None:
         """Add outermost spans, and all that began inside them, to the trees.
 
         A span that is still running is added up to now, and goes on from there.
         """
-        trees, random_key = self.trees, self._sampler.random.getrandbits
-        for root in roots:
-            self.unabsorbed += 1
-            phase, end = root.phase, root.end
-            if phase is None:  # folded already: this is for the calls that outlived it
-                self._fold_inside(root.log[:], root.log, NEVER, None)
-                continue
-            tree = trees[phase]
-            tally = tree.top.children.get(root.op)
-            if tally is None or tree.unplaced is not None:
-                tally = tree.outermost(root)
-            root.tally = tree.last_outermost = tally
-            root.mark = start = root.start
-            if start < tally.first_start:
-                tally.first_start = start
-            if end is None or root.call is not None:
-                self._fold_unusual_root(root)
-                continue
-            root.phase = root.last_child = None
-            root.limit = end
-            if end > tally.last_end:
-                tally.last_end = end
-            took = end - start
-            tally.durations.append(took)
-            tally.latest.append(took)
-            key = random_key(KEY_BITS)
-            if key < tally.key_bar or took > tally.slow_bar:
-                self._fold_for_sample(root, key)
-            elif root.log:
-                self._fold_inside(root.log[:], root.log, NEVER, None)
+        at = 0
+        while at < len(roots):
+            at, children = plain_folds.fold_roots(roots, at, self.trees, self._sampler.new_key, self._fold_rest)
+            self.unabsorbed += children
+            if at < len(roots):
+                self._fold_unusual_root(roots[at])
+                at += 1
+        self.unabsorbed += len(roots)
 
     def absorb(self) -> None:
         self.unabsorbed = 0
@@ -76,14 +54,23 @@ class Ledger:
         self.open_calls.close_provisionally(nodes)
         return {phase: settle_self_times(nodes[tree.top]) for phase, tree in trees.items()}
 
-    def _fold_for_sample(self, root: Span, key: int) -> None:
-        draft = Draft(key, root.start)
-        draft.took = root.limit - root.start
-        draft.add_events([root], NEVER)
+    def _fold_rest(self, root: Span, key: int | None) -> None:
+        """Fold what is left inside a plain outermost span. With a key, the iteration is kept."""
+        draft = None if key is None else Draft(key, root.start)
+        if draft is not None:
+            draft.took = root.limit - root.start
+            draft.add_events([root], NEVER)
         self._fold_inside(root.log[:], root.log, NEVER, draft)
-        self._sampler.offer(root.tally, draft)
+        if draft is not None:
+            self._sampler.offer(root.tally, draft)
 
     def _fold_unusual_root(self, root: Span) -> None:
+        if root.phase is None:  # folded already: this is for the calls that outlived it
+            self._fold_rest(root, None)
+            return
+        root.tally = self.trees[root.phase].outermost(root)
+        root.tally.first_start = min(root.tally.first_start, root.start)
+        root.mark = root.start
         batch, call = root.log[:], call_of(root)
         end, now = root.end, NEVER
         if end is None:
@@ -110,26 +97,15 @@ class Ledger:
         """Fold `batch`, a copy of `log`, to which other threads may be adding."""
         running: list[Span] = []
         inside = None if draft is None else draft.inside
-        for span in batch:
-            start = span.start
+        at = plain_folds.fold_children(batch, 0, inside)
+        while at < len(batch):
+            span = batch[at]
             end = span.end
-            parent: Span = span.parent  # type: ignore[assignment]
-            tally = parent.tally.children.get(span.op) or parent.tally.tree.new_child(parent, span)
-            span.tally = parent.last_child = tally
-            span.mark = start
-            if end is not None and span.call is None and start >= parent.mark and end <= parent.limit:
-                span.limit = parent.mark = end
-                span.last_child = None
-                took = end - start
-                tally.durations.append(took)
-                tally.latest.append(took)
-                if inside is not None:
-                    inside[tally] += took
-            else:
-                if end is None and now == NEVER:
-                    now = self._clock()
-                if self._fold_unusual_child(span, parent, now if end is None or end > now else None, draft):
-                    running.append(span)
+            if end is None and now == NEVER:
+                now = self._clock()
+            if self._fold_unusual_child(span, now if end is None or end > now else None, draft):
+                running.append(span)
+            at = plain_folds.fold_children(batch, at + 1, inside)
         if draft is not None:
             draft.add_events(batch, now)
         for span in running:
@@ -137,8 +113,12 @@ class Ledger:
         log[: len(batch)] = running
         self.unabsorbed += len(batch)
 
-    def _fold_unusual_child(self, span: Span, parent: Span, cut: int | None, draft: Draft | None) -> bool:
+    def _fold_unusual_child(self, span: Span, cut: int | None, draft: Draft | None) -> bool:
         """Fold `span` to its end, or up to `cut`. Returns whether there is more of it to come."""
+        parent: Span = span.parent  # type: ignore[assignment]
+        tally = parent.tally.children.get(span.op) or parent.tally.tree.new_child(parent, span)
+        span.tally = parent.last_child = tally
+        span.mark = span.start
         # Its thread may have read the clock just before an earlier fold moved the start.
         end = max((span.end or 0) if cut is None else cut, span.start)
         _cover(parent, span, end, draft)

@@ -16,6 +16,8 @@ _SAMPLED_OPERATIONS = 32
 
 
 class Tree:
+    __slots__ = ("__dict__", "last_outermost", "top", "unplaced")  # the compiled recorder reads these
+
     def __init__(self, epoch_ns: int) -> None:
         self.epoch_ns = epoch_ns  # Unix time when the clock read 0
         self.top = Tally(self, OVERFLOW, None, deque(maxlen=0))
@@ -80,7 +82,7 @@ class Tree:
     def absorb(self) -> None:
         self.new_iterations.clear()
         for tally in (self.sink, *self.tallies):
-            if tally.durations or tally.changes is not None or tally.depth == 1:
+            if tally.durations or tally.item_gaps or tally.changes is not None or tally.depth == 1:
                 tally.absorb()
 
     def to_nodes(self) -> dict[Tally, Node]:

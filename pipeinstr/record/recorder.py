@@ -18,6 +18,7 @@ from pipeinstr.model.tree import Node
 from pipeinstr.record.drafts import Sampler
 from pipeinstr.record.hot import FOLD_AFTER
 from pipeinstr.record.ledger import Ledger
+from pipeinstr.record.native import native, share
 from pipeinstr.record.schedule import UNRECORDED, Schedule
 from pipeinstr.record.span import Call, Operation, Span, call_of
 from pipeinstr.record.tally import NEVER
@@ -57,6 +58,22 @@ class Watcher(Protocol):
 
 
 class Recorder:
+    # What the compiled recorder reads.
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "clock",
+        "current",
+        "ended",
+        "fold_after",
+        "paused",
+        "peak_concurrency",
+        "running",
+        "usual_phase",
+        "watch_at",
+        "watching",
+    )
+
     watcher: Watcher  # set by the recorder's owner, before any call
     ledger: Ledger
     follower: Follower | None
@@ -66,7 +83,9 @@ class Recorder:
         self.config = config
         self.clock = clock or time.perf_counter_ns
         self.paused = False
-        self.current: ContextVar[Span | None] = ContextVar("pipeinstr.span", default=None)
+        self.current: ContextVar[Span | None] = (
+            native.Current() if native else ContextVar("pipeinstr.span", default=None)
+        )
         self.usual_phase = None if config.warmup or config.iters else MEASURED
         self.running: list[Span] = []  # outermost spans
         self.ended: list[Span] = []
@@ -77,7 +96,10 @@ class Recorder:
         self.watching = False
         self.watch_at = NEVER  # the watcher sees the next call that ends after this time
         self.token = token or os.urandom(8).hex()
-        self._epoch_ns = time.time_ns() - self.clock()
+        reading = self.clock()
+        if not isinstance(reading, int):
+            raise TypeError(f"clock must return integer nanoseconds, not {reading!r}")
+        self._epoch_ns = time.time_ns() - reading
         self._start_shard()
         recorders[self.token] = self
 
@@ -244,6 +266,9 @@ class Recorder:
             or (outermost.call is not None and outermost.call.last_folded is outermost)
             or self.clock() - outermost.start >= _LONG_CALL_NS
         )
+
+
+share(Recorder=Recorder)
 
 
 def find_recorder(token: str) -> Recorder:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeinstr.model.run import INTERRUPTED, MEASURED, TRACED
 from pipeinstr.record.hot import Site, enter, heir_of, leave
+from pipeinstr.record.native import share
 from pipeinstr.record.span import CONTINUATION, CREATION, PAUSED, YIELDED, Call, Operation, Span, call_of
 
 if TYPE_CHECKING:
@@ -120,6 +121,9 @@ class Stream:
         self.call.is_being_fed = None
         if self.call.spans_begun and not self.call.finished:
             self.site.recorder.abandon(self.call)
+
+
+share(Stream=Stream, no_arguments=_NO_ARGUMENTS)
 
 
 def _consumer_fed_from(parent: Span | None) -> Span | None:

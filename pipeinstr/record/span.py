@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
+
+from pipeinstr.record.native import native
 
 if TYPE_CHECKING:
     from pipeinstr.record.drafts import Draft
@@ -28,7 +31,7 @@ class Operation:
     def __init__(self, name: str, location: str, label: str | None) -> None:
         self.name = name
         self.location = location
-        self.label = label
+        self.label = label and sys.intern(str(label))  # the hot path compares it by identity
         self.has_parameters = False
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -95,6 +98,10 @@ class Span:
     last_child: Tally | None
 
 
+if native is not None and not TYPE_CHECKING:
+    Span = native.Span  # the same fields, with the times unboxed
+
+
 class Call:
     """What else is known of a call: items, counters, an error, or that it has several spans.
 
@@ -128,6 +135,7 @@ class Call:
     spans_carried = 0  # still running at the last fold; folding again too soon would take quadratic time
     last_folded: Span | None = None
     home: Tally | None = None  # where it is counted
+    steady_at: Tally | None = None  # its home, while a resume there adds nothing but an item and its time
     items_counted: float = 0
     elapsed = 0
     since_yield = 0
@@ -143,6 +151,7 @@ class Call:
         if not self.is_stream:  # a stream's items were for the whole of it
             self.items_counted = 0
         self.counters = self.last_folded = self.home = self.outermost = self.iteration = self.resume = None
+        self.steady_at = None
         self.elapsed = self.since_yield = 0
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.tree import Node, portable
+from pipeinstr.record.native import native
 from pipeinstr.record.span import Operation
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ class Tally:
         "first_start",
         "follows_yield",
         "founder",
+        "item_gaps",
         "key_bar",
         "last_end",
         "latest",
@@ -55,6 +57,7 @@ class Tally:
         self.changes: Node | None = None  # not yet in `figures`
         self.durations: list[int] = []  # likewise
         self.durations_taken = 0  # how many of them a journal has
+        self.item_gaps: list[int] = []  # resumes that the compiled recorder folded
         self.latest = latest
         # For outermost operations.
         self.first_start, self.last_end = NEVER, -NEVER
@@ -67,6 +70,11 @@ class Tally:
 
     def take_changes(self) -> tuple[list[int], Node | None]:
         """The durations and other figures that are new since this was last called."""
+        if self.item_gaps:
+            gaps, self.item_gaps, figures = _histogram_of(self.item_gaps), [], self.recent()
+            figures.item_gap.merge(gaps)
+            figures.yields += gaps.count
+            figures.total_ns += gaps.total
         durations, self.durations_taken = self.durations[self.durations_taken :], len(self.durations)
         changes, self.changes = self.changes, None
         if changes is not None:
@@ -77,7 +85,7 @@ class Tally:
         """Bring `figures` up to date."""
         self.take_changes()
         if self.durations:
-            self.figures.add_plain_calls(Histogram.of(self.durations), outermost=self.depth == 1)
+            self.figures.add_plain_calls(_histogram_of(self.durations), outermost=self.depth == 1)
             self.durations, self.durations_taken = [], 0
         self.figures.has_parameters = self.op.has_parameters
         if self.first_start != NEVER:
@@ -85,6 +93,10 @@ class Tally:
 
     def unix_period(self) -> tuple[int, int]:
         return self.first_start + self.tree.epoch_ns, self.last_end + self.tree.epoch_ns
+
+
+def _histogram_of(values: list[int]) -> Histogram:
+    return Histogram.of(values) if native is None else Histogram(*native.summarize(values))
 
 
 def _path_id(parent: Tally, op: Operation) -> int:
