@@ -1,22 +1,22 @@
 PYTHON ?= python3
+PYTHONS ?= python3.10 python3.11 python3.12 python3.13
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
+PYTEST := -m pytest --quiet --numprocesses 2
+PACKAGE := setup.cfg setup.py pipeinstr.pth $(wildcard pipeinstr/record/_native*.[ch])
 export HF_HUB_DISABLE_TELEMETRY = 1
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test test-vision lint bench
+.PHONY: demo test lint test-pythons test-vision test-asan bench
 
 # `make demo TEXTS=my.txt` classifies your own file, one text a line.
 demo: $(VENV)/demo.done
 	INFER_BENCHMARK=1 $(BIN)/python examples/predict.py $(if $(TEXTS),"$(TEXTS)")
 
 test: lint
-	$(BIN)/pytest --quiet --numprocesses 2
-
-# ultralytics needs torchvision, and so a torch build of several GB. That is too heavy for `make test`.
-test-vision: .venv-vision/done
-	.venv-vision/bin/pytest --quiet tests/adapters/test_vision.py
+	PIPEINSTR_PURE_PYTHON= $(BIN)/python $(PYTEST)
+	PIPEINSTR_PURE_PYTHON=1 $(BIN)/python $(PYTEST)
 
 lint: $(VENV)/dev.done
 	$(BIN)/ruff check .
@@ -24,25 +24,43 @@ lint: $(VENV)/dev.done
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/dev.done
-	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/limits.py
-	$(BIN)/python benchmarks/auto_cost.py
-	$(BIN)/python benchmarks/opbench_accuracy.py
-	$(BIN)/python benchmarks/device_modes.py
+# The tests that need torch skip themselves in these environments.
+test-pythons:
+	set -e; for python in $(PYTHONS); do \
+		venv=.venv-$$($$python -c 'import sys; print(*sys.version_info[:2], sep=".")'); \
+		$$python -m venv $$venv; \
+		$$venv/bin/python -m pip install --quiet -r requirements-test.txt -e .; \
+		$$venv/bin/python $(PYTEST) -m "not installs"; \
+	done
 
-$(VENV)/demo.done: requirements-demo.txt setup.cfg setup.py pipeinstr.pth
+# ultralytics needs torchvision, and so a torch build of several GB. That is too heavy for `make test`.
+test-vision: .venv-vision/done
+	.venv-vision/bin/pytest --quiet tests/adapters/test_vision.py
+
+# In a copy without torch, so that the usual build stays as it is. Python does not free all at exit, so leaks are off.
+test-asan:
+	rm -rf build/asan && mkdir -p build/asan && git ls-files | tar -cf - -T - | tar -xf - -C build/asan
+	cd build/asan && $(PYTHON) -m venv .venv && CFLAGS="-fsanitize=address -g" LDFLAGS=-fsanitize=address \
+		.venv/bin/python -m pip install --quiet -r requirements-test.txt -e .
+	cd build/asan && LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
+		.venv/bin/python $(PYTEST) -m "not installs"
+
+bench: $(VENV)/dev.done
+	$(PIP) -r requirements-bench.txt
+	set -e; for name in overhead limits auto_cost opbench_accuracy device_modes; do $(BIN)/python benchmarks/$$name.py; done
+
+$(VENV)/demo.done: requirements-demo.txt $(PACKAGE)
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) -r requirements-demo.txt -e .
 	touch $@
 
 # PaddleX is the peer that tests and benchmarks compare with. They load one file of it, so its dependencies stay out.
-$(VENV)/dev.done: $(VENV)/demo.done requirements-dev.txt
+$(VENV)/dev.done: $(VENV)/demo.done requirements-dev.txt requirements-test.txt
 	$(PIP) -r requirements-dev.txt
 	$(PIP) --no-deps --upgrade --target $(VENV)/peers paddlex==3.7.2
 	touch $@
 
-.venv-vision/done: requirements-vision.txt setup.cfg setup.py pipeinstr.pth
+.venv-vision/done: requirements-vision.txt requirements-test.txt $(PACKAGE)
 	$(PYTHON) -m venv .venv-vision
 	.venv-vision/bin/python -m pip install --quiet -r requirements-vision.txt -e .
 	touch $@

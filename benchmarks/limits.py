@@ -1,4 +1,4 @@
-"""Memory growth, report time and import time, beside PaddleX's module."""
+"""Memory, report time, the error of a reported mean, and import time, beside PaddleX's module."""
 
 import statistics
 import subprocess
@@ -11,6 +11,7 @@ from peers import paddlex_benchmark
 from pipeinstr import ENTRY_POINT_NAME, Benchmark
 
 CALLS_PER_ITERATION = 4
+RECORDERS = {"pipeinstr": lambda: Benchmark(True), "PaddleX": lambda: paddlex_benchmark().benchmark}
 
 
 def pipeline(recorder):
@@ -28,22 +29,37 @@ def pipeline(recorder):
     return run
 
 
-def growth_mb(recorder):
-    run = pipeline(recorder)
+def print_memory_and_report_time(name, recorder):
+    run, done = pipeline(recorder), 0
     tracemalloc.start()
-    run(60_000)
-    before = tracemalloc.get_traced_memory()[0]
-    run(540_000)
-    after = tracemalloc.get_traced_memory()[0]
+    for calls in (60_000, 600_000, 1_000_000, 10_000_000):
+        run(calls - done)
+        done = calls
+        print(f"{name}: holds {tracemalloc.get_traced_memory()[0] / 1e6:.2f} MB after {calls:,} calls")
     tracemalloc.stop()
-    return (after - before) / 1e6
+    for calls in (1_000_000, 10_000_000):
+        recorder.reset()
+        run(calls)
+        start = time.perf_counter()
+        str(recorder.report()) if isinstance(recorder, Benchmark) else recorder.gather(1)
+        print(f"{name}: reports in {time.perf_counter() - start:.3f} s after {calls:,} calls")
 
 
-def report_seconds(recorder, calls):
-    pipeline(recorder)(calls)
-    start = time.perf_counter()
-    str(recorder.report()) if isinstance(recorder, Benchmark) else recorder.gather(1)
-    return time.perf_counter() - start
+def print_error_of_mean(name, recorder, length_ns, calls):
+    """Against the time that the loop itself saw pass."""
+    seen = []
+
+    @recorder.timeit_with_options("busy")
+    def busy():
+        start = time.perf_counter_ns()
+        while (elapsed := time.perf_counter_ns() - start) < length_ns:
+            pass
+        seen.append(elapsed)
+
+    recorder.timeit_with_options(ENTRY_POINT_NAME)(lambda: [busy() for _ in range(calls)])()
+    reported = next(times for key, times in recorder.logs.items() if key.startswith("busy"))
+    error = statistics.fmean(reported) * 1e6 / statistics.fmean(seen) - 1
+    print(f"{name}: the mean of a {length_ns / 1000:g} us loop is off by {error:+.2%}")
 
 
 def import_ms(module):
@@ -52,9 +68,11 @@ def import_ms(module):
 
 
 def main():
-    for name, make in (("pipeinstr", lambda: Benchmark(True)), ("PaddleX", lambda: paddlex_benchmark().benchmark)):
-        print(f"{name}: grows {growth_mb(make()):.2f} MB from 60,000 to 600,000 calls")
-        print(f"{name}: reports in {report_seconds(make(), 10_000_000):.3f} s after 10 million calls")
+    str(Benchmark(True).report())  # so that imports count for neither
+    for name, make in RECORDERS.items():
+        print_memory_and_report_time(name, make())
+        for length_ns in (10_000, 1_000_000):
+            print_error_of_mean(name, make(), length_ns, calls=1000)
     print(f"import pipeinstr, flags off: {import_ms('pipeinstr'):.1f} ms; import json: {import_ms('json'):.1f} ms")
 
 

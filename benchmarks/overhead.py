@@ -151,7 +151,8 @@ def main():
         verdict = ""
         if name in TARGETS:
             most, other = TARGETS[name]
-            verdict = f"{'met' if ratio(name, other) <= most else 'MISSED'}: {ratio(name, other):.2f} x {other}, at most {most}"
+            found = ratio(name, other)
+            verdict = f"{'met' if found <= most else 'MISSED'}: {found:.2f} x {other}, at most {most}"
         table.add_row(
             [name, f"{statistics.median(t[name] for t in rounds):.0f}", f"{ratio(name, BY_HAND):.2f}", verdict]
         )

@@ -56,6 +56,15 @@ def test_the_main_job_runs_once_installed(tmp_path, source, python, package):
     assert package is as_editable or list(tmp_path.glob("venv/lib/*/site-packages/pipeinstr/py.typed"))
     assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))
 
+    assert "(compiled recorder)" in run(python.with_name("pipeinstr"), "--version", PIPEINSTR_PURE_PYTHON="").stdout
     assert "nothing was recorded" in run(python, "-c", "pass", cwd=tmp_path, INFER_BENCHMARK="auto").stderr
     run(python, "-m", "pip", "uninstall", "--yes", "pipeinstr")
     assert not list(tmp_path.glob("venv/lib/*/site-packages/*pipeinstr*"))
+
+
+@pytest.mark.installs
+def test_without_a_compiler_the_python_recorder_serves(tmp_path, source, python):
+    run(python, "-m", "pip", "install", source, CC="false")
+    program = write_script(tmp_path / "predict.py", PIPELINE, "predict()")
+    run(python, program, cwd=tmp_path, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out", PIPEINSTR_PURE_PYTHON="")
+    assert '"recorder":"python"' in (tmp_path / "out/run.json").read_text()

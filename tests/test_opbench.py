@@ -1,4 +1,5 @@
 import argparse
+import functools
 import json
 import types
 
@@ -99,7 +100,7 @@ def test_filters_and_listing(bench, arguments, listed):
 
 
 def test_a_filter_that_matches_nothing_says_what_exists(bench):
-    with pytest.raises(ValueError, match=r"tags: short, long, huge; operators: add, inverse, neg, huge14"):
+    with pytest.raises(ValueError, match=r"tags: short, long, huge; operators: add, inverse, neg, others"):
         bench("--operators", "mul")
 
 
@@ -223,3 +224,21 @@ def test_an_operator_benchmark_file_under_the_command(tmp_path, flag, runtime):
     assert [(r["test_name"], r["runtime"]) for r in records] == [
         (f"Scale_N4{end}", runtime) for end in ("", "_bwdall", "_bwd1")
     ]
+
+
+def test_a_cached_input_is_never_timed_as_a_fake(bench):
+    ones = functools.cache(torch.ones)
+
+    class Cached(op_bench.TorchBenchmarkBase):
+        def init(self, N):
+            self.inputs = {"x": ones(N), "y": torch.ones(N, requires_grad=self.auto_set())}
+            if N > 1000:
+                self.set_module_name("big")
+
+        def forward(self, x, y):
+            return x * y
+
+    op_bench.generate_pt_gradient_test(op_bench.cross_product_configs(N=[256], tags=["cached"]), Cached)
+    assert bench("--tag-filter", "cached").out.count("Cached_N256_bwd") == 2
+    ones.cache_clear()
+    assert "init cached a tensor" in bench("--tag-filter", "cached", "--operators", "Cached", code=1).err

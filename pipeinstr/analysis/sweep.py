@@ -22,12 +22,15 @@ class Setting:
     failure: str | None = None
     latencies: Histogram = field(default_factory=Histogram)
     peak_bytes: int | None = None
+    batch_size: float | None = None
+    has_entry_point: bool = True
     _times: list[list[float]] = field(default_factory=list)
     _throughputs: list[float] = field(default_factory=list)
 
     def add_launch(self, pipeline: Pipeline) -> None:
         self._times.append([pipeline.summary_ns[name] / pipeline.iters / NS_PER_MS for name in TIMES])
         self._throughputs.append(throughput(pipeline) or 0.0)
+        self.batch_size, self.has_entry_point = pipeline.batch_size, pipeline.entry is not None
         self.latencies.merge(pipeline.latencies)
 
     @property

@@ -46,9 +46,10 @@ def run_logged(
 
 
 def _cause(log: Path) -> str:
-    """The last line that looks like an error. Our own report comes after it."""
+    """The last line that looks like an error, or else the last before our own report."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _LOG_TAIL_BYTES, 0))
         text = file.read().decode("utf-8", "replace")
     errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|\S+: error:).*", text, re.MULTILINE)
-    return errors[-1].strip()[:200] if errors else f"see {log}"
+    before_report = re.split(r"^(?:Operation Info|Warmup Data|pipeinstr: nothing)", text, flags=re.MULTILINE)[0]
+    return (errors or before_report.strip().splitlines() or [f"see {log}"])[-1].strip()[:200]

@@ -17,7 +17,7 @@ from pipeinstr.stderr import warn_of_fault
 if TYPE_CHECKING:
     from pipeinstr.devices.tracer import Tracer
 
-_LOOK_EVERY_NS = 100_000
+_LOOK_EVERY_NS = 500_000
 
 
 class DeviceWatcher:

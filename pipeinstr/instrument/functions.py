@@ -93,7 +93,7 @@ def _plain_wrapper(site: Site, target: Function) -> Function:
         if span is None:
             return target(*args, **kwargs)
         try:
-            result = target(*args, **kwargs)
+            result = target(*args, **kwargs) if kwargs else target(*args)  # saves copying an empty dict
         except any_error:
             fail(recorder, span)
             raise

@@ -41,10 +41,14 @@ class Case:
     @cached_property
     def module_name(self) -> str:
         """`init` sets it, so it is read from the source where that is plain, and else from a rehearsal."""
+        return self.evident_name or self._rehearsal[0]
+
+    @property
+    def evident_name(self) -> str | None:
         benchmark: Any = self.benchmark
         names = _names_set_in_source(benchmark)
         if names is None or len(names) > 1:
-            return self._rehearsal[0]
+            return None
         return names[0] if names else self._default_name
 
     @property
@@ -64,7 +68,7 @@ class Case:
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(0)
         module = self.benchmark()
-        module._wanted_gradient = gradients
+        module._wanted_gradient, module._is_backward = gradients, self.backward
         arguments = copy.deepcopy(self.parameters)
         if self.operator is not None:
             module.set_module_name(self.operator["op_name"])
@@ -135,11 +139,14 @@ def _names_set_in_source(benchmark: Any) -> list[str] | None:
             tree = ast.parse(textwrap.dedent(inspect.getsource(cls)))
         except (OSError, TypeError, SyntaxError):
             return None
-        if "module_name" in vars(cls):
+        if "module_name" in vars(cls) or "user_given_name" in ast.unparse(tree):
             return None
+        inits = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == "init"]
+        is_in_use = vars(cls).get("init") is getattr(benchmark, "init", None)
+        always_run = [getattr(line, "value", None) for init in inits if is_in_use for line in init.body]
         for call in ast.walk(tree):
             if isinstance(call, ast.Call) and getattr(call.func, "attr", None) == "set_module_name":
-                if not (call.args and isinstance(call.args[0], ast.Constant)):
+                if not (call in always_run and call.args and isinstance(call.args[0], ast.Constant)):
                     return None
                 names.append(str(call.args[0].value))
     return names

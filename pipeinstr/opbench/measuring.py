@@ -43,6 +43,8 @@ def prepare(module: Any, backward: bool, runtime: str) -> tuple[Callable[[], Any
         for _ in range(_JIT_PROFILING_RUNS if runtime == "JIT" else 1):
             step()
     tensors = [*_tensors(inputs), *module.parameters(), *outputs]
+    if any(isinstance(tensor, torch._subclasses.FakeTensor) for tensor in tensors):
+        raise ValueError("init cached a tensor while it was rehearsed for a filter: choose the case by its tag instead")
     return step, list({tensor.device for tensor in tensors if tensor.device.type not in ("cpu", "meta")})
 
 

@@ -68,24 +68,32 @@ def _run(flags: argparse.Namespace) -> int:
 
 def _outcomes(case: Case, flags: argparse.Namespace) -> Iterator[Result | str]:
     """For each variant, its result or what went wrong. Only one variant's inputs exist at a time."""
-    for variant in variants(case.gradient_inputs):
-        if flags.test_name in (None, case.name(variant)):
-            try:
-                yield _measure(case, variant, flags)
-            except Exception as error:
-                cause = " ".join(str(error).split())[:300]
-                yield f"{case.name(variant)} failed: {type(error).__name__}: {cause}"
+    pending: list[int | None] = [None]
+    for variant in pending:
+        name = case.name(variant, case.evident_name or case.benchmark.__name__)
+        try:
+            module = case.build((variant or ALL_GRADIENTS) if case.backward else NO_GRADIENTS)
+            if case.backward and variant is None:  # building it has shown which variants there are
+                variant, *others = variants(module._auto_sets)
+                pending += [
+                    other for other in others if flags.test_name in (None, case.name(other, module.module_name()))
+                ]
+            name = case.name(variant, module.module_name())
+            if flags.test_name in (None, name):
+                yield _measure(case, module, name, flags)
+        except Exception as error:
+            yield f"{name} failed: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        module = None
 
 
-def _measure(case: Case, variant: int | None, flags: argparse.Namespace) -> Result:
+def _measure(case: Case, module: Any, name: str, flags: argparse.Namespace) -> Result:
     runtime = "JIT" if flags.use_jit else "Compile" if flags.use_compile else "Eager"
-    module = case.build((variant or ALL_GRADIENTS) if case.backward else NO_GRADIENTS)
     step, devices = measuring.prepare(module, case.backward, runtime)
     runs, iterations = measuring.latencies_us(partial(measuring.seconds_for, step, devices), flags)
-    process, name = describe_process(), module.module_name()
+    process = describe_process()
     device, arch = (devices[0].type, next(iter(process.devices), "")) if devices else ("cpu", process.cpu)
     peak = measuring.peak_kb(step, devices)
-    return Result(case, case.name(variant, name), name, runtime, device, arch, runs, iterations, peak)
+    return Result(case, name, module.module_name(), runtime, device, arch, runs, iterations, peak)
 
 
 def _set_threads(flags: argparse.Namespace) -> None:

@@ -19,9 +19,9 @@ def select(cases: list[Case], flags: argparse.Namespace) -> list[Case]:
     if not chosen:
         facts = {
             "tags": [case.tag for case in available],
-            "operators": [case.module_name for case in available],
+            "operators": [case.evident_name or "others (see --list-ops)" for case in available],
             "devices": [case.device for case in available if case.device],
-            "names": [case.name() for case in available[:3]],
+            "names": [case.name() for case in available[:3] if case.evident_name],
         }
         there_are = "; ".join(f"{what}: {listed(values, 40)}" for what, values in facts.items() if values)
         raise ValueError(f"no case matches. There are {there_are or 'no cases for the devices of this machine'}")

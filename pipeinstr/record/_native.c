@@ -32,8 +32,13 @@
 SHARED(DECLARE_SHARED) SLOTS(DECLARE_SLOT) NAMES(DECLARE_NAME)
 
 #define SLOT(object, cls, name) (*(PyObject **)((char *)(object) + cls##_##name))
-#define NUMBER(object, cls, name) PyLong_AsLongLong(SLOT(object, cls, name))
-enum { YIELDED = 4, FOLD_AFTER = 64, LONG_CALL_SPANS = 512, OCTAVE_BITS = 6 }; /* as in the Python modules */
+#define NUMBER(object, cls, name) as_number(SLOT(object, cls, name))
+enum { YIELDED = 4, FOLD_AFTER = 256, LONG_CALL_SPANS = 2048, OCTAVE_BITS = 6 }; /* as in the Python modules */
+
+static long long as_number(PyObject *number) {
+    int overflow; /* this form is several times quicker on large values */
+    return PyLong_AsLongLongAndOverflow(number, &overflow);
+}
 
 static int store_number(PyObject **slot, long long value) {
     PyObject *number = PyLong_FromLongLong(value);
@@ -44,7 +49,7 @@ static int store_number(PyObject **slot, long long value) {
 
 static int add_to_attribute(PyObject *object, PyObject *name, long long amount) {
     PyObject *number = PyObject_GetAttr(object, name);
-    int failed = !number || store_number(&number, PyLong_AsLongLong(number) + amount) < 0
+    int failed = !number || store_number(&number, as_number(number) + amount) < 0
                  || PyObject_SetAttr(object, name, number) < 0;
     Py_XDECREF(number);
     return -failed;
@@ -76,30 +81,43 @@ static int read_clock(PyObject *recorder, long long *now) {
         return 0;
     }
     PyObject *reading = PyObject_CallNoArgs(clock);
-    *now = reading ? PyLong_AsLongLong(reading) : -1;
+    *now = reading ? as_number(reading) : -1;
     Py_XDECREF(reading);
     return *now == -1 && PyErr_Occurred() ? -1 : 0;
 }
 
 /* ---- Enter and leave ---- */
 
-static int torch_is_tracing(void) {
+/* Asking costs a sixth of a call. Starting a trace takes far longer than 10 us, so a "no" holds for that long. */
+static int torch_is_tracing(PyObject *recorder, long long now) {
+    static long long no_at;
+    static PyThreadState *no_for;
     if (!py_is_jit_tracing) return 0;
+    if (SLOT(recorder, Recorder, clock) == py_real_clock && now - no_at < 10000 && no_for == PyThreadState_Get()) return 0;
     PyObject *tracing = PyObject_CallNoArgs(py_is_jit_tracing);
     if (!tracing) PyErr_Clear();
     Py_XDECREF(tracing);
-    return tracing != Py_False || PyDict_GetItem(py_compiler_flags, s__is_exporting_flag) == Py_True;
+    if (tracing != Py_False || PyDict_GetItem(py_compiler_flags, s__is_exporting_flag) == Py_True) return 1;
+    if (SLOT(recorder, Recorder, clock) == py_real_clock) no_at = now, no_for = PyThreadState_Get();
+    return 0;
 }
 
-static int is_usual_entry(PyObject *site, PyObject *recorder, Span *parent) {
+/* If it is, this reads the call's start. */
+static int is_usual_entry(PyObject *site, PyObject *recorder, Span *parent, long long *start) {
     if (SLOT(site, Site, route) != Py_None || SLOT(site, Site, prepare) != Py_None) return 0;
-    if (SLOT(recorder, Recorder, watching) != Py_False || torch_is_tracing()) return 0;
-    if (!parent) return SLOT(recorder, Recorder, usual_phase) != Py_None;
-    Span *root = as_span(parent->root) ? (Span *)parent->root : parent;
-    return !parent->ended && parent->op != SLOT(site, Site, op) && PyList_GET_SIZE(root->log) < LONG_CALL_SPANS;
+    if (SLOT(recorder, Recorder, watching) != Py_False) return 0;
+    if (parent) {
+        Span *root = as_span(parent->root) ? (Span *)parent->root : parent;
+        if (parent->ended || parent->op == SLOT(site, Site, op) || PyList_GET_SIZE(root->log) >= LONG_CALL_SPANS) return 0;
+    } else if (SLOT(recorder, Recorder, usual_phase) == Py_None) {
+        return 0;
+    }
+    if (read_clock(recorder, start) == 0) return !torch_is_tracing(recorder, *start);
+    PyErr_Clear(); /* Python will meet the same error, and raise it */
+    return 0;
 }
 
-static Span *begin(PyObject *site, PyObject *recorder, Span *parent, PyObject *call) {
+static Span *begin(PyObject *site, PyObject *recorder, Span *parent, PyObject *call, long long start) {
     Py_XINCREF(parent); /* allocating may run a finalizer, which may time something */
     Span *span = new_span();
     if (!span) {
@@ -109,6 +127,7 @@ static Span *begin(PyObject *site, PyObject *recorder, Span *parent, PyObject *c
     span->op = Py_NewRef(SLOT(site, Site, op));
     span->parent = (PyObject *)parent;
     span->call = Py_XNewRef(call);
+    span->start = start;
     span->thread = PyThread_get_thread_ident();
     PyObject *log = SLOT(recorder, Recorder, running);
     if (parent) {
@@ -119,7 +138,7 @@ static Span *begin(PyObject *site, PyObject *recorder, Span *parent, PyObject *c
         if (!(span->log = PyList_New(0))) goto failed;
     }
     if (set_current(SLOT(recorder, Recorder, current), (PyObject *)span) < 0) goto failed;
-    if (read_clock(recorder, &span->start) < 0 || PyList_Append(log, (PyObject *)span) < 0) goto failed;
+    if (PyList_Append(log, (PyObject *)span) < 0) goto failed;
     if (parent || PyList_GET_SIZE(log) <= NUMBER(recorder, Recorder, peak_concurrency)) return span;
     if (store_number(&SLOT(recorder, Recorder, peak_concurrency), PyList_GET_SIZE(log)) == 0) return span;
 failed:
@@ -132,7 +151,9 @@ static PyObject *enter(PyObject *module, PyObject *const *args, Py_ssize_t count
         PyObject *recorder = SLOT(args[0], Site, recorder);
         if (SLOT(recorder, Recorder, paused) != Py_False) Py_RETURN_NONE;
         Span *parent = as_span(get_current(SLOT(recorder, Recorder, current)));
-        if (is_usual_entry(args[0], recorder, parent)) return (PyObject *)begin(args[0], recorder, parent, NULL);
+        long long start;
+        if (is_usual_entry(args[0], recorder, parent, &start))
+            return (PyObject *)begin(args[0], recorder, parent, NULL, start);
     }
     return PyObject_Vectorcall(py_enter, args, count, NULL);
 }
@@ -151,7 +172,7 @@ static int end_outermost(PyObject *recorder, Span *span) {
 static int end(PyObject *recorder, Span *span) {
     Span *root = as_span(span->root);
     long long now;
-    /* Reading a fake clock, or a watcher's wait, lets other threads end the root meanwhile: those go to Python too. */
+    /* The root is tested twice, since a clock written in Python lets other threads run. */
     if (!span->ended && !(root && root->ended) && SLOT(span->op, Operation, label) != py_inference) {
         if (read_clock(recorder, &now) < 0) return -1;
         if (now < NUMBER(recorder, Recorder, watch_at) && !(root && root->ended)) {
@@ -172,7 +193,7 @@ static PyObject *leave(PyObject *module, PyObject *const *args, Py_ssize_t count
 
 /* ---- A generator's step ---- */
 
-static int is_usual_step(PyObject *stream, PyObject *site, PyObject *recorder, Span *parent) {
+static int is_usual_step(PyObject *stream, PyObject *recorder, Span *parent) {
     PyObject *call = SLOT(stream, Stream, call);
     if (SLOT(recorder, Recorder, paused) != Py_False || SLOT(stream, Stream, _arguments) != py_no_arguments) return 0;
     if (PyList_GET_SIZE(SLOT(stream, Stream, _open_blocks)) || PyList_GET_SIZE(SLOT(stream, Stream, _consumer_spans)))
@@ -180,17 +201,19 @@ static int is_usual_step(PyObject *stream, PyObject *site, PyObject *recorder, S
     if (!attribute_is(call, s_finished, Py_False) || !attribute_is(call, s_is_being_fed, Py_None)) return 0;
     for (Span *above = parent; above; above = as_span(above->parent))
         if (is_set(above->call) && !attribute_is(above->call, s_is_being_fed, Py_None)) return 0;
-    return is_usual_entry(site, recorder, parent);
+    return 1;
 }
 
 static PyObject *stepper_next(Stepper *self) {
     PyObject *stream = self->stream, *site = SLOT(stream, Stream, site), *call = SLOT(stream, Stream, call);
     PyObject *recorder = SLOT(site, Site, recorder), *current = SLOT(recorder, Recorder, current);
     Span *parent = as_span(get_current(current));
-    if (!PyIter_Check(self->iterator) || !is_usual_step(stream, site, recorder, parent))
+    long long start;
+    if (!PyIter_Check(self->iterator) || !is_usual_step(stream, recorder, parent)
+        || !is_usual_entry(site, recorder, parent, &start))
         return PyObject_CallOneArg(py_step, (PyObject *)self);
 
-    Span *span = begin(site, recorder, parent, call);
+    Span *span = begin(site, recorder, parent, call, start);
     if (!span) return NULL;
     PyObject *item = NULL;
     if (add_to_attribute(call, s_spans_begun, 1) == 0 && PyObject_SetAttr(call, s_latest, (PyObject *)span) == 0)
@@ -222,10 +245,12 @@ static int record(PyObject *tally, long long took) {
 /* Sums that would be slow to keep up in Python objects span by span, for a run of spans that share their owner. */
 typedef struct { PyObject *owner; long long took, count; Span *last; } Run;
 
+enum { PATHS_AT_ONCE = 31 };
+
 static int flush_inside(Run *run, PyObject *inside) {
     if (!run->owner) return 0;
     PyObject *sum = PyObject_GetItem(inside, run->owner);
-    int failed = !sum || store_number(&sum, PyLong_AsLongLong(sum) + run->took) < 0
+    int failed = !sum || store_number(&sum, as_number(sum) + run->took) < 0
                  || PyObject_SetItem(inside, run->owner, sum) < 0;
     Py_XDECREF(sum);
     *run = (Run){0};
@@ -262,7 +287,7 @@ static int fold_resume(Run *run, Span *span, PyObject *tally) {
 }
 
 static Py_ssize_t fold_children_from(PyObject *spans, Py_ssize_t at, PyObject *inside) {
-    Run same_path = {0}, same_call = {0};
+    Run by_path[PATHS_AT_ONCE] = {{0}}, same_call = {0};
     for (; at < PyList_GET_SIZE(spans); at++) {
         Span *span = (Span *)PyList_GET_ITEM(spans, at), *parent = (Span *)span->parent;
         if (!span->ended || !parent->tally || span->start < parent->mark || span->end > parent->limit) break;
@@ -281,12 +306,15 @@ static Py_ssize_t fold_children_from(PyObject *spans, Py_ssize_t at, PyObject *i
         span->mark = span->start;
         span->limit = parent->mark = span->end;
         if (inside != Py_None) {
-            if (same_path.owner != tally && flush_inside(&same_path, inside) < 0) return -1;
-            same_path.owner = tally;
-            same_path.took += span->end - span->start;
+            Run *run = &by_path[(uintptr_t)tally / 16 % PATHS_AT_ONCE];
+            if (run->owner != tally && flush_inside(run, inside) < 0) return -1;
+            run->owner = tally;
+            run->took += span->end - span->start;
         }
     }
-    return flush_inside(&same_path, inside) < 0 || flush_resumes(&same_call) < 0 ? -1 : at;
+    for (int path = 0; inside != Py_None && path < PATHS_AT_ONCE; path++)
+        if (flush_inside(&by_path[path], inside) < 0) return -1;
+    return flush_resumes(&same_call) < 0 ? -1 : at;
 }
 
 static PyObject *fold_children(PyObject *module, PyObject *args) {
@@ -310,8 +338,8 @@ static Py_ssize_t fold_root(Span *root, PyObject *tree, PyObject *tally, PyObjec
     if (root->end > NUMBER(tally, Tally, last_end) && store_number(&SLOT(tally, Tally, last_end), root->end)) return -1;
     PyObject *key = record(tally, took) < 0 ? NULL : PyObject_CallNoArgs(new_key);
     if (!key) return -1;
-    int is_kept = PyLong_AsLongLong(key) < NUMBER(tally, Tally, key_bar) || took > NUMBER(tally, Tally, slow_bar);
-    Py_ssize_t folded = is_kept ? 0 : fold_children_from(root->log, 0, Py_None);
+    int is_kept = as_number(key) < NUMBER(tally, Tally, key_bar) || took > NUMBER(tally, Tally, slow_bar);
+    Py_ssize_t folded = is_kept || !PyList_GET_SIZE(root->log) ? 0 : fold_children_from(root->log, 0, Py_None);
     if (folded > 0 && PyList_SetSlice(root->log, 0, folded, NULL) < 0) folded = -1;
     if (folded >= 0 && (is_kept || PyList_GET_SIZE(root->log))
         && discard(PyObject_CallFunctionObjArgs(fold_rest, root, is_kept ? key : Py_None, NULL)) < 0)
@@ -346,7 +374,7 @@ static PyObject *summarize(PyObject *module, PyObject *values) {
     int first = 64 << OCTAVE_BITS, last = -1;
     PyObject *buckets = PyDict_New();
     for (Py_ssize_t at = 0; buckets && at < PyList_GET_SIZE(values); at++) {
-        long long value = PyLong_AsLongLong(PyList_GET_ITEM(values, at));
+        long long value = as_number(PyList_GET_ITEM(values, at));
         int shift = 0;
         if (value < 0) value = 0; /* from a clock that ran backwards */
         while (value >> shift >= 2 << OCTAVE_BITS) shift++;
@@ -398,7 +426,9 @@ static PyMethodDef functions[] = {
     {"share", (PyCFunction)(void (*)(void))share, METH_VARARGS | METH_KEYWORDS, NULL},
     {NULL},
 };
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pipeinstr.record._native", .m_size = -1, .m_methods = functions};
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT, .m_name = "pipeinstr.record._native", .m_size = -1, .m_methods = functions,
+};
 
 PyMODINIT_FUNC PyInit__native(void) {
 #define INTERN(name) if (!(s_##name = PyUnicode_InternFromString(#name))) return NULL;

@@ -22,7 +22,8 @@ typedef struct {
 } Span;
 
 static PyTypeObject SpanType;
-static Span *spare_spans[1024];
+/* Reusing spans is quicker, and does not count towards the next garbage collection. */
+static Span *spare_spans[4096];
 static int spare_count;
 
 static Span *as_span(PyObject *object) { return object && Py_IS_TYPE(object, &SpanType) ? (Span *)object : NULL; }
@@ -119,7 +120,9 @@ static int leads_alone_to(PyObject *object, void *cell) {
     if (Py_REFCNT(object) != 1) return 0;
     if (object == cell) return 1;
     const char *name = Py_TYPE(object)->tp_name;
-    return name[0] == 'h' && !strncmp(name, "hamt", 4) && Py_TYPE(object)->tp_traverse(object, leads_alone_to, cell);
+    int is_map = name[0] == 'h' && name[1] == 'a' && name[2] == 'm' && name[3] == 't'
+                 && !(Py_TYPE(object)->tp_flags & Py_TPFLAGS_HEAPTYPE);
+    return is_map && Py_TYPE(object)->tp_traverse(object, leads_alone_to, cell);
 }
 
 static int set_current(PyObject *current, PyObject *span) {

@@ -72,7 +72,7 @@ class Sampler:
             if tally.parent in own:
                 own[tally.parent] -= time
         times = array("q")
-        for tally, time in own.items():
+        for tally, time in sorted(own.items(), key=lambda pair: pair[0].figures.id):
             if tally.parent is not None:
                 times.extend((tally.figures.id, time + draft.overlap.get(tally, 0)))
         events = array("q")

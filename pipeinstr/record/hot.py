@@ -19,9 +19,10 @@ if TYPE_CHECKING:
     from pipeinstr.record.recorder import Recorder
 
 # Large enough to spread a fold's fixed cost, small enough for waiting spans not to wake the garbage collector.
-FOLD_AFTER = 64
+FOLD_AFTER = 64 if native is None else 256
 # An outermost call with this many spans is folded while it runs, to keep memory flat.
-LONG_CALL_SPANS = 512
+LONG_CALL_SPANS = 512 if native is None else 2048
+_LATE_SHARE = 64
 
 Prepare = Callable[[Span, tuple[Any, ...], dict[str, Any]], None]
 Route = Callable[[Span | None, tuple[Any, ...], dict[str, Any]], "Site | None"]
@@ -44,17 +45,14 @@ class Site:
         self.route = route
 
 
-_torch_is_tracing: Callable[[], bool] | None = None
+_is_jit_tracing: Callable[[], bool] | None = None
+_compiler_flags: dict[str, Any] = {}
 
 
 def skip_torch_tracing(is_jit_tracing: Callable[[], bool], compiler_flags: dict[str, Any]) -> None:
     """torch.jit.trace and torch.export run the code on stand-in tensors, and such calls are no samples."""
-    global _torch_is_tracing
-
-    def torch_is_tracing() -> bool:
-        return is_jit_tracing() or compiler_flags.get("_is_exporting_flag") is True
-
-    _torch_is_tracing = torch_is_tracing
+    global _is_jit_tracing, _compiler_flags
+    _is_jit_tracing, _compiler_flags = is_jit_tracing, compiler_flags
     share(compiler_flags=compiler_flags, is_jit_tracing=is_jit_tracing)
 
 
@@ -65,7 +63,7 @@ def enter(
     recorder = site.recorder
     if recorder.paused:
         return None
-    if _torch_is_tracing is not None and _torch_is_tracing():
+    if _is_jit_tracing is not None and (_is_jit_tracing() or _compiler_flags.get("_is_exporting_flag")):
         if site.route is None:
             recorder.compiled[site.op.name] = None
         return None
@@ -166,7 +164,7 @@ def _leave_late(recorder: Recorder, root: Span) -> None:
     """A fold goes over all that still runs, so with many such calls it waits for a share of them to end."""
     call = call_of(root)
     call.late_ends += 1
-    if call.late_ends * FOLD_AFTER >= len(root.log):
+    if call.late_ends * _LATE_SHARE >= len(root.log):
         call.late_ends = 0
         recorder.ended.append(root)
         recorder.fold()

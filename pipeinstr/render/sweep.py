@@ -6,7 +6,6 @@ from typing import Any
 
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.sweep import OK, Setting, best_trade_offs, fastest
-from pipeinstr.render.cells import latency_cells
 from pipeinstr.render.csv_text import to_csv
 from pipeinstr.render.page.document import blocks_html, document, section, text
 from pipeinstr.render.page.scatter import Point, scatter
@@ -26,7 +25,7 @@ def sweep_blocks(settings: list[Setting], max_latency_ms: float | None) -> list[
             s.label,
             "best" if s in best else s.status.partition(":")[0],
             *s.times_ms[:4],
-            *latency_cells(s.latencies)[0:3:2],
+            *(percentile_ms(s.latencies, percent) for percent in (50, 99)),
             *_totals(s),
         ]
         for s in settings
@@ -36,6 +35,11 @@ def sweep_blocks(settings: list[Setting], max_latency_ms: float | None) -> list[
     columns |= {"Instances/s": Kind.COUNT, "Peak MB": Kind.COUNT}
     caption = "ms per iteration; best means that no other has both more throughput and a lower p99"
     notes = [f"{setting.label}: {setting.failure}" for setting in settings if setting.failure]
+    measured = [setting for setting in settings if setting.launches]
+    if len(measured) > 1 and all(setting.batch_size == 1 for setting in measured):
+        notes.append("Every iteration counted as one instance. If these are batches, give the entry point items=.")
+    if not all(setting.has_entry_point for setting in measured):
+        notes.append("With no entry point, p50 and p99 are of the model's calls alone. Name one with --target.")
     if any(s.status == OK and s.latencies.count < _ENOUGH_FOR_P99 for s in settings):
         notes.append(
             f"Under {_ENOUGH_FOR_P99} iterations, the slowest stands in for p99. Use --iters or --repeat for more."

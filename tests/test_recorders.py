@@ -1,0 +1,137 @@
+"""The compiled recorder against the Python one."""
+
+import asyncio
+import contextvars
+import gc
+import json
+import os
+import sys
+import time
+
+import pytest
+from support import ROOT, Rig, run_python
+
+from pipeinstr.record.native import RECORDER
+
+REPLAY = """
+import json
+from programs import random_program
+from support import Rig
+from pipeinstr.model import codec
+from pipeinstr.record.native import RECORDER
+runs = []
+for seed in range(200):
+    bm = Rig()
+    bm._session.recorder.sampler.random.seed(seed)
+    for repeat in range(30 if seed % 20 == 0 else 2):  # known paths take the quick folds
+        random_program(bm, seed, concurrent=seed % 2, resets=seed % 3 == 0)
+    trees = codec.encode(bm.report()._run.shards[0].trees)
+    for row in (row for rows in trees.values() for row in rows):
+        row["wall_ns"] = row.pop("ended_ns", 0) - row.pop("started_ns", 0)
+        for kept in (kept for group in row.get("sample", {}).values() for kept in group):
+            del kept[1:3], kept[-1][3::4]  # the shard's id, Unix time, and thread ids
+        for name in ("durations", "first_item", "item_gap", "iterations"):
+            numbers = row.get(name, [])
+            row[name] = numbers[:3] + sorted(zip(numbers[3::2], numbers[4::2]))
+    runs.append([trees, bm.logs, bm.report().notes])
+print(json.dumps([RECORDER, runs]))
+"""
+
+
+def test_the_recorder_that_was_asked_for_is_in_use():
+    """So that CI fails if the compiled one did not build or load."""
+    expected = "python" if os.environ.get("PIPEINSTR_PURE_PYTHON") else "compiled"
+    assert expected == RECORDER
+    assert f"({expected} recorder)" in run_python("-m", "pipeinstr", "--version").stdout
+
+
+def test_both_recorders_give_equal_runs():
+    (first, compiled), (second, python) = (
+        json.loads(run_python("-c", REPLAY, cwd=ROOT / "tests", PIPEINSTR_PURE_PYTHON=flag).stdout) for flag in (0, 1)
+    )
+    assert (first, second) == ("compiled", "python")
+    for seed, (ours, theirs) in enumerate(zip(compiled, python, strict=True)):
+        assert ours == theirs, seed
+
+
+def test_a_long_stream_with_steps_inside_is_exact(bm):
+    step = bm.op("step", 2)
+
+    @bm.named("stream")
+    def stream():
+        for number in range(5000):
+            bm.work(1)
+            bm.count("items")
+            yield step()
+            if number == 3000:
+                bm.report()
+
+    bm.named("main")(lambda: [bm.work(4) for _ in stream()])()
+    assert bm.paths("calls", "self_ms", "max_ms", "yields", "counters") == {
+        "main": (1, 20_000, 35_000, None, {}),
+        "main > stream": (1, 5000, 15_000, 5000, {"items": 5000}),
+        "main > stream > step": (5000, 10_000, 2, None, {}),
+    }
+
+
+@pytest.mark.parametrize("other_variables", [0, 3, 200])
+def test_a_copied_context_keeps_the_span_that_it_was_made_in(bm, other_variables):
+    """The compiled recorder changes the current span in place, which a copy must never see."""
+    variables = [contextvars.ContextVar(f"other{number}") for number in range(other_variables + 1)]
+
+    async def main():
+        for variable in variables[1:]:
+            variable.set(object())
+        with bm.span("parent"):
+            copies = [contextvars.copy_context() for _ in variables]
+            for copy, variable in zip(copies, variables, strict=True):
+                copy.run(variable.set, "its own map now")
+            with bm.span("sibling"):
+                for copy in copies:
+                    copy.run(bm.op("child"))
+                bm.op("own")()
+
+    asyncio.run(main())
+    assert bm.paths("calls") == {
+        "parent": 1,
+        "parent > sibling": 1,
+        "parent > sibling > own": 1,
+        "parent > child": len(variables),
+    }
+
+
+def test_a_million_calls_leak_no_references():
+    bm, result = Rig(time.perf_counter_ns), object()
+    step, stream = bm.named("step")(lambda: result), bm.named("stream")(lambda: (result for _ in range(45)))
+    broken = bm.named("broken")(lambda: (1 / 0 for _ in "x"))
+
+    @bm.named("main")
+    def main():
+        for _ in stream():
+            step()
+        with pytest.raises(ZeroDivisionError):
+            list(broken())
+
+    def state_after(rounds):
+        for _ in range(rounds):
+            main()
+            for _ in range(10):
+                step()
+        bm.reset()
+        gc.collect()
+        recorder = bm._session.recorder
+        return [sys.getrefcount(value) for value in (result, recorder, recorder.usual_phase)], sys.getallocatedblocks()
+
+    (counts, blocks), (later_counts, later_blocks) = state_after(500), state_after(10_000)
+    assert later_counts == counts
+    assert later_blocks - blocks < 5000  # the spare spans, at most
+
+
+def test_a_note_says_when_timing_is_much_of_an_operation(bm):
+    bm.op("main", 1, bm.op("tiny", 0.01), bm.op("net", 5, stage="inference"))()
+    report = bm.report()
+    report._run.shards[0].call_cost_ns = 600
+    assert [note for note in report.notes if "over 5% of the time in tiny." in note]
+    real = Rig(time.perf_counter_ns)
+    real.timeit(abs)(1)
+    assert real.report()._run.shards[0].call_cost_ns > 0
