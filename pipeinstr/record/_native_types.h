@@ -23,7 +23,7 @@ typedef struct {
 
 static PyTypeObject SpanType;
 /* Reusing spans is quicker, and does not count towards the next garbage collection. */
-static Span *spare_spans[4096];
+static Span *spare_spans[32768];
 static int spare_count;
 
 static Span *as_span(PyObject *object) { return object && Py_IS_TYPE(object, &SpanType) ? (Span *)object : NULL; }
