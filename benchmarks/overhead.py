@@ -122,6 +122,8 @@ def serve_as_child():
 
 
 def main():
+    if hasattr(os, "sched_setaffinity"):  # cores differ in speed from moment to moment, so all cases get the same one
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen(
         [sys.executable, __file__, "child"], env=os.environ | {"PIPEINSTR_PURE_PYTHON": "1"}, **pipes

@@ -9,7 +9,7 @@ from pipeinstr import stderr
 from pipeinstr.amounts import as_amount, as_batch_size
 from pipeinstr.block import Block
 from pipeinstr.config import Config, read_config
-from pipeinstr.labels import STAGES
+from pipeinstr.labels import check_stage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -233,8 +233,7 @@ def _is_the_command() -> bool:
 def _check_options(name: object, stage: object = None, items: object = None) -> None:
     if not isinstance(name, str):
         raise TypeError(f"name must be a str, not {type(name).__name__}")
-    if stage is not None and stage not in STAGES:
-        raise ValueError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
+    check_stage(stage)
     if items is not None and not callable(items):
         as_amount(items, "items")
 

@@ -31,6 +31,11 @@ def add_inference_operations(*names: str) -> None:
     _inference_operations[:] = _checked([*_inference_operations, *names])
 
 
+def check_stage(stage: object) -> None:
+    if stage is not None and stage not in STAGES:
+        raise ValueError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
+
+
 def is_named_like_inference(name: str) -> bool:
     import re
 

@@ -69,7 +69,7 @@ def test_refusals(tmp_path):
     assert "No such file" in compare(tmp_path, code=2).stderr
     Rig().report().save(tmp_path / "new")
     assert "no measured calls" in compare(tmp_path, code=2).stderr
-    assert "percentage" in compare(tmp_path, "--threshold", "nan", code=2).stderr
+    assert "expected a number" in compare(tmp_path, "--threshold", "nan", code=2).stderr
 
 
 @pytest.mark.parametrize(

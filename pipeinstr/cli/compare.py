@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pipeinstr.analysis.comparison import Verdict, compare
 from pipeinstr.analysis.overview import Overview
+from pipeinstr.arguments import number
 from pipeinstr.cli.output import add_format_argument, print_formatted
 from pipeinstr.loading import read_run
 from pipeinstr.model.run import Run
@@ -21,17 +22,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("base", type=Path, metavar="BASE", help="a folder, in which each run.json is one launch")
     parser.add_argument("new", type=Path, metavar="NEW", help="the same, after the change")
     parser.add_argument(
-        "--threshold", type=percentage, default=5.0, metavar="PERCENT", help="the slowdown that matters (default: 5)"
+        "--threshold",
+        type=lambda text: number(text.removesuffix("%")),
+        default=5.0,
+        metavar="PERCENT",
+        help="the slowdown that matters (default: 5)",
     )
     add_format_argument(parser)
     parser.epilog = "Exit code: 0 same or faster, 1 slower, 3 inconclusive."
-
-
-def percentage(text: str) -> float:
-    value = float(text.removesuffix("%"))
-    if not 0 <= value < float("inf"):
-        raise argparse.ArgumentTypeError(f"expected a percentage, 0 or more, not {text!r}")
-    return value
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -7,16 +7,11 @@ import os
 import sys
 from pathlib import Path
 
+from pipeinstr.arguments import positive_whole
 from pipeinstr.config import read_config
 from pipeinstr.processes.launch import LAUNCH_VARIABLE
 
 DEFAULT_FOLDER = Path("pipeinstr-out")
-
-
-def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number, 1 or more, not {text!r}")
-    return int(text)
 
 
 def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +22,7 @@ def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
         "--target", action="append", default=[], metavar="SPEC", help="also time module:qualname[=stage]"
     )
     parser.add_argument("--trace", action="store_true", help="capture torch.profiler traces")
-    parser.add_argument("--repeat", type=positive, metavar="K", help="make K launches")
+    parser.add_argument("--repeat", type=positive_whole, metavar="K", help="make K launches")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, with the arguments after it")
     parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from pipeinstr import stderr
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.sweep import OK, Setting
+from pipeinstr.arguments import positive_number
 from pipeinstr.cli.launching import add_launch_arguments, command_for, environment_for, folder_for, python_arguments
 from pipeinstr.cli.output import print_text
 from pipeinstr.cli.supervising import run_logged
@@ -28,8 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-p", "--parameter", type=_parameter, action="append", required=True, metavar="NAME=V1,V2", help=about
     )
-    parser.add_argument("--max-latency", type=_amount, metavar="MS", help="name the fastest setting whose p99 fits")
-    parser.add_argument("--timeout", type=_amount, metavar="SECONDS", help="give up on a launch after this long")
+    parser.add_argument(
+        "--max-latency", type=positive_number, metavar="MS", help="name the fastest setting whose p99 fits"
+    )
+    parser.add_argument(
+        "--timeout", type=positive_number, metavar="SECONDS", help="give up on a launch after this long"
+    )
     add_launch_arguments(parser)
 
 
@@ -98,9 +103,3 @@ def _parameter(text: str) -> tuple[str, list[str]]:
     if name in CSV_COLUMNS:
         raise argparse.ArgumentTypeError(f"{name} is a column of sweep.csv: choose another name")
     return name, list(dict.fromkeys(values.split(",")))
-
-
-def _amount(text: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
-        raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")
-    return float(text)

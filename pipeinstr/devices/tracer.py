@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import wraps
 from pathlib import Path
 from threading import Event, Lock, get_ident
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-import wrapt
-
-from pipeinstr.devices.profiling import Profile, another_profiler_runs, skip_native_teardown
+from pipeinstr.devices.other_profilers import OtherProfilers
+from pipeinstr.devices.profiling import Profile, skip_native_teardown
 from pipeinstr.devices.trace_files import TraceFolder
 from pipeinstr.labels import INFERENCE, get_inference_operations, is_named_like_inference
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
@@ -51,13 +49,11 @@ class Tracer:
         self._config = recorder.config
         self._options = recorder.config.trace_options
         self._folder = TraceFolder(recorder.config.output_dir)
-        self._theirs: WeakSet[Any] = WeakSet()  # the program's profilers that are running or warming up
         self._window: _Window | None = None
         self._is_closed = False
-        self._our_thread: int | None = None  # set while it starts our own profiler
         self._start_counting()
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-        wrapt.register_post_import_hook(self._give_way_to_their_profilers, "torch")
+        self._others = OtherProfilers(self._make_way)
 
     def enter(self, span: Span) -> None:
         try:
@@ -193,7 +189,7 @@ class Tracer:
         try:
             if self._window is not None:
                 return False
-            if self._theirs or another_profiler_runs(torch):
+            if self._others.any_runs(torch):
                 self._note_their_profiler()
                 return False
             self._close_gate()
@@ -203,12 +199,11 @@ class Tracer:
                     "A trace holds only its own thread, since others never paused, and tracing them then can crash "
                     "torch. Trace while the program is idle between iterations."
                 )
-            self._our_thread = get_ident()
-            profile.start()
+            with self._others.starting_ours():
+                profile.start()
             self._window = _Window(root, number, profile)
             return True
         finally:
-            self._our_thread = None
             self._gate.set()
             self._starting.release()
 
@@ -276,32 +271,10 @@ class Tracer:
             if not window.stopped.wait(wait_s) and self._window is not window:  # it has stopped, and is saving
                 window.stopped.wait(_HANDOVER_WAIT_S)
 
-    def _give_way_to_their_profilers(self, torch: Any) -> None:
-        """torch's own flags miss a profiler that is warming up, and one may also start inside our window."""
-        try:
-            profile = torch.autograd.profiler.profile
-            prepare, finish = profile._prepare_trace, profile.__exit__
-        except AttributeError as error:
-            warn_of_fault("watch for the program's own profiler", error)
-            return
-
-        @wraps(prepare)
-        def _prepare_trace(profiler: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if self._our_thread != get_ident():
-                self._theirs.add(profiler)
-                if self._window is not None:
-                    self._note_their_profiler()
-                self._end_window(_HANDOVER_WAIT_S)
-            return prepare(profiler, *args, **kwargs)
-
-        @wraps(finish)
-        def __exit__(profiler: Any, /, *args: Any, **kwargs: Any) -> Any:
-            try:
-                return finish(profiler, *args, **kwargs)
-            finally:
-                self._theirs.discard(profiler)
-
-        profile._prepare_trace, profile.__exit__ = _prepare_trace, __exit__
+    def _make_way(self) -> None:
+        if self._window is not None:
+            self._note_their_profiler()
+        self._end_window(_HANDOVER_WAIT_S)
 
     def _note_their_profiler(self) -> None:
         self._recorder.note(

@@ -13,7 +13,7 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
-from pipeinstr.instrument import compile_guard, iterators
+from pipeinstr.instrument import compile_guard, iterators, stepping
 from pipeinstr.record import hot, slices
 from pipeinstr.record.hot import Site
 
@@ -132,7 +132,7 @@ def _coroutine_wrapper(site: Site, target: Function) -> Function:
 
 def _generator_wrapper(site: Site, target: Function) -> Function:
     token, name = site.recorder.token, site.op.name
-    guard, stepper, stream_for = compile_guard, iterators.Stepper, iterators.stream_for
+    guard, stepper, stream_for = compile_guard, stepping.Stepper, iterators.stream_for
 
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         steps = target(*args, **kwargs)
@@ -148,7 +148,7 @@ def _generator_wrapper(site: Site, target: Function) -> Function:
 
 def async_generator_wrapper(site: Site, target: Function, prelude: Function | None = None) -> Function:
     """`prelude` is awaited first, with the arguments: there is no `yield from` to stack another wrapper with."""
-    stream_for, step, start = iterators.stream_for, iterators.await_step, iterators.first_async_step
+    stream_for, step, start = iterators.stream_for, stepping.await_step, stepping.first_async_step
     exhausted, closed, any_error = StopAsyncIteration, GeneratorExit, BaseException
 
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:

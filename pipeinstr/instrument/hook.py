@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from pipeinstr.config import split_target
-from pipeinstr.labels import STAGES
+from pipeinstr.labels import check_stage
 from pipeinstr.record.span import Span
 
 
@@ -30,8 +30,7 @@ class Hook:
     def __post_init__(self) -> None:
         if split_target(self.target) is None:
             raise ValueError(f"a hook's target is module:qualname, not {self.target!r}")
-        if self.stage is not None and self.stage not in STAGES:
-            raise ValueError(f"stage must be one of {', '.join(STAGES)}, not {self.stage!r}")
+        check_stage(self.stage)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +46,7 @@ class BuiltInHook(Hook):
 
 @dataclass(frozen=True)
 class Surround:
-    """Runs the target inside `manager(*arguments)`, untimed. If that gives a function, it is shown the result."""
+    """Runs the target inside `manager(recorder, *arguments)`, untimed. A function that this gives sees the result."""
 
     target: str
     manager: Callable[..., AbstractContextManager[Any]]

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from pipeinstr.arguments import number, positive_whole, whole
 from pipeinstr.config import parse_switch
 
 
@@ -23,14 +24,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("forward-only", "leave out the backward cases", **switch)
     add("list-ops", "list the operators, and run nothing", action="store_true")
     add("list-tests", "list the cases, and run nothing", action="store_true")
-    add("iterations", "a fixed count (default: doubled from 100 until a timing takes 1 s)", type=_positive)
-    add("warmup-iterations", "default: 100", type=_whole, default=100)
-    add("min-time-per-test", "seconds that each run lasts at least", type=_seconds, default=0)
-    add("num-runs", "runs to take the median of (default: 1)", type=_positive, default=1)
+    add("iterations", "a fixed count (default: doubled from 100 until a timing takes 1 s)", type=positive_whole)
+    add("warmup-iterations", "default: 100", type=whole, default=100)
+    add("min-time-per-test", "seconds that each run lasts at least", type=number, default=0)
+    add("num-runs", "runs to take the median of (default: 1)", type=positive_whole, default=1)
     add("use-jit", "run under TorchScript", **switch)
     add("use-compile", "run under torch.compile", **switch)
-    add("omp-num-threads", "compute threads", type=_positive)
-    add("mkl-num-threads", "the same; torch has one setting for both", type=_positive)
+    add("omp-num-threads", "compute threads", type=positive_whole)
+    add("mkl-num-threads", "the same; torch has one setting for both", type=positive_whole)
     add("report-aibench", "print AIBench's lines", **switch)
     add("output-csv", "append the results to this file", type=Path)
     add("output-json", "write the results to this file", type=Path)
@@ -43,22 +44,6 @@ def _switch(text: str) -> bool:
         return parse_switch({"t": "1", "y": "1", "f": "0", "n": "0"}.get(text.lower(), text))
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected true or false, not {text!r}; files go before this flag") from None
-
-
-def _whole(text: str, least: int = 0) -> int:
-    if not text.isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"expected a whole number, {least} or more, not {text!r}")
-    return int(text)
-
-
-def _positive(text: str) -> int:
-    return _whole(text, 1)
-
-
-def _seconds(text: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+", text):
-        raise argparse.ArgumentTypeError(f"expected a number of seconds, not {text!r}")
-    return float(text)
 
 
 def _names(text: str) -> list[str]:

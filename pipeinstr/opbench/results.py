@@ -8,6 +8,7 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
+from pipeinstr.amounts import unwrapped
 from pipeinstr.opbench.cases import Case
 from pipeinstr.render.table import readable_number
 
@@ -92,7 +93,6 @@ def _plain(value: Any) -> Any:
         return [_plain(element) for element in value]
     if isinstance(value, dict):
         return {str(key): _plain(element) for key, element in value.items()}
-    if getattr(value, "shape", None) == ():
-        value = value.item()
+    value = unwrapped(value)
     is_plain = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
     return value if is_plain else str(value)

@@ -1,4 +1,4 @@
-/* The compiled recorder's three types. For their fields, see span.py and instrument/iterators.py. */
+/* The compiled recorder's three types. For their fields, see span.py and instrument/stepping.py. */
 
 #ifdef Py_GIL_DISABLED
 #error "the compiled recorder needs the GIL"
