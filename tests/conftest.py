@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import settings
 from support import Rig, run_python, write_script
@@ -7,6 +9,8 @@ from pipeinstr import stderr
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
+# A shell starts background jobs with Ctrl-C ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,7 @@
 """The per-request view and the Streams table."""
 
+import gc
+
 import pytest
 from programs import random_program
 from support import Rig, table_rows
@@ -32,6 +34,7 @@ def test_slowest_against_median_with_the_cold_call_apart(bm):
 def test_a_call_after_warmup_is_not_cold(bm):
     serve(bm, [(2, 900)])
     bm.stop_warmup()
+    gc.collect()
     serve(bm, [(2, 5)] * 3)
     assert "Cold" not in str(bm.report())
 

@@ -135,3 +135,40 @@ def test_a_note_says_when_timing_is_much_of_an_operation(bm):
     real = Rig(time.perf_counter_ns)
     real.timeit(abs)(1)
     assert real.report()._run.shards[0].call_cost_ns > 0
+
+
+def test_a_generator_whose_last_resume_is_folded_first(bm):
+    @bm.named("stream")
+    def stream():
+        for _ in range(8):
+            bm.count("items")
+            yield
+        raise KeyError
+
+    worker = bm.named("worker")(lambda job: job())
+    items = stream()
+
+    def take_some_then_hand_over():
+        for _ in range(4):
+            next(items)
+        with pytest.raises(KeyError):
+            contextvars.Context().run(worker, lambda: list(items))
+
+    worker(take_some_then_hand_over)
+    assert bm.paths("calls", "errors", "yields", "counters")["worker > stream"] == (1, 1, 8, {"items": 8})
+    assert list(bm._session.recorder.ledger.open_calls) == []
+
+
+def test_an_interrupt_at_a_generators_end_is_not_swallowed(bm, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    @bm.timeit
+    def stream():
+        yield
+        monkeypatch.setattr("pipeinstr.record.slices._is_inside", interrupt)
+        bm._session.recorder.current.set(None)
+        return "a value"
+
+    with pytest.raises(KeyboardInterrupt):
+        list(stream())

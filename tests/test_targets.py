@@ -109,6 +109,8 @@ def test_cloudpickle_of_a_main_class(script, tmp_path):
     assert timed.stdout == untimed.stdout == "[3]\n"
     assert "Predictor.steps > inside" in timed.stderr
     assert untimed.stderr == ""
+    for pure in (0, 1):
+        assert run_python("-c", load, cwd=tmp_path, INFER_BENCHMARK=1, PIPEINSTR_PURE_PYTHON=pure).stdout == "[3]\n"
 
 
 def test_static_and_class_methods_in_either_order(bm):

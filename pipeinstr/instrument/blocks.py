@@ -15,6 +15,9 @@ class TimedBlock(Block):
         self._site = site
         self._entered: list[Span | None] = []
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return TimedBlock, (self._site,)
+
     def __enter__(self) -> None:
         site = self._site
         span = enter(site, (), {})

@@ -24,7 +24,7 @@
     X(Stream, site) X(Stream, call) X(Stream, _arguments) X(Stream, _open_blocks) X(Stream, _consumer_spans)
 #define NAMES(X) \
     X(fold) X(finished) X(is_being_fed) X(spans_begun) X(spans_folded) X(latest) X(last_folded) X(elapsed) \
-    X(steady_at) X(_is_exporting_flag)
+    X(steady_at) X(catch_up) X(_is_exporting_flag)
 
 #define DECLARE_SHARED(name) static PyObject *py_##name;
 #define DECLARE_SLOT(cls, name) static Py_ssize_t cls##_##name;
@@ -102,7 +102,7 @@ static int torch_is_tracing(PyObject *recorder, long long now) {
     return 0;
 }
 
-/* If it is, this reads the call's start. */
+/* If it is, this reads the call's start. If the clock raises, it gives 0 with the error set. */
 static int is_usual_entry(PyObject *site, PyObject *recorder, Span *parent, long long *start) {
     if (SLOT(site, Site, route) != Py_None || SLOT(site, Site, prepare) != Py_None) return 0;
     if (SLOT(recorder, Recorder, watching) != Py_False) return 0;
@@ -112,9 +112,7 @@ static int is_usual_entry(PyObject *site, PyObject *recorder, Span *parent, long
     } else if (SLOT(recorder, Recorder, usual_phase) == Py_None) {
         return 0;
     }
-    if (read_clock(recorder, start) == 0) return !torch_is_tracing(recorder, *start);
-    PyErr_Clear(); /* Python will meet the same error, and raise it */
-    return 0;
+    return read_clock(recorder, start) == 0 && !torch_is_tracing(recorder, *start);
 }
 
 static Span *begin(PyObject *site, PyObject *recorder, Span *parent, PyObject *call, long long start) {
@@ -154,6 +152,7 @@ static PyObject *enter(PyObject *module, PyObject *const *args, Py_ssize_t count
         long long start;
         if (is_usual_entry(args[0], recorder, parent, &start))
             return (PyObject *)begin(args[0], recorder, parent, NULL, start);
+        if (PyErr_Occurred()) return NULL;
     }
     return PyObject_Vectorcall(py_enter, args, count, NULL);
 }
@@ -211,7 +210,7 @@ static PyObject *stepper_next(Stepper *self) {
     long long start;
     if (!PyIter_Check(self->iterator) || !is_usual_step(stream, recorder, parent)
         || !is_usual_entry(site, recorder, parent, &start))
-        return PyObject_CallOneArg(py_step, (PyObject *)self);
+        return PyErr_Occurred() ? NULL : PyObject_CallOneArg(py_step, (PyObject *)self);
 
     Span *span = begin(site, recorder, parent, call, start);
     if (!span) return NULL;
@@ -225,8 +224,14 @@ static PyObject *stepper_next(Stepper *self) {
         PyObject *kind, *error, *traceback;
         PyErr_Fetch(&kind, &error, &traceback);
         PyObject *outcome = item ? Py_None : kind ? kind : PyExc_StopIteration;
-        if (discard(PyObject_CallFunctionObjArgs(py_finish_step, stream, span, outcome, NULL)) < 0) Py_CLEAR(item);
-        if (kind) PyErr_Restore(kind, error, traceback);
+        if (discard(PyObject_CallFunctionObjArgs(py_finish_step, stream, span, outcome, NULL)) < 0) {
+            Py_CLEAR(item); /* this error wins: it may be Ctrl-C */
+            Py_XDECREF(kind);
+            Py_XDECREF(error);
+            Py_XDECREF(traceback);
+        } else if (kind) {
+            PyErr_Restore(kind, error, traceback);
+        }
     }
     Py_DECREF(span);
     return item;
@@ -261,12 +266,13 @@ static int flush_resumes(Run *run) {
     int failed = run->count
                  && (add_to_attribute(run->owner, s_elapsed, run->took) < 0
                      || add_to_attribute(run->owner, s_spans_folded, run->count) < 0
-                     || PyObject_SetAttr(run->owner, s_last_folded, (PyObject *)run->last) < 0);
+                     || PyObject_SetAttr(run->owner, s_last_folded, (PyObject *)run->last) < 0
+                     || discard(PyObject_CallMethodOneArg(run->owner, s_catch_up, run->owner)) < 0);
     *run = (Run){0};
     return -failed;
 }
 
-/* 1 if it took the span: a resume that yields, of a generator that is steady on this path and has more to come. */
+/* 1 if it took the span: a resume that yields, of a generator that is steady on this path. */
 static int fold_resume(Run *run, Span *span, PyObject *tally) {
     if (span->role != YIELDED) return 0;
     if (run->owner != span->call || run->last->tally != tally) {
@@ -277,7 +283,6 @@ static int fold_resume(Run *run, Span *span, PyObject *tally) {
         if (!as_span(last) || !attribute_is(span->call, s_steady_at, tally)) return 0;
         *run = (Run){span->call, 0, 0, (Span *)last};
     }
-    if (attribute_is(span->call, s_latest, (PyObject *)span)) return 0;
     PyObject *gap = PyLong_FromLongLong(span->end - span->start);
     int failed = !gap || PyList_Append(SLOT(tally, Tally, item_gaps), gap) < 0;
     Py_XDECREF(gap);

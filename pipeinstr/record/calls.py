@@ -37,7 +37,7 @@ class OpenCalls:
                 _add_item(figures, call, call.since_yield)
                 call.since_yield = 0
         is_steady = role == YIELDED and not is_running and call.home is tally
-        call.steady_at = tally if is_steady else None
+        call.steady_at, call.catch_up = (tally, self._catch_up) if is_steady else (None, None)
         if not is_running:
             call.spans_folded += 1
             if not role & MORE_TO_COME:
@@ -90,6 +90,11 @@ class OpenCalls:
                 node.iterations.add(draft.took)
                 if node.sample is not None:
                     node.sample.add(self._sampler.finish(call.outermost, draft))
+
+    def _catch_up(self, call: Call) -> None:
+        if call.home is not None:
+            _home_figures(call, call.home)
+        self.close_if_complete(call)
 
     def _close(self, call: Call) -> None:
         if call.last_folded is not None:

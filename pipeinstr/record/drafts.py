@@ -6,10 +6,10 @@ from array import array
 from collections import defaultdict
 from functools import partial
 from random import Random
-from weakref import WeakSet
 
 from pipeinstr.model.sample import KEY_BITS, MAX_EVENTS, Iteration
-from pipeinstr.record.span import Operation, Span
+from pipeinstr.model.tree import MAX_PATHS
+from pipeinstr.record.span import Span
 from pipeinstr.record.tally import Tally
 
 
@@ -51,7 +51,7 @@ class Sampler:
         self.shard_id = shard_id
         self.random = Random()  # its own, to leave the program's random numbers alone
         self.new_key = partial(self.random.getrandbits, KEY_BITS)
-        self.warm: WeakSet[Operation] = WeakSet()
+        self._warm: set[int] = set()  # the ids of outermost operations that have had their first call
 
     def new_draft(self, start: int) -> Draft:
         return Draft(self.new_key(), start)
@@ -60,7 +60,8 @@ class Sampler:
         sample = root.figures.sample
         if sample is not None and (draft.key < root.key_bar or draft.took > root.slow_bar):
             iteration = self.finish(root, draft, sample.keeps_timeline(draft.key, draft.took))
-            self.warm.add(root.op)
+            if len(self._warm) < MAX_PATHS:
+                self._warm.add(root.figures.id)
             sample.add(iteration)
             root.tree.new_iterations.append((root.figures.id, iteration))
             root.key_bar, root.slow_bar = sample.key_bar, sample.slow_bar
@@ -80,4 +81,4 @@ class Sampler:
             if tally.parent is not None:
                 events.extend((tally.figures.id, max(start - draft.start, 0), took, thread % (1 << 52)))
         start = draft.start + root.tree.epoch_ns
-        return Iteration(draft.key, self.shard_id, start, draft.took, root.op not in self.warm, times, events)
+        return Iteration(draft.key, self.shard_id, start, draft.took, root.figures.id not in self._warm, times, events)

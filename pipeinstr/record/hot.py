@@ -178,3 +178,4 @@ if native is not None:
     share(Site=Site, Operation=Operation, enter=enter, leave=leave, inference=INFERENCE)
     share(real_clock=time.perf_counter_ns if is_real_clock(time.perf_counter_ns) else None)
     enter, leave = native.enter, native.leave
+    enter.__module__ = leave.__module__ = __name__  # a pickled wrapper then finds the other process's own recorder

@@ -136,6 +136,7 @@ class Call:
     last_folded: Span | None = None
     home: Tally | None = None  # where it is counted
     steady_at: Tally | None = None  # its home, while a resume there adds nothing but an item and its time
+    catch_up: Callable[[Call], None] | None = None  # for the compiled recorder, after it has folded such resumes
     items_counted: float = 0
     elapsed = 0
     since_yield = 0
@@ -151,7 +152,7 @@ class Call:
         if not self.is_stream:  # a stream's items were for the whole of it
             self.items_counted = 0
         self.counters = self.last_folded = self.home = self.outermost = self.iteration = self.resume = None
-        self.steady_at = None
+        self.steady_at = self.catch_up = None
         self.elapsed = self.since_yield = 0
 
 
