@@ -38,13 +38,14 @@ def script(tmp_path):
 def auto(script, tmp_path):
     """Runs source code under `auto` and gives its report. What it prints must be the same with timing off."""
 
-    def run(*parts, compare=True, **variables):
+    def run(*parts, compare=True, misfits=False, **variables):
         settings = {"INFER_BENCHMARK": "auto", "INFER_BENCHMARK_OUTPUT_DIR": "out"} | variables
         done = script(*parts, **settings)
         assert "pipeinstr: warning" not in done.stderr
         assert not compare or done.stdout == script(*parts, **(settings | {"INFER_BENCHMARK": 0})).stdout
         report = pipeinstr.load(tmp_path / "out")
         report.stdout = done.stdout
+        assert misfits == any("does not fit" in note for note in report.notes)
         return report
 
     return run

@@ -133,7 +133,7 @@ def test_an_adapter_from_another_package(auto, tmp_path):
         ]
         """
     write_script(tmp_path / "plugin.py", plugin)
-    report = auto("import library; print(library.Early()(4))", PYTHONPATH=tmp_path)
+    report = auto("import library; print(library.Early()(4))", misfits=True, PYTHONPATH=tmp_path)
     assert paths_of(report, "items", "counters") == {"Early": (4, {}), "Early > net": (0, {"out": 5})}
     assert any("library:Model.post does not fit" in note for note in report.notes)
 

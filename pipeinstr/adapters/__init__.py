@@ -12,23 +12,24 @@ from pipeinstr.instrument.hooked import noting_misfit
 from pipeinstr.instrument.patching import Patcher
 
 ENTRY_POINT_GROUP = "pipeinstr.adapters"
-# Each has HOOKS, or an install(recorder, module) of its own.
+# Each adapter, with the package whose import loads it. An inner module would not do: one that it hooks might be
+# half imported then. An adapter has HOOKS, or an install(recorder, package) of its own.
 _BUILT_IN = {
-    "concurrent.futures.thread": "thread_pools",
-    "torch": "torch_calls",
-    "transformers.pipelines.base": "transformers_pipelines",
-    "transformers.generation.utils": "transformers_generate",
-    "transformers.tokenization_utils_base": "transformers_tokenizers",
+    "thread_pools": "concurrent.futures.thread",
+    "torch_calls": "torch",
+    "transformers_pipelines": "transformers",
+    "transformers_generate": "transformers",
+    "transformers_tokenizers": "transformers",
     "sentence_transformers": "sentence_transformers",
     "onnxruntime": "onnxruntime",
-    "rapidocr_onnxruntime": "rapidocr",
+    "rapidocr": "rapidocr_onnxruntime",
     "ultralytics": "ultralytics",
     "diffusers": "diffusers",
 }
 
 
 def install(patcher: Patcher) -> None:
-    for library, adapter in _BUILT_IN.items():
+    for adapter, library in _BUILT_IN.items():
         patcher.on_import(library, partial(_install_built_in, patcher, adapter), library)
     with noting_misfit(patcher.recorder, f"the {ENTRY_POINT_GROUP} entry points"):
         from importlib.metadata import entry_points

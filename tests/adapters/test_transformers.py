@@ -13,7 +13,6 @@ SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 def assert_explained(report):
-    assert not any("does not fit" in note for note in report.notes)
     assert float(table_rows(report, "Summary Data")[4][-1].rstrip("%")) < 10
 
 
