@@ -90,6 +90,7 @@ def test_what_is_no_trace(tmp_path, monkeypatch, data, cause):
         pipeinstr.summarize_trace(tmp_path / "file")
 
 
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="AddressSanitizer pads memory and holds it after a free")
 def test_process_memory_on_a_cpu():
     bm = Rig(time.perf_counter_ns, memory=True)
     with bm.span("outer"):
