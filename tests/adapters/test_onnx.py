@@ -32,13 +32,17 @@ def test_rapidocr_agrees_with_its_own_timing(auto, tmp_path):
         if "pipeinstr" in __import__("sys").modules:
             json.dump([1000 * sum(times) for times in zip(*(times for _, times in results))], open("elapsed.json", "w"))
         """
-    report = auto(program, PYTHONPATH=ROOT / "examples")
-    paths = paths_of(report, "stage", "total_ms")
-    ours = [paths["RapidOCR > TextDetector"][1]]
-    for model in ("TextDetector", "TextClassifier", "TextRecognizer"):
-        steps = [step for path, step in paths.items() if path.startswith(f"RapidOCR > {model} > ")]
-        assert [stage for stage, _ in steps][:3] == ["preprocessing", "inference", "postprocessing"]
-        ours.append(sum(time for stage, time in steps if stage != "preprocessing"))
-    del ours[1]  # its figure for detection covers all of it
-    assert ours == pytest.approx(json.loads((tmp_path / "elapsed.json").read_text()), rel=0.05)
+    for _ in range(3):  # a stall between two steps counts in its figures and not in ours
+        report = auto(program, PYTHONPATH=ROOT / "examples")
+        paths = paths_of(report, "stage", "total_ms")
+        ours = [paths["RapidOCR > TextDetector"][1]]
+        for model in ("TextDetector", "TextClassifier", "TextRecognizer"):
+            steps = [step for path, step in paths.items() if path.startswith(f"RapidOCR > {model} > ")]
+            assert [stage for stage, _ in steps][:3] == ["preprocessing", "inference", "postprocessing"]
+            ours.append(sum(time for stage, time in steps if stage != "preprocessing"))
+        del ours[1]  # its figure for detection covers all of it
+        theirs = pytest.approx(json.loads((tmp_path / "elapsed.json").read_text()), rel=0.05)
+        if ours == theirs:
+            break
+    assert ours == theirs
     assert float(table_rows(report, "Summary Data")[4][-1].rstrip("%")) < 10
