@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pipeinstr.facade import Benchmark, benchmark
-from pipeinstr.labels import (
+from pipeinstr.api import Benchmark, benchmark
+from pipeinstr.model.labels import (
     ENTRY_POINT_NAME,
     add_inference_operations,
     get_inference_operations,
@@ -13,10 +13,10 @@ from pipeinstr.version import VERSION
 
 TYPE_CHECKING = False  # importing typing would cost more than the rest of this import
 if TYPE_CHECKING:
-    from pipeinstr.devices.one_call import generate_memory_profile, generate_model_profile
     from pipeinstr.instrument.hook import Hook
     from pipeinstr.loading import load, merge
-    from pipeinstr.profile_files import summarize_trace, visualize_memory_profile
+    from pipeinstr.probes.one_call import generate_memory_profile, generate_model_profile
+    from pipeinstr.render.profile_files import summarize_trace, visualize_memory_profile
     from pipeinstr.report import Report
 
 __version__ = VERSION
@@ -38,10 +38,10 @@ __all__ = [
 ]
 
 _LAZY = {
-    "generate_memory_profile": "pipeinstr.devices.one_call",
-    "generate_model_profile": "pipeinstr.devices.one_call",
-    "summarize_trace": "pipeinstr.profile_files",
-    "visualize_memory_profile": "pipeinstr.profile_files",
+    "generate_memory_profile": "pipeinstr.probes.one_call",
+    "generate_model_profile": "pipeinstr.probes.one_call",
+    "summarize_trace": "pipeinstr.render.profile_files",
+    "visualize_memory_profile": "pipeinstr.render.profile_files",
     "Hook": "pipeinstr.instrument.hook",
     "Report": "pipeinstr.report",
     "load": "pipeinstr.loading",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pipeinstr.labels import STAGES
+from pipeinstr.model.labels import STAGES
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

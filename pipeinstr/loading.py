@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from pipeinstr.launch.output_folder import read_folder
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, merge_runs
-from pipeinstr.processes.folder import read_folder
 from pipeinstr.report import Report
 
 

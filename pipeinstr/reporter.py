@@ -8,10 +8,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pipeinstr.labels import get_inference_operations
+from pipeinstr.launch.metadata import describe_process
+from pipeinstr.launch.output import CALL_TREE, STAGES, Outlet, harmless, show
+from pipeinstr.model.labels import get_inference_operations
 from pipeinstr.model.run import Run
-from pipeinstr.outlet import CALL_TREE, STAGES, Outlet, harmless, show
-from pipeinstr.processes.metadata import describe_process
 from pipeinstr.record.hot import is_real_clock
 from pipeinstr.record.recorder import Recorder
 

@@ -8,13 +8,13 @@ from functools import cache
 from types import FrameType
 from typing import Any
 
-from pipeinstr.amounts import as_amount
 from pipeinstr.block import Block
 from pipeinstr.config import Config
-from pipeinstr.devices.watcher import DeviceWatcher
-from pipeinstr.global_reporter import GlobalReporter
-from pipeinstr.instrument import binding, blocks, compile_guard, iterators, own_cost, targets
+from pipeinstr.instrument import binding, blocks, compile_guard, decorators, iterators, own_cost
 from pipeinstr.instrument.options import Items, Options, make_site
+from pipeinstr.launch.reporting import GlobalReporter
+from pipeinstr.model.amounts import as_amount
+from pipeinstr.probes.watcher import DeviceWatcher
 from pipeinstr.record.recorder import GLOBAL_TOKEN, Recorder
 from pipeinstr.reporter import Reporter
 
@@ -42,12 +42,12 @@ class Session:
                 patcher.add_target(Hook(target, stage=stage))
 
     def time(self, target: Any, name: str | None, is_read_operation: bool, stage: str | None, items: Items) -> Any:
-        return targets.time_target(self.recorder, target, Options(name, is_read_operation, stage, items))
+        return decorators.time_target(self.recorder, target, Options(name, is_read_operation, stage, items))
 
     def time_methods(self, cls: object, exclude: Collection[str]) -> None:
         if not isinstance(cls, type):
             raise TypeError(f"time_methods needs a class, not {type(cls).__name__}")
-        targets.time_public_methods(self.recorder, cls, exclude)
+        decorators.time_public_methods(self.recorder, cls, exclude)
 
     def block(self, name: str, stage: str | None, items: Items) -> Block:
         if compile_guard.is_tracing():

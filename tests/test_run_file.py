@@ -10,9 +10,9 @@ from programs import random_program
 from support import PIPELINE, ROOT, Rig, run_python
 
 import pipeinstr
+from pipeinstr.launch.journal import Heading, Journal, read_journal
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, Shard
-from pipeinstr.processes.journal import Heading, Journal, read_journal
 from pipeinstr.report import Report
 
 SAMPLE = ROOT / "tests/samples/format-1/run.json"

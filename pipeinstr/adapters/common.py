@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from pipeinstr.labels import EMPTY_SLOTS, PADDED_TOKENS, REAL_TOKENS
+from pipeinstr.model.labels import EMPTY_SLOTS, PADDED_TOKENS, REAL_TOKENS
 from pipeinstr.record.span import Span, call_of
 
 _MODELS_TOLD_APART = 16

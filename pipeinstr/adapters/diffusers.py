@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.labels import POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 from pipeinstr.record.span import Span, call_of
 
 _PIPELINE = "diffusers.pipelines.pipeline_utils:DiffusionPipeline"

@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeinstr.adapters.common import batch_of, model_name, token_counts
 from pipeinstr.instrument.hook import Hook
-from pipeinstr.labels import INFERENCE
+from pipeinstr.model.labels import INFERENCE
 
 _SESSION = "onnxruntime.capi.onnxruntime_inference_collection:Session"
 

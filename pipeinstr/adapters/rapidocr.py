@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipeinstr.instrument.hook import Hook
-from pipeinstr.labels import POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 
 _STEPS = [
     ("main:RapidOCR", None, None),

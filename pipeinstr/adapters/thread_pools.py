@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pipeinstr.instrument.binding import Bound
-from pipeinstr.instrument.functions import disguise
+from pipeinstr.instrument.wrappers import disguise
 from pipeinstr.record.recorder import Recorder
 
 

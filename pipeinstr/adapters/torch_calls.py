@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from pipeinstr.adapters.common import batch_of, model_name
 from pipeinstr.instrument import compile_guard, torch_modules
-from pipeinstr.instrument.functions import Function, disguise
 from pipeinstr.instrument.hook import is_staged
 from pipeinstr.instrument.hooked import noting_misfit
 from pipeinstr.instrument.layers import decoration_of, wrap
 from pipeinstr.instrument.options import Options, location_of
-from pipeinstr.labels import INFERENCE
+from pipeinstr.instrument.wrappers import Function, disguise
+from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.slices import current_span
 

@@ -12,7 +12,7 @@ from pipeinstr.adapters.torch_calls import modules_named
 from pipeinstr.instrument.blocks import count, mark_item
 from pipeinstr.instrument.hook import BuiltInHook as Hook
 from pipeinstr.instrument.hook import Surround
-from pipeinstr.labels import INFERENCE, POSTPROCESSING
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING
 from pipeinstr.record.recorder import Recorder
 
 _GENERATE = "transformers.generation.utils:GenerationMixin.generate"

@@ -6,7 +6,7 @@ from typing import Any
 
 from pipeinstr.adapters.common import add_to_callers_items, count_batch, model_name, remember_batch_size, token_counts
 from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 from pipeinstr.record.span import Span
 
 _BASE = "transformers.pipelines.base"

@@ -6,7 +6,7 @@ from pipeinstr.adapters.common import add_to_callers_items
 from pipeinstr.adapters.torch_calls import modules_untimed
 from pipeinstr.instrument.hook import BuiltInHook as Hook
 from pipeinstr.instrument.hook import Surround
-from pipeinstr.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 
 _PREDICTOR = "ultralytics.engine.predictor:BasePredictor"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pipeinstr.analysis.iterations import extremes
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import Share, shares_of
-from pipeinstr.labels import EMPTY_SLOTS, PADDED_TOKENS, REAL_TOKENS
+from pipeinstr.model.labels import EMPTY_SLOTS, PADDED_TOKENS, REAL_TOKENS
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import descend
 

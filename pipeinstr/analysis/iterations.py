@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pipeinstr.analysis.pipelines import Pipeline
-from pipeinstr.labels import STAGES
 from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.labels import STAGES
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.tree import descend
 

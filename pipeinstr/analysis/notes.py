@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.labels import INFERENCE
+from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import Any
 
 from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
-from pipeinstr.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
 from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
 from pipeinstr.model.tree import Node, descend, path_name, walk
 
 NS_PER_MS = 1_000_000

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from pipeinstr.labels import INFERENCE, POSTPROCESSING, PREPROCESSING, is_named_like_inference
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING, is_named_like_inference
 from pipeinstr.model.tree import Node, descend
 
 

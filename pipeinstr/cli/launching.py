@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pipeinstr.arguments import positive_whole
 from pipeinstr.config import read_config
-from pipeinstr.processes.launch import LAUNCH_VARIABLE
+from pipeinstr.launch.membership import LAUNCH_VARIABLE
 
 DEFAULT_FOLDER = Path("pipeinstr-out")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pipeinstr.analysis.notes import counted
 from pipeinstr.cli.output import print_text
+from pipeinstr.launch.live_folder import SPOOL_FOLDER, Spool
 from pipeinstr.loading import load, merge
-from pipeinstr.processes.spool import SPOOL_FOLDER, Spool
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from pipeinstr.config import split_target
-from pipeinstr.labels import check_stage
+from pipeinstr.model.labels import check_stage
 from pipeinstr.record.span import Span
 
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from pipeinstr.amounts import as_amount
 from pipeinstr.instrument import blocks, compile_guard, iterators, torch_modules
-from pipeinstr.instrument.functions import Function, disguise, is_plain
 from pipeinstr.instrument.hook import BuiltInHook, Hook, Surround, is_staged
 from pipeinstr.instrument.layers import decoration_of, wrap_site
 from pipeinstr.instrument.options import Options, both, location_of, make_site
+from pipeinstr.instrument.wrappers import Function, disguise, is_plain
+from pipeinstr.model.amounts import as_amount
 from pipeinstr.record.hot import Site
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.span import Span, call_of, operation

@@ -15,7 +15,7 @@ from pipeinstr.record.hot import Site, leave
 from pipeinstr.record.slices import Stream
 from pipeinstr.record.span import Span
 
-_WRAPPERS_FILE = os.path.join(os.path.dirname(__file__), "functions.py")
+_WRAPPERS_FILE = os.path.join(os.path.dirname(__file__), "wrappers.py")
 
 
 class _StreamProxy(Proxy):

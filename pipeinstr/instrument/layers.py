@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from pipeinstr.instrument.functions import Function, timed_function
+from pipeinstr.compat.read_cache import cached_function
+from pipeinstr.compat.repeats import repeated_function
 from pipeinstr.instrument.options import Options, both, make_site
-from pipeinstr.instrument.read_cache import cached_function
-from pipeinstr.instrument.repeats import repeated_function
+from pipeinstr.instrument.wrappers import Function, timed_function
 from pipeinstr.record.hot import Prepare, Site
 from pipeinstr.record.recorder import Recorder
 

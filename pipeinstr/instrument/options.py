@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pipeinstr.amounts import as_amount
+from pipeinstr.model.amounts import as_amount
 from pipeinstr.model.tree import UNKNOWN_LOCATION
 from pipeinstr.record.hot import Prepare, Site
 from pipeinstr.record.recorder import Recorder

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 
-from pipeinstr.instrument.functions import Function
+from pipeinstr.instrument.wrappers import Function
 
 _CALLS, _ROUNDS = 200, 5
 

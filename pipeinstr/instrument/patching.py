@@ -12,12 +12,12 @@ from typing import Any
 import wrapt
 
 from pipeinstr.config import split_target
-from pipeinstr.instrument.functions import Function, inherited_method, is_plain
+from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.hook import BuiltInHook, Hook, Surround
 from pipeinstr.instrument.hooked import hooked, noting_misfit, surrounded
 from pipeinstr.instrument.main_script import MainScript
 from pipeinstr.instrument.options import Options
-from pipeinstr.instrument.targets import time_target
+from pipeinstr.instrument.wrappers import Function, inherited_method, is_plain
 from pipeinstr.model.run import FIRED, NEVER_CALLED, NEVER_IMPORTED
 from pipeinstr.record.recorder import Recorder
 

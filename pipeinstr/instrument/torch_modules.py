@@ -9,9 +9,9 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from pipeinstr.instrument import compile_guard
-from pipeinstr.instrument.functions import Function, disguise, inherited_method
 from pipeinstr.instrument.layers import wrap
 from pipeinstr.instrument.options import Options, location_of
+from pipeinstr.instrument.wrappers import Function, disguise, inherited_method
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.span import Span
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from pipeinstr.labels import STAGES
 from pipeinstr.model.histogram import Histogram, bucket_of
+from pipeinstr.model.labels import STAGES
 from pipeinstr.model.sample import EVENT_FIELDS, Iteration
 from pipeinstr.model.tree import MAX_DEPTH, Node, walk
 

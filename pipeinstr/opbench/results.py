@@ -8,7 +8,7 @@ import statistics
 from dataclasses import dataclass
 from typing import Any
 
-from pipeinstr.amounts import unwrapped
+from pipeinstr.model.amounts import unwrapped
 from pipeinstr.opbench.cases import Case
 from pipeinstr.render.table import readable_number
 

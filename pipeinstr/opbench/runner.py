@@ -13,13 +13,13 @@ from typing import Any
 import torch
 
 from pipeinstr import atomic, stderr
+from pipeinstr.launch.metadata import describe_process
 from pipeinstr.opbench import measuring
 from pipeinstr.opbench.cases import ALL_GRADIENTS, NO_GRADIENTS, Case, registered
 from pipeinstr.opbench.csv_log import CsvLog
 from pipeinstr.opbench.flags import add_flags
 from pipeinstr.opbench.results import Result
 from pipeinstr.opbench.selection import names_of, select, variants
-from pipeinstr.processes.metadata import describe_process
 
 __all__ = ["main"]
 _is_loading = False  # `pipeinstr bench` runs the cases itself, once all files are in

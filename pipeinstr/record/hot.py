@@ -11,7 +11,7 @@ from threading import get_ident
 from types import BuiltinFunctionType
 from typing import TYPE_CHECKING, Any
 
-from pipeinstr.labels import INFERENCE
+from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.native import native, share
 from pipeinstr.record.span import MORE_TO_COME, Call, Operation, Span, call_of
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import NS_PER_MS
-from pipeinstr.labels import INFERENCE
+from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.run import Operator
 from pipeinstr.model.trace import Trace, sum_operators
 from pipeinstr.model.tree import path_name, walk

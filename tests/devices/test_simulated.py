@@ -8,7 +8,7 @@ from simulated_device import simulated_torch
 from support import Clock, Rig, summary, table_rows
 
 import pipeinstr
-from pipeinstr.devices import events
+from pipeinstr.probes import events
 
 
 @pytest.fixture

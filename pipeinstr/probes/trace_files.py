@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pipeinstr.processes.launch import launch_started_ns
+from pipeinstr.launch.membership import launch_started_ns
 
 _DEFAULT_FOLDER = os.path.abspath("pipeinstr-out")
 _OURS = re.compile(r".+\.pid\d+\.(json|pickle)")

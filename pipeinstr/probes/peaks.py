@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from threading import RLock
 
-from pipeinstr.devices.backends import Backend
+from pipeinstr.probes.backends import Backend
 from pipeinstr.record.span import Span
 
 # Gives the bytes in use now, and the most in use since it was last called.

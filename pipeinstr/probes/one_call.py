@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeinstr.devices import snapshots
-from pipeinstr.devices.profiling import Profile, another_profiler_runs, another_profiler_warms_up
 from pipeinstr.model.snapshot import replay, write_snapshot
+from pipeinstr.probes import snapshots
+from pipeinstr.probes.profiling import Profile, another_profiler_runs, another_profiler_warms_up
 
 _WARMUPS = _RUNS = 3
 _MB = 1e6

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from pipeinstr.launch.identity import is_alive
+from pipeinstr.launch.membership import join_launch
+from pipeinstr.launch.output import Outlet, harmless
+from pipeinstr.launch.store import Member
 from pipeinstr.model.run import Run, merge_runs
-from pipeinstr.outlet import Outlet, harmless
-from pipeinstr.processes.identity import is_alive
-from pipeinstr.processes.launch import join_launch
-from pipeinstr.processes.member import Member
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.reporter import Reporter

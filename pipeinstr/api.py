@@ -6,10 +6,10 @@ import os
 import sys
 
 from pipeinstr import stderr
-from pipeinstr.amounts import as_amount, as_batch_size
 from pipeinstr.block import Block
 from pipeinstr.config import Config, read_config
-from pipeinstr.labels import check_stage
+from pipeinstr.model.amounts import as_amount, as_batch_size
+from pipeinstr.model.labels import check_stage
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

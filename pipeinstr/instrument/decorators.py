@@ -11,10 +11,10 @@ from typing import Any
 
 from pipeinstr.instrument import torch_modules
 from pipeinstr.instrument.callables import TimedCallable
-from pipeinstr.instrument.functions import Function, inherited_method, is_plain
 from pipeinstr.instrument.layers import decoration_of, wrap
 from pipeinstr.instrument.options import Options, location_of
 from pipeinstr.instrument.proxy import is_proxy
+from pipeinstr.instrument.wrappers import Function, inherited_method, is_plain
 from pipeinstr.record.recorder import Recorder
 
 

@@ -21,11 +21,11 @@ from pathlib import Path
 from threading import get_ident, get_native_id
 from typing import Any
 
-from pipeinstr.devices.backends import backend_in_use
 from pipeinstr.model.trace import read_trace_document
+from pipeinstr.probes.backends import backend_in_use
 
 _QUIET_WAIT_S = 2
-_IGNORE = ("ignore", None, Warning, re.compile(r"(torch\.(autograd\.)?profiler|pipeinstr\.devices)"), 0)
+_IGNORE = ("ignore", None, Warning, re.compile(r"(torch\.(autograd\.)?profiler|pipeinstr\.probes)"), 0)
 
 
 class Profile:

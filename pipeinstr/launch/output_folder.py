@@ -5,9 +5,9 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
+from pipeinstr.launch.live_folder import SPOOL_FOLDER, spools_in
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, merge_runs
-from pipeinstr.processes.spool import SPOOL_FOLDER, spools_in
 
 
 def read_folder(folder: Path) -> Run:

@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 import wrapt
 
-from pipeinstr.devices.profiling import another_profiler_runs
+from pipeinstr.probes.profiling import another_profiler_runs
 from pipeinstr.stderr import warn_of_fault
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeinstr import stderr
+from pipeinstr.launch.live_folder import Spool, locked
+from pipeinstr.launch.output_folder import with_other_hosts
+from pipeinstr.launch.store import DISK_TOPIC
 from pipeinstr.model.run import Run
-from pipeinstr.processes.folder import with_other_hosts
-from pipeinstr.processes.member import DISK_TOPIC
-from pipeinstr.processes.spool import Spool, locked
 
 if TYPE_CHECKING:
     from pipeinstr.render.table import Block

@@ -6,8 +6,8 @@ from collections import defaultdict, deque
 from threading import Lock
 from typing import Any, NamedTuple
 
-from pipeinstr.devices.backends import Backend
 from pipeinstr.model.tree import Node
+from pipeinstr.probes.backends import Backend
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.span import Span
 

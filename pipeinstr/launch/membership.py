@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass, field, replace
 from zlib import crc32
 
-from pipeinstr.processes.identity import identity_of, was_forked_without_exec
+from pipeinstr.launch.identity import identity_of, was_forked_without_exec
 
 LAUNCH_VARIABLE = "PIPEINSTR_LAUNCH"
 

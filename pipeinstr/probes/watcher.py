@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pipeinstr.devices.backends import Backend, backend_in_use
-from pipeinstr.devices.events import EventTimer
-from pipeinstr.devices.peaks import Gauge, Peaks, device_gauge, process_gauge
 from pipeinstr.model.tree import Node
+from pipeinstr.probes.backends import Backend, backend_in_use
+from pipeinstr.probes.events import EventTimer
+from pipeinstr.probes.peaks import Gauge, Peaks, device_gauge, process_gauge
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.span import Span
 from pipeinstr.record.tally import NEVER
 from pipeinstr.stderr import warn_of_fault
 
 if TYPE_CHECKING:
-    from pipeinstr.devices.tracer import Tracer
+    from pipeinstr.probes.tracer import Tracer
 
 _LOOK_EVERY_NS = 500_000
 
@@ -28,7 +28,7 @@ class DeviceWatcher:
         self._config = config = recorder.config
         self._tracer: Tracer | None = None
         if config.trace:
-            from pipeinstr.devices.tracer import Tracer
+            from pipeinstr.probes.tracer import Tracer
 
             self._tracer = Tracer(recorder)
         self._start()
@@ -121,7 +121,7 @@ class DeviceWatcher:
         if mode == "events":
             self._events = EventTimer(self._recorder, backend)
         if self._peaks is not None:
-            from pipeinstr.devices.snapshots import start_history
+            from pipeinstr.probes.snapshots import start_history
 
             self._peaks.restart_from_zero()
             self._recorder.probes = replace(self._recorder.probes, memory=backend.name)
@@ -140,8 +140,8 @@ class DeviceWatcher:
             self._recorder.add_figures(span, Node(peak_bytes=peak))
 
     def _save_snapshot(self, backend: Backend) -> None:
-        from pipeinstr.devices.snapshots import save_cuda_snapshot
-        from pipeinstr.devices.trace_files import TraceFolder
+        from pipeinstr.probes.snapshots import save_cuda_snapshot
+        from pipeinstr.probes.trace_files import TraceFolder
 
         try:
             path = TraceFolder(self._config.output_dir).path_for("memory", ".pickle")

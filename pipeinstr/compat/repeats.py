@@ -10,8 +10,8 @@ from typing import Any
 
 from pipeinstr import stderr
 from pipeinstr.instrument import compile_guard
-from pipeinstr.instrument.functions import Function, async_generator_wrapper, disguise, is_kind
 from pipeinstr.instrument.iterators import LAZY_TYPES
+from pipeinstr.instrument.wrappers import Function, async_generator_wrapper, disguise, is_kind
 from pipeinstr.record.hot import Site
 from pipeinstr.record.slices import current_span
 

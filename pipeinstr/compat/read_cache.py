@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from pipeinstr.instrument.functions import Function, disguise, is_kind
+from pipeinstr.instrument.wrappers import Function, disguise, is_kind
 from pipeinstr.record.recorder import Recorder
 
 _CAPACITY = 128

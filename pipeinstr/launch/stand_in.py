@@ -10,8 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pipeinstr.processes.launch import LAUNCH_VARIABLE, Launch
-from pipeinstr.processes.spool import Spool
+from pipeinstr.launch.live_folder import Spool
+from pipeinstr.launch.membership import LAUNCH_VARIABLE, Launch
 
 
 def start_stand_in(launch: Launch, spool: Spool) -> None:
@@ -25,7 +25,14 @@ def start_stand_in(launch: Launch, spool: Spool) -> None:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     package_home = str(Path(__file__).parents[2])
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [environment.get("PYTHONPATH"), package_home]))
-    command = [sys.executable, "-m", "pipeinstr.late_report", launch.id, launch.output_dir or "", launch.temporary_dir]
+    command = [
+        sys.executable,
+        "-m",
+        "pipeinstr.launch.late_report",
+        launch.id,
+        launch.output_dir or "",
+        launch.temporary_dir,
+    ]
     # Through a shell that exits at once, so that the program has no child that it did not start.
     subprocess.run(
         ["/bin/sh", "-c", '"$@" &', "sh", *command],

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 import time
 
+from pipeinstr.launch.identity import is_alive
+from pipeinstr.launch.live_folder import spools_of
+from pipeinstr.launch.output import Outlet
 from pipeinstr.model.run import merge_runs
-from pipeinstr.outlet import Outlet
-from pipeinstr.processes.identity import is_alive
-from pipeinstr.processes.spool import spools_of
 
 _POLL_S = 0.1
 

@@ -10,10 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipeinstr import atomic
+from pipeinstr.launch.identity import is_alive, is_local
+from pipeinstr.launch.journal import read_journal
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
-from pipeinstr.processes.identity import is_alive, is_local
-from pipeinstr.processes.journal import read_journal
 
 SPOOL_FOLDER = ".live"
 _ENDED_KEPT_APART = 32

@@ -10,12 +10,12 @@ from threading import Event, Lock, get_ident
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from pipeinstr.devices.other_profilers import OtherProfilers
-from pipeinstr.devices.profiling import Profile, skip_native_teardown
-from pipeinstr.devices.trace_files import TraceFolder
-from pipeinstr.labels import INFERENCE, get_inference_operations, is_named_like_inference
+from pipeinstr.model.labels import INFERENCE, get_inference_operations, is_named_like_inference
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
 from pipeinstr.model.trace import Trace, sum_operators
+from pipeinstr.probes.other_profilers import OtherProfilers
+from pipeinstr.probes.profiling import Profile, skip_native_teardown
+from pipeinstr.probes.trace_files import TraceFolder
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.span import CREATION, Operation, Span
 from pipeinstr.stderr import warn_of_fault

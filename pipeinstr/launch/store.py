@@ -11,14 +11,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from pipeinstr import stderr
-from pipeinstr.labels import get_inference_operations
+from pipeinstr.launch.journal import Heading, Journal
+from pipeinstr.launch.live_folder import Spool, spools_of
+from pipeinstr.launch.membership import Launch
+from pipeinstr.launch.metadata import describe_process
+from pipeinstr.launch.stand_in import start_stand_in
+from pipeinstr.model.labels import get_inference_operations
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.runfile import RUN_FILE
-from pipeinstr.processes.journal import Heading, Journal
-from pipeinstr.processes.launch import Launch
-from pipeinstr.processes.metadata import describe_process
-from pipeinstr.processes.spool import Spool, spools_of
-from pipeinstr.processes.stand_in import start_stand_in
 from pipeinstr.record.hot import FOLD_AFTER
 from pipeinstr.record.recorder import Recorder
 

@@ -1,0 +1,1 @@
+"""PaddleX's extras, which change what the program does because the user asks: repeats and the read cache."""
