@@ -1,7 +1,15 @@
+import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
+from shell import clean_own_environment
+
+# Before pipeinstr and the libraries read their variables.
+WAS_STARTED_TIMED = "pipeinstr" in sys.modules and os.environ.keys() & {"INFER_BENCHMARK", "PIPELINE_BENCHMARK"}
+clean_own_environment()
+
 from support import Rig, run_python, write_script
 
 import pipeinstr
@@ -11,6 +19,11 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, databas
 settings.load_profile("repeatable")
 # A shell starts background jobs with Ctrl-C ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_configure():
+    if WAS_STARTED_TIMED:  # by pipeinstr.pth, which only a new start can undo
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
 
 
 @pytest.fixture(autouse=True)

@@ -11,6 +11,8 @@ import textwrap
 import time
 from pathlib import Path
 
+from shell import clean_environment
+
 from pipeinstr import Benchmark
 from pipeinstr.config import Config
 from pipeinstr.session import Session
@@ -82,18 +84,6 @@ def summary(pre, inference, post, other, **more):
     core = pre + inference + post
     rows = {"Preprocessing": pre, "Inference": inference, "Postprocessing": post, "Core": core, "Other": other}
     return rows | {"End-to-End": core + other - more.get("Overlap", 0)} | more
-
-
-def clean_environment(**variables):
-    ours = ("INFER_BENCHMARK", "PIPELINE_BENCHMARK", "PIPEINSTR_LAUNCH")
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    quiet = {
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "ORT_DISABLE_TELEMETRY": "1",
-        "YOLO_OFFLINE": "1",
-        "YOLO_AUTOINSTALL": "0",
-    }
-    return inherited | quiet | {name: str(value) for name, value in variables.items()}
 
 
 def run_python(*arguments, cwd=None, code=0, stdin=None, timeout=300, **variables):

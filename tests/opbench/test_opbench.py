@@ -219,7 +219,7 @@ def test_an_operator_benchmark_file_under_the_command(tmp_path, flag, runtime):
         """
     write_script(tmp_path / "pt/scale_test.py", program)
     options = [flag, "--iterations", 5, "--warmup-iterations", 0, "--omp-num-threads", 1, "--output-json", "out.json"]
-    run_python("-m", "pipeinstr", "bench", "pt/scale_test.py", *options, cwd=tmp_path)
+    run_python("-m", "pipeinstr", "bench", "pt/scale_test.py", *options, cwd=tmp_path, OMP_NUM_THREADS=2)
     records = json.loads((tmp_path / "out.json").read_text())
     assert [(r["test_name"], r["runtime"]) for r in records] == [
         (f"Scale_N4{end}", runtime) for end in ("", "_bwdall", "_bwd1")
