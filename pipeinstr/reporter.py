@@ -34,7 +34,7 @@ class Reporter:
         )
 
     @property
-    def speaks(self) -> bool:
+    def prints(self) -> bool:
         return True
 
     def run(self) -> Run:
@@ -82,7 +82,7 @@ class Reporter:
     def collect(self, batch_size: int | None) -> None:
         self.settings = replace(self.settings, batch_size=batch_size or self.settings.batch_size)
         with harmless("make the report"):
-            if self.speaks:
+            if self.prints:
                 with_tree = self.settings.call_tree_view and not self.settings.warming_up
                 self.outlet.put_out(self.run(), [STAGES, CALL_TREE] if with_tree else [STAGES])
             else:
@@ -92,7 +92,7 @@ class Reporter:
         with harmless("print the call tree"):
             from pipeinstr.render.views import TREE_PARTS, report_blocks
 
-            if self.speaks:
+            if self.prints:
                 overview = self._overview()
                 show(report_blocks(overview, False, parts or TREE_PARTS))
                 if parts != ("operations",):
@@ -102,7 +102,7 @@ class Reporter:
         with harmless("print the profile"):
             from pipeinstr.render.views import profile_blocks
 
-            if self.speaks:
+            if self.prints:
                 show(profile_blocks(self._overview()))
 
     def _overview(self, batch_size: int | None = None) -> Overview:

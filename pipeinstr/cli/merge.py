@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pipeinstr.analysis.notes import counted
 from pipeinstr.cli.output import print_text
-from pipeinstr.launch.live_folder import SPOOL_FOLDER, Spool
+from pipeinstr.launch.live_folder import LIVE_FOLDER, LiveFolder
 from pipeinstr.loading import load, merge
 
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     merged = merge([load(path) for path in arguments.paths])
     merged.save(arguments.output)
-    Spool(arguments.output / SPOOL_FOLDER / "merged").remove_earlier_launches("")  # they would hide the result
+    LiveFolder(arguments.output / LIVE_FOLDER / "merged").remove_earlier_launches("")  # they would hide the result
     shards = counted(len(merged._run.shards), "shard")
     print_text(f"Merged {shards} into {arguments.output}. See it with: pipeinstr report {arguments.output}\n")
     return 0

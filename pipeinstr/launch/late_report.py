@@ -6,7 +6,7 @@ import sys
 import time
 
 from pipeinstr.launch.identity import is_alive
-from pipeinstr.launch.live_folder import spools_of
+from pipeinstr.launch.live_folder import live_folders_of
 from pipeinstr.launch.output import Outlet
 from pipeinstr.model.run import merge_runs
 
@@ -14,12 +14,14 @@ _POLL_S = 0.1
 
 
 def main(launch_id: str, output_dir: str | None, temporary_dir: str) -> None:
-    spools = spools_of(launch_id, output_dir, temporary_dir)
-    while is_alive(launch_id) or any(spool.living() for spool in spools):
-        if not any(spool.path.exists() for spool in spools):
+    live_folders = live_folders_of(launch_id, output_dir, temporary_dir)
+    while is_alive(launch_id) or any(live.living() for live in live_folders):
+        if not any(live.path.exists() for live in live_folders):
             return
         time.sleep(_POLL_S)
-    Outlet(output_dir, spools).close_launch(lambda: merge_runs([run for spool in spools for run in spool.read()]))
+    Outlet(output_dir, live_folders).close_launch(
+        lambda: merge_runs([run for live in live_folders for run in live.read()])
+    )
 
 
 if __name__ == "__main__":

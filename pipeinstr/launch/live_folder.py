@@ -15,11 +15,11 @@ from pipeinstr.launch.journal import read_journal
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
 
-SPOOL_FOLDER = ".live"
+LIVE_FOLDER = ".live"
 _ENDED_KEPT_APART = 32
 
 
-class Spool:
+class LiveFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._text = os.fspath(path)
@@ -30,7 +30,7 @@ class Spool:
     def create(self) -> None:
         self.path.parent.parent.mkdir(parents=True, exist_ok=True)
         for _ in range(3):  # another launch may remove the empty parent meanwhile
-            self.path.parent.mkdir(0o777 if self.path.parent.name == SPOOL_FOLDER else 0o700, exist_ok=True)
+            self.path.parent.mkdir(0o777 if self.path.parent.name == LIVE_FOLDER else 0o700, exist_ok=True)
             with suppress(FileNotFoundError):
                 self.path.mkdir(exist_ok=True)
                 break
@@ -41,7 +41,7 @@ class Spool:
         """In the shared temporary folder, only one that this user made is used."""
         parent = self.path.parent
         try:
-            return parent.name == SPOOL_FOLDER or not hasattr(os, "getuid") or parent.lstat().st_uid == os.getuid()
+            return parent.name == LIVE_FOLDER or not hasattr(os, "getuid") or parent.lstat().st_uid == os.getuid()
         except OSError:
             return False
 
@@ -131,7 +131,7 @@ class Spool:
             self.path.parent.rmdir()
 
     def remove_earlier_launches(self, job: str) -> None:
-        for other in spools_in(self.path.parent) if self.is_trusted() else ():
+        for other in live_folders_in(self.path.parent) if self.is_trusted() else ():
             name = other.path.name
             if name != self.path.name and is_local(name) and not is_alive(name) and not other.living():
                 runs = other.read()
@@ -160,16 +160,16 @@ class Spool:
         return [(run, list(resets_seen))] if is_current else []
 
 
-def spools_of(launch_id: str, output_dir: str | None, temporary: str) -> list[Spool]:
+def live_folders_of(launch_id: str, output_dir: str | None, temporary: str) -> list[LiveFolder]:
     """In the output folder if there is one; and a temporary one, for when there is none or it cannot be written."""
-    spools = [] if output_dir is None else [Spool(Path(output_dir, SPOOL_FOLDER, launch_id))]
+    live_folders = [] if output_dir is None else [LiveFolder(Path(output_dir, LIVE_FOLDER, launch_id))]
     user = os.getuid() if hasattr(os, "getuid") else ""
-    return [*spools, Spool(Path(temporary, f"pipeinstr-{user}", launch_id))]
+    return [*live_folders, LiveFolder(Path(temporary, f"pipeinstr-{user}", launch_id))]
 
 
-def spools_in(folder: Path) -> list[Spool]:
+def live_folders_in(folder: Path) -> list[LiveFolder]:
     with suppress(OSError):
-        return [Spool(path) for path in sorted(folder.iterdir()) if path.is_dir()]
+        return [LiveFolder(path) for path in sorted(folder.iterdir()) if path.is_dir()]
     return []
 
 

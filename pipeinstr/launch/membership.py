@@ -21,7 +21,7 @@ class Launch:
     output_dir: str | None
     started_ns: int
     # If the first process never imported pipeinstr, it will not report, and another must.
-    headless: bool = False
+    first_is_untimed: bool = False
     ancestors: list[str] = field(default_factory=list)  # the timed processes above this one
     rank: int | None = None
     is_rank: bool = False  # rather than a worker that a rank started
@@ -34,7 +34,7 @@ class Launch:
         return self.me == self.id
 
     @property
-    def speaks(self) -> bool:
+    def prints(self) -> bool:
         """Whether `collect` and the `print_*` calls print here."""
         return self.rank == 0 if self.is_rank else self.is_first
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeinstr import stderr
-from pipeinstr.launch.live_folder import Spool, locked
+from pipeinstr.launch.live_folder import LiveFolder, locked
 from pipeinstr.launch.output_folder import with_other_hosts
 from pipeinstr.launch.store import DISK_TOPIC
 from pipeinstr.model.run import Run
@@ -22,9 +22,9 @@ STAGES, CALL_TREE = "stages", "call-tree"
 class Outlet:
     """Imports the reporting code only when it is needed, to keep a timed program's start quick."""
 
-    def __init__(self, folder: str | None = None, spools: Sequence[Spool] = ()) -> None:
+    def __init__(self, folder: str | None = None, live_folders: Sequence[LiveFolder] = ()) -> None:
         self.folder = folder
-        self.spools = spools
+        self.live_folders = live_folders
         self._shown: dict[str, int] = {}  # each view's fingerprint when it was last printed
 
     def put_out(self, run: Run, views: Sequence[str]) -> bool:
@@ -41,8 +41,8 @@ class Outlet:
 
     def mark_shown(self, view: str, run: Run) -> None:
         self._shown[view] = run.fingerprint()
-        for spool in self.spools:
-            spool.mark(f"shown-{view}", str(self._shown[view]))
+        for live in self.live_folders:
+            live.mark(f"shown-{view}", str(self._shown[view]))
 
     def forget(self) -> None:
         self._shown.clear()
@@ -52,9 +52,9 @@ class Outlet:
 
         `explain` asks for a word even if nothing was recorded.
         """
-        spools = [spool for spool in self.spools if spool.path.exists()]
-        with locked(spools[0].path) if spools else nullcontext():
-            if spools and not spools[0].path.exists():
+        live_folders = [live for live in self.live_folders if live.path.exists()]
+        with locked(live_folders[0].path) if live_folders else nullcontext():
+            if live_folders and not live_folders[0].path.exists():
                 return
             run = whole_run()
             # With a folder, the other hosts' figures are there for the one that has rank 0 to print.
@@ -68,15 +68,15 @@ class Outlet:
             saved = self.put_out(run, views)
             if run.warming_up and views:
                 stderr.warn("the program ended during warm-up: call benchmark.stop_warmup() to start measuring")
-            if any(spool.marks("lost-") for spool in spools):
+            if any(live.marks("lost-") for live in live_folders):
                 stderr.warn("some processes could not write their calls to disk", topic=DISK_TOPIC)
-            for spool in spools:
+            for live in live_folders:
                 # If the files could not be written, the journals beside them are all that there is.
-                if not keep_journals and (saved or spool is self.spools[-1]):
-                    spool.remove()
+                if not keep_journals and (saved or live is self.live_folders[-1]):
+                    live.remove()
 
     def _is_new(self, view: str, run: Run) -> bool:
-        elsewhere = [mark for spool in self.spools for mark in spool.marks(f"shown-{view}")]
+        elsewhere = [mark for live in self.live_folders for mark in live.marks(f"shown-{view}")]
         return run.fingerprint() != self._shown.get(view) and str(run.fingerprint()) not in elsewhere
 
     def _write(self, run: Run, folder: Path) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from pipeinstr.launch.live_folder import SPOOL_FOLDER, spools_in
+from pipeinstr.launch.live_folder import LIVE_FOLDER, live_folders_in
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, merge_runs
 
@@ -30,10 +30,10 @@ def with_other_hosts(run: Run, folder: Path) -> Run:
 
 def _launches(folder: Path) -> tuple[list[Run], list[Run], Exception | None]:
     launches = []
-    for spool in spools_in(folder / SPOOL_FOLDER):
-        run = merge_runs(sorted(spool.read(), key=lambda run: not run.launch))
+    for live in live_folders_in(folder / LIVE_FOLDER):
+        run = merge_runs(sorted(live.read(), key=lambda run: not run.launch))
         # A launch that ended while we read has saved everything, and removed some of its journals.
-        if run.shards and spool.path.exists():
+        if run.shards and live.path.exists():
             launches.append(run)
     try:
         with suppress(FileNotFoundError):

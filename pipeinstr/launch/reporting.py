@@ -11,7 +11,7 @@ from dataclasses import replace
 from pipeinstr.launch.identity import is_alive
 from pipeinstr.launch.membership import join_launch
 from pipeinstr.launch.output import Outlet, harmless
-from pipeinstr.launch.store import Member
+from pipeinstr.launch.store import Store
 from pipeinstr.model.run import Run, merge_runs
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
@@ -23,31 +23,31 @@ class GlobalReporter(Reporter):
         super().__init__(recorder, call_cost_ns)
         launch = join_launch(recorder.config.output_dir)
         self.settings = replace(self.settings, launch=launch.id, job=launch.job, started_ns=launch.started_ns)
-        self.member = Member(recorder, launch, lambda: self.settings)
-        self.outlet = Outlet(launch.output_dir, self.member.spools)
+        self.store = Store(recorder, launch, lambda: self.settings)
+        self.outlet = Outlet(launch.output_dir, self.store.live_folders)
         self._was_reset = False
         run_in_forked_child(self._after_fork)
         atexit.register(self._at_exit)
 
     @property
-    def speaks(self) -> bool:
-        return self.member.launch.speaks
+    def prints(self) -> bool:
+        return self.store.launch.prints
 
     def run(self) -> Run:
-        return merge_runs([self._own_run(), *self.member.others()])
+        return merge_runs([self._own_run(), *self.store.others()])
 
     def reset(self) -> None:
         super().reset()
         self._was_reset = True
-        self.member.announce_reset()
+        self.store.announce_reset()
 
     def _own_run(self) -> Run:
         own = super().run()
-        self.member.describe(own.shards[0])
+        self.store.describe(own.shards[0])
         return own
 
     def _after_fork(self) -> None:
-        self.member = self.member.forked()
+        self.store = self.store.forked()
         self.outlet.forget()
 
     def _at_exit(self) -> None:
@@ -60,42 +60,42 @@ class GlobalReporter(Reporter):
 
     def _end(self) -> None:
         with harmless("report at exit"):
-            member, launch = self.member, self.member.launch
+            store, launch = self.store, self.store.launch
             self.recorder.watcher.before_report(final=True)
-            member.leave()
-            if launch.is_rank and launch.headless:
+            store.leave()
+            if launch.is_rank and launch.first_is_untimed:
                 self._mark_rank_ended()
-            others_run = any(spool.living() - {launch.me} for spool in member.spools)
+            others_run = any(live.living() - {launch.me} for live in store.live_folders)
             if launch.is_first:
                 self._hand_over()
-                member.spools[-1].remove_earlier_launches(launch.job)
+                store.live_folders[-1].remove_earlier_launches(launch.job)
                 config = self.recorder.config
                 explain = bool(config.auto or config.targets) and not self._was_reset
                 self.outlet.close_launch(self.run, keep_journals=others_run, explain=explain)
-            elif self._is_last_rank() if launch.headless else not (others_run or is_alive(launch.id)):
+            elif self._is_last_rank() if launch.first_is_untimed else not (others_run or is_alive(launch.id)):
                 self.outlet.close_launch(self.run)
         _keep_exit_by_interrupt()
 
     def _hand_over(self) -> None:
         """Leave this process's figures for the last of its children to report, if there is more to come."""
-        for spool in self.member.spools:
+        for live in self.store.live_folders:
             with suppress(OSError):
-                if spool.living() - {self.member.launch.me}:
-                    spool.keep("first.json", self._own_run())
+                if live.living() - {self.store.launch.me}:
+                    live.keep("first.json", self._own_run())
 
     def _mark_rank_ended(self) -> None:
-        for spool in self.member.spools:
+        for live in self.store.live_folders:
             try:
-                spool.create()
+                live.create()
             except OSError:
                 continue
-            spool.mark(f"ended-rank-{self.member.launch.rank}")
+            live.mark(f"ended-rank-{self.store.launch.rank}")
             return
 
     def _is_last_rank(self) -> bool:
         """The last rank to end reports. If rank 0 waited instead, a job that had failed would hang."""
-        ended = sum(len(spool.marks("ended-rank-")) for spool in self.member.spools)
-        return self.member.launch.is_rank and ended >= self.member.launch.local_ranks
+        ended = sum(len(live.marks("ended-rank-")) for live in self.store.live_folders)
+        return self.store.launch.is_rank and ended >= self.store.launch.local_ranks
 
 
 def _keep_exit_by_interrupt() -> None:

@@ -10,15 +10,15 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pipeinstr.launch.live_folder import Spool
+from pipeinstr.launch.live_folder import LiveFolder
 from pipeinstr.launch.membership import LAUNCH_VARIABLE, Launch
 
 
-def start_stand_in(launch: Launch, spool: Spool) -> None:
+def start_stand_in(launch: Launch, live: LiveFolder) -> None:
     if os.name != "posix":
         return
     try:
-        (spool.path / "stand-in").touch(exist_ok=False)
+        (live.path / "stand-in").touch(exist_ok=False)
     except FileExistsError:
         return
     ours = ("INFER_BENCHMARK", "PIPELINE_BENCHMARK", LAUNCH_VARIABLE)

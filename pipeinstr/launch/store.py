@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pipeinstr import stderr
 from pipeinstr.launch.journal import Heading, Journal
-from pipeinstr.launch.live_folder import Spool, spools_of
+from pipeinstr.launch.live_folder import LiveFolder, live_folders_of
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.launch.stand_in import start_stand_in
@@ -27,7 +27,7 @@ _HEARTBEAT_S = 1.5
 _RETRY_S = 10
 
 
-class Member:
+class Store:
     """A worker may be killed as soon as it has returned a result, so it writes every outermost call down at once.
 
     The first process keeps a journal only if there is an output folder, and writes it on a heartbeat.
@@ -36,7 +36,7 @@ class Member:
     def __init__(self, recorder: Recorder, launch: Launch, settings: Callable[[], Run]) -> None:
         self.recorder = recorder
         self.launch = launch
-        self.spools = spools_of(launch.id, launch.output_dir, launch.temporary_dir)
+        self.live_folders = live_folders_of(launch.id, launch.output_dir, launch.temporary_dir)
         self._settings = settings
         self._journal: Journal | None = None
         self._resets_seen = self._resets()
@@ -74,9 +74,9 @@ class Member:
         if self._journal is not None:
             with suppress(OSError):
                 return self._journal.write(recorder.ledger, state, self._heading)
-        for spool in self.spools[:1] if self.launch.is_first else self.spools:
+        for live in self.live_folders[:1] if self.launch.is_first else self.live_folders:
             try:
-                self._journal = self._open_journal(spool)
+                self._journal = self._open_journal(live)
                 self._journal.write(recorder.ledger, state, self._heading)
                 return
             except OSError as error:
@@ -84,12 +84,12 @@ class Member:
                 problem = error
         self._retry_at = time.monotonic() + _RETRY_S
         # The process that reports will say so, once for all.
-        if self.launch.is_first or not any(spool.mark_loss(self.launch.me) for spool in self.spools):
-            stderr.warn(f"could not write to {spool.path.parent.parent}: {problem}", topic=DISK_TOPIC)
+        if self.launch.is_first or not any(live.mark_loss(self.launch.me) for live in self.live_folders):
+            stderr.warn(f"could not write to {live.path.parent.parent}: {problem}", topic=DISK_TOPIC)
 
     def others(self) -> list[Run]:
         """What the launch's other processes have recorded."""
-        return [run for spool in self.spools for run in spool.read(self.recorder.sampler.shard_id)]
+        return [run for live in self.live_folders for run in live.read(self.recorder.sampler.shard_id)]
 
     def describe(self, shard: Shard) -> Shard:
         launch = self.launch
@@ -97,8 +97,8 @@ class Member:
         return shard
 
     def announce_reset(self) -> None:
-        for spool in self.spools:
-            spool.mark_reset(self.launch.me)
+        for live in self.live_folders:
+            live.mark_reset(self.launch.me)
         self.flush()
 
     def flush(self) -> None:
@@ -112,9 +112,9 @@ class Member:
             self._has_left = True
             self.recorder.follower = None
 
-    def forked(self) -> Member:
-        """The member for a child that was just forked from this process."""
-        return Member(self.recorder, self.launch.forked(), self._settings)
+    def forked(self) -> Store:
+        """The store for a child that was just forked from this process."""
+        return Store(self.recorder, self.launch.forked(), self._settings)
 
     def _beat(self) -> None:
         with suppress(Exception):  # the interpreter may be shutting down
@@ -123,25 +123,29 @@ class Member:
                 self.flush()
 
     def _resets(self) -> dict[str, int]:
-        spool = self._spool_in_use()
-        return {ancestor: spool.last_reset(ancestor) for ancestor in self.launch.ancestors}
+        live = self._live_folder_in_use()
+        return {ancestor: live.last_reset(ancestor) for ancestor in self.launch.ancestors}
 
-    def _spool_in_use(self) -> Spool:
+    def _live_folder_in_use(self) -> LiveFolder:
         journal = self._journal
-        return self.spools[0] if journal is None or journal.path.parent == self.spools[0].path else self.spools[-1]
+        return (
+            self.live_folders[0]
+            if journal is None or journal.path.parent == self.live_folders[0].path
+            else self.live_folders[-1]
+        )
 
-    def _open_journal(self, spool: Spool) -> Journal:
-        is_new = not spool.path.exists()
-        spool.create()
+    def _open_journal(self, live: LiveFolder) -> Journal:
+        is_new = not live.path.exists()
+        live.create()
         with suppress(OSError, ValueError):
             if is_new and not self.launch.is_first and self.launch.output_dir is not None:
-                spool.resume_from(Path(self.launch.output_dir, RUN_FILE))
+                live.resume_from(Path(self.launch.output_dir, RUN_FILE))
         with suppress(OSError, ValueError):
-            spool.remove_earlier_launches(self.launch.job)
-            spool.sum_ended()
-            if self.launch.headless:
-                start_stand_in(self.launch, spool)
-        return Journal(spool.journal_path(self.launch.me, self.recorder.sampler.shard_id))
+            live.remove_earlier_launches(self.launch.job)
+            live.sum_ended()
+            if self.launch.first_is_untimed:
+                start_stand_in(self.launch, live)
+        return Journal(live.journal_path(self.launch.me, self.recorder.sampler.shard_id))
 
     def _heading(self) -> Heading:
         recorder = self.recorder
