@@ -14,10 +14,9 @@ from pipeinstr.version import VERSION
 TYPE_CHECKING = False  # importing typing would cost more than the rest of this import
 if TYPE_CHECKING:
     from pipeinstr.instrument.hook import Hook
-    from pipeinstr.loading import load, merge
     from pipeinstr.probes.one_call import generate_memory_profile, generate_model_profile
     from pipeinstr.render.profile_files import summarize_trace, visualize_memory_profile
-    from pipeinstr.report import Report
+    from pipeinstr.report import Report, load, merge
 
 __version__ = VERSION
 __all__ = [
@@ -44,8 +43,8 @@ _LAZY = {
     "visualize_memory_profile": "pipeinstr.render.profile_files",
     "Hook": "pipeinstr.instrument.hook",
     "Report": "pipeinstr.report",
-    "load": "pipeinstr.loading",
-    "merge": "pipeinstr.loading",
+    "load": "pipeinstr.report",
+    "merge": "pipeinstr.report",
 }
 
 if not TYPE_CHECKING:

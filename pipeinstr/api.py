@@ -188,7 +188,7 @@ class Benchmark:
 
     def report_all_ranks(self, group: Any = None) -> Report | None:
         """The merged report on the first rank of a torch.distributed group, else None. Every rank must call it."""
-        from pipeinstr.loading import gather_from_ranks
+        from pipeinstr.report import gather_from_ranks
 
         return gather_from_ranks(self.report(), group)
 

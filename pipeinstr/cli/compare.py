@@ -9,11 +9,11 @@ from pipeinstr.analysis.comparison import Verdict, compare
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.arguments import number
 from pipeinstr.cli.output import add_format_argument, print_formatted
-from pipeinstr.loading import read_run
 from pipeinstr.model.run import Run
 from pipeinstr.model.runfile import RUN_FILE, BadFile
 from pipeinstr.render.comparison import comparison_blocks
 from pipeinstr.render.formats import render
+from pipeinstr.report import read_run
 
 _EXIT_CODES = {Verdict.SAME_OR_FASTER: 0, Verdict.SLOWER: 1, Verdict.INCONCLUSIVE: 3}
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from pipeinstr.analysis.notes import counted
 from pipeinstr.cli.output import print_text
 from pipeinstr.launch.live_folder import LIVE_FOLDER, LiveFolder
-from pipeinstr.loading import load, merge
+from pipeinstr.report import load, merge
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

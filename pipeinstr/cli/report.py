@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.cli.output import add_format_argument, print_formatted
-from pipeinstr.loading import read_run
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run
 from pipeinstr.model.trace import Trace, is_trace, read_trace_document
 from pipeinstr.render.devices import trace_blocks
 from pipeinstr.render.formats import render, render_report
+from pipeinstr.report import read_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,10 +15,10 @@ from pipeinstr.arguments import positive_number
 from pipeinstr.cli.launching import add_launch_arguments, command_for, environment_for, folder_for, python_arguments
 from pipeinstr.cli.output import print_text
 from pipeinstr.cli.supervising import run_logged
-from pipeinstr.loading import read_run
 from pipeinstr.render.console import to_text
 from pipeinstr.render.files import remove_report, write_files
 from pipeinstr.render.sweep import CSV_COLUMNS, sweep_blocks, sweep_csv, sweep_page
+from pipeinstr.report import read_run
 
 _BAR_WIDTH = 24
 _LOG = "output.log"
