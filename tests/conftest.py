@@ -38,11 +38,15 @@ def bm():
 
 
 @pytest.fixture
-def script(tmp_path):
-    """Runs source code as a program in a scratch folder, with keywords as environment variables."""
+def script(request, tmp_path):
+    """Runs source code as a program in a scratch folder, with keywords as environment variables.
 
-    def run(*parts, **options):
-        return run_python(write_script(tmp_path / "program.py", *parts), cwd=tmp_path, **options)
+    Under the `warm` marker it starts with that library imported. `warm=None` asks for a fresh process again.
+    """
+    marker = request.node.get_closest_marker("warm")
+
+    def run(*parts, warm=marker and marker.args[0], **options):
+        return run_python(write_script(tmp_path / "program.py", *parts), cwd=tmp_path, warm=warm, **options)
 
     return run
 

@@ -11,6 +11,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import warm_process
 from shell import clean_environment
 
 from pipeinstr import Benchmark
@@ -86,17 +87,24 @@ def summary(pre, inference, post, other, **more):
     return rows | {"End-to-End": core + other - more.get("Overlap", 0)} | more
 
 
-def run_python(*arguments, cwd=None, code=0, stdin=None, timeout=300, **variables):
-    """Runs Python to its end. `code` is the exit code to insist on, or None for any."""
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)],
-        cwd=cwd,
-        env=clean_environment(**variables),
-        input=stdin,
-        capture_output=True,
-        encoding="utf-8",
-        timeout=timeout,
-    )
+def run_python(*arguments, cwd=None, code=0, stdin=None, timeout=300, warm=None, **variables):
+    """Runs Python to its end. `code` is the exit code to insist on, or None for any.
+
+    The process is fresh, unless `warm` names a library in `warm_process.IMPORTS` to have imported already.
+    """
+    arguments, environment = list(map(str, arguments)), clean_environment(**variables)
+    if warm and warm_process.can_run(arguments, variables):
+        done = warm_process.run(warm, arguments, cwd, environment, stdin, timeout)
+    else:
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            cwd=cwd,
+            env=environment,
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            timeout=timeout,
+        )
     assert code is None or done.returncode == code, done.stderr
     return done
 

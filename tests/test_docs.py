@@ -20,10 +20,11 @@ def blocks(page, language):
     ("page", "code"), [pytest.param(p, code, id=p.name) for p in PAGES for code in blocks(p, "python")]
 )
 def test_python_blocks(page, code, tmp_path):
-    if "import torch" in code:
-        pytest.importorskip("torch")
+    library = "torch" if "import torch" in code else None
+    if library:
+        pytest.importorskip(library)
     (tmp_path / "block.py").write_text(code)
-    printed = run_python("block.py", cwd=tmp_path, INFER_BENCHMARK=1).stderr
+    printed = run_python("block.py", cwd=tmp_path, warm=library, INFER_BENCHMARK=1).stderr
     assert "warning" not in printed
     assert ("Summary Data" in printed) == ("@benchmark" in code)
 

@@ -14,9 +14,13 @@ pytestmark = pytest.mark.models
 EXAMPLES = ROOT / "examples"
 
 
-def test_predict(tmp_path):
+def run_with_transformers(example, *arguments, **variables):
     pytest.importorskip("transformers")
-    done = run_python(EXAMPLES / "predict.py", "--batch", 8, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=tmp_path)
+    return run_python(EXAMPLES / example, *arguments, warm="transformers", **variables)
+
+
+def test_predict(tmp_path):
+    done = run_with_transformers("predict.py", "--batch", 8, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=tmp_path)
     assert [line[:8] for line in done.stdout.splitlines()[:2]] == ["POSITIVE", "NEGATIVE"]
     detail = read_csv(tmp_path / "detail.csv")
     assert [row["Operation"] for row in detail] == ["Predictor.tokenize", "Predictor.run_model", "Predictor.decode"]
@@ -36,8 +40,7 @@ def test_ocr_cascade(tmp_path):
 
 
 def test_stream_tokens():
-    pytest.importorskip("transformers")
-    first, gaps = table_rows(run_python(EXAMPLES / "stream_tokens.py", INFER_BENCHMARK=1).stderr, "Streams")
+    first, gaps = table_rows(run_with_transformers("stream_tokens.py", INFER_BENCHMARK=1).stderr, "Streams")
     assert first[:2] == ["stream", 120]
     assert 0 < gaps[4] <= gaps[5] <= gaps[6]
 
@@ -77,9 +80,8 @@ def test_server(tmp_path):
 
 
 def test_predict_with_traces_and_memory(tmp_path):
-    pytest.importorskip("transformers")
     flags = dict.fromkeys(["INFER_BENCHMARK", "INFER_BENCHMARK_TRACE", "INFER_BENCHMARK_MEMORY"], 1)
-    done = run_python(EXAMPLES / "predict.py", INFER_BENCHMARK_OUTPUT_DIR=tmp_path, **flags)
+    done = run_with_transformers("predict.py", INFER_BENCHMARK_OUTPUT_DIR=tmp_path, **flags)
     assert table_rows(done.stderr, "Top Operators")[0][0] == "aten::addmm"
     assert len(table_rows(done.stderr, "Memory")) == 4
     summaries = [pipeinstr.summarize_trace(path) for path in tmp_path.glob("traces/*")]

@@ -2,6 +2,7 @@ import pytest
 from support import paths_of
 
 pytest.importorskip("torch")
+pytestmark = pytest.mark.warm("torch")
 
 NET = """
 import torch
@@ -21,7 +22,8 @@ x = torch.ones(3, 4)
 
 def test_the_outermost_module_is_inference(auto):
     steps = "steps = nn.Flatten(), Net(), nn.Sequential(nn.Linear(1, 1)), nn.Sequential(nn.Linear(1, 1)), nn.Softmax(1)"
-    report = auto(NET, steps, "for _ in range(2):\n y = x\n for step in steps: y = step(y)\nprint(y)")
+    loop = "for _ in range(2):\n y = x\n for step in steps: y = step(y)\nprint(y)"
+    report = auto(NET, steps, loop, warm=None)  # hooked as torch is imported
     assert paths_of(report, "stage", "calls", "items") == {
         "Flatten": ("preprocessing", 2, 6),
         **dict.fromkeys(["Net", "Sequential", "Sequential #2"], ("inference", 2, 6)),

@@ -2,7 +2,7 @@ import pytest
 from support import ROOT, paths_of, table_rows
 
 pytest.importorskip("transformers")
-pytestmark = pytest.mark.models
+pytestmark = [pytest.mark.models, pytest.mark.warm("transformers")]
 
 PRELUDE = f"""
 import torch, transformers
@@ -116,7 +116,7 @@ def test_every_task_is_hooked(auto):
             for method in ("__call__", "preprocess", "forward", "postprocess"):
                 with contextlib.suppress(Exception): next(getattr(pipe, method)(None))
         """
-    report = auto(PRELUDE, program, compare=False)
+    report = auto(PRELUDE, program, compare=False, warm=None)  # hooked as transformers is imported
     tasks, calls = report.stdout.split(), dict.fromkeys(("preprocess", "forward", "postprocess"), 0)
     for record in report.operations():
         calls[record["path"]] = calls.get(record["path"], 0) + record["calls"]

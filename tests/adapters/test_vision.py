@@ -30,9 +30,11 @@ def test_ultralytics_agrees_with_its_own_timing(auto, tmp_path):
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("diffusers"), reason="needs diffusers")
+@pytest.mark.warm("transformers")
 def test_diffusers(auto):
     program = """
-        import diffusers, torch, transformers
+        import diffusers, huggingface_hub, torch, transformers
+        huggingface_hub.constants.HF_HUB_OFFLINE = True
         torch.manual_seed(0)
         small = {"block_out_channels": (4, 8), "norm_num_groups": 2, "layers_per_block": 1}
         unet = diffusers.UNet2DConditionModel(
@@ -50,7 +52,7 @@ def test_diffusers(auto):
         print(draw(["a", "b"], num_inference_steps=3, eta=0.5, output_type="np").images.sum())
         """
     entry = "StableDiffusionPipeline"
-    report = auto(program, HF_HUB_OFFLINE=1)
+    report = auto(program)
     assert paths_of(report, "stage", "calls") == {
         entry: (None, 1),
         f"{entry} > encode prompt": ("preprocessing", 1),

@@ -108,6 +108,7 @@ def test_a_snapshot_holds_plain_data_only(tmp_path, data):
         pipeinstr.visualize_memory_profile(tmp_path / "memory.pickle")
 
 
+@pytest.mark.warm("torch")
 def test_the_helpers_on_a_cpu(script, tmp_path):
     pytest.importorskip("torch")
     program = """

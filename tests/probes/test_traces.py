@@ -8,6 +8,7 @@ from support import PIPELINE, paths_of, table_rows
 import pipeinstr
 
 pytest.importorskip("torch")
+pytestmark = pytest.mark.warm("torch")
 TRACE = {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_TRACE": 1, "INFER_BENCHMARK_OUTPUT_DIR": "out"}
 MODEL = """
 import threading, time, torch
@@ -36,7 +37,8 @@ def test_the_chosen_iterations(script, tmp_path):
     (tmp_path / "out/traces/earlier-1.pid1.json").touch()
     options = {"INFER_BENCHMARK_TRACE_ITERS": "2,4-5", "INFER_BENCHMARK_TRACE_OPTIONS": "shapes,flops,stack,memory"}
     warm_up = "benchmark.start_warmup(); predict(); predict(); benchmark.stop_warmup()"
-    done = script(MODEL, warm_up, "for _ in range(7): predict()", **TRACE, **options)
+    # Fresh, since the first trace makes torch import more, and stacks are being recorded then.
+    done = script(MODEL, warm_up, "for _ in range(7): predict()", warm=None, **TRACE, **options)
     found = traces(tmp_path / "out")
     assert sorted(found) == ["predict-2", "predict-4", "predict-5"]
     assert sorted(names(found["predict-4"])) == ["net", "predict", 'pré "x"']
@@ -143,7 +145,7 @@ def test_a_trace_that_cannot_be_written_is_a_warning(script, tmp_path):
 
 
 def test_without_torch_a_note_names_the_extra(script):
-    done = script("import sys; sys.modules['torch'] = None", PIPELINE, "predict()", **TRACE)
+    done = script("import sys; sys.modules['torch'] = None", PIPELINE, "predict()", warm=None, **TRACE)
     assert "pipeinstr[torch]" in done.stderr
     assert "warning" not in done.stderr
 
@@ -178,7 +180,7 @@ def test_other_tasks_and_threads_are_not_taken_for_the_model(script):
             await serve()
         for _ in range(4): asyncio.run(main())
         """
-    printed = script(MODEL, program, **TRACE).stderr
+    printed = script(MODEL, program, warm=None, **TRACE).stderr
     assert {row[0] for row in table_rows(printed, "Top Operators")} & {"aten::sort", "aten::mm"} == {"aten::mm"}
     assert "net ran on another thread" in printed
     assert printed.count("UserWarning: once") <= 2  # torch's imports, at the first trace, reset Python's memory of it
