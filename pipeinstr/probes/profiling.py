@@ -25,6 +25,7 @@ from pipeinstr.model.trace import read_trace_document
 from pipeinstr.probes.backends import backend_in_use
 
 _QUIET_WAIT_S = 2
+_FRAME_NAME = re.compile(rb'("cat":\s*"python_function",\s*"name":\s*)(".*?")(?=,\s*"pid":)', re.DOTALL)
 _IGNORE = ("ignore", None, Warning, re.compile(r"(torch\.(autograd\.)?profiler|pipeinstr\.probes)"), 0)
 
 
@@ -79,9 +80,8 @@ class Profile:
         temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp{path.suffix}")
         try:
             temporary.touch()
-            extra = {"use_python_export": True} if self._exports_any_name else {}
             with _no_warnings():
-                self._profiler.export_chrome_trace(str(temporary), **extra)
+                self._write(temporary)
             document = read_trace_document(temporary)
             if with_flops:
                 self._add_flops(document, temporary)
@@ -91,10 +91,25 @@ class Profile:
             with suppress(OSError):
                 temporary.unlink()
 
+    def _write(self, path: Path) -> None:
+        """torch reads the names of stack frames at the end, when some are freed, so they can hold any bytes."""
+        if not self._exports_any_name:
+            self._profiler.export_chrome_trace(str(path))
+            if self._records_stacks:
+                _mend_frame_names(path)
+            return
+        inner = self._profiler.profiler
+        results = inner.kineto_results
+        inner.kineto_results = _ReadableResults(results) if self._records_stacks else results
+        try:
+            self._profiler.export_chrome_trace(str(path), use_python_export=True)
+        finally:
+            inner.kineto_results = results
+
     def _flops(self) -> dict[tuple[str, str], int]:
         """For one call of each operator, by its name and input shapes. torch's export leaves them out."""
-        with _no_warnings():
-            return {(e.name, json.dumps(e.input_shapes)): int(e.flops) for e in self._profiler.events() if e.flops}
+        events = self._profiler.profiler.kineto_results.events()  # the profiler's own events() decodes frame names
+        return {(event.name(), json.dumps(event.shapes())): int(event.flops()) for event in events if event.flops()}
 
     def allocations(self) -> Iterator[dict[str, Any]]:
         """Allocations and releases in order, as entries of a memory snapshot."""
@@ -116,6 +131,43 @@ class Profile:
                 event["args"]["flops"] = count
         data = json.dumps(document).encode()
         path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+
+
+class _Forwarding:
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+
+class _ReadableResults(_Forwarding):
+    def trace_activities(self) -> list[Any]:
+        activities = self._original.trace_activities()
+        return [_ReadableFrame(one) if one.type() == "python_function" else one for one in activities]
+
+
+class _ReadableFrame(_Forwarding):
+    def name(self) -> str:
+        try:
+            return str(self._original.name())
+        except UnicodeDecodeError as error:
+            return error.object.decode(errors="replace")
+
+
+def _mend_frame_names(path: Path) -> None:
+    """For torch's native export, which writes a frame's name as it finds it."""
+
+    def escaped(match: re.Match[bytes]) -> bytes:
+        try:
+            name = json.loads(match[2].decode())
+        except ValueError:
+            name = match[2][1:-1].decode(errors="replace")
+        return match[1] + json.dumps(name).encode()
+
+    is_packed = path.suffix == ".gz"
+    data = _FRAME_NAME.sub(escaped, gzip.decompress(path.read_bytes()) if is_packed else path.read_bytes())
+    path.write_bytes(gzip.compress(data) if is_packed else data)
 
 
 def another_profiler_runs(torch: Any) -> bool:

@@ -6,6 +6,7 @@ import pytest
 from support import PIPELINE, paths_of, table_rows
 
 import pipeinstr
+from pipeinstr.probes import profiling
 
 pytest.importorskip("torch")
 pytestmark = pytest.mark.warm("torch")
@@ -49,6 +50,40 @@ def test_the_chosen_iterations(script, tmp_path):
     assert "Traced iterations of predict (2, 4, 5) are left out" in done.stderr
     assert "ui.perfetto.dev" in done.stderr
     assert done.stderr.startswith("\nOperation Info")
+
+
+# Before it had an export in Python, torch had only the native one.
+NATIVE_EXPORT = """
+export = torch.profiler.profile.export_chrome_trace
+torch.profiler.profile.export_chrome_trace = lambda self, path: export(self, path)
+"""
+
+
+@pytest.mark.parametrize("export", ["", NATIVE_EXPORT], ids=["python", "native"])
+def test_a_frame_whose_name_was_freed_does_not_cost_the_trace(script, tmp_path, export):
+    program = r"""
+        def free_a_name_and_overwrite_it():
+            def short_lived(): x.cos()
+            short_lived.__code__ = short_lived.__code__.replace(co_name="n" * int("400"))
+            short_lived()
+            del short_lived
+            junk.extend(map(b'\xff"\n\\'.__mul__, [104] * 2000))  # of the size that the name had
+        junk = []
+        predict(free_a_name_and_overwrite_it)
+        """
+    assert "warning" not in script(MODEL, export, program, INFER_BENCHMARK_TRACE_OPTIONS="stack,flops", **TRACE).stderr
+    trace = traces(tmp_path / "out")["predict-1"]
+    assert any(name.endswith(": free_a_name_and_overwrite_it") for name in names(trace, "python_function"))
+    assert [event["args"]["flops"] for event in trace["traceEvents"] if event.get("name") == "aten::mm"] == [2 * 32**3]
+
+
+def test_bad_bytes_from_the_native_export_are_mended(tmp_path):
+    frame = b'{"ph": "X", "cat": "python_function", "name": "%s", "pid": 1}'
+    frames = [frame % name for name in (b'a.py(1): \xff"\n\\', rb"C:\\b.py(2): sound")]
+    (tmp_path / "trace.json").write_bytes(b'{"traceEvents": [%s]}' % b",".join(frames))
+    profiling._mend_frame_names(tmp_path / "trace.json")
+    trace = json.loads((tmp_path / "trace.json").read_text())
+    assert names(trace, "python_function") == ['a.py(1): \ufffd"\n\\', r"C:\b.py(2): sound"]
 
 
 def test_with_no_entry_point_the_inference_calls_are_traced(script, tmp_path):
