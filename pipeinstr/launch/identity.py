@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import os
-import socket
+from _socket import gethostname  # tests often mock the one in `socket`
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from zlib import crc32
+
+from pipeinstr.unpatched import thread
 
 _FORKED_WITHOUT_EXEC = 0x40
 _STATE, _FLAGS, _START_TIME = 0, 6, 19
@@ -18,6 +23,7 @@ def identity_of(pid: int) -> str:
 
 
 def is_local(identity: str) -> bool:
+    """Whether the process is, or was, on this host."""
     return identity.startswith(f"{_host()}-")
 
 
@@ -46,11 +52,23 @@ def was_forked_without_exec() -> bool:
     return same_program and bool(status) and bool(int(status[_FLAGS]) & _FORKED_WITHOUT_EXEC)
 
 
+@cache
+def is_main_interpreter() -> bool:
+    """False in a subinterpreter, which has the identity of the main one and so can take no part in a launch."""
+    if hasattr(thread, "_is_main_interpreter"):
+        return bool(thread._is_main_interpreter())
+    with suppress(ImportError):
+        interpreters = import_module("_xxsubinterpreters")
+        return bool(interpreters.get_current() == interpreters.get_main())
+    return True
+
+
 def _host() -> str:
-    return f"{crc32(os.fsencode(socket.gethostname())):08x}"
+    return f"{crc32(os.fsencode(gethostname())):08x}"
 
 
 def _status(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat that follow the command's name."""
     try:
         return Path(f"/proc/{pid}/stat").read_text("latin-1").rpartition(")")[2].split()
     except OSError:

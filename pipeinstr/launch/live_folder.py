@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from pipeinstr.launch.identity import is_alive, is_local
 from pipeinstr.launch.journal import read_journal
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
+from pipeinstr.unpatched import time
 
 LIVE_FOLDER = ".live"
 _ENDED_KEPT_APART = 32

@@ -5,11 +5,11 @@ from __future__ import annotations
 import json
 import os
 import sys
-import time
 from dataclasses import dataclass, field, replace
 from zlib import crc32
 
 from pipeinstr.launch.identity import identity_of, was_forked_without_exec
+from pipeinstr.unpatched import time
 
 LAUNCH_VARIABLE = "PIPEINSTR_LAUNCH"
 

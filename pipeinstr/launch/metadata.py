@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import platform
-import socket
 import sys
+from _socket import gethostname
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -19,10 +19,11 @@ _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS
 
 
 def describe_process(rank: int | None = None, is_worker: bool = False) -> Process:
+    """This process as it is now. Without `rank`, it takes torch.distributed's, if there is one."""
     process = Process(
         pid=os.getpid(),
         command=list(sys.orig_argv),
-        host=socket.gethostname(),
+        host=gethostname(),
         cpu=_cpu_model(),
         cores=usable_cores(),
         git_commit=_git_commit(),
@@ -70,7 +71,7 @@ def _add_torch(process: Process) -> None:
 
 @cache
 def _cpu_model() -> str:
-    with suppress(OSError), open("/proc/cpuinfo", encoding="latin-1") as lines:
+    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="latin-1") as lines:
         for line in lines:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()

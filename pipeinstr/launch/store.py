@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import _thread
-import signal
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from pipeinstr import stderr
+from pipeinstr.launch import background
 from pipeinstr.launch.journal import Heading, Journal
 from pipeinstr.launch.live_folder import LiveFolder, live_folders_of
 from pipeinstr.launch.membership import Launch
@@ -21,6 +19,7 @@ from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.runfile import RUN_FILE
 from pipeinstr.record.hot import FOLD_AFTER
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.unpatched import time
 
 DISK_TOPIC = "disk"
 _HEARTBEAT_S = 1.5
@@ -41,12 +40,10 @@ class Store:
         self._journal: Journal | None = None
         self._resets_seen = self._resets()
         self._retry_at = 0.0
-        self._has_left = False
         if launch.output_dir is not None or not launch.is_first:
             recorder.fold_after = 1
             recorder.follower = self
-        if launch.output_dir is not None:
-            _start_unseen_thread(self._beat)
+        self._heartbeat = None if launch.output_dir is None else background.every(_HEARTBEAT_S, self.flush)
 
     def before_fold(self) -> None:
         if self.launch.ancestors and (resets := self._resets()) != self._resets_seen:
@@ -109,18 +106,13 @@ class Store:
         """Write the journal for the last time."""
         with self.recorder.lock:
             self.flush()
-            self._has_left = True
+            if self._heartbeat is not None:
+                self._heartbeat.stop()
             self.recorder.follower = None
 
     def forked(self) -> Store:
         """The store for a child that was just forked from this process."""
         return Store(self.recorder, self.launch.forked(), self._settings)
-
-    def _beat(self) -> None:
-        with suppress(Exception):  # the interpreter may be shutting down
-            while not self._has_left:
-                time.sleep(_HEARTBEAT_S)
-                self.flush()
 
     def _resets(self) -> dict[str, int]:
         live = self._live_folder_in_use()
@@ -154,15 +146,3 @@ class Store:
         settings = replace(self._settings(), inference_operations=get_inference_operations())
         settings.warming_up &= self.launch.is_first
         return Heading(replace(settings, shards=[self.describe(shard)]), self._resets())
-
-
-def _start_unseen_thread(function: Callable[[], None]) -> None:
-    """Not a threading.Thread, which the program might list and wait for; and deaf, so that it takes no signals."""
-    mask = getattr(signal, "pthread_sigmask", None)
-    before = mask and mask(signal.SIG_BLOCK, signal.valid_signals())
-    try:
-        with suppress(RuntimeError):
-            _thread.start_new_thread(function, ())
-    finally:
-        if mask:
-            mask(signal.SIG_SETMASK, before)
