@@ -1,48 +1,71 @@
-"""Turns a live recorder into runs, rows and printed reports."""
+"""Turns a live recorder into a Run, and that into rows, printed tables and files, on request and at exit."""
 
 from __future__ import annotations
 
+import atexit
 import os
-import time
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from pipeinstr.launch.identity import is_alive, is_main_interpreter
+from pipeinstr.launch.live_folder import LiveFolder
+from pipeinstr.launch.membership import Launch, join_launch
 from pipeinstr.launch.metadata import describe_process
-from pipeinstr.launch.output import CALL_TREE, STAGES, Outlet, harmless, show
+from pipeinstr.launch.output import (
+    CALL_TREE,
+    STAGES,
+    PrintedViews,
+    close_launch,
+    print_and_save,
+    print_blocks,
+    warning_on_fault,
+)
+from pipeinstr.launch.store import Store
 from pipeinstr.model.labels import get_inference_operations
-from pipeinstr.model.run import Run
+from pipeinstr.model.run import Run, merge_runs
+from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.hot import is_real_clock
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.unpatched import time
 
 if TYPE_CHECKING:
     from pipeinstr.analysis.overview import Overview
 
 
 class Reporter:
-    def __init__(self, recorder: Recorder, call_cost_ns: Callable[[], int]) -> None:
-        self._call_cost_ns = call_cost_ns
+    """Makes a Benchmark's reports. `call_cost_ns` measures what timing adds to a call.
+
+    The global benchmark's reporter joins a launch: its reports hold the other processes' calls too, go to the output
+    folder, and are made at exit. Any other has no `store`, and reports its own recorder when asked.
+    """
+
+    def __init__(self, recorder: Recorder, call_cost_ns: Callable[[], int], *, is_global: bool = False) -> None:
         self.recorder = recorder
-        self.outlet = Outlet()
+        self._call_cost_ns = call_cost_ns
+        self._was_reset = False
         config = recorder.config
-        self.settings = Run(
+        self.settings = Run(  # all of a run but its figures
             launch=recorder.token,
             started_ns=time.time_ns(),
             stage_view=config.stage_view or not config.call_tree_view,
             call_tree_view=config.call_tree_view,
             auto=config.auto,
         )
-
-    @property
-    def prints(self) -> bool:
-        return True
+        self.store: Store | None = None
+        if is_global and is_main_interpreter():
+            launch = join_launch(config.output_dir)
+            self.settings = replace(self.settings, launch=launch.id, job=launch.job, started_ns=launch.started_ns)
+            self.store = Store(recorder, launch, lambda: self.settings)
+            run_in_forked_child(self._after_fork)
+            atexit.register(self._at_exit)
+        self._printed = PrintedViews(self.store.live_folders if self.store else ())
 
     def run(self) -> Run:
-        self.recorder.watcher.before_report(final=False)
-        shard = replace(self.recorder.snapshot(), process=describe_process())
-        if shard.trees and is_real_clock(self.recorder.clock):
-            shard.call_cost_ns = self._call_cost_ns()
-        return replace(self.settings, inference_operations=get_inference_operations(), shards=[shard])
+        """Everything so far, from every process of the launch."""
+        return merge_runs([self._own_run(), *self.store.others()]) if self.store else self._own_run()
 
     def set_warming_up(self, warming_up: bool) -> None:
         self.recorder.warming_up = warming_up
@@ -50,7 +73,10 @@ class Reporter:
 
     def reset(self) -> None:
         self.recorder.reset()
-        self.outlet.forget()
+        self._printed.clear()
+        self._was_reset = True
+        if self.store:
+            self.store.announce_reset()
 
     def logs(self) -> dict[str, list[float]]:
         logs: dict[str, list[float]] = {}
@@ -81,32 +107,110 @@ class Reporter:
 
     def collect(self, batch_size: int | None) -> None:
         self.settings = replace(self.settings, batch_size=batch_size or self.settings.batch_size)
-        with harmless("make the report"):
-            if self.prints:
+        with warning_on_fault("make the report"):
+            if self._prints():
                 with_tree = self.settings.call_tree_view and not self.settings.warming_up
-                self.outlet.put_out(self.run(), [STAGES, CALL_TREE] if with_tree else [STAGES])
-            else:
-                self.recorder.fold()  # passes the batch size on
+                views = [STAGES, CALL_TREE] if with_tree else [STAGES]
+                run, folder = self.run(), self.store.launch.output_dir if self.store else None
+                print_and_save(run, run.fingerprint(), views, folder, self._printed)
+            elif self.store:
+                self.store.flush()  # passes the batch size on
 
     def print_call_tree(self, *parts: str) -> None:
-        with harmless("print the call tree"):
+        with warning_on_fault("print the call tree"):
             from pipeinstr.render.views import TREE_PARTS, report_blocks
 
-            if self.prints:
+            if self._prints():
                 overview = self._overview()
-                show(report_blocks(overview, False, parts or TREE_PARTS))
+                print_blocks(report_blocks(overview, False, parts or TREE_PARTS))
                 if parts != ("operations",):
-                    self.outlet.mark_shown(CALL_TREE, overview.run)
+                    self._printed.add([CALL_TREE], overview.run.fingerprint())
 
     def print_profile(self) -> None:
-        with harmless("print the profile"):
+        with warning_on_fault("print the profile"):
             from pipeinstr.render.views import profile_blocks
 
-            if self.prints:
-                show(profile_blocks(self._overview()))
+            if self._prints():
+                print_blocks(profile_blocks(self._overview()))
 
     def _overview(self, batch_size: int | None = None) -> Overview:
         from pipeinstr.analysis.overview import Overview
 
         run = self.run()
         return Overview(replace(run, batch_size=batch_size or run.batch_size))
+
+    def _own_run(self) -> Run:
+        """What this process has recorded."""
+        self.recorder.watcher.before_report(final=False)
+        shard = self.recorder.snapshot()
+        shard = self.store.describe(shard) if self.store else replace(shard, process=describe_process())
+        if shard.trees and is_real_clock(self.recorder.clock):
+            shard.call_cost_ns = self._call_cost_ns()
+        return replace(self.settings, inference_operations=get_inference_operations(), shards=[shard])
+
+    def _prints(self) -> bool:
+        return self.store is None or self.store.launch.prints
+
+    def _after_fork(self) -> None:
+        assert self.store
+        self.store = self.store.forked()
+        self._printed.clear()
+
+    def _at_exit(self) -> None:
+        util, process = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
+        if util is not None and process is not None and not util.is_exiting() and process.active_children():
+            # multiprocessing's own exit hook is still to come. It waits for the children, then runs this.
+            util.Finalize(None, self._leave_launch, exitpriority=-1000)
+        else:
+            self._leave_launch()
+
+    def _leave_launch(self) -> None:
+        """The first process reports as it ends. So does the last, if it outlives the first or that one is untimed."""
+        assert self.store
+        launch, live_folders, config = self.store.launch, self.store.live_folders, self.recorder.config
+        with warning_on_fault("report at exit"):
+            self.recorder.watcher.before_report(final=True)
+            self.store.leave()
+            in_use = [live for live in live_folders if live.living() - {launch.me}]
+            if launch.is_first:
+                for live in in_use:  # leave our figures for the last of the children to report
+                    with suppress(OSError):
+                        live.keep("first.json", self._own_run())
+                live_folders[-1].remove_earlier_launches(launch.job)
+                # A user who asked for hooks is told why they recorded nothing.
+                explain = bool(config.auto or config.targets) and not self._was_reset
+                close_launch(
+                    self.run,
+                    launch.output_dir,
+                    live_folders,
+                    self._printed,
+                    keep_journals=bool(in_use),
+                    even_if_empty=explain,
+                )
+            elif _end_rank(launch, live_folders) if launch.first_is_untimed else not (in_use or is_alive(launch.id)):
+                close_launch(self.run, launch.output_dir, live_folders, self._printed)
+        _keep_exit_by_interrupt()
+
+
+def _end_rank(launch: Launch, live_folders: list[LiveFolder]) -> bool:
+    """Mark this rank as ended, if it is one, and say whether it is the host's last.
+
+    The last rank to end reports. If rank 0 waited instead, a job that had failed would hang.
+    """
+    if not launch.is_rank:
+        return False
+    for live in live_folders:
+        with suppress(OSError):
+            live.create()
+            live.mark(f"ended-rank-{launch.rank}")
+            break
+    return sum(len(live.marks("ended-rank-")) for live in live_folders) >= launch.local_ranks
+
+
+def _keep_exit_by_interrupt() -> None:
+    """After Ctrl-C, Python ends by SIGINT. But it forgets to if any string is executed first, as imports do."""
+    traceback = getattr(sys, "last_traceback", None)
+    was_uncaught = traceback is not None and traceback.tb_frame.f_back is None and not hasattr(sys, "ps1")
+    if was_uncaught and getattr(sys, "last_type", None) is KeyboardInterrupt:
+        with suppress(KeyboardInterrupt):
+            exec("raise KeyboardInterrupt")

@@ -12,7 +12,6 @@ from pipeinstr.block import Block
 from pipeinstr.config import Config
 from pipeinstr.instrument import binding, blocks, compile_guard, decorators, iterators, own_cost
 from pipeinstr.instrument.options import Items, Options, make_site
-from pipeinstr.launch.reporting import GlobalReporter
 from pipeinstr.model.amounts import as_amount
 from pipeinstr.probes.watcher import DeviceWatcher
 from pipeinstr.record.recorder import GLOBAL_TOKEN, Recorder
@@ -23,7 +22,7 @@ class Session:
     def __init__(self, config: Config, clock: Callable[[], int] | None = None, *, is_global: bool = False) -> None:
         self.recorder = Recorder(config, clock, GLOBAL_TOKEN if is_global else None)
         self.recorder.watcher = DeviceWatcher(self.recorder)
-        self.reporter = (GlobalReporter if is_global else Reporter)(self.recorder, _call_cost_ns)
+        self.reporter = Reporter(self.recorder, _call_cost_ns, is_global=is_global)
         self._token = self.recorder.token
 
     def instrument_libraries(self) -> None:

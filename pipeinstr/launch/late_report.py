@@ -7,7 +7,7 @@ import time
 
 from pipeinstr.launch.identity import is_alive
 from pipeinstr.launch.live_folder import live_folders_of
-from pipeinstr.launch.output import Outlet
+from pipeinstr.launch.output import PrintedViews, close_launch
 from pipeinstr.model.run import merge_runs
 
 _POLL_S = 0.1
@@ -19,8 +19,11 @@ def main(launch_id: str, output_dir: str | None, temporary_dir: str) -> None:
         if not any(live.path.exists() for live in live_folders):
             return
         time.sleep(_POLL_S)
-    Outlet(output_dir, live_folders).close_launch(
-        lambda: merge_runs([run for live in live_folders for run in live.read()])
+    close_launch(
+        lambda: merge_runs([run for live in live_folders for run in live.read()]),
+        output_dir,
+        live_folders,
+        PrintedViews(live_folders),
     )
 
 

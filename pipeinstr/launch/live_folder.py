@@ -16,6 +16,7 @@ from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
 from pipeinstr.unpatched import time
 
 LIVE_FOLDER = ".live"
+DISK_TOPIC = "disk"  # all failures to write share one warning
 _ENDED_KEPT_APART = 32
 
 

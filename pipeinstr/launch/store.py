@@ -10,7 +10,7 @@ from pathlib import Path
 from pipeinstr import stderr
 from pipeinstr.launch import background
 from pipeinstr.launch.journal import Heading, Journal
-from pipeinstr.launch.live_folder import LiveFolder, live_folders_of
+from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, live_folders_of
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.launch.stand_in import start_stand_in
@@ -21,7 +21,6 @@ from pipeinstr.record.hot import FOLD_AFTER
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.unpatched import time
 
-DISK_TOPIC = "disk"
 _HEARTBEAT_S = 1.5
 _RETRY_S = 10
 
