@@ -22,6 +22,10 @@ def identity_of(pid: int) -> str:
     return f"{_host()}-{pid}-{status[_START_TIME] if status else 0}"
 
 
+def pid_of(identity: str) -> int:
+    return int(identity.split("-")[1])
+
+
 def is_local(identity: str) -> bool:
     """Whether the process is, or was, on this host."""
     return identity.startswith(f"{_host()}-")
