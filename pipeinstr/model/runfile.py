@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-import stat
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from pipeinstr.stderr import printable
 RUN_FILE = "run.json"
 FORMAT_VERSION = 1
 MAX_BYTES = 256_000_000
+_PIECE_BYTES = 1 << 16
 _VERSION_KEY = "pipeinstr_format"
 
 
@@ -33,12 +34,18 @@ def read(path: Path) -> Run:
 
 
 def read_bytes(path: Path) -> bytes:
+    """The file's content. Raises BadFile if it is too large, as a device or a pipe that never ends is."""
     with path.open("rb") as file:
-        status = path.stat()
-        too_large = stat.S_ISREG(status.st_mode) and status.st_size > MAX_BYTES
-        data = b"" if too_large else file.read(MAX_BYTES + 1)
-    if too_large or len(data) > MAX_BYTES:
-        raise BadFile(path, f"larger than the limit of {MAX_BYTES // 1_000_000} MB")
+        if path.stat().st_size > MAX_BYTES or len(data := read_past(file, MAX_BYTES)) > MAX_BYTES:
+            raise BadFile(path, f"larger than the limit of {MAX_BYTES // 1_000_000} MB")
+    return bytes(data)
+
+
+def read_past(file: BufferedIOBase, limit: int) -> bytearray:
+    """Read to the end, or to just past `limit` bytes. In pieces, since `read(n)` reserves n bytes at once."""
+    data = bytearray()
+    while len(data) <= limit and (piece := file.read(_PIECE_BYTES)):
+        data += piece
     return data
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeinstr.model.run import Operator
-from pipeinstr.model.runfile import BadFile, parse_json
+from pipeinstr.model.runfile import BadFile, parse_json, read_past
 
 MAX_TRACE_BYTES = 1_000_000_000
 _OPERATORS_KEPT = 500
@@ -38,10 +38,8 @@ def read_trace_document(path: Path) -> Any:
     """The JSON in a plain or gzipped file."""
     with path.open("rb") as file:
         source = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-        data = bytearray()
         try:
-            while (chunk := source.read(1 << 24)) and len(data) <= MAX_TRACE_BYTES:
-                data += chunk
+            data = read_past(source, MAX_TRACE_BYTES)
         except (OSError, EOFError, zlib.error) as error:
             raise BadFile(path, f"damaged or cut short ({error})") from None
     if len(data) > MAX_TRACE_BYTES:
