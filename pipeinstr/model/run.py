@@ -102,6 +102,7 @@ class Run:
     shards: list[Shard] = field(default_factory=list)
 
     def tree(self, phase: str) -> Node:
+        """The sum of every shard's tree for `phase`."""
         return merge_trees(shard.trees[phase] for shard in self.shards if phase in shard.trees)
 
     def fingerprint(self) -> int:
@@ -134,6 +135,7 @@ def merge_runs(runs: Sequence[Run]) -> Run:
 
 
 def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
+    """One shard that stands for `shards`, and replaces them wherever they meet in a merge."""
     phases = _distinct(phase for shard in shards for phase in shard.trees)
     return Shard(
         shard_id,
@@ -145,7 +147,7 @@ def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
         notes=_distinct(note for shard in shards for note in shard.notes)[:100],
         targets=target_fates(shards),
         probes=shards[0].probes,
-        trees={phase: merge_trees(s.trees[phase] for s in shards if phase in s.trees) for phase in phases},
+        trees={phase: Run(shards=list(shards)).tree(phase) for phase in phases},
     )
 
 
