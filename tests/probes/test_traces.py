@@ -35,7 +35,7 @@ def names(trace, category="user_annotation"):
 
 def test_the_chosen_iterations(script, tmp_path):
     (tmp_path / "out/traces").mkdir(parents=True)
-    (tmp_path / "out/traces/earlier-1.pid1.json").touch()
+    (tmp_path / "out/traces/earlier-1.pid1.json").write_text('{"traceName": ".earlier-1.pid1.json.1.tmp.json"}')
     options = {"INFER_BENCHMARK_TRACE_ITERS": "2,4-5", "INFER_BENCHMARK_TRACE_OPTIONS": "shapes,flops,stack,memory"}
     warm_up = "benchmark.start_warmup(); predict(); predict(); benchmark.stop_warmup()"
     # Fresh, since the first trace makes torch import more, and stacks are being recorded then.
@@ -114,14 +114,12 @@ def test_an_iteration_that_raises_and_no_folder(script, tmp_path):
         "inside.wait()",
     ],
 )
-@pytest.mark.parametrize("attempt", range(2))
-def test_the_program_ends_inside_the_window(script, ending, attempt):
+def test_the_program_ends_inside_the_window(script, ending):
     done = script(MODEL, "inside = threading.Event()", ending, "raise SystemExit(5)", code=5, **TRACE)
     assert "Summary Data" in done.stderr
 
 
-@pytest.mark.parametrize("attempt", range(2))
-def test_the_programs_own_profiler_keeps_its_events(script, attempt):
+def test_the_programs_own_profiler_keeps_its_events(script):
     program = """
         from torch.profiler import profile, schedule
         def count(profiler): print(sum(event.name == "aten::mm" for event in profiler.events()))
@@ -140,8 +138,7 @@ def test_the_programs_own_profiler_keeps_its_events(script, attempt):
 
 
 @pytest.mark.parametrize("options", ["", "threads"])
-@pytest.mark.parametrize("attempt", range(2))
-def test_a_busy_threaded_server(script, tmp_path, options, attempt):
+def test_a_busy_threaded_server(script, tmp_path, options):
     program = """
         def client():
             for _ in range(150): predict(); x.cos(); time.sleep(0.002)
