@@ -10,7 +10,7 @@ from shell import clean_own_environment
 WAS_STARTED_TIMED = "pipeinstr" in sys.modules and os.environ.keys() & {"INFER_BENCHMARK", "PIPELINE_BENCHMARK"}
 clean_own_environment()
 
-from support import Rig, run_python, write_script
+from support import FAKE_TIME, Rig, run_python, write_script
 
 import pipeinstr
 from pipeinstr import stderr
@@ -53,13 +53,22 @@ def script(request, tmp_path):
 
 @pytest.fixture
 def auto(script, tmp_path):
-    """Runs source code under `auto` and gives its report. What it prints must be the same with timing off."""
+    """Runs source code under `auto` and gives its report. What it prints must be the same with timing off.
 
-    def run(*parts, compare=True, misfits=False, **variables):
-        settings = {"INFER_BENCHMARK": "auto", "INFER_BENCHMARK_OUTPUT_DIR": "out"} | variables
-        done = script(*parts, **settings)
+    With `fake_time`, the clock moves only when the program calls `work(ms)`.
+    """
+
+    def run(*parts, compare=True, misfits=False, fake_time=False, INFER_BENCHMARK="auto", **options):
+        def run_under(mode):
+            if not fake_time:
+                return script(*parts, INFER_BENCHMARK=mode, **options)
+            # Switched on by the program, since pipeinstr.pth would start pipeinstr before the clock is faked.
+            return script(f"import os; os.environ['INFER_BENCHMARK'] = '{mode}'", FAKE_TIME, *parts, **options)
+
+        options.setdefault("INFER_BENCHMARK_OUTPUT_DIR", "out")
+        done = run_under(INFER_BENCHMARK)
         assert "pipeinstr: warning" not in done.stderr
-        assert not compare or done.stdout == script(*parts, **(settings | {"INFER_BENCHMARK": 0})).stdout
+        assert not compare or done.stdout == run_under(0).stdout
         report = pipeinstr.load(tmp_path / "out")
         report.stdout = done.stdout
         assert misfits == any("does not fit" in note for note in report.notes)

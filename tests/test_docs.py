@@ -10,6 +10,7 @@ import pytest
 from support import ROOT, clean_environment, free_port, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+VERDICTS = ["0", "1", "3"]
 
 
 def blocks(page, language):
@@ -43,8 +44,10 @@ def test_shell_blocks(page, tmp_path):
         PATH=path, PET_MASTER_PORT=free_port(), GLOO_SOCKET_IFNAME="lo", GITHUB_STEP_SUMMARY=""
     )
     done = subprocess.run(["bash", "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert (tmp_path / "codes").read_text().split() == expected, done.stderr
-    assert page.name != "compare.md" or "largest rise is in find_boxes" in " ".join(done.stdout.split())
+    for line, wanted, code in zip(lines, expected, (tmp_path / "codes").read_text().split(), strict=True):
+        # A verdict on real times can be any. test_examples.py checks the one in the docs on a fake clock.
+        assert code in (VERDICTS if line.startswith("pipeinstr compare") else [wanted]), f"{line}\n{done.stderr}"
+    assert page.name != "compare.md" or "find_boxes" in done.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

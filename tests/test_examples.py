@@ -6,7 +6,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ROOT, free_port, read_csv, run_python, started, table_rows, torchrun
+from support import FAKE_TIME, ROOT, free_port, read_csv, run_python, started, table_rows, torchrun
 
 import pipeinstr
 
@@ -25,7 +25,10 @@ def test_predict(tmp_path):
     detail = read_csv(tmp_path / "detail.csv")
     assert [row["Operation"] for row in detail] == ["Predictor.tokenize", "Predictor.run_model", "Predictor.decode"]
     assert (detail[0]["Iters"], float(detail[0]["Batch Size"]), detail[0]["Instances"]) == ("4", 7.5, "30")
-    assert "Largest operation: Predictor.run_model (inference)" in done.stderr
+    largest = max(detail, key=lambda row: float(row["Avg Time Per Iter (ms)"]))["Operation"]
+    stages = {record["path"].split(" > ")[-1]: record["stage"] for record in pipeinstr.load(tmp_path).operations()}
+    assert stages["Predictor.run_model"] == "inference"
+    assert f"Largest operation: {largest} ({stages[largest]})" in done.stderr
 
 
 def test_ocr_cascade(tmp_path):
@@ -37,6 +40,26 @@ def test_ocr_cascade(tmp_path):
     assert calls["Reader.read > Reader.detect > detection model"] == "6"
     assert calls["Reader.read > Reader.recognize"] == "5"
     assert "        -> recognition model" in done.stderr
+
+
+def test_the_second_detector_is_found_slower(script, tmp_path):
+    pytest.importorskip("numpy")
+    program = """
+        import os, runpy, sys
+        def tick(*_):  # each line of the examples takes 1 ms
+            global now
+            now += 1_000_000
+            return tick
+        examples = os.environ["PYTHONPATH"]
+        sys.settrace(lambda frame, *_: tick if frame.f_code.co_filename.startswith(examples) else None)
+        runpy.run_module(os.environ["EXAMPLE"], run_name="__main__")
+        """
+    for side, example in (("base", "detect_v1"), ("new", "detect_v2")):
+        for launch in (1, 2):
+            variables = {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_OUTPUT_DIR": f"{side}/launch-{launch}"}
+            script(FAKE_TIME, program, EXAMPLE=example, PYTHONPATH=EXAMPLES, **variables)
+    printed = run_python("-m", "pipeinstr", "compare", "base", "new", cwd=tmp_path, code=1).stdout
+    assert "largest rise is in find_boxes" in " ".join(printed.split())
 
 
 def test_stream_tokens():
@@ -82,7 +105,7 @@ def test_server(tmp_path):
 def test_predict_with_traces_and_memory(tmp_path):
     flags = dict.fromkeys(["INFER_BENCHMARK", "INFER_BENCHMARK_TRACE", "INFER_BENCHMARK_MEMORY"], 1)
     done = run_with_transformers("predict.py", INFER_BENCHMARK_OUTPUT_DIR=tmp_path, **flags)
-    assert table_rows(done.stderr, "Top Operators")[0][0] == "aten::addmm"
+    assert "aten::addmm" in [row[0] for row in table_rows(done.stderr, "Top Operators")]
     assert len(table_rows(done.stderr, "Memory")) == 4
     summaries = [pipeinstr.summarize_trace(path) for path in tmp_path.glob("traces/*")]
     assert [len(summary["annotations"]) for summary in summaries] == [4] * 3

@@ -12,11 +12,35 @@ SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 """
 
 
-def assert_explained(report):
-    assert float(table_rows(report, "Summary Data")[4][-1].rstrip("%")) < 10
+# On the fake clock, each call of a module with weights, of a tokenizer or of a feature extractor takes 1 ms.
+WORK = """
+def working(function):
+    return lambda *args, **kwargs: work(1) or function(*args, **kwargs)
+for cls, name in [
+    (torch.nn.Linear, "forward"), (torch.nn.Embedding, "forward"), (torch.nn.LayerNorm, "forward"),
+    (transformers.TokenizersBackend, "_encode_plus"), (transformers.TokenizersBackend, "_decode"),
+    (transformers.SequenceFeatureExtractor, "pad"),
+]:
+    setattr(cls, name, working(getattr(cls, name)))
+"""
 
 
-def test_text_classification_of_every_kind_of_input(auto):
+@pytest.fixture
+def explained(auto):
+    """Like `auto`, and all of the program's work must lie inside the stages."""
+
+    def run(program, **variables):
+        report = auto(PRELUDE, WORK, program, fake_time=True, **variables)
+        times = {row[0]: row[1] for row in table_rows(report, "Summary Data")}
+        assert times["Preprocessing"] > 0
+        assert times["Inference"] > 0
+        assert times["Other"] == 0
+        return report
+
+    return run
+
+
+def test_text_classification_of_every_kind_of_input(explained):
     program = """
         classify = pipeline("text-classification", SST2)
         class Texts(torch.utils.data.Dataset):
@@ -28,7 +52,7 @@ def test_text_classification_of_every_kind_of_input(auto):
         print(len(results), isinstance(results, torch.utils.data.IterableDataset), list(results))
         print(next(iter(classify(text for text in texts))))
         """
-    report = auto(PRELUDE, program)
+    report = explained(program)
     entry = "TextClassificationPipeline"
     assert paths_of(report, "stage", "calls", "items") == {
         entry: (None, 5, 20),
@@ -39,7 +63,6 @@ def test_text_classification_of_every_kind_of_input(auto):
     }
     assert paths_of(report, "counters")[f"{entry} > forward"]["empty batch slots"] == 3
     assert any("are padding" in note for note in report.notes)
-    assert_explained(report)
 
 
 def test_preprocessing_in_a_worker(auto):
@@ -47,35 +70,33 @@ def test_preprocessing_in_a_worker(auto):
     assert paths_of(report, "items")["TextClassificationPipeline"] == paths_of(report, "calls")["preprocess"] == 6
 
 
-def test_named_entities_in_chunks(auto):
+def test_named_entities_in_chunks(explained):
     program = """
         tag = pipeline("token-classification", "dslim/bert-base-NER", aggregation_strategy="simple")
         tag.tokenizer.model_max_length = 12
         print(tag(["Ada Lovelace wrote to Charles Babbage from London about his engine."] * 3, stride=2))
         """
-    report = auto(PRELUDE, program)
+    report = explained(program)
     entry, preprocess, forward, postprocess = paths_of(report, "calls", "items", "yields").values()
     assert (entry, preprocess[0], postprocess[0]) == ((1, 3, None), 3, 3)
     assert forward[0] == preprocess[2] > 3
-    assert_explained(report)
 
 
-def test_speech_to_text(auto):
+def test_speech_to_text(explained):
     program = """
         import numpy as np
         sound = np.sin(np.arange(32000) / 9).astype("float32")
         listen = pipeline("automatic-speech-recognition", "openai/whisper-tiny")
         print(listen([sound] * 2, generate_kwargs={"max_new_tokens": 4}))
         """
-    report = auto(PRELUDE, program)
+    report = explained(program)
     paths = paths_of(report, "calls", "items")
     assert paths["AutomaticSpeechRecognitionPipeline"] == (1, 2)
     assert paths["AutomaticSpeechRecognitionPipeline > forward > generate > prefill"][0] == 2
     assert paths["AutomaticSpeechRecognitionPipeline > forward > generate > WhisperForConditionalGeneration"][0] == 2
-    assert_explained(report)
 
 
-def test_generation(auto):
+def test_generation(explained):
     program = """
         from threading import Thread
         write = pipeline("text-generation", "distilbert/distilgpt2")
@@ -88,7 +109,7 @@ def test_generation(auto):
         print(list(streamer))
         thread.join()
         """
-    report = auto(PRELUDE, program, INFER_BENCHMARK_STRICT=1)
+    report = explained(program, INFER_BENCHMARK_STRICT=1)
     paths = paths_of(report)
     for generate, calls in (("TextGenerationPipeline > forward > generate", 2), ("generate", 1)):
         assert (paths[generate]["yields"], paths[generate]["counters"]) == (6 * calls, {"new tokens": 6 * calls})
@@ -99,7 +120,6 @@ def test_generation(auto):
         "preprocessing",
         "postprocessing",
     ]
-    assert_explained(report)
 
 
 def test_every_task_is_hooked(auto):
@@ -125,7 +145,7 @@ def test_every_task_is_hooked(auto):
     assert [calls[step] for step in ("preprocess", "forward", "postprocess")] == [len(tasks)] * 3
 
 
-def test_embeddings_and_reranking(auto):
+def test_embeddings_and_reranking(explained):
     pytest.importorskip("sentence_transformers")
     program = """
         from sentence_transformers import CrossEncoder, SentenceTransformer
@@ -133,7 +153,7 @@ def test_embeddings_and_reranking(auto):
         print(model.encode(texts, batch_size=8).sum(), model.encode_query("one").sum())
         print(CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2").predict([("a", "b"), ("c", "d")]))
         """
-    report = auto(PRELUDE, program)
+    report = explained(program)
     assert paths_of(report, "calls", "items") == {
         "SentenceTransformer.encode": (2, 31),
         "SentenceTransformer.encode > preprocess": (5, 0),
@@ -143,4 +163,3 @@ def test_embeddings_and_reranking(auto):
         "CrossEncoder.predict > forward": (1, 2),
         "CrossEncoder.predict > Identity": (1, 2),
     }
-    assert_explained(report)

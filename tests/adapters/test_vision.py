@@ -9,23 +9,30 @@ from support import paths_of
 
 @pytest.mark.skipif(not importlib.util.find_spec("ultralytics"), reason="run by `make test-vision`")
 def test_ultralytics_agrees_with_its_own_timing(auto, tmp_path):
+    """Both read one fake clock, on which each built-in call that ultralytics makes takes 1 ms."""
     program = """
-        import json, sys, numpy as np, torch
+        import json, os, sys, numpy as np, torch, ultralytics
         from ultralytics import YOLO
+        def tick(frame, event, _):
+            if event == "c_call" and frame.f_code.co_filename.startswith(ultralytics.__path__[0]): work(1)
+        time.perf_counter, time.time = lambda: now / 1e9, lambda: 0.0  # by the second, it gives up on a slow NMS
         torch.manual_seed(0)
         model, images = YOLO("yolo11n.yaml"), [np.full((1500, 2000, 3), 99, "uint8")] * 3
+        sys.setprofile(tick)
         results = model(images, conf=1e-6) + list(model.predict(images[:2], conf=1e-6, stream=True))
+        sys.setprofile(None)
         print([len(result.boxes) for result in results])
-        if "pipeinstr" in sys.modules:
+        if os.environ["INFER_BENCHMARK"] == "auto":
             json.dump({step: sum(r.speed[step] for r in results) for step in results[0].speed}, open("speed.json", "w"))
         """
-    report = auto(program, YOLO_CONFIG_DIR=tmp_path, YOLO_VERBOSE=0)
+    report = auto(program, fake_time=True, YOLO_CONFIG_DIR=tmp_path, YOLO_VERBOSE=0)
     speed = {
         f"DetectionPredictor > {step}": ms for step, ms in json.loads((tmp_path / "speed.json").read_text()).items()
     }
     ours = paths_of(report, "total_ms")
     del ours["DetectionPredictor"]
-    assert ours == pytest.approx(speed, rel=0.05)
+    assert ours == pytest.approx(speed)
+    assert min(ours.values()) > 0
     assert paths_of(report, "items")["DetectionPredictor"] == 5
 
 
