@@ -25,8 +25,13 @@ def source(tmp_path):
 
 @pytest.fixture
 def python(tmp_path):
-    run(sys.executable, "-m", "venv", tmp_path / "venv")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     return tmp_path / "venv/bin/python"
+
+
+def pip(python, *arguments, **variables):
+    """Our pip acts on the new environment, since installing one there takes seconds."""
+    run(sys.executable, "-m", "pip", "--python", python, *arguments, **variables)
 
 
 def as_wheel(source):
@@ -48,7 +53,7 @@ def as_editable(source):
 @pytest.mark.installs
 @pytest.mark.parametrize("package", [as_wheel, as_git_url, as_editable])
 def test_the_main_job_runs_once_installed(tmp_path, source, python, package):
-    run(python, "-m", "pip", "install", *package(source))
+    pip(python, "install", *package(source))
     program = write_script(tmp_path / "predict.py", PIPELINE, "predict(); benchmark.collect(2)")
     done = run(python, program, cwd=tmp_path, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out")
     assert "Largest operation: net" in done.stderr
@@ -58,13 +63,13 @@ def test_the_main_job_runs_once_installed(tmp_path, source, python, package):
 
     assert "(compiled recorder)" in run(python.with_name("pipeinstr"), "--version", PIPEINSTR_PURE_PYTHON="").stdout
     assert "nothing was recorded" in run(python, "-c", "pass", cwd=tmp_path, INFER_BENCHMARK="auto").stderr
-    run(python, "-m", "pip", "uninstall", "--yes", "pipeinstr")
+    pip(python, "uninstall", "--yes", "pipeinstr")
     assert not list(tmp_path.glob("venv/lib/*/site-packages/*pipeinstr*"))
 
 
 @pytest.mark.installs
 def test_without_a_compiler_the_python_recorder_serves(tmp_path, source, python):
-    run(python, "-m", "pip", "install", source, CC="false")
+    pip(python, "install", source, CC="false")
     program = write_script(tmp_path / "predict.py", PIPELINE, "predict()")
     run(python, program, cwd=tmp_path, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out", PIPEINSTR_PURE_PYTHON="")
     assert '"recorder":"python"' in (tmp_path / "out/run.json").read_text()
