@@ -8,7 +8,7 @@ PACKAGE := setup.cfg setup.py pipeinstr.pth $(wildcard pipeinstr/record/_native*
 export HF_HUB_DISABLE_TELEMETRY = 1
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test lint test-pythons test-vision test-asan bench
+.PHONY: demo test quick lint test-pythons test-vision test-asan bench
 
 # `make demo TEXTS=my.txt` classifies your own file, one text a line.
 demo: $(VENV)/demo.done
@@ -16,7 +16,10 @@ demo: $(VENV)/demo.done
 
 test: lint
 	PIPEINSTR_PURE_PYTHON= $(BIN)/python $(PYTEST)
-	PIPEINSTR_PURE_PYTHON=1 $(BIN)/python $(PYTEST)
+	PIPEINSTR_PURE_PYTHON=1 $(BIN)/python $(PYTEST) -m "both_recorders or not (subprocess or models or installs)"
+
+quick: $(VENV)/dev.done
+	$(BIN)/python $(PYTEST) -m "not (slow or models or installs)"
 
 lint: $(VENV)/dev.done
 	$(BIN)/ruff check .

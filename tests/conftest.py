@@ -19,11 +19,19 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, databas
 settings.load_profile("repeatable")
 # A shell starts background jobs with Ctrl-C ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+STARTS_PYTHON = {"script", "run_python", "started", "torchrun"}
 
 
 def pytest_configure():
     if WAS_STARTED_TIMED:  # by pipeinstr.pth, which only a new start can undo
         os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if STARTS_PYTHON & {*item.fixturenames, *item.function.__code__.co_names}:
+            item.add_marker(pytest.mark.subprocess)
 
 
 @pytest.fixture(autouse=True)

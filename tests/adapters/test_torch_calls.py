@@ -62,6 +62,7 @@ def test_the_users_decorators_count_once(auto):
     )
 
 
+@pytest.mark.both_recorders
 def test_compiling_still_works(auto):
     program = """
         import pickle

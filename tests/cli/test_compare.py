@@ -22,6 +22,7 @@ def compare(tmp_path, *options, code):
     return run_python("-m", "pipeinstr", "compare", tmp_path / "base", tmp_path / "new", *options, code=code)
 
 
+@pytest.mark.subprocess
 def test_slower_names_the_operation(tmp_path):
     launches(tmp_path / "base", [0.99, 1, 1.01], pad=2, net=10, post=2)
     launches(tmp_path / "new", [0.99, 1, 1.01], net=10, post=8, log=1)
@@ -41,6 +42,7 @@ def test_slower_names_the_operation(tmp_path):
     )
 
 
+@pytest.mark.subprocess
 def test_one_launch_a_side_is_inconclusive(tmp_path):
     launches(tmp_path / "base", [1], net=10)
     launches(tmp_path / "new", [1], net=30)
@@ -51,6 +53,7 @@ def test_one_launch_a_side_is_inconclusive(tmp_path):
     assert "run --repeat" in " ".join(printed.split())
 
 
+@pytest.mark.subprocess
 def test_moved_lines_do_no_harm_and_other_conditions_are_warned_of(tmp_path):
     launches(tmp_path / "base", [1, 1], net=10)
     launches(tmp_path / "new", [1, 1], batch=4, net=10)
@@ -64,6 +67,7 @@ def test_moved_lines_do_no_harm_and_other_conditions_are_warned_of(tmp_path):
     assert differences == ["machine", "versions", "thread counts", "batch size", "instances"]
 
 
+@pytest.mark.subprocess
 def test_refusals(tmp_path):
     launches(tmp_path / "base", [1], net=10)
     assert "No such file" in compare(tmp_path, code=2).stderr
@@ -100,6 +104,7 @@ def test_it_does_not_cry_wolf():
 
 
 @pytest.mark.parametrize(("own", "post", "culprit"), [(0, 4, "post: 3.00"), (5, 1, "Detector: 5.00")])
+@pytest.mark.subprocess
 def test_an_operation_that_only_moved_is_not_blamed(tmp_path, own, post, culprit):
     launches(tmp_path / "base", [1, 1], batch=1, net=10, post=1)
     for number in range(2):

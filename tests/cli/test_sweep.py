@@ -4,6 +4,7 @@ import signal
 import pytest
 from support import FAKE_TIME, read_csv, run_python, started, table_rows, wait_until, write_script
 
+pytestmark = pytest.mark.subprocess
 PROGRAM = """
 import os, sys
 benchmark._session.recorder.clock = time.perf_counter_ns  # it was started before the clock was faked

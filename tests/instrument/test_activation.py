@@ -32,6 +32,7 @@ def library(tmp_path):
     write_script(tmp_path / "library.py", LIBRARY)
 
 
+@pytest.mark.both_recorders
 def test_targets_reach_subclasses_and_lazy_iterators(auto):
     report = auto(
         """
@@ -88,6 +89,7 @@ def test_the_users_decorators_count_once(auto):
     assert paths_of(report, "calls", "stage") == {"Mine": (1, None), "Mine > my step": (1, "inference")}
 
 
+@pytest.mark.both_recorders
 def test_pools_and_children_are_covered(auto):
     report = auto(
         """
@@ -120,6 +122,7 @@ def test_a_hook_that_does_not_fit_is_a_note(script, tmp_path):
     assert "RapidOCR.preprocess does not fit the installed version" in " ".join(done.stderr.split())
 
 
+@pytest.mark.both_recorders
 def test_an_adapter_from_another_package(auto, tmp_path):
     (tmp_path / "plugin-1.dist-info").mkdir()
     (tmp_path / "plugin-1.dist-info/METADATA").write_text("Name: plugin\nVersion: 1\n")

@@ -58,6 +58,7 @@ def test_mistakes_are_one_warning_each(script):
     ]
 
 
+@pytest.mark.both_recorders
 def test_the_main_job(script, tmp_path):
     done = script(PIPELINE, "predict(); predict(); predict(); benchmark.collect(2); print('result')", **ON)
     assert done.stdout == "result\n"
@@ -102,6 +103,7 @@ def test_a_closed_stderr_changes_nothing(script):
     assert script(PIPELINE, "import sys; sys.stderr.close(); predict(); benchmark.collect()", **ON).stderr == ""
 
 
+@pytest.mark.both_recorders
 def test_warmup(script, tmp_path):
     done = script(PIPELINE, "for _ in range(5): predict()", INFER_BENCHMARK_WARMUP=2, **ON)
     assert "Warmup Data  (predict: Iters 2," in done.stderr
@@ -120,6 +122,7 @@ REPEATED = {
 
 
 @pytest.mark.parametrize("kind", REPEATED)
+@pytest.mark.both_recorders
 def test_iters(script, tmp_path, kind):
     definition, call = REPEATED[kind]
     prelude = """
@@ -151,6 +154,7 @@ def test_iters_shows_progress_on_a_terminal(tmp_path):
     os.close(theirs)
 
 
+@pytest.mark.both_recorders
 def test_strict(script):
     nested = "benchmark.timeit_with_options('outer')(lambda: predict())()"
     done = script(PIPELINE, "predict()", nested, code=1, INFER_BENCHMARK=1, INFER_BENCHMARK_STRICT=1)

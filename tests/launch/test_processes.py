@@ -61,6 +61,7 @@ def test_multiprocessing(script, tmp_path, places, method, workers, folder):
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.both_recorders
 def test_a_parent_that_never_imports_pipeinstr(script, tmp_path, places, method):
     write_script(tmp_path / "model.py", PIPELINE)
     program = f"""
@@ -77,6 +78,7 @@ def test_a_parent_that_never_imports_pipeinstr(script, tmp_path, places, method)
 
 
 @pytest.mark.parametrize("persistent", [False, True])
+@pytest.mark.slow
 def test_dataloader_workers(script, places, persistent):
     pytest.importorskip("torch")
     program = f"""
@@ -91,6 +93,7 @@ def test_dataloader_workers(script, places, persistent):
     assert iters_printed(script(PIPELINE, program, **places)) == [36]
 
 
+@pytest.mark.both_recorders
 def test_a_fork_inside_a_call_with_busy_threads(script, tmp_path, places):
     program = """
         import os, threading
@@ -125,6 +128,7 @@ def test_a_child_that_outlives_its_parent_reports(script, places):
     assert iters_printed(script(PIPELINE, program, **places)) == [1]
 
 
+@pytest.mark.both_recorders
 def test_stop_warmup_reaches_the_workers(script, places):
     program = """
         with multiprocessing.get_context("fork").Pool(2) as pool:
@@ -152,6 +156,7 @@ def test_workers_that_come_and_go_take_bounded_room(script, tmp_path, places):
     assert int(done.stdout) < 70
 
 
+@pytest.mark.both_recorders
 def test_a_busy_workers_journal_stays_small(script, tmp_path, places):
     program = """
         import glob
@@ -183,6 +188,7 @@ def test_a_killed_process_has_written_its_calls(script, tmp_path, places, sign, 
     assert not (tmp_path / "out/.live").exists()
 
 
+@pytest.mark.both_recorders
 def test_a_long_call_is_written_while_it_runs(tmp_path, places):
     program = write_script(
         tmp_path / "job.py", PIPELINE, "with benchmark.span('job'): net(); print(flush=True); time.sleep(60)"
@@ -218,6 +224,7 @@ def test_signal_handlers_and_threads_are_left_alone(script, places):
 
 @pytest.mark.parametrize("folder", ["", "out"])
 @pytest.mark.parametrize("last", [0, 1])
+@pytest.mark.slow
 def test_torchrun(tmp_path, places, folder, last):
     pytest.importorskip("torch")
     program = f"""
@@ -237,6 +244,7 @@ def test_torchrun(tmp_path, places, folder, last):
     assert "Straggler: rank 1 takes 2.0 times" in done.stderr
 
 
+@pytest.mark.slow
 def test_torchrun_with_a_rank_that_fails(tmp_path, places):
     pytest.importorskip("torch")
     program = """
@@ -250,6 +258,7 @@ def test_torchrun_with_a_rank_that_fails(tmp_path, places):
     assert iters_printed(torchrun("ranks.py", cwd=tmp_path, code=1, **places)) == [2]
 
 
+@pytest.mark.slow
 def test_hosts_with_no_shared_disk(tmp_path, places):
     pytest.importorskip("torch")
     program = """
@@ -376,6 +385,7 @@ def test_workers_on_a_full_disk_are_one_warning_and_a_note(script, places):
     assert "4 of the processes could not write" in done.stderr
 
 
+@pytest.mark.both_recorders
 def test_throughput_covers_calls_that_were_already_journalled(script, places):
     program = "@benchmark.timeit\ndef stream():\n yield net()\nfor _ in range(4): list(stream()); benchmark.collect()"
     printed = script(PIPELINE, program, INFER_BENCHMARK_OUTPUT_DIR="out", **places).stderr

@@ -199,6 +199,7 @@ def test_a_csv_with_another_header_is_left_alone(bench, tmp_path):
 
 
 @pytest.mark.parametrize(("flag", "runtime"), [("--use-jit", "JIT"), ("--use-compile", "Compile")])
+@pytest.mark.slow
 def test_an_operator_benchmark_file_under_the_command(tmp_path, flag, runtime):
     (tmp_path / "pt").mkdir()
     write_script(

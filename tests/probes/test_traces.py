@@ -92,6 +92,7 @@ def test_with_no_entry_point_the_inference_calls_are_traced(script, tmp_path):
     assert set(paths_of(pipeinstr.load(tmp_path / "out"), "calls").values()) == {2}
 
 
+@pytest.mark.both_recorders
 def test_a_generators_iterations(script, tmp_path):
     program = "@benchmark.timeit\ndef stream():\n for _ in range(5): net(); yield from 'ab'\nlist(stream())"
     assert "Iters 2," in script(MODEL, program, **TRACE).stderr

@@ -38,6 +38,7 @@ print(json.dumps([RECORDER, runs]))
 """
 
 
+@pytest.mark.both_recorders
 def test_the_recorder_that_was_asked_for_is_in_use():
     """So that CI fails if the compiled one did not build or load."""
     expected = "python" if os.environ.get("PIPEINSTR_PURE_PYTHON") else "compiled"
