@@ -8,6 +8,7 @@ from pathlib import Path
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replaces whatever is there. For a name that we chose in a user's folder, use `own_files.write_text`."""
     write_bytes(path, text.encode("utf-8", "backslashreplace"))
 
 

@@ -1,16 +1,18 @@
-"""pipeinstr compare"""
+"""`pipeinstr compare`: tells whether one set of saved launches is slower than another."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
+from pipeinstr import own_files, stderr
 from pipeinstr.analysis.comparison import Verdict, compare
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.arguments import number
 from pipeinstr.cli.output import add_format_argument, print_formatted
+from pipeinstr.launch.output_folder import run_file_in
 from pipeinstr.model.run import Run
-from pipeinstr.model.runfile import RUN_FILE, BadFile
+from pipeinstr.model.runfile import BadFile
 from pipeinstr.render.comparison import comparison_blocks
 from pipeinstr.render.formats import render
 from pipeinstr.report import read_run
@@ -40,10 +42,19 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _launches(path: Path) -> list[Run]:
+    """Each saved launch under `path`."""
     path = path.expanduser()
+    found = {run_file_in(file.parent) for file in path.rglob("run*.json")} if path.is_dir() else set()
+    files = sorted(file for file in found if file.exists())
     runs: dict[frozenset[str], Run] = {}
-    for file in (sorted(path.rglob(RUN_FILE)) if path.is_dir() else []) or [path]:
-        run = read_run(file)
+    for file in files or [path]:
+        try:
+            run = read_run(file)
+        except BadFile:
+            if own_files.is_ours(file) or not any(map(own_files.is_ours, files)):
+                raise
+            stderr.warn(f"{file} is left out, since pipeinstr did not write it.")
+            continue
         if not Overview(run).pipelines:
             raise BadFile(file, "it holds no measured calls")
         runs[frozenset(shard.id for shard in run.shards)] = run  # a copy is no second sample

@@ -10,8 +10,7 @@ from pathlib import Path
 from pipeinstr.arguments import positive_whole
 from pipeinstr.config import read_config
 from pipeinstr.launch.membership import LAUNCH_VARIABLE
-
-DEFAULT_FOLDER = Path("pipeinstr-out")
+from pipeinstr.own_files import DEFAULT_FOLDER
 
 
 def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +27,7 @@ def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def python_arguments(arguments: argparse.Namespace) -> list[str]:
+    """What follows `python` on the program's command line."""
     if arguments.module:
         return ["-m", *arguments.module, *arguments.script]
     script: list[str] = arguments.script[1:] if arguments.script[:1] == ["--"] else arguments.script
@@ -45,6 +45,7 @@ def command_for(python_arguments: list[str]) -> list[str]:
 def environment_for(
     arguments: argparse.Namespace, folder: Path | None, extra: dict[str, str] | None = None
 ) -> dict[str, str]:
+    """The environment of a new launch that writes to `folder`. Raises ValueError for a setting that makes no sense."""
     environment = {name: value for name, value in os.environ.items() if name != LAUNCH_VARIABLE}
     bootstrap = str(Path(__file__).resolve().with_name("bootstrap"))
     settings = {
@@ -64,5 +65,12 @@ def environment_for(
     return environment
 
 
+def numbered_folders(parent: Path, prefix: str) -> list[Path]:
+    """`launch-1`, `launch-2` and so on. A user's `launch-pilot`, or a link to elsewhere, is not among them."""
+    folders = [path for path in parent.glob(f"{prefix}-*") if path.is_dir() and not path.is_symlink()]
+    return [path for path in folders if path.name.removeprefix(f"{prefix}-").isdecimal()]
+
+
 def folder_for(arguments: argparse.Namespace) -> Path:
+    """The folder under which several launches go."""
     return Path(arguments.output or read_config(os.environ)[0].output_dir or DEFAULT_FOLDER).expanduser()

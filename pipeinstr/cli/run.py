@@ -1,4 +1,4 @@
-"""pipeinstr run"""
+"""`pipeinstr run`: starts a program under `auto`, once or several times."""
 
 from __future__ import annotations
 
@@ -8,7 +8,14 @@ import signal
 import subprocess
 
 from pipeinstr import stderr
-from pipeinstr.cli.launching import add_launch_arguments, command_for, environment_for, folder_for, python_arguments
+from pipeinstr.cli.launching import (
+    add_launch_arguments,
+    command_for,
+    environment_for,
+    folder_for,
+    numbered_folders,
+    python_arguments,
+)
 from pipeinstr.render.files import remove_report
 
 add_arguments = add_launch_arguments
@@ -22,7 +29,7 @@ def main(arguments: argparse.Namespace) -> int:
             os.execve(command[0], command, environment)
         return _wait_for(command, environment)
     folder = folder_for(arguments)
-    for earlier in (folder, *folder.glob("launch-*")):  # they would be taken for samples of this run
+    for earlier in (folder, *numbered_folders(folder, "launch")):  # they would be taken for samples of this run
         remove_report(earlier)
     for number in range(1, arguments.repeat + 1):
         stderr.write(f"pipeinstr: launch {number} of {arguments.repeat}\n")

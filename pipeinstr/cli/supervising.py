@@ -11,6 +11,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pipeinstr.own_files import LOG_FIRST_LINE
+
 _POLL_S = 0.05
 _LOG_TAIL_BYTES = 200_000
 
@@ -24,7 +26,8 @@ def run_logged(
     log.parent.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + (timeout_s or float("inf"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with log.open("wb") as output:
+    with log.open("wb", buffering=0) as output:
+        output.write(LOG_FIRST_LINE.encode())
         # In a group of its own, so that its workers end with it.
         process = subprocess.Popen(
             command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
@@ -49,7 +52,7 @@ def _cause(log: Path) -> str:
     """The last line that looks like an error, or else the last before our own report."""
     with log.open("rb") as file:
         file.seek(max(log.stat().st_size - _LOG_TAIL_BYTES, 0))
-        text = file.read().decode("utf-8", "replace")
+        text = file.read().decode("utf-8", "replace").removeprefix(LOG_FIRST_LINE)
     errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|\S+: error:).*", text, re.MULTILINE)
     before_report = re.split(r"^(?:Operation Info|Warmup Data|pipeinstr: nothing)", text, flags=re.MULTILINE)[0]
     return (errors or before_report.strip().splitlines() or [f"see {log}"])[-1].strip()[:200]

@@ -1,4 +1,4 @@
-"""pipeinstr sweep"""
+"""`pipeinstr sweep`: launches a program with each combination of some settings, and ranks them."""
 
 from __future__ import annotations
 
@@ -8,11 +8,18 @@ import re
 import time
 from pathlib import Path
 
-from pipeinstr import stderr
+from pipeinstr import own_files, stderr
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.sweep import OK, Setting
 from pipeinstr.arguments import positive_number
-from pipeinstr.cli.launching import add_launch_arguments, command_for, environment_for, folder_for, python_arguments
+from pipeinstr.cli.launching import (
+    add_launch_arguments,
+    command_for,
+    environment_for,
+    folder_for,
+    numbered_folders,
+    python_arguments,
+)
 from pipeinstr.cli.output import print_text
 from pipeinstr.cli.supervising import run_logged
 from pipeinstr.render.console import to_text
@@ -69,13 +76,14 @@ def _launch(setting: Setting, program: list[str], arguments: argparse.Namespace,
         return re.sub(r"\{(\w+)\}", lambda match: setting.values.get(match[1], match[0]), argument)
 
     command, environment = command_for([*map(filled, program)]), environment_for(arguments, folder, setting.values)
-    setting.failure, peak_bytes = run_logged(command, environment, folder / _LOG, arguments.timeout)
+    log = own_files.place_for(folder / _LOG)
+    setting.failure, peak_bytes = run_logged(command, environment, log, arguments.timeout)
     setting.peak_bytes = max(setting.peak_bytes or 0, peak_bytes) or None
     if setting.failure is None:
         try:
             setting.add_launch(Overview(read_run(folder)).pipelines[0])
         except (OSError, ValueError, IndexError):
-            setting.failure = f"nothing measured: see {folder / _LOG}"
+            setting.failure = f"nothing measured: see {log}"
 
 
 def _write(folder: Path, settings: list[Setting], max_latency_ms: float | None) -> None:
@@ -83,9 +91,10 @@ def _write(folder: Path, settings: list[Setting], max_latency_ms: float | None) 
 
 
 def _remove_earlier_sweep(folder: Path) -> None:
-    for log in folder.glob(f"setting-*/launch-*/{_LOG}"):
-        log.unlink()
-        remove_report(log.parent)
+    for setting in numbered_folders(folder, "setting"):
+        for launch in numbered_folders(setting, "launch"):
+            own_files.remove(launch / _LOG)
+            remove_report(launch)
 
 
 def _show_progress(done: int, total: int, elapsed: float, label: str) -> None:

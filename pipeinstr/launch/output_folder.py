@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
+from pipeinstr import own_files
 from pipeinstr.launch.live_folder import LIVE_FOLDER, live_folders_in
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, merge_runs
@@ -20,6 +21,12 @@ def read_folder(folder: Path) -> Run:
     return _with_peers(latest, launches + saved)
 
 
+def run_file_in(folder: Path) -> Path:
+    """The folder's run.json, or the file that was written beside a user's of that name."""
+    usual = folder / runfile.RUN_FILE
+    return next(iter(own_files.find(usual)), usual)
+
+
 def with_other_hosts(run: Run, folder: Path) -> Run:
     """`run`, plus what the other ranks of its job have put into a shared folder."""
     if not run.job:
@@ -29,6 +36,7 @@ def with_other_hosts(run: Run, folder: Path) -> Run:
 
 
 def _launches(folder: Path) -> tuple[list[Run], list[Run], Exception | None]:
+    """The launches that have journals here; the saved one, if there is one; and why it is unreadable, if it is."""
     launches = []
     for live in live_folders_in(folder / LIVE_FOLDER):
         run = merge_runs(sorted(live.read(), key=lambda run: not run.launch))
@@ -37,7 +45,7 @@ def _launches(folder: Path) -> tuple[list[Run], list[Run], Exception | None]:
             launches.append(run)
     try:
         with suppress(FileNotFoundError):
-            return launches, [runfile.read(folder / runfile.RUN_FILE)], None
+            return launches, [runfile.read(run_file_in(folder))], None
     except runfile.BadFile as problem:
         return launches, [], problem
     return launches, [], None

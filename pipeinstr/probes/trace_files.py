@@ -1,17 +1,18 @@
-"""The traces/ folder."""
+"""Names the files in traces/, and removes those that earlier launches left there."""
 
 from __future__ import annotations
 
 import os
 import re
-import time
 from contextlib import suppress
 from pathlib import Path
 
+from pipeinstr import own_files
 from pipeinstr.launch.membership import launch_started_ns
+from pipeinstr.unpatched import time
 
-_DEFAULT_FOLDER = os.path.abspath("pipeinstr-out")
-_OURS = re.compile(r".+\.pid\d+\.(json|pickle)")
+_DEFAULT_FOLDER = os.path.abspath(own_files.DEFAULT_FOLDER)
+_OUR_NAME = re.compile(r"[\w-]+\.pid\d+(\.pipeinstr[-\d]*)?\.json|memory\.pid\d+(\.pipeinstr[-\d]*)?\.pickle")
 _STARTED_NS = time.time_ns()
 
 
@@ -20,14 +21,15 @@ class TraceFolder:
         self.path = Path(output_dir or _DEFAULT_FOLDER, "traces")
 
     def path_for(self, name: str, suffix: str) -> Path:
+        """Where this process may write a trace or a snapshot."""
         self.path.mkdir(parents=True, exist_ok=True)
         self._remove_earlier_launches()
         safe = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_-")[-80:] or "call"
-        return self.path / f"{safe}.pid{os.getpid()}{suffix}"
+        return own_files.place_for(self.path / f"{safe}.pid{os.getpid()}{suffix}")
 
     def _remove_earlier_launches(self) -> None:
         for path in self.path.iterdir():
             with suppress(OSError):
-                ours = _OURS.fullmatch(path.name)
-                if ours and path.stat().st_mtime_ns < launch_started_ns(_STARTED_NS):
+                is_earlier = _OUR_NAME.fullmatch(path.name) and path.stat().st_mtime_ns < launch_started_ns(_STARTED_NS)
+                if is_earlier and own_files.is_ours(path):
                     path.unlink()

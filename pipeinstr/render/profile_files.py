@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pipeinstr import atomic
+from pipeinstr import own_files
 from pipeinstr.model.runfile import BadFile
 from pipeinstr.model.snapshot import read_snapshot
 from pipeinstr.model.trace import Trace, read_trace_document
@@ -27,5 +27,4 @@ def visualize_memory_profile(profile_file_path: str | os.PathLike[str]) -> str:
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise BadFile(path, f"not a memory snapshot ({type(error).__name__}: {error})") from None
     view = path.with_name(f"{path.name}.html") if path.suffix == ".html" else path.with_suffix(".html")
-    atomic.write_text(view, page)
-    return str(view)
+    return str(own_files.write_text(view, page))
