@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from _socket import gethostname  # tests often mock the one in `socket`
 from contextlib import suppress
 from functools import cache
@@ -20,6 +21,10 @@ def identity_of(pid: int) -> str:
     """`host-pid-start`. Without /proc, the start is 0."""
     status = _status(pid)
     return f"{_host()}-{pid}-{status[_START_TIME] if status else 0}"
+
+
+def is_identity(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{8}-\d+-\d+", text))
 
 
 def pid_of(identity: str) -> int:

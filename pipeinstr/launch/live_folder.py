@@ -1,4 +1,10 @@
-"""The folder through which a launch's processes share their journals."""
+"""The folder through which a launch's processes share their journals. It is named after the launch's first process.
+
+| File                                          | Holds                                                     |
+| IDENTITY.SHARD.jsonl and .rows                | One process's journal                                     |
+| first.json, earlier.json, ended.*.json        | Runs of processes that have ended                         |
+| reset-*, lost-*, shown-*, ended-rank-*, other | Marks, by which one process tells the others of something |
+"""
 
 from __future__ import annotations
 
@@ -8,8 +14,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pipeinstr import atomic
-from pipeinstr.launch.identity import is_alive, is_local
+from pipeinstr import atomic, own_files, stderr
+from pipeinstr.launch.identity import is_alive, is_identity, is_local, pid_of
 from pipeinstr.launch.journal import read_journal
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
@@ -21,6 +27,8 @@ _ENDED_KEPT_APART = 32
 
 
 class LiveFolder:
+    """One launch's folder, which may not exist yet."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._text = os.fspath(path)
@@ -29,6 +37,7 @@ class LiveFolder:
         return self.path / f"{identity}.{shard_id}.jsonl"
 
     def create(self) -> None:
+        """Raises OSError if the folder cannot be made, or cannot be trusted."""
         self.path.parent.parent.mkdir(parents=True, exist_ok=True)
         for _ in range(3):  # another launch may remove the empty parent meanwhile
             self.path.parent.mkdir(0o777 if self.path.parent.name == LIVE_FOLDER else 0o700, exist_ok=True)
@@ -66,12 +75,12 @@ class LiveFolder:
 
     def resume_from(self, saved: Path) -> None:
         """A launch that was thought to be over goes on: a restarted job, or a child that outlived its parent."""
-        run = runfile.read(saved)
-        if run.launch == self.path.name:
-            self.keep("earlier.json", run)
+        for run in map(runfile.read, own_files.find(saved)):
+            if run.launch == self.path.name:
+                self.keep("earlier.json", run)
 
     def mark_loss(self, identity: str) -> bool:
-        """An empty file may fit where a journal does not."""
+        """Mark that a process could not write its journal. An empty file may fit where that does not."""
         try:
             (self.path / f"lost-{identity}").touch()
         except OSError:
@@ -83,11 +92,13 @@ class LiveFolder:
         return {identity for path in self._journals() if is_alive(identity := path.name.partition(".")[0])}
 
     def mark(self, name: str, text: str = "") -> None:
+        """Leave a small file for the other processes, if the folder exists and there is room."""
         with suppress(OSError):
             if self.path.exists():
                 atomic.write_text(self.path / name, text)
 
     def marks(self, prefix: str) -> list[str]:
+        """The text of each mark whose name starts with `prefix`."""
         with suppress(OSError):
             return [path.read_text() for path in self.path.glob(f"{prefix}*")]
         return []
@@ -102,6 +113,7 @@ class LiveFolder:
                 summed.unlink()
 
     def last_reset(self, identity: str) -> int:
+        """The Unix time of that process's latest reset, or 0."""
         path = f"{self._text}/reset-{identity}"
         return os.stat(path).st_mtime_ns if os.access(path, os.F_OK) else 0
 
@@ -132,13 +144,29 @@ class LiveFolder:
             self.path.parent.rmdir()
 
     def remove_earlier_launches(self, job: str) -> None:
+        """Remove what this host's dead launches left beside this one, and warn of any that still runs there.
+
+        Other ranks of `job` that were started one by one look like launches of their own, and are spared both.
+        """
         for other in live_folders_in(self.path.parent) if self.is_trusted() else ():
             name = other.path.name
-            if name != self.path.name and is_local(name) and not is_alive(name) and not other.living():
-                runs = other.read()
-                is_peer = job and any(run.job == job and time.time_ns() - run.started_ns < 5e9 for run in runs)
-                if not is_peer:
-                    shutil.rmtree(other.path, ignore_errors=True)
+            if name == self.path.name or not is_local(name):
+                continue
+            if is_alive(name) or other.living():
+                self._warn_of_sharing(other, job)
+            elif not (job and any(run.job == job and time.time_ns() - run.started_ns < 5e9 for run in other.read())):
+                shutil.rmtree(other.path, ignore_errors=True)
+
+    def _warn_of_sharing(self, other: LiveFolder, job: str) -> None:
+        # Every launch has a place in the temporary folder, and another rank may not have written its job yet.
+        if self.path.parent.name != LIVE_FOLDER or (job and all(run.job == job for run in other.read() if run.launch)):
+            return
+        with suppress(OSError):
+            (self.path / "warned").touch(exist_ok=False)  # one process says it for the whole launch
+            stderr.warn(
+                f"another launch (pid {pid_of(other.path.name)}) is using {self.path.parent.parent}, and the one that "
+                "ends last will replace the other's files. Give each its own output folder."
+            )
 
     def _journals(self) -> list[Path]:
         return self._list("*.jsonl")
@@ -169,8 +197,9 @@ def live_folders_of(launch_id: str, output_dir: str | None, temporary: str) -> l
 
 
 def live_folders_in(folder: Path) -> list[LiveFolder]:
+    """The launches' folders in `folder`. Anything else there is not ours to read or remove."""
     with suppress(OSError):
-        return [LiveFolder(path) for path in sorted(folder.iterdir()) if path.is_dir()]
+        return [LiveFolder(path) for path in sorted(folder.iterdir()) if is_identity(path.name) and path.is_dir()]
     return []
 
 
