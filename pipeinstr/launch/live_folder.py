@@ -137,6 +137,7 @@ class LiveFolder:
                 self.keep(name, total)
             for path in old:
                 path.unlink()
+                path.with_suffix(".rows").unlink(missing_ok=True)
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
