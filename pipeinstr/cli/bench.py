@@ -1,4 +1,4 @@
-"""pipeinstr bench"""
+"""`pipeinstr bench`: runs the operator benchmarks that some files register."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""pipeinstr merge"""
+"""`pipeinstr merge`: joins saved launches into one output folder."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""pipeinstr report"""
+"""`pipeinstr report`: prints a saved or running launch, or sums up a trace."""
 
 from __future__ import annotations
 

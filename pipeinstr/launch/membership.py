@@ -16,8 +16,10 @@ LAUNCH_VARIABLE = "PIPEINSTR_LAUNCH"
 
 @dataclass(frozen=True)
 class Launch:
+    """A first process and all that it starts, as seen from one of them. Children inherit it in LAUNCH_VARIABLE."""
+
     id: str  # the identity of its first process
-    me: str
+    me: str  # the identity of this process
     output_dir: str | None
     started_ns: int
     # If the first process never imported pipeinstr, it will not report, and another must.
@@ -25,8 +27,8 @@ class Launch:
     ancestors: list[str] = field(default_factory=list)  # the timed processes above this one
     rank: int | None = None
     is_rank: bool = False  # rather than a worker that a rank started
-    local_ranks: int = 0
-    job: str = ""
+    local_ranks: int = 0  # how many ranks torchrun started on this host
+    job: str = ""  # shared by all ranks of a distributed job
     temporary_dir: str = field(default_factory=lambda: _temporary_dir())
 
     @property
@@ -39,6 +41,7 @@ class Launch:
         return self.rank == 0 if self.is_rank else self.is_first
 
     def forked(self) -> Launch:
+        """The launch as seen from a child that was just forked."""
         ancestors = [*self.ancestors, self.me]
         return _published(replace(self, me=identity_of(os.getpid()), ancestors=ancestors, is_rank=False))
 
@@ -53,12 +56,12 @@ def join_launch(output_dir: str | None) -> Launch:
         return _published(replace(inherited, me=me, ancestors=ancestors, rank=rank, is_rank=is_rank))
     local_ranks = (_number("LOCAL_WORLD_SIZE") or 0) if "TORCHELASTIC_RUN_ID" in os.environ else 0
     worker_of = _worker_of()
-    head = worker_of or (os.getppid() if local_ranks > 1 else None)
+    first_pid = worker_of or (os.getppid() if local_ranks > 1 else None)
     is_rank = rank is not None and worker_of is None
     job = "" if rank is None else _job()
-    launch_id = me if head is None else identity_of(head)
+    launch_id = me if first_pid is None else identity_of(first_pid)
     return _published(
-        Launch(launch_id, me, output_dir, time.time_ns(), head is not None, [], rank, is_rank, local_ranks, job)
+        Launch(launch_id, me, output_dir, time.time_ns(), first_pid is not None, [], rank, is_rank, local_ranks, job)
     )
 
 
@@ -74,6 +77,7 @@ def _worker_of() -> int | None:
 
 
 def _published(launch: Launch) -> Launch:
+    """`launch`, once it is in the environment for children to find."""
     os.environ[LAUNCH_VARIABLE] = json.dumps([_folder_setting(), vars(launch)])
     return launch
 
@@ -98,6 +102,7 @@ def _folder_setting() -> str:
 
 
 def _job() -> str:
+    """A key made from where the ranks meet, which is all that they have in common."""
     meeting_point = [os.environ.get(name) for name in ("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT")]
     return f"{crc32(ascii(meeting_point).encode()):08x}" if any(meeting_point) else ""
 
@@ -108,5 +113,6 @@ def _number(variable: str) -> int | None:
 
 
 def launch_started_ns(default: int) -> int:
+    """When this process's launch began, or `default` if it is in none."""
     launch = _inherited()
     return default if launch is None else launch.started_ns
