@@ -4,7 +4,7 @@ import pytest
 from support import PIPELINE
 
 pytest.importorskip("torch")
-pytestmark = pytest.mark.warm("torch")
+pytestmark = [pytest.mark.warm("torch"), pytest.mark.slow]
 
 
 @pytest.mark.parametrize(("ending", "code"), [("", 0), ("sys.exit(7)", 7), ("1 / 0", 1), ("os.abort()", -6)])

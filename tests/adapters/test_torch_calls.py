@@ -20,6 +20,7 @@ x = torch.ones(3, 4)
 """
 
 
+@pytest.mark.slow
 def test_the_outermost_module_is_inference(auto):
     steps = "steps = nn.Flatten(), Net(), nn.Sequential(nn.Linear(1, 1)), nn.Sequential(nn.Linear(1, 1)), nn.Softmax(1)"
     loop = "for _ in range(2):\n y = x\n for step in steps: y = step(y)\nprint(y)"
@@ -63,6 +64,7 @@ def test_the_users_decorators_count_once(auto):
 
 
 @pytest.mark.both_recorders
+@pytest.mark.slow
 def test_compiling_still_works(auto):
     program = """
         import pickle

@@ -38,6 +38,7 @@ def test_ultralytics_agrees_with_its_own_timing(auto, tmp_path):
 
 @pytest.mark.skipif(not importlib.util.find_spec("diffusers"), reason="needs diffusers")
 @pytest.mark.warm("transformers")
+@pytest.mark.slow
 def test_diffusers(auto):
     program = """
         import diffusers, huggingface_hub, torch, transformers

@@ -47,6 +47,7 @@ def test_a_sweep(sweep, tmp_path):
     assert (page.count("<circle"), page.count("l8 8-8 8-8-8z"), ";<b>" in page) == (1, 2, False)
 
 
+@pytest.mark.slow
 def test_failures_are_rows(sweep, tmp_path):
     done = sweep("-p", "BATCH=many,hang,idle,2", "--timeout", 4, "--max-latency", 1, "program.py", "{BATCH}")
     statuses = [row["status"] for row in read_csv(tmp_path / "out/sweep.csv")]

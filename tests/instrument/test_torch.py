@@ -77,6 +77,7 @@ def test_state_dict_deepcopy_and_save(model):
     assert calls() == 3
 
 
+@pytest.mark.slow
 def test_a_checkpoint_loads_without_pipeinstr(bm, tmp_path):
     torch.save(bm.timeit(nn.Linear(4, 4)), tmp_path / "model.pt")
     load = "import sys, torch; sys.modules['pipeinstr'] = None; print(torch.load('model.pt', weights_only=False))"

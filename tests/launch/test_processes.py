@@ -41,7 +41,9 @@ def calls_in(folder):
     return paths_of(pipeinstr.load(folder), "calls")
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+@pytest.mark.parametrize(
+    "method", ["fork", *(pytest.param(m, marks=pytest.mark.slow) for m in ("spawn", "forkserver"))]
+)
 @pytest.mark.parametrize("workers", WORKERS)
 @pytest.mark.parametrize("folder", ["", "out"])
 def test_multiprocessing(script, tmp_path, places, method, workers, folder):
@@ -142,6 +144,7 @@ def test_stop_warmup_reaches_the_workers(script, places):
     assert (done.stdout, iters_printed(done)) == ("0\n", [1])
 
 
+@pytest.mark.slow
 def test_workers_that_come_and_go_take_bounded_room(script, tmp_path, places):
     program = """
         for _ in range(200):
@@ -157,6 +160,7 @@ def test_workers_that_come_and_go_take_bounded_room(script, tmp_path, places):
 
 
 @pytest.mark.both_recorders
+@pytest.mark.slow
 def test_a_busy_workers_journal_stays_small(script, tmp_path, places):
     program = """
         import glob
@@ -173,6 +177,7 @@ def test_a_busy_workers_journal_stays_small(script, tmp_path, places):
 
 @pytest.mark.parametrize("sign", [signal.SIGKILL, signal.SIGTERM])
 @pytest.mark.parametrize("then", ["time.sleep(1)", "pass"])
+@pytest.mark.slow
 def test_a_killed_process_has_written_its_calls(script, tmp_path, places, sign, then):
     script(PIPELINE, "predict()", INFER_BENCHMARK_OUTPUT_DIR="out", **places)
     program = write_script(tmp_path / "server.py", PIPELINE, f"for _ in range(7): predict()\nwhile True: {then}")

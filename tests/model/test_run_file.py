@@ -142,6 +142,7 @@ def places_in(value):
     return [place for key in keys for place in [(value, key), *places_in(value[key])]]
 
 
+@pytest.mark.slow
 @settings(max_examples=400, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_any_damage_is_refused_or_rendered(tmp_path, data):

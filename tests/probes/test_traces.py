@@ -33,6 +33,7 @@ def names(trace, category="user_annotation"):
     return [event["name"] for event in trace["traceEvents"] if event.get("cat") == category]
 
 
+@pytest.mark.slow
 def test_the_chosen_iterations(script, tmp_path):
     (tmp_path / "out/traces").mkdir(parents=True)
     (tmp_path / "out/traces/earlier-1.pid1.json").write_text('{"traceName": ".earlier-1.pid1.json.1.tmp.json"}')
@@ -139,6 +140,7 @@ def test_the_programs_own_profiler_keeps_its_events(script):
 
 
 @pytest.mark.parametrize("options", ["", "threads"])
+@pytest.mark.slow
 def test_a_busy_threaded_server(script, tmp_path, options):
     program = """
         def client():
@@ -199,6 +201,7 @@ def test_the_program_ends_while_another_thread_works_inside_the_window(script):
     assert "A trace was lost" in done.stderr
 
 
+@pytest.mark.slow
 def test_other_tasks_and_threads_are_not_taken_for_the_model(script):
     program = """
         import asyncio, warnings

@@ -37,6 +37,7 @@ def eager_switching():
     sys.setswitchinterval(interval)
 
 
+@pytest.mark.slow
 def test_sixteen_threads_with_reports_meanwhile(eager_switching, capsys):
     bm = Benchmark(True)
     net = bm.timeit_with_options("net", stage="inference")(lambda: bm.count("tokens", 2))
@@ -157,6 +158,7 @@ def test_threads_side_by_side_give_overlap(bm):
     assert bm.summary() == summary(0, 20, 0, 0, Overlap=10)
 
 
+@pytest.mark.slow
 def test_short_lived_threads_leave_nothing_behind(bm):
     request, sizes, done = bm.op("request", 1, bm.op("net", 2)), [], threading.Semaphore(0)
     tracemalloc.start()

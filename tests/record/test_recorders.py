@@ -46,6 +46,8 @@ def test_the_recorder_that_was_asked_for_is_in_use():
     assert f"({expected} recorder)" in run_python("-m", "pipeinstr", "--version").stdout
 
 
+@pytest.mark.slow
+@pytest.mark.subprocess
 def test_both_recorders_give_equal_runs():
     (first, compiled), (second, python) = (
         json.loads(run_python("-c", REPLAY, cwd=ROOT / "tests", PIPEINSTR_PURE_PYTHON=flag).stdout) for flag in (0, 1)
@@ -101,6 +103,7 @@ def test_a_copied_context_keeps_the_span_that_it_was_made_in(bm, other_variables
     }
 
 
+@pytest.mark.slow
 def test_a_million_calls_leak_no_references():
     bm, result = Rig(time.perf_counter_ns), object()
     step, stream = bm.named("step")(lambda: result), bm.named("stream")(lambda: (result for _ in range(45)))

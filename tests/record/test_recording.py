@@ -199,6 +199,7 @@ def test_percentiles_are_within_one_percent(seed):
         assert histogram.percentile(percent) == pytest.approx(values[-(-len(values) * percent // 100) - 1], rel=0.01)
 
 
+@pytest.mark.slow
 def test_paths_past_the_limit_keep_their_time(bm):
     inner = bm.op("inner", 1)
     with bm.span("serve"):
@@ -215,6 +216,7 @@ def test_paths_past_the_limit_keep_their_time(bm):
 
 
 @pytest.mark.parametrize("inside_one_call", [False, True])
+@pytest.mark.slow
 def test_memory_is_flat(bm, inside_one_call):
     predict = bm.op("predict", 1, bm.op("pre", 2), bm.named("stream")(lambda: (x for x in "a")))
     with bm.span("main") if inside_one_call else contextlib.nullcontext():

@@ -72,6 +72,7 @@ def test_in_a_notebook(browser, report):
     page.close()
 
 
+@pytest.mark.slow
 def test_the_page_stays_under_two_megabytes(bm, tmp_path):
     for entry in range(4):
         steps = [bm.op(f"{number}{'&' * 300}", 1, lambda: bm.count("'" * 300)) for number in range(450)]
