@@ -36,9 +36,9 @@ class EditableWheel(editable_wheel):
 
 # Optional: without a compiler the install goes on, and the Python recorder serves.
 NATIVE = Extension(
-    "pipeinstr.record._native",
-    ["pipeinstr/record/_native.c"],
-    depends=["pipeinstr/record/_native_types.h"],
+    "pipeinstr.record._core",
+    ["pipeinstr/record/_core.c"],
+    depends=[f"pipeinstr/record/_core_{part}.h" for part in ("variable", "rows", "types")],
     optional=True,
 )
 

@@ -6,8 +6,8 @@ import time
 
 import torch
 
+from pipeinstr import Benchmark
 from pipeinstr.config import Config
-from pipeinstr.session import Session
 
 STEPS, ROUNDS = 200, 15
 
@@ -28,7 +28,8 @@ def main():
     x = torch.ones(512, 512, device="cuda")
     steps = {"untimed": lambda: x @ x}
     for mode in ("off", "events", "sync"):
-        steps[mode] = Session(Config(device_timing=mode)).time(steps["untimed"], "net", False, "inference", None)
+        benchmark = type("InMode", (Benchmark,), {"_config": Config(device_timing=mode)})(True)
+        steps[mode] = benchmark.timeit_with_options("net", stage="inference")(steps["untimed"])
     rounds = [{mode: seconds(step) for mode, step in steps.items()} for _ in range(ROUNDS)]
     print(torch.cuda.get_device_name())
     for mode in list(steps)[1:]:

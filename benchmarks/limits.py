@@ -1,6 +1,5 @@
 """Memory, report time, the error of a reported mean, and import time, beside PaddleX's module."""
 
-import os
 import statistics
 import subprocess
 import sys
@@ -63,19 +62,6 @@ def print_error_of_mean(name, recorder, length_ns, calls):
     print(f"{name}: the mean of a {length_ns / 1000:g} us loop is off by {error:+.2%}")
 
 
-WORKER = """
-import os, timeit
-from pipeinstr import benchmark
-def cost_us(): return timeit.timeit(benchmark.timeit(lambda: None), number=50_000) / 50_000 * 1e6
-first = cost_us()
-if not os.fork():
-    print(f"an outermost call: {cost_us():.1f} us in a worker, {first:.1f} us in the first process", flush=True)
-    os._exit(0)
-os.wait()
-benchmark.reset()
-"""
-
-
 def import_ms(module):
     code = f"import time; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
     return 1000 * statistics.median(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(11))
@@ -87,7 +73,6 @@ def main():
         print_memory_and_report_time(name, make())
         for length_ns in (10_000, 1_000_000):
             print_error_of_mean(name, make(), length_ns, calls=1000)
-    subprocess.run([sys.executable, "-c", WORKER], env=os.environ | {"INFER_BENCHMARK": "1"}, check=True)
     print(f"import pipeinstr, flags off: {import_ms('pipeinstr'):.1f} ms; import json: {import_ms('json'):.1f} ms")
 
 

@@ -6,7 +6,6 @@ import os
 import sys
 
 from pipeinstr import stderr
-from pipeinstr.block import Block
 from pipeinstr.config import Config, read_config
 from pipeinstr.model.amounts import as_amount, as_batch_size
 from pipeinstr.model.labels import check_stage
@@ -16,8 +15,9 @@ if TYPE_CHECKING:
     from collections.abc import AsyncIterator, Callable, Iterable
     from typing import Any, Literal, TypeVar, overload
 
+    from pipeinstr.record.recorder import Recorder
     from pipeinstr.report import Report
-    from pipeinstr.session import Session
+    from pipeinstr.reporter import Reporter
 
     Target = TypeVar("Target", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
     Function = TypeVar("Function", bound="Callable[..., Any]")
@@ -27,14 +27,28 @@ if TYPE_CHECKING:
     Rows = list[tuple[Any, ...]]
 
 
+class _UntimedBlock:
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, *_: object) -> None: ...
+
+    async def __aenter__(self) -> None: ...
+
+    async def __aexit__(self, *_: object) -> None: ...
+
+
 class Benchmark:
     """An independent recorder. `clock` returns integer nanoseconds."""
+
+    _config = Config()
+    _is_global = False
+    _reporter: Reporter  # this, and what else `_open` sets, exists once there is a recorder
 
     def __init__(self, enabled: bool, *, clock: Callable[[], int] | None = None) -> None:
         if clock is not None and not callable(clock):
             raise TypeError(f"clock must be a function that returns integer nanoseconds, not {clock!r}")
         self._clock = clock
-        self._session: Session | None = None
+        self._recorder: Recorder | None = None
         if enabled:
             self.start_timing()
 
@@ -56,9 +70,12 @@ class Benchmark:
         _check_options("" if name is None else name, stage, items)
 
         def decorate(target: Target) -> Target:
-            if self._session is None:
+            if self._recorder is None:
                 return target
-            timed: Target = self._session.time(target, name, is_read_operation, stage, items)
+            from pipeinstr.instrument.decorators import time_target
+            from pipeinstr.instrument.sites import Options
+
+            timed: Target = time_target(self._recorder, target, Options(name, is_read_operation, stage, items))
             return timed
 
         return decorate
@@ -76,85 +93,106 @@ class Benchmark:
         excluded = {exclude} if isinstance(exclude, str) else set(exclude)
         if cls is None:
             return lambda cls: self.time_methods(cls, exclude=excluded)
-        if self._session is not None:
-            self._session.time_methods(cls, excluded)
+        if self._recorder is not None:
+            from pipeinstr.instrument.decorators import time_public_methods
+
+            if not isinstance(cls, type):
+                raise TypeError(f"time_methods needs a class, not {type(cls).__name__}")
+            time_public_methods(self._recorder, cls, excluded)
         return cls
 
-    def span(self, name: str, *, stage: Stage | None = None, items: float | None = None) -> Block:
+    def span(self, name: str, *, stage: Stage | None = None, items: float | None = None) -> _UntimedBlock:
         """Time a `with` or `async with` block."""
+        if self._recorder is not None:
+            if not (self._guard.can_compile and self._guard.is_compiling()):
+                caller, latest = sys._getframe(1), self._blocks.latest.get(name)
+                block: Any = latest and latest.again(caller, stage, items)
+                if block is None:
+                    _check_options(name, stage, items)
+                    block = self._blocks.make(caller, name, stage, items)
+                return block  # type: ignore[no-any-return]
+            self._guard.report_traced(self._token, name)
         _check_options(name, stage, items)
-        if self._session is None:
-            return Block()
-        return self._session.block(name, stage, items)
+        return _UntimedBlock()
 
     def watch_generator(self, gen: Steps, name: str) -> Steps:
         """Time a generator or iterator that already exists. Use the returned one in its place."""
-        if self._session is None:
+        if self._recorder is None:
             return gen
         _check_options(name)
-        watched: Steps = self._session.watch(gen, name)
+        if self._guard.is_tracing():
+            self._guard.report_traced(self._token, name)
+            return gen
+        from pipeinstr.instrument import blocks, generators, sites
+
+        if not (hasattr(type(gen), "__iter__") or hasattr(type(gen), "__anext__")):
+            raise TypeError(f"watch_generator needs a generator or an iterator, not {type(gen).__name__}")
+        span = sites.Site(self._recorder, blocks.line_of(sys._getframe(1)), sites.Options(name)).new_span()
+        watched: Steps = generators.watch(generators.stream(span, gen, generators.arguments_of(gen)))
         return watched
 
     watch_generator_simple = watch_generator
 
     def count(self, name: str, n: float = 1) -> None:
         """Add to a counter of the running operation."""
-        if self._session is not None:
-            self._session.count(name, n)
+        if self._recorder is not None and not (self._guard.can_compile and self._guard.is_compiling()):
+            self._count(name, n)
 
     def bind(self, fn: Function) -> Function:
         """`fn`, to be run on another thread as a child of the current call."""
-        if self._session is None:
+        if self._recorder is None:
             return fn
-        bound: Function = self._session.bind(fn)
-        return bound
+        from pipeinstr.instrument.binding import Bound
+
+        if not callable(fn):
+            raise TypeError(f"bind needs a function, not {type(fn).__name__}")
+        bound: Any = Bound(self._recorder, fn)
+        return bound  # type: ignore[no-any-return]
 
     def start_timing(self) -> None:
         """Resume recording. On a disabled recorder, enable it for what is decorated from now on."""
-        if self._session is None:
-            self._session = self._open_session()
-        self._session.recorder.paused = False
+        (self._recorder or self._open()).paused = False
 
     def stop_timing(self) -> None:
         """Pause recording, also for what is already wrapped."""
-        if self._session is not None:
-            self._session.recorder.paused = True
+        if self._recorder is not None:
+            self._recorder.paused = True
 
     def start_warmup(self) -> None:
         """Report what is recorded as warm-up, until `stop_warmup`."""
-        if self._session is not None:
-            self._session.reporter.set_warming_up(True)
+        if self._recorder is not None:
+            self._reporter.set_warming_up(True)
 
     def stop_warmup(self) -> None:
         """End the warm-up, and discard what was recorded."""
-        if self._session is not None:
-            self._session.reporter.set_warming_up(False)
+        if self._recorder is not None:
+            self._reporter.set_warming_up(False)
         self.reset()
 
     def reset(self) -> None:
         """Discard what was recorded."""
-        if self._session is not None:
-            self._session.reporter.reset()
+        if self._recorder is not None:
+            self._reporter.reset()
 
     @property
     def logs(self) -> dict[str, list[float]]:
         """`{"name@file:line": [ms, ...]}` for the latest 1,000 calls of each operation."""
-        return {} if self._session is None else self._session.reporter.logs()
+        return {} if self._recorder is None else self._reporter.logs()
 
     def gather(self, batch_size: int | None = None) -> tuple[Rows, Rows, list[tuple[str, str]]]:
         """The stage view's detail, summary and operations."""
-        if self._session is None:
+        if self._recorder is None:
             return [], [], []
-        return self._session.reporter.gather(None if batch_size is None else as_batch_size(batch_size))
+        return self._reporter.gather(None if batch_size is None else as_batch_size(batch_size))
 
     def collect(self, batch_size: int | None = None) -> None:
         """Print the stage view and write the files. Later reports remember `batch_size`."""
-        if self._session is not None:
-            self._session.reporter.collect(None if batch_size is None else as_batch_size(batch_size))
+        if self._recorder is not None:
+            self._reporter.collect(None if batch_size is None else as_batch_size(batch_size))
 
     def gather_pipeline(self) -> tuple[list[list[Any]], list[list[Any]], list[tuple[str, str]]]:
         """The call-tree view's detail, summary and operations."""
-        return ([], [], []) if self._session is None else self._session.reporter.gather_call_tree()
+        return ([], [], []) if self._recorder is None else self._reporter.gather_call_tree()
 
     def print_pipeline_data(self) -> None:
         """Print the call-tree view."""
@@ -171,20 +209,20 @@ class Benchmark:
 
     def save_pipeline_data(self, dir: str | os.PathLike[str]) -> None:
         """Write the call-tree view's detail.csv and summary.csv into `dir`."""
-        if self._session is not None:
-            self._session.reporter.save_call_tree(dir)
+        if self._recorder is not None:
+            self._reporter.save_call_tree(dir)
 
     def print_profile(self) -> None:
         """Print every operation by mean time, longest first."""
-        if self._session is not None:
-            self._session.reporter.print_profile()
+        if self._recorder is not None:
+            self._reporter.print_profile()
 
     def report(self) -> Report:
         """Everything so far. Safe while other threads record."""
         from pipeinstr.model.run import Run
         from pipeinstr.report import Report
 
-        return Report(Run() if self._session is None else self._session.reporter.run())
+        return Report(Run() if self._recorder is None else self._reporter.run())
 
     def report_all_ranks(self, group: Any = None) -> Report | None:
         """The merged report on the first rank of a torch.distributed group, else None. Every rank must call it."""
@@ -193,17 +231,38 @@ class Benchmark:
         return gather_from_ranks(self.report(), group)
 
     def _print_call_tree(self, *parts: str) -> None:
-        if self._session is not None:
-            self._session.reporter.print_call_tree(*parts)
+        if self._recorder is not None:
+            self._reporter.print_call_tree(*parts)
 
-    def _open_session(self) -> Session:
-        from pipeinstr.session import Session
+    def _open(self) -> Recorder:
+        """Make the recorder, with its probes and hooks, and the reporter."""
+        from pipeinstr.instrument import blocks, compile_guard
+        from pipeinstr.probes import install_probes
+        from pipeinstr.record.recorder import GLOBAL_TOKEN, Recorder
+        from pipeinstr.reporter import Reporter
 
-        return Session(Config(), self._clock)
+        config = self._config
+        recorder = Recorder(config, self._clock, GLOBAL_TOKEN if self._is_global else None)
+        self._guard, self._token, self._count = compile_guard.guard, recorder.token, recorder.count
+        self._blocks = blocks.Blocks(recorder)
+        self._reporter = Reporter(recorder, _costs_ns, is_global=self._is_global)
+        self._recorder = recorder
+        install_probes(recorder)
+        if config.iters or config.cache_reads:
+            from pipeinstr import compat
+
+            recorder.rewrap = compat.rewrap
+        if self._is_global and (config.auto or config.targets):
+            from pipeinstr import adapters
+
+            adapters.install(recorder)
+        return recorder
 
 
 class _GlobalBenchmark(Benchmark):
     """The one that reads the environment and reports at exit."""
+
+    _is_global = True
 
     def __init__(self) -> None:
         # The command checks the variables itself, and is not a program to time.
@@ -215,12 +274,11 @@ class _GlobalBenchmark(Benchmark):
     def __reduce__(self) -> str:
         return "benchmark"
 
-    def _open_session(self) -> Session:
-        from pipeinstr.session import Session
 
-        session = Session(self._config, is_global=True)
-        session.instrument_libraries()
-        return session
+def _costs_ns() -> dict[str, int]:
+    from pipeinstr.instrument.own_cost import costs_ns
+
+    return costs_ns(Benchmark)
 
 
 def _is_the_command() -> bool:

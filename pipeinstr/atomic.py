@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from pathlib import Path
+
+from pipeinstr.interrupts import ignoring
 
 
 def write_text(path: Path, text: str) -> None:
@@ -19,5 +20,5 @@ def write_bytes(path: Path, data: bytes) -> None:
         temporary.write_bytes(data)
         os.replace(temporary, path)
     finally:
-        with suppress(OSError):
+        with ignoring(OSError):
             temporary.unlink()

@@ -143,8 +143,7 @@ def read_config(environ: Mapping[str, str]) -> tuple[Config, list[str]]:
     for variable in environ:
         if variable in _VARIABLES:
             field, parse = _VARIABLES[variable]
-            # Env files leave quotes and carriage returns around values.
-            text = environ[variable].strip(" \t\r\n\"'")
+            text = _unquoted(environ[variable])
             try:
                 if text:
                     values[field] = parse(text)
@@ -155,6 +154,15 @@ def read_config(environ: Mapping[str, str]) -> tuple[Config, list[str]]:
         elif variable.startswith("INFER_BENCHMARK_"):
             mistakes.append(f"{variable} is not a setting: the nearest is {_nearest(variable)}")
     return Config(**values), mistakes
+
+
+def is_switched_on(variable: str) -> bool:
+    return _unquoted(os.environ.get(variable, "")).lower() in _ON
+
+
+def _unquoted(text: str) -> str:
+    """Env files leave quotes and carriage returns around values."""
+    return text.strip(" \t\r\n\"'")
 
 
 def _nearest(variable: str) -> str:

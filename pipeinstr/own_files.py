@@ -11,10 +11,10 @@ import itertools
 import os
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
 from pipeinstr import atomic, stderr
+from pipeinstr.interrupts import ignoring
 
 DEFAULT_FOLDER = "pipeinstr-out"
 LOG_FIRST_LINE = "pipeinstr sweep: the output of one launch\n"
@@ -42,7 +42,7 @@ _SIGNATURES = {
 
 def is_ours(path: Path) -> bool:
     """Whether pipeinstr wrote it. A link, a folder or a file that cannot be read is someone else's."""
-    with suppress(OSError):
+    with ignoring(OSError):
         if path.is_file() and not path.is_symlink():
             with path.open("rb") as file:
                 ends = file.read(_END_BYTES)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from pipeinstr.interrupts import ignoring
 from pipeinstr.launch.identity import is_alive, is_main_interpreter
 from pipeinstr.launch.live_folder import LiveFolder
 from pipeinstr.launch.membership import Launch, join_launch
@@ -24,11 +25,9 @@ from pipeinstr.launch.output import (
     warning_on_fault,
 )
 from pipeinstr.launch.store import Store
-from pipeinstr.model.labels import get_inference_operations
+from pipeinstr.model.labels import CALL, get_inference_operations
 from pipeinstr.model.run import Run, merge_runs
-from pipeinstr.record.forks import run_in_forked_child
-from pipeinstr.record.hot import is_real_clock
-from pipeinstr.record.recorder import Recorder
+from pipeinstr.record.recorder import Recorder, run_in_forked_child
 from pipeinstr.unpatched import time
 
 if TYPE_CHECKING:
@@ -36,15 +35,15 @@ if TYPE_CHECKING:
 
 
 class Reporter:
-    """Makes a Benchmark's reports. `call_cost_ns` measures what timing adds to a call.
+    """Makes a Benchmark's reports. `costs_ns` measures what each form of timing adds.
 
     The global benchmark's reporter joins a launch: its reports hold the other processes' calls too, go to the output
     folder, and are made at exit. Any other has no `store`, and reports its own recorder when asked.
     """
 
-    def __init__(self, recorder: Recorder, call_cost_ns: Callable[[], int], *, is_global: bool = False) -> None:
+    def __init__(self, recorder: Recorder, costs_ns: Callable[[], dict[str, int]], *, is_global: bool = False) -> None:
         self.recorder = recorder
-        self._call_cost_ns = call_cost_ns
+        self._costs_ns = costs_ns
         self._was_reset = False
         config = recorder.config
         self.settings = Run(  # all of a run but its figures
@@ -141,11 +140,13 @@ class Reporter:
 
     def _own_run(self) -> Run:
         """What this process has recorded."""
-        self.recorder.watcher.before_report(final=False)
+        for probe in self.recorder.probes:
+            probe.before_report(final=False)
         shard = self.recorder.snapshot()
         shard = self.store.describe(shard) if self.store else replace(shard, process=describe_process())
-        if shard.trees and is_real_clock(self.recorder.clock):
-            shard.call_cost_ns = self._call_cost_ns()
+        if shard.trees and self.recorder.has_real_clock:
+            shard.form_costs_ns = dict(self._costs_ns())
+            shard.call_cost_ns = shard.form_costs_ns[CALL]
         return replace(self.settings, inference_operations=get_inference_operations(), shards=[shard])
 
     def _prints(self) -> bool:
@@ -169,12 +170,13 @@ class Reporter:
         assert self.store
         launch, live_folders, config = self.store.launch, self.store.live_folders, self.recorder.config
         with warning_on_fault("report at exit"):
-            self.recorder.watcher.before_report(final=True)
+            for probe in reversed(self.recorder.probes):
+                probe.before_report(final=True)
             self.store.leave()
             in_use = [live for live in live_folders if live.living() - {launch.me}]
             if launch.is_first:
                 for live in in_use:  # leave our figures for the last of the children to report
-                    with suppress(OSError):
+                    with ignoring(OSError):
                         live.keep("first.json", self._own_run())
                 live_folders[-1].remove_earlier_launches(launch.job)
                 # A user who asked for hooks is told why they recorded nothing.
@@ -200,7 +202,7 @@ def _end_rank(launch: Launch, live_folders: list[LiveFolder]) -> bool:
     if not launch.is_rank:
         return False
     for live in live_folders:
-        with suppress(OSError):
+        with ignoring(OSError):
             live.create()
             live.mark(f"ended-rank-{launch.rank}")
             break

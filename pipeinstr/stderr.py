@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import sys
 
+from pipeinstr.interrupts import raise_if_interrupt
+
 _MAX_WARNINGS = 100
 _warned: set[str] = set()
 
@@ -21,8 +23,8 @@ def write(text: str) -> None:
         encoding = getattr(stream, "encoding", None) or "utf-8"
         stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
         stream.flush()
-    except Exception:  # closed, missing or a broken pipe: there is nowhere left to say so
-        return
+    except Exception as error:  # closed, missing or a broken pipe: there is nowhere left to say so
+        raise_if_interrupt(error)
 
 
 def show_status(line: str) -> bool:
@@ -41,8 +43,11 @@ def warn(message: str, *, topic: str | None = None) -> None:
     topic = topic or message
     if topic not in _warned and len(_warned) < _MAX_WARNINGS:
         _warned.add(topic)
-        write(f"pipeinstr: warning: {printable(message)}\n")
+        last = " Further warnings are not shown." if len(_warned) == _MAX_WARNINGS else ""
+        write(f"pipeinstr: warning: {printable(message)}{last}\n")
 
 
 def warn_of_fault(action: str, error: BaseException) -> None:
+    """Turn an exception into one warning that we could not do `action`."""
+    raise_if_interrupt(error)
     warn(f"could not {action}: {type(error).__name__}: {error}", topic=action)

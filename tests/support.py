@@ -16,7 +16,6 @@ from shell import clean_environment
 
 from pipeinstr import Benchmark
 from pipeinstr.config import Config
-from pipeinstr.session import Session
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -38,11 +37,8 @@ class Rig(Benchmark):
     def __init__(self, clock=None, **settings):
         self.clock = clock or Clock()
         self.work = getattr(self.clock, "work", None)
-        self.settings = settings
+        self._config = Config(**settings)
         super().__init__(True, clock=self.clock)
-
-    def _open_session(self):
-        return Session(Config(**self.settings), self.clock)
 
     def named(self, name, stage=None, **options):
         return self.timeit_with_options(name, stage=stage, **options)

@@ -8,8 +8,9 @@ from importlib import import_module
 from typing import Any
 
 from pipeinstr.instrument.hook import Hook
-from pipeinstr.instrument.hooked import noting_misfit
+from pipeinstr.instrument.hook_wrappers import noting_misfit
 from pipeinstr.instrument.patching import Patcher
+from pipeinstr.record.recorder import Recorder
 
 ENTRY_POINT_GROUP = "pipeinstr.adapters"
 # Each adapter, with the package whose import loads it. An inner module would not do: one that it hooks might be
@@ -28,7 +29,17 @@ _BUILT_IN = {
 }
 
 
-def install(patcher: Patcher) -> None:
+def install(recorder: Recorder) -> None:
+    """Hook the known libraries under `auto`, and the user's targets."""
+    patcher = Patcher(recorder)
+    if recorder.config.auto:
+        _install_adapters(patcher)
+    # Where two overlap, the later is outermost and wins.
+    for target, stage in sorted(recorder.config.targets, key=lambda pair: pair[1] is not None):
+        patcher.add_target(Hook(target, stage=stage))
+
+
+def _install_adapters(patcher: Patcher) -> None:
     for adapter, library in _BUILT_IN.items():
         patcher.on_import(library, partial(_install_built_in, patcher, adapter), library)
     with noting_misfit(patcher.recorder, f"the {ENTRY_POINT_GROUP} entry points"):

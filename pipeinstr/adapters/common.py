@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from pipeinstr.instrument.hook import Call
 from pipeinstr.model.labels import EMPTY_SLOTS, PADDED_TOKENS, REAL_TOKENS
-from pipeinstr.record.span import Span, call_of
 
 _MODELS_TOLD_APART = 16
 _BATCH_KEYS = ("input_ids", "pixel_values", "input_features", "input_values", "attention_mask")
@@ -43,22 +43,21 @@ def token_counts(inputs: Any) -> dict[str, float]:
     return {REAL_TOKENS: real, PADDED_TOKENS: padded}
 
 
-def add_to_callers_items(span: Span, items: int) -> None:
-    """Counts inputs as a step consumes them, unless the user gave the caller's items."""
-    if span.parent is not None and not (call := call_of(span.parent)).items_are_given:
-        call.items += items
+def add_to_callers_items(call: Call, items: int) -> None:
+    """Counts inputs as a step consumes them."""
+    if (caller := call.caller) is not None:
+        caller.add_items(items)
 
 
-def remember_batch_size(span: Span, asked: Any) -> None:
-    call_of(span).state = asked if isinstance(asked, int) else None
+def remember_batch_size(call: Call, asked: Any) -> None:
+    if isinstance(asked, int):
+        call.state["batch size"] = asked
 
 
-def count_batch(span: Span, inputs: Any) -> None:
+def count_batch(call: Call, inputs: Any) -> None:
     """Record a model call's real batch size, and how far that falls short of what its caller was asked for."""
-    call = call_of(span)
-    call.items = batch_of(inputs) or 1
-    caller = None if span.parent is None else span.parent.call
-    if caller is not None and isinstance(caller.state, int):
-        if caller.state > call.items:
-            call.counters = {EMPTY_SLOTS: caller.state - call.items}
-        caller.state = None  # only a short first batch counts: a short last one cannot be helped
+    size, caller = batch_of(inputs) or 1, call.caller
+    call.add_items(size)
+    # Only a short first batch counts: a short last one cannot be helped.
+    if caller is not None and (asked := caller.state.pop("batch size", 0)) > size:
+        call.count(EMPTY_SLOTS, asked - size)

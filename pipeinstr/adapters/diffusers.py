@@ -5,21 +5,21 @@ from __future__ import annotations
 from typing import Any
 
 from pipeinstr.instrument.hook import BuiltInHook as Hook
+from pipeinstr.instrument.hook import Call
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
-from pipeinstr.record.span import Span, call_of
 
 _PIPELINE = "diffusers.pipelines.pipeline_utils:DiffusionPipeline"
 _MODEL = "diffusers.models.modeling_utils:ModelMixin"
 _IMAGES = "diffusers.image_processor:VaeImageProcessor"
 
 
-def _count_outputs(span: Span, result: Any, /, *_: Any, **__: Any) -> None:
+def _count_outputs(call: Call, result: Any, /, *_: Any, **__: Any) -> None:
     outputs = (
         next(iter(result.values() if isinstance(result, dict) else result))
         if isinstance(result, dict | tuple)
         else result
     )
-    call_of(span).items = len(outputs) if hasattr(outputs, "__len__") else 1
+    call.add_items(len(outputs) if hasattr(outputs, "__len__") else 1)
 
 
 HOOKS = [

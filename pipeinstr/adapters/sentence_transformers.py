@@ -6,8 +6,8 @@ from typing import Any
 
 from pipeinstr.adapters.common import count_batch, model_name, remember_batch_size, token_counts
 from pipeinstr.instrument.hook import BuiltInHook as Hook
+from pipeinstr.instrument.hook import Call
 from pipeinstr.model.labels import INFERENCE, PREPROCESSING
-from pipeinstr.record.span import Span
 
 _MODEL = "sentence_transformers.base.model:BaseModel"
 _DEFAULT_BATCH_SIZE = 32
@@ -27,10 +27,10 @@ def _entry_point(method: str) -> Hook:
     )
 
 
-def _remember_batch_size(span: Span, /, *_: Any, **kwargs: Any) -> None:
+def _remember_batch_size(call: Call, /, *_: Any, **kwargs: Any) -> None:
     # The library passes its own default on by keyword, so that size is not known to be the user's wish.
     if kwargs.get("batch_size") != _DEFAULT_BATCH_SIZE:
-        remember_batch_size(span, kwargs.get("batch_size"))
+        remember_batch_size(call, kwargs.get("batch_size"))
 
 
 def _inputs(model: Any, /, *args: Any, **kwargs: Any) -> int:
@@ -51,6 +51,6 @@ HOOKS = [
         f"{_MODEL}.__call__",
         name="forward",
         stage=INFERENCE,
-        before=lambda span, _, /, *args, **kwargs: count_batch(span, [*args, kwargs]),
+        before=lambda call, _, /, *args, **kwargs: count_batch(call, [*args, kwargs]),
     ),
 ]

@@ -6,19 +6,17 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from pipeinstr.adapters.common import batch_of, model_name
 from pipeinstr.instrument import compile_guard, torch_modules
-from pipeinstr.instrument.hook import is_staged
-from pipeinstr.instrument.hooked import noting_misfit
-from pipeinstr.instrument.layers import decoration_of, wrap
-from pipeinstr.instrument.options import Options, location_of
+from pipeinstr.instrument.decoration import decoration_of, wrap
+from pipeinstr.instrument.hook_wrappers import noting_misfit
+from pipeinstr.instrument.sites import Options, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.labels import HOOK, INFERENCE
+from pipeinstr.record.core import Variable
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.record.slices import current_span
 
 _TARGET = "torch.nn.Module.__call__"
 _TRANSFORM_PACKAGES = ("torch.nn.modules", "torchvision.transforms", "torchaudio.transforms", "timm.data", "kornia")
@@ -33,7 +31,7 @@ class _Scope(NamedTuple):
 
 
 _QUIET = _Scope()
-_scope: ContextVar[_Scope | None] = ContextVar("pipeinstr.modules", default=None)
+_scope = Variable()
 
 
 @contextmanager
@@ -52,8 +50,8 @@ def modules_named(name: Callable[[Any], str | None]) -> Iterator[None]:
 @contextmanager
 def _scoped(scope: _Scope) -> Iterator[None]:
     before = _scope.get()
-    _scope.set(scope)
     try:
+        _scope.set(scope)
         yield
     finally:
         _scope.set(before)
@@ -65,7 +63,7 @@ def install(recorder: Recorder, torch: Any) -> None:
     under_dynamo = getattr(frames, "get_eval_frame_callback", bool)
     compiling = torch.compiler.is_dynamo_compiling
     is_stock = original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
-    guard, get_scope, quiet, run = compile_guard, _scope.get, _QUIET, _Calls(recorder, original).run
+    guard, get_scope, quiet, run = compile_guard.guard, _scope.get, _QUIET, _Calls(recorder, original).run
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not compiling():
@@ -94,8 +92,8 @@ class _Calls:
         call, inner, scope = self._original, _QUIET, _scope.get()
         with noting_misfit(self._recorder, _TARGET):
             call, inner = self._plan(module, scope)
-        _scope.set(inner)
         try:
+            _scope.set(inner)
             return call(module, *args, **kwargs)
         finally:
             _scope.set(scope)
@@ -106,13 +104,13 @@ class _Calls:
         if scope is not None and scope.levels_left:
             name = scope.layer_names.get(id(module), type(module).__name__)
             return self._timed_call(module, name, None, False), _inside(module, scope.levels_left - 1)
-        levels, parent = self._recorder.config.layers, current_span(self._recorder)
-        namer, staged = None if scope is None else scope.name_outermost, is_staged(parent)
+        levels, parent = self._recorder.config.layers, self._recorder.current_span()
+        namer, staged = None if scope is None else scope.name_outermost, parent is not None and parent.path.is_staged
         if staged and not levels and namer is None:
             return self._original, _QUIET
         name, is_model = self._describe(module)
         name = (namer and namer(module)) or name
-        if parent is not None and parent.op.name == name:
+        if parent is not None and parent.site.op.name == name:
             return self._original, _inside(module, levels)
         return self._timed_call(module, name, INFERENCE if is_model and not staged else None, True), _inside(
             module, levels
@@ -125,7 +123,9 @@ class _Calls:
         if torch_modules.is_marked(module) or any(decoration_of(function, self._recorder) for function in by_user):
             return self._original
         if (name, cls, stage) not in self._timed:
-            options = Options(name, stage=stage, items=_batch_size if with_items else None, is_automatic=True)
+            options = Options(
+                name, stage=stage, items=_batch_size if with_items else None, is_automatic=True, form=HOOK
+            )
             self._timed[name, cls, stage] = wrap(self._recorder, self._original, options, location_of(forward))
         return self._timed[name, cls, stage]
 

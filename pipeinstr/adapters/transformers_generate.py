@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 from pipeinstr.adapters.common import batch_of, model_name
 from pipeinstr.adapters.torch_calls import modules_named
-from pipeinstr.instrument.blocks import count, mark_item
 from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.instrument.hook import Surround
+from pipeinstr.instrument.hook import Call, Surround
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING
-from pipeinstr.record.recorder import Recorder
+from pipeinstr.record.core import Variable
 
 _GENERATE = "transformers.generation.utils:GenerationMixin.generate"
-_generating: ContextVar[int] = ContextVar("pipeinstr.generating", default=0)
+_generating = Variable()  # how many calls of generate are running
 
 
 def _name(model: Any, /, *_: Any, **__: Any) -> str:
@@ -24,23 +22,21 @@ def _name(model: Any, /, *_: Any, **__: Any) -> str:
 
 
 @contextmanager
-def _generation(recorder: Recorder, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Callable[[Any], None]]:
+def _generation(call: Call, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Callable[[Any], None]]:
     phases = iter(["prefill"])
-    nesting = _generating.get()
-    _generating.set(nesting + 1)
+    nesting = _generating.get() or 0
     try:
+        _generating.set(nesting + 1)
         with modules_named(lambda module: next(phases, "decode") if module is model else None):
-            yield lambda result: count(
-                recorder, "new tokens", 0 if nesting else _new_tokens(model, result, args, kwargs)
-            )
+            yield lambda result: call.count("new tokens", 0 if nesting else _new_tokens(model, result, args, kwargs))
     finally:
         _generating.set(nesting)
 
 
 @contextmanager
-def _step(recorder: Recorder, /, *_: Any, **__: Any) -> Iterator[Callable[[Any], None]]:
+def _step(call: Call, /, *_: Any, **__: Any) -> Iterator[Callable[[Any], None]]:
     """The stopping criteria are asked once for each step's tokens, with a streamer or without. Drafts do not count."""
-    yield lambda _: mark_item(recorder) if _generating.get() == 1 else None
+    yield lambda _: call.mark_item() if _generating.get() == 1 else None
 
 
 def _new_tokens(model: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:

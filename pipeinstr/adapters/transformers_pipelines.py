@@ -6,8 +6,8 @@ from typing import Any
 
 from pipeinstr.adapters.common import add_to_callers_items, count_batch, model_name, remember_batch_size, token_counts
 from pipeinstr.instrument.hook import BuiltInHook as Hook
+from pipeinstr.instrument.hook import Call
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
-from pipeinstr.record.span import Span
 
 _BASE = "transformers.pipelines.base"
 
@@ -16,8 +16,8 @@ def _name(pipeline: Any, /, *_: Any, **__: Any) -> str:
     return model_name(type(pipeline).__qualname__, getattr(pipeline.model, "name_or_path", None))
 
 
-def _remember_batch_size(span: Span, pipeline: Any, /, *_: Any, **kwargs: Any) -> None:
-    remember_batch_size(span, kwargs.get("batch_size") or pipeline._batch_size)
+def _remember_batch_size(call: Call, pipeline: Any, /, *_: Any, **kwargs: Any) -> None:
+    remember_batch_size(call, kwargs.get("batch_size") or pipeline._batch_size)
 
 
 HOOKS = [
@@ -28,7 +28,7 @@ HOOKS = [
         f"{_BASE}:Pipeline.forward",
         name="forward",
         stage=INFERENCE,
-        before=lambda span, _, model_inputs, /, *args, **kwargs: count_batch(span, model_inputs),
+        before=lambda call, _, model_inputs, /, *args, **kwargs: count_batch(call, model_inputs),
         counters=lambda result, _, model_inputs, /, *args, **kwargs: token_counts(model_inputs),
     ),
     # Inputs are counted here, since this runs once for each, in this process, however they are chunked.
@@ -36,6 +36,6 @@ HOOKS = [
         f"{_BASE}:Pipeline.postprocess",
         name="postprocess",
         stage=POSTPROCESSING,
-        before=lambda span, /, *args, **kwargs: add_to_callers_items(span, 1),
+        before=lambda call, /, *args, **kwargs: add_to_callers_items(call, 1),
     ),
 ]

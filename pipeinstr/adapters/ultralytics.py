@@ -16,7 +16,7 @@ HOOKS = [
         f"{_PREDICTOR}.preprocess",
         name="preprocess",
         stage=PREPROCESSING,
-        before=lambda span, _, im: add_to_callers_items(span, len(im)),
+        before=lambda call, _, im: add_to_callers_items(call, len(im)),
     ),
     Hook(f"{_PREDICTOR}.inference", name="inference", stage=INFERENCE),
     Hook(f"{_PREDICTOR}.postprocess", name="postprocess", stage=POSTPROCESSING),

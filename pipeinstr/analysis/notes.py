@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.labels import COUNT, INFERENCE, RESUME
 from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 
@@ -89,19 +89,15 @@ def recording_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator
             f"Past {MAX_PATHS:,} call paths, {counted(overflow, 'call')} on new ones went into {OVERFLOW_NAME}, with "
             "all inside them. Use fixed names rather than one per request."
         )
-    cost = max((shard.call_cost_ns for shard in run.shards), default=0)
-    if short := _dwarfed_by_timing(nodes, cost):
-        yield (
-            f"Timing adds about {cost / 1000:.1f} us a call, which is over {_COST_SHARE:.0%} of the time in "
-            f"{listed(node.name for node in short)}. Time fewer, longer operations there."
-        )
+    yield from _cost_of_timing(run, nodes)
     if running := sum(shard.running_counted for shard in run.shards):
         yield f"{counted(running, 'call')} still running counted as ending now. Report after the end for whole calls."
     if running := sum(shard.running_left_out for shard in run.shards):
         yield f"{counted(running, 'call')} still running left out. Report again after the end to see all."
     for target, fate in target_fates(run.shards).items():
         if fate != FIRED:
-            yield f"The target {target} recorded nothing: {fate}. Check its spelling, and that the program uses it."
+            remedy = "" if ". " in fate else " Check its spelling, and that the program uses it."
+            yield f"The target {target} recorded nothing: {fate}.{remedy}"
     for shard in run.shards:
         probes = shard.probes
         if probes.device and probes.device_timing == "off":
@@ -119,9 +115,15 @@ def recording_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator
         yield from shard.notes
 
 
-def _dwarfed_by_timing(nodes: list[Node], cost_ns: int) -> list[Node]:
-    """An operation's time also holds the cost of every timed call inside it."""
-    spans: dict[Node, int] = {}
+def _cost_of_timing(run: Run, nodes: list[Node]) -> Iterator[str]:
+    """An operation's time also holds the cost of every timed call, step and count inside it."""
+    plain = max((shard.call_cost_ns for shard in run.shards), default=0)
+    costs = {form: cost for shard in run.shards for form, cost in shard.form_costs_ns.items()}
+    added: dict[Node, int] = {}
     for node in reversed(nodes):
-        spans[node] = node.calls + node.yields + sum(spans[child] for child in node.children)
-    return [node for node in nodes if spans[node] * cost_ns > _COST_SHARE * node.total_ns]
+        uses = ((node.form, node.calls), (RESUME, node.yields), (COUNT, node.count_calls))
+        added[node] = sum(costs.get(form, plain) * times for form, times in uses)
+        added[node] += sum(added[child] for child in node.children)
+    if short := [node for node in nodes if node.calls and added[node] > _COST_SHARE * node.total_ns]:
+        names = listed(f"{node.name} (about {added[node] / node.calls / 1000:,.1f} us a call)" for node in short)
+        yield f"Timing adds over {_COST_SHARE:.0%} to the time of {names}. Time fewer, longer operations there."

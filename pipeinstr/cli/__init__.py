@@ -12,7 +12,7 @@ from typing import NoReturn
 import pipeinstr
 from pipeinstr import stderr
 from pipeinstr.config import read_config
-from pipeinstr.record.native import RECORDER
+from pipeinstr.record.core import RECORDER
 
 BAD_USAGE = 2
 _INTERRUPTED = 130

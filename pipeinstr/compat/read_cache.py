@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import Any
 
 from pipeinstr.instrument.wrappers import Function, disguise, is_kind
+from pipeinstr.interrupts import raise_if_interrupt
 from pipeinstr.record.recorder import Recorder
 
 _CAPACITY = 128
@@ -48,7 +49,8 @@ class _Cache:
         try:
             self._results.move_to_end(key)
             return (copy.deepcopy(self._results[key]),)
-        except Exception:  # absent, just evicted by another thread, or an argument's __eq__ raised
+        except Exception as error:  # absent, just evicted by another thread, or an argument's __eq__ raised
+            raise_if_interrupt(error)
             return ()
 
     def keep(self, key: Hashable | None, result: Any) -> Any:
@@ -57,7 +59,8 @@ class _Cache:
             return result
         try:
             self._results[key] = copy.deepcopy(result)
-        except Exception:
+        except Exception as error:
+            raise_if_interrupt(error)
             self._note_bypass("its result cannot be copied. Return plain data")
         if len(self._results) > _CAPACITY:
             with suppress(KeyError):
@@ -71,7 +74,8 @@ class _Cache:
 def _key_of_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable | None:
     try:
         return _key_of(args), _key_of(dict(sorted(kwargs.items())))
-    except Exception:  # unhashable, or it contains itself
+    except Exception as error:  # unhashable, or it contains itself
+        raise_if_interrupt(error)
         return None
 
 
@@ -96,6 +100,7 @@ def _key_of(value: Any) -> Hashable:
 def _file_state(path: Any) -> Hashable:
     try:
         state = os.stat(path)
-    except (OSError, ValueError):
+    except (OSError, ValueError) as error:
+        raise_if_interrupt(error)
         return None
     return state.st_dev, state.st_ino, state.st_size, state.st_mtime_ns, state.st_ctime_ns

@@ -10,10 +10,9 @@ from typing import Any
 
 from pipeinstr import stderr
 from pipeinstr.instrument import compile_guard
-from pipeinstr.instrument.iterators import LAZY_TYPES
+from pipeinstr.instrument.generators import is_lazy
+from pipeinstr.instrument.sites import Site
 from pipeinstr.instrument.wrappers import Function, async_generator_wrapper, disguise, is_kind
-from pipeinstr.record.hot import Site
-from pipeinstr.record.slices import current_span
 
 
 def repeated_function(site: Site, timed: Function, target: Function) -> Function:
@@ -31,9 +30,9 @@ def repeated_function(site: Site, timed: Function, target: Function) -> Function
 def _extra_runs(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
     """Yields before each run but the last, which follows the loop. For most calls it yields nothing."""
     recorder, schedule = site.recorder, site.recorder.schedule
-    if recorder.paused or current_span(recorder) is not None:
+    if recorder.paused or recorder.current_span() is not None:
         return
-    routed = site if site.route is None else site.route(None, args, kwargs)
+    routed = site if site.route is None else site.route(args, kwargs)
     if routed is None or schedule.was_repeated(op := routed.op):
         return
     if any(_is_one_shot(argument) for argument in (*args, *kwargs.values())):
@@ -62,8 +61,8 @@ def _is_one_shot(argument: Any) -> bool:
     return isinstance(argument, Iterator | AsyncIterator) or inspect.iscoroutine(argument)
 
 
-def _drain(result: Any) -> None:
-    if type(result) in LAZY_TYPES and isinstance(result, Iterator):
+def _drain(result: Any, site: Site) -> None:
+    if is_lazy(result, site.adopts_any_iterator) and isinstance(result, Iterator):
         deque(result, maxlen=0)
 
 
@@ -75,7 +74,7 @@ async def _finish_coroutine_runs(first: Any, runs: Iterator[None], run: Function
 
 
 def _repeat_plain(site: Site, timed: Function) -> Function:
-    guard, run_all = compile_guard, _run_plain
+    guard, run_all = compile_guard.guard, _run_plain
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if guard.is_tracing():
@@ -97,7 +96,7 @@ def _run_plain(site: Site, timed: Function, args: tuple[Any, ...], kwargs: dict[
                 "Time the async generator function itself."
             )
             return result
-        _drain(result)
+        _drain(result, site)
     return timed(*args, **kwargs)
 
 
@@ -117,7 +116,7 @@ def _repeat_generator(site: Site, timed: Function) -> Function:
 
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         for _ in extra_runs(site, args, kwargs):
-            drain(timed(*args, **kwargs))
+            drain(timed(*args, **kwargs), site)
         return (yield from timed(*args, **kwargs))
 
     return wrapper

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.record.slices import current_span
 
 
 class Bound:
@@ -16,13 +15,13 @@ class Bound:
     def __init__(self, recorder: Recorder, function: Callable[..., Any]) -> None:
         functools.update_wrapper(self, function, updated=())
         self._current = recorder.current
-        self._parent = current_span(recorder)
+        self._parent = recorder.current_span()
         self._function = function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         before = self._current.get()
-        self._current.set(self._parent)
         try:
+            self._current.set(self._parent)
             return self._function(*args, **kwargs)
         finally:
             self._current.set(before)

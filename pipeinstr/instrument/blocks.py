@@ -1,70 +1,54 @@
-"""Times `with` blocks, and counts things inside whatever is running."""
+"""Times `with` blocks."""
 
 from __future__ import annotations
 
-from pipeinstr.block import Block
-from pipeinstr.model.tree import add_to_counter
-from pipeinstr.record.hot import Site, enter
+from types import CodeType, FrameType
+from typing import Any
+
+from pipeinstr.instrument.sites import Items, Options, Site
+from pipeinstr.model.amounts import as_amount
+from pipeinstr.model.labels import BLOCK
+from pipeinstr.record import core
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.record.slices import current_span, leave_anywhere
-from pipeinstr.record.span import Span, call_of
+
+_MAX_SITES = 1000
 
 
-class TimedBlock(Block):
-    def __init__(self, site: Site) -> None:
-        self._site = site
-        self._entered: list[Span | None] = []
+class Block(core.Block):
+    __slots__ = ()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return TimedBlock, (self._site,)
+        return Block, (self.site,)
 
-    def __enter__(self) -> None:
-        site = self._site
-        span = enter(site, (), {})
-        self._entered.append(span)
-        if site.recorder.config.iters and span is not None and span.parent is None:
-            site.recorder.note(
-                f"INFER_BENCHMARK_ITERS cannot repeat the span {site.op.name}, so it ran once each time. "
-                "Move the block into a timed function."
-            )
+    async def __aenter__(self) -> None:
+        self.__enter__()
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        span = self._entered[-1] if len(self._entered) == 1 else self._own_entry()
-        self._entered.remove(span)
-        if span is not None:
-            leave_anywhere(self._site.recorder, span, kind is not None and not issubclass(kind, GeneratorExit))
-
-    def _own_entry(self) -> Span | None:
-        """One block object may be open several times over: nested, or in several threads or tasks."""
-        if None in self._entered:
-            return None
-        current = current_span(self._site.recorder)
-        return current if current in self._entered else self._entered[-1]
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.__exit__(kind)
 
 
-def count(recorder: Recorder, name: str, amount: float) -> None:
-    if recorder.paused:
-        return
-    span = current_span(recorder)
-    if span is None:
-        recorder.note(
-            f"count({name!r}) was called outside any timed operation, and was dropped there. Call it inside one."
-        )
-        return
-    call = call_of(span)
-    with recorder.lock:
-        if call.counters is None:
-            call.counters = {}
-        add_to_counter(call.counters, name, amount)
+class Blocks:
+    """Remembers the site of each `span` line, since making one costs many times more than timing the block."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._sites: dict[tuple[Any, ...], tuple[CodeType, Site]] = {}
+        self.latest: dict[str, Block] = {}  # by name
+
+    def make(self, caller: FrameType, name: str, stage: str | None, items: Items) -> Block:
+        code, items = caller.f_code, items if items is None or callable(items) else as_amount(items, "items")
+        key = (id(code), caller.f_lasti, name, stage, items)
+        known = self._sites.get(key)
+        if known is None:
+            if len(self._sites) >= _MAX_SITES:
+                self._sites.clear()
+                self.latest.clear()
+            options = Options(name, stage=stage, items=items, form=BLOCK)
+            known = self._sites[key] = code, Site(self._recorder, line_of(caller), options)
+        latest = self.latest[name] = Block(known[1])
+        latest.code, latest.offset, latest.stage, latest.items = code, caller.f_lasti, stage, items
+        return Block(known[1])
 
 
-def mark_item(recorder: Recorder) -> None:
-    """The running call has an item ready, as if it had yielded."""
-    span = current_span(recorder)
-    if span is not None and not recorder.paused:
-        call = call_of(span)
-        with recorder.lock:
-            now = recorder.clock()
-            wait = call.elapsed + now - span.start if call.last_item_at is None else now - call.last_item_at
-            call.item_waits = [*(call.item_waits or ()), wait]
-            call.last_item_at = now
+def line_of(frame: FrameType) -> str:
+    return f"{frame.f_code.co_filename}:{frame.f_lineno}"

@@ -8,9 +8,9 @@ import sys
 from types import MethodType
 from typing import Any
 
-from pipeinstr.instrument.layers import wrap
-from pipeinstr.instrument.options import Options, location_of
+from pipeinstr.instrument.decoration import wrap
 from pipeinstr.instrument.proxy import Proxy
+from pipeinstr.instrument.sites import Options, location_of
 from pipeinstr.record.recorder import Recorder
 
 

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import ModuleType
+from typing import Any
 
 import wrapt
 
-from pipeinstr.record.hot import skip_torch_tracing
-from pipeinstr.record.recorder import find_recorder
+from pipeinstr.instrument.portable import reduce_portably
+from pipeinstr.record.recorder import Recorder, find_recorder
 from pipeinstr.stderr import warn_of_fault
-
-# Replaced once the program imports torch. Until then, `bool()` is the cheapest way to say False.
-is_tracing: Callable[[], bool] = bool
-is_compiling: Callable[[], bool] = bool  # dynamo only, which is all that code in front of `enter` need ask
 
 
 def run_while_tracing(function: Callable[..., None]) -> Callable[..., None]:
@@ -23,13 +20,31 @@ def run_while_tracing(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @run_while_tracing
-def report_traced(token: str, name: str) -> None:
+def _report_traced(token: str, name: str) -> None:
     """Takes the recorder's token, since dynamo passes only constants out of the code that it traces."""
     find_recorder(token).compiled[name] = None
 
 
+class _Guard:
+    def __init__(self) -> None:
+        # Replaced once the program imports torch. Until then, `bool()` is the cheapest way to say False.
+        self.is_tracing: Callable[[], bool] = bool
+        self.is_compiling: Callable[[], bool] = bool  # dynamo only. The recorder asks about the other kinds itself
+        self.can_compile = False  # until dynamo is imported, which spares most programs the question
+        self.report_traced = _report_traced
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return reduce_portably(_the_guard, (), "is_tracing can_compile is_compiling report_traced")
+
+
+guard = _Guard()
+
+
+def _the_guard() -> _Guard:
+    return guard
+
+
 def _watch_torch(torch: ModuleType) -> None:
-    global is_tracing, is_compiling
     try:
         compiler = torch.compiler
         # Unlike is_compiling, this is not process-wide, so other threads stay timed.
@@ -43,8 +58,9 @@ def _watch_torch(torch: ModuleType) -> None:
     def is_torch_tracing() -> bool:
         return is_dynamo_compiling() or is_jit_tracing() or flags.get("_is_exporting_flag", False)  # type: ignore[no-any-return]
 
-    is_tracing, is_compiling = is_torch_tracing, is_dynamo_compiling
-    skip_torch_tracing(is_jit_tracing, flags)
+    guard.is_tracing = Recorder.is_torch_tracing = is_torch_tracing
+    guard.is_compiling = is_dynamo_compiling
 
 
 wrapt.register_post_import_hook(_watch_torch, "torch")
+wrapt.register_post_import_hook(lambda _: setattr(guard, "can_compile", True), "torch._dynamo")

@@ -11,10 +11,10 @@ from typing import Any
 
 from pipeinstr.instrument import torch_modules
 from pipeinstr.instrument.callables import TimedCallable
-from pipeinstr.instrument.layers import decoration_of, wrap
-from pipeinstr.instrument.options import Options, location_of
+from pipeinstr.instrument.decoration import decoration_of, wrap
 from pipeinstr.instrument.proxy import is_proxy
-from pipeinstr.instrument.wrappers import Function, inherited_method, is_plain
+from pipeinstr.instrument.sites import Options, location_of
+from pipeinstr.instrument.wrappers import as_method, inherited_method, is_plain
 from pipeinstr.record.recorder import Recorder
 
 
@@ -69,17 +69,9 @@ def _time_class(recorder: Recorder, cls: type, options: Options) -> type:
     elif inspect.isfunction(call):
         timed = wrap(recorder, call, options, location_of(call))
     else:
-        timed = wrap(recorder, _as_method(call), options, location_of(call))
+        timed = wrap(recorder, as_method(call), options, location_of(call))
     cls.__call__ = timed  # type: ignore[method-assign]
     return cls
-
-
-def _as_method(descriptor: Any) -> Function:
-    def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        bound = descriptor.__get__(self, type(self)) if hasattr(descriptor, "__get__") else descriptor
-        return bound(*args, **kwargs)
-
-    return __call__
 
 
 def _is_same(options: Options, earlier: Options) -> bool:

@@ -9,7 +9,8 @@ from typing import Any
 
 from pipeinstr.config import split_target
 from pipeinstr.model.labels import check_stage
-from pipeinstr.record.span import Span
+from pipeinstr.record.core import Span
+from pipeinstr.record.recorder import Recorder
 
 
 @dataclass(frozen=True)
@@ -35,25 +36,60 @@ class Hook:
 
 @dataclass(frozen=True, kw_only=True)
 class BuiltInHook(Hook):
-    """What the built-in adapters need besides. The functions get the span first, then the call's arguments."""
+    """What the built-in adapters need besides. The functions get a Call first, then the call's arguments."""
 
     only_in_subclasses: bool = False  # the base class need not have the method
     unless_staged: bool = False  # not inside an operation that has a stage
     times_result: bool = False  # time the function that the target returns, not the target
     before: Callable[..., None] | None = None
-    after: Callable[..., None] | None = None  # gets the result after the span
+    after: Callable[..., None] | None = None  # gets the result after the Call
 
 
 @dataclass(frozen=True)
 class Surround:
-    """Runs the target inside `manager(recorder, *arguments)`, untimed. A function that this gives sees the result."""
+    """Runs the target inside `manager(Call, *arguments)`, untimed. A function that this gives sees the result."""
 
     target: str
     manager: Callable[..., AbstractContextManager[Any]]
     in_subclasses: bool = False
 
 
-def is_staged(span: Span | None) -> bool:
-    while span is not None and span.op.label is None:
-        span = span.parent
-    return span is not None
+class Call:
+    """What an adapter may do with a timed call: the one given, or else whichever is running when it is asked."""
+
+    def __init__(self, recorder: Recorder, span: Span | None = None) -> None:
+        self._recorder = recorder
+        self._span = span
+
+    @property
+    def caller(self) -> Call | None:
+        parent = None if self._span is None else self._span.parent
+        return None if parent is None else Call(self._recorder, parent)
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """For the adapter's own use, for as long as the call runs."""
+        span = self._span or self._recorder.current_span()
+        if span is not None and span.memo is None:
+            span.memo = {}
+        return {} if span is None else span.memo
+
+    def add_items(self, items: float) -> None:
+        """Unless the user gave the call's items."""
+        if self._span is not None and self._span.site.options.items is None:
+            self._span.items += items
+
+    def count(self, name: str, amount: float) -> None:
+        if self._span is None or self._span.is_running:
+            self._recorder.count(name, amount)
+        elif self._span.path is not None:  # it is about to start
+            self._span.path.counter(name).add_amount(amount)
+
+    def mark_item(self) -> None:
+        """The running call has an item ready, as if it had yielded."""
+        span = self._recorder.current_span()
+        if span is not None and not self._recorder.paused:
+            now, state = self._recorder.clock(), self.state
+            began = max(span.settled_until or span.start, span.start) - span.elapsed
+            span.add_item(max(now - state.get("last item", began), 0))
+            state["last item"] = now

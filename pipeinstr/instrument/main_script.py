@@ -9,6 +9,8 @@ from types import FrameType
 from typing import Any
 
 _MAIN_NAMES = ("__main__", "__mp_main__")
+_HOMES = (sys.prefix, sys.base_prefix)
+_REMEDY = ". Move it to a module, or decorate it"
 
 
 class _Namespace:
@@ -21,15 +23,20 @@ class _Namespace:
 class MainScript:
     def __init__(self) -> None:
         self._waiting: list[tuple[str, Callable[[Any], None]]] = []
+        self._explainers: list[Callable[[str], None]] = []
 
     def is_called(self, module_name: str) -> bool:
         arguments = sys.argv or [""]
         script = sys.orig_argv[-len(arguments)] if arguments[0] == "-m" else Path(arguments[0]).stem
         return module_name in ("__main__", script)
 
-    def on_definition(self, name: str, action: Callable[[Any], None]) -> None:
-        if sys.gettrace() not in (None, self._on_call):  # a debugger's or coverage's, which we must not take
+    def on_definition(self, name: str, action: Callable[[Any], None], explain: Callable[[str], None]) -> None:
+        """`explain` is given the reason why `action` has not run, in case it never does."""
+        if sys.gettrace() not in (None, self._on_call):  # we must not take it from them
+            explain(f"a debugger or coverage holds Python's trace hook, which finds the script's functions{_REMEDY}")
             return
+        explain("the script does not define it at its top level")
+        self._explainers.append(explain)
         self._waiting.append((name, action))
         frame: FrameType | None = sys._getframe()
         while frame is not None and not _is_top_level(frame):
@@ -41,6 +48,14 @@ class MainScript:
     def _on_call(self, frame: FrameType, event: str, _: object) -> Any:
         if not _is_top_level(frame) or "spawn_main" in frame.f_code.co_names:
             return None
+        script = Path(frame.f_code.co_filename).absolute()
+        if any(script.is_relative_to(Path(home, "bin")) or script.is_relative_to(Path(home, "lib")) for home in _HOMES):
+            tool = script.parent.name if script.stem == "__main__" else script.stem
+            for explain in self._explainers:
+                explain(
+                    f"Python's main script is {tool}, and the functions of a script that it runs are not seen{_REMEDY}"
+                )
+        self._explainers.clear()
         self._waiting = [(name, action) for name, action in self._waiting if name in frame.f_code.co_names]
         return self._on_line(frame, event, None)
 

@@ -1,27 +1,52 @@
-"""Measures what the recorder adds to a call on this machine, for the note on operations that are too short."""
+"""Measures what each form of timing adds on this machine, for the note on operations that are too short."""
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
 
-from pipeinstr.instrument.wrappers import Function
+from pipeinstr.instrument.hook import Hook
+from pipeinstr.instrument.hook_wrappers import hooked
+from pipeinstr.model.labels import BLOCK, CALL, CALL_WITH_ITEMS, COUNT, HOOK, RESUME
+from pipeinstr.unpatched import time
 
-_CALLS, _ROUNDS = 200, 5
+_CALLS, _ROUNDS = 100, 5
 
 
-def added_ns(timed: Callable[[Function], Function]) -> int:
-    """`timed` decorates with a recorder that is not reported."""
+@cache
+def costs_ns(benchmark_class: Any) -> dict[str, int]:
+    """Each is measured on a benchmark of its own, which is not reported."""
+    scratch = benchmark_class(True)
 
     def empty() -> None:
         pass
 
-    def loop(function: Function) -> int:
+    def block() -> None:
+        with scratch.span("block"):
+            pass
+
+    def forever() -> Iterator[None]:
+        while True:
+            yield
+
+    def loop(function: Callable[[], object]) -> int:
         start = time.perf_counter_ns()
         for _ in range(_CALLS):
             function()
         return time.perf_counter_ns() - start
 
-    timed_loop, timed_empty = timed(loop), timed(empty)
-    slow, quick = min(timed_loop(timed_empty) for _ in range(_ROUNDS)), min(loop(empty) for _ in range(_ROUNDS))
-    return max(int(slow - quick) // _CALLS, 0)
+    hook = Hook("pipeinstr:own_cost", name=lambda: "hook", items=lambda: 1, counters=lambda _: {})
+    forms = {
+        CALL: scratch.timeit(empty),
+        CALL_WITH_ITEMS: scratch.timeit_with_options("items", items=lambda: 1)(empty),
+        BLOCK: block,
+        HOOK: hooked(scratch._recorder, hook, empty, None),
+        RESUME: scratch.timeit(forever)().__next__,
+        COUNT: lambda: scratch.count("count"),
+    }
+    timed_loop, untimed = scratch.timeit(loop), min(loop(empty) for _ in range(_ROUNDS))
+    return {
+        form: max(min(timed_loop(function) for _ in range(_ROUNDS)) - untimed, 0) // _CALLS
+        for form, function in forms.items()
+    }

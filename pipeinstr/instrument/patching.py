@@ -5,7 +5,8 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from functools import partial
+from dataclasses import replace
+from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
@@ -14,15 +15,22 @@ import wrapt
 from pipeinstr.config import split_target
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.hook import BuiltInHook, Hook, Surround
-from pipeinstr.instrument.hooked import hooked, noting_misfit, surrounded
+from pipeinstr.instrument.hook_wrappers import hooked, noting_misfit, options_for, surrounded
 from pipeinstr.instrument.main_script import MainScript
-from pipeinstr.instrument.options import Options
-from pipeinstr.instrument.wrappers import Function, inherited_method, is_plain
+from pipeinstr.instrument.portable import OnlyHere
+from pipeinstr.instrument.proxy import Proxy
+from pipeinstr.instrument.wrappers import Function, as_method, disguise, inherited_method, is_plain
+from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.model.run import FIRED, NEVER_CALLED, NEVER_IMPORTED
 from pipeinstr.record.recorder import Recorder
 
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 # Makes the wrapper for a function. The second argument is as for `hooked`.
 Wrap = Callable[[Function, str | None], Any]
+
+
+class _CannotTime(TypeError):
+    """The target exists. The message says why it cannot be timed."""
 
 
 class Patcher:
@@ -39,7 +47,7 @@ class Patcher:
 
     def add(self, hook: Hook | Surround) -> None:
         module_name, qualname = _parts(hook.target)
-        self.on_import(module_name, lambda module: self._patch(hook, module, qualname, lambda: None), hook.target)
+        self.on_import(module_name, lambda module: self._patch(hook, module, qualname), hook.target)
 
     def add_target(self, hook: Hook) -> None:
         """Like `add`, for one that the user named: what becomes of it is reported."""
@@ -51,18 +59,19 @@ class Patcher:
             if fates[hook.target] != FIRED:
                 fates[hook.target] = NEVER_CALLED
             try:
-                self._patch(hook, module, qualname, lambda: fates.update({hook.target: FIRED}))
+                self._patch(hook, module, qualname)
             except Exception as error:
+                raise_if_interrupt(error)
                 missing = getattr(error, "name", None)  # Python's own message would blame a circular import
-                fates[hook.target] = f"it did not match ({f'there is no {missing}' if missing else error})"
+                cause = f"there is no {missing}" if missing else error
+                fates[hook.target] = str(error) if isinstance(error, _CannotTime) else f"it did not match ({cause})"
 
         if self._main_script.is_called(module_name):
-            fates[hook.target] = "the script does not define it at its top level"
-            self._main_script.on_definition(qualname.partition(".")[0], patch)
+            self._main_script.on_definition(qualname.partition(".")[0], patch, partial(fates.__setitem__, hook.target))
         if module_name != "__main__":
             self.on_import(module_name, patch, hook.target)
 
-    def _patch(self, hook: Hook | Surround, module: Any, qualname: str, fired: Callable[[], None]) -> None:
+    def _patch(self, hook: Hook | Surround, module: Any, qualname: str) -> None:
         *path, attribute = qualname.split(".")
         owner = module
         for name in path:
@@ -73,10 +82,10 @@ class Patcher:
         def wrap(function: Function, method: str | None) -> Any:
             if isinstance(hook, Surround):
                 return surrounded(self.recorder, hook, function)
-            return hooked(self.recorder, hook, function, method, fired)
+            return hooked(self.recorder, hook, function, method)
 
         if not isinstance(owner, type):
-            setattr(owner, attribute, self._wrapped_attribute(getattr(owner, attribute), hook, wrap, fired, qualname))
+            setattr(owner, attribute, self._wrapped_attribute(getattr(owner, attribute), hook, wrap, qualname))
             return
         names = _public_methods(owner) if attribute == "*" else [attribute]
         for name in names:
@@ -87,18 +96,11 @@ class Patcher:
             else:
                 for_each_subclass(owner, partial(self._wrap_override, hook.target, name, wrap))
 
-    def _wrapped_attribute(
-        self, value: Any, hook: Hook | Surround, wrap: Wrap, fired: Callable[[], None], name: str
-    ) -> Any:
+    def _wrapped_attribute(self, value: Any, hook: Hook | Surround, wrap: Wrap, name: str) -> Any:
         if inspect.isfunction(value) or isinstance(hook, Surround):
             return wrap(value, None)
-
-        def items(*args: Any, **kwargs: Any) -> Any:
-            fired()
-            return hook.items(*args, **kwargs) if callable(hook.items) else hook.items or 0
-
-        options = Options(hook.name if isinstance(hook.name, str) else name, stage=hook.stage, items=items)
-        return time_target(self.recorder, value, options)
+        name = hook.name if isinstance(hook.name, str) else name
+        return time_target(self.recorder, value, replace(options_for(self.recorder, hook), name=name))
 
     def _wrap_override(self, target: str, name: str, wrap: Wrap, cls: type) -> None:
         with noting_misfit(self.recorder, target):
@@ -117,11 +119,11 @@ def for_each_subclass(base: Any, action: Callable[[type], None]) -> None:
                 pending.append(subclass)
     for cls in family:
         action(cls)
-    earlier = vars(base).get("__init_subclass__")
+    earlier, on_subclass = vars(base).get("__init_subclass__"), OnlyHere(action)
 
     def __init_subclass__(cls: type, /, **kwargs: Any) -> None:
         (super(base, cls).__init_subclass__ if earlier is None else earlier.__get__(None, cls))(**kwargs)
-        action(cls)
+        on_subclass.run(cls)
 
     base.__init_subclass__ = classmethod(__init_subclass__)
 
@@ -131,7 +133,11 @@ def _parts(target: str) -> tuple[str, str]:
 
 
 def _is_method(attribute: Any) -> bool:
-    return inspect.isfunction(attribute.__func__ if isinstance(attribute, staticmethod | classmethod) else attribute)
+    """A function, or anything else that gives one when it is looked up on an instance."""
+    if isinstance(attribute, staticmethod | classmethod):
+        return callable(attribute.__func__)
+    is_value = inspect.isdatadescriptor(attribute) or isinstance(attribute, cached_property | type)
+    return hasattr(type(attribute), "__get__") and not is_value
 
 
 def _public_methods(cls: type) -> list[str]:
@@ -143,10 +149,15 @@ def _public_methods(cls: type) -> list[str]:
 
 def _own_method(cls: type, name: str) -> None:
     """See that `cls` itself defines the method, so that timing it leaves its base classes alone."""
-    attribute = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
-    if not _is_method(attribute):
+    owner = next((base for base in cls.__mro__ if name in vars(base)), None)
+    if owner is None:
         raise AttributeError(f"{cls.__qualname__} has no method {name}")
-    if name not in vars(cls):
+    attribute = vars(owner)[name]
+    if not _is_method(attribute):
+        raise _CannotTime(f"it is a {type(attribute).__name__}, not a method. Name the function that uses it")
+    if cls.__flags__ & (_IMMUTABLE_TYPE | _HEAP_TYPE) != _HEAP_TYPE:
+        raise _CannotTime(f"{cls.__qualname__} is written in C and cannot be changed. Name the function that calls it")
+    if owner is not cls:
         is_dynamic = inspect.isfunction(attribute) and is_plain(attribute)
         setattr(cls, name, inherited_method(cls, name) if is_dynamic else attribute)
 
@@ -157,3 +168,29 @@ def _wrap_method(cls: type, name: str, wrap: Wrap) -> None:
         setattr(cls, name, type(attribute)(wrap(attribute.__func__, None)))
     elif inspect.isfunction(attribute):
         setattr(cls, name, wrap(attribute, name))
+    elif _is_method(attribute):
+        method = as_method(attribute)
+        with ignoring(Exception):
+            method = disguise(method, getattr(cls, name))
+        setattr(cls, name, _TimedDescriptor(attribute, wrap(method, name)))
+
+
+class _TimedDescriptor(Proxy):
+    """Stands in for a descriptor that gives a method. That still decides whether an instance has the method at all."""
+
+    def __init__(self, wrapped: Any, timed: Function) -> None:
+        self._self_timed = timed
+
+    def _self_bind(self, instance: Any, owner: type | None = None) -> Any:
+        found = self.__wrapped__.__get__(instance, owner)
+        if instance is None or not callable(found):
+            return found
+        return _TimedMethod(found, partial(self._self_timed, instance))
+
+
+class _TimedMethod(Proxy):
+    def __init__(self, wrapped: Any, timed: Function) -> None:
+        self._self_timed = timed
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._self_timed(*args, **kwargs)

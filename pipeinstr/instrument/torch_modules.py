@@ -9,11 +9,12 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from pipeinstr.instrument import compile_guard
-from pipeinstr.instrument.layers import wrap
-from pipeinstr.instrument.options import Options, location_of
+from pipeinstr.instrument.decoration import wrap
+from pipeinstr.instrument.sites import Options, location_of
 from pipeinstr.instrument.wrappers import Function, disguise, inherited_method
+from pipeinstr.interrupts import ignoring
+from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.record.span import Span
 
 _MARK = "_pipeinstr_timed"
 _CALLS_PROBED = 32
@@ -40,7 +41,7 @@ class _Mark:
         if untimed not in self._timed:
             call = untimed
             for recorder, options in self.options.items():
-                call = wrap(recorder, call, options, self.location, _Probe())
+                call = wrap(recorder, call, options, self.location, _WeightsCheck())
             self._timed[untimed] = call
         return self._timed[untimed]
 
@@ -59,7 +60,7 @@ def timed_call(recorder: Recorder, cls: Any, call: Function, options: Options) -
     where = location_of(call)
     if where == location_of(sys.modules["torch.nn"].Module.__call__):
         where = location_of(cls.forward)
-    timed: Function = wrap(recorder, call, options, where, _Probe())
+    timed: Function = wrap(recorder, call, options, where, _WeightsCheck())
     return timed
 
 
@@ -100,7 +101,7 @@ def _mark_of(module: Any) -> _Mark | None:
 
 def _dispatching_call(cls: Any) -> Function:
     untimed = vars(cls).get("__call__") or inherited_method(cls)
-    guard, mark_name, mark_of, report, class_id = compile_guard, _MARK, _mark_of, _report_traced, str(id(cls))
+    guard, mark_name, mark_of, report, class_id = compile_guard.guard, _MARK, _mark_of, _report_traced, str(id(cls))
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if mark_name in self.__dict__:
@@ -122,19 +123,19 @@ def _report_traced(class_id: str) -> None:
     _traced_classes.add(class_id)
     for mark in list(_marks.values()):
         for recorder, options in mark.options.items() if mark.class_id == class_id else ():
-            compile_guard.report_traced(recorder.token, str(options.name))
+            compile_guard.guard.report_traced(recorder.token, str(options.name))
 
 
-class _Probe:
+class _WeightsCheck:
     """Finds out from its first calls whether an operation is a module with weights."""
 
     def __init__(self) -> None:
         self.calls_left = _CALLS_PROBED
 
     def __call__(self, span: Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self.calls_left > 0 and not span.op.has_parameters:
-            self.calls_left -= 1
-            try:
-                span.op.has_parameters = has_parameters(args[0])
-            except Exception:  # a class that gives `parameters` its own meaning
-                self.calls_left = 0
+        self.calls_left -= 1
+        with ignoring(Exception):  # a class that gives `parameters` its own meaning
+            if has_parameters(args[0]):
+                span.site.recorder.mark_as_model(span.site.op)
+        if self.calls_left <= 0 or span.site.op.has_parameters:
+            span.site.prepare = None

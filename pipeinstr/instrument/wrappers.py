@@ -9,13 +9,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import suppress
 from types import FunctionType
 from typing import Any
 
-from pipeinstr.instrument import compile_guard, iterators, stepping
-from pipeinstr.record import hot, slices
-from pipeinstr.record.hot import Site
+from pipeinstr.instrument import compile_guard
+from pipeinstr.instrument.portable import portable_method
+from pipeinstr.instrument.sites import Site
+from pipeinstr.interrupts import ignoring
 
 Function = Callable[..., Any]
 
@@ -55,7 +55,7 @@ def disguise(wrapper: Function, target: Function) -> Function:
         functools.update_wrapper(disguised, target)
         _pin_signature(disguised, target)
     disguised.__wrapped__ = target
-    disguised.__prepare_scriptable__ = functools.partial(_scriptable, target)
+    disguised.__prepare_scriptable__ = lambda: getattr(target, "__prepare_scriptable__", lambda: target)()
     return disguised  # type: ignore[no-any-return]
 
 
@@ -69,77 +69,84 @@ def inherited_method(cls: Any, name: str = "__call__") -> Function:
     return disguise(call, getattr(cls, name))
 
 
+def as_method(descriptor: Any) -> Function:
+    """A function that calls what `descriptor` gives for its first argument."""
+    type_of, is_descriptor = type, hasattr(descriptor, "__get__")
+
+    def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return (descriptor.__get__(self, type_of(self)) if is_descriptor else descriptor)(*args, **kwargs)
+
+    return __call__
+
+
 def _pin_signature(wrapper: Any, target: Function) -> None:
     """For getfullargspec, which ignores `__wrapped__`. But a pinned signature's string annotations stay strings."""
-    with suppress(Exception):
+    with ignoring(Exception):
         if not any(isinstance(annotation, str) for annotation in target.__annotations__.values()):
             wrapper.__signature__ = inspect.signature(target)
 
 
-def _scriptable(target: Function) -> Function:
-    return target.__prepare_scriptable__() if hasattr(target, "__prepare_scriptable__") else target
-
-
 def _plain_wrapper(site: Site, target: Function) -> Function:
-    recorder, token, name = site.recorder, site.recorder.token, site.op.name
-    guard, enter, leave, fail = compile_guard, hot.enter, hot.leave, hot.fail
-    type_of, lazy_types, adopt, any_error = type, iterators.LAZY_TYPES, iterators.adopt, BaseException
+    guard, token, name, any_error = compile_guard.guard, site.recorder.token, site.op.name, BaseException
+    enter, leave, end = site.enter, site.leave, site.end
+    if site.options.target is not None:
+        enter, leave, end = map(portable_method, (enter, leave, end))
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if guard.is_compiling():
+        if guard.can_compile and guard.is_compiling():
             guard.report_traced(token, name)
             return target(*args, **kwargs)
-        span = enter(site, args, kwargs)
-        if span is None:
-            return target(*args, **kwargs)
+        # An interrupt may come at any point from here on, so all of it is inside the `try`.
+        span = None
         try:
-            result = target(*args, **kwargs) if kwargs else target(*args)  # saves copying an empty dict
-        except any_error:
-            fail(recorder, span)
+            span = enter(args, kwargs)
+            if span is not None:
+                # Passing no keywords saves copying an empty dict.
+                return leave(span, target(*args, **kwargs) if kwargs else target(*args), args, kwargs)
+        except any_error as error:
+            try:
+                end(span, kwargs, error)
+            finally:  # in case an interrupt cut the first short
+                end(span, kwargs, error)
             raise
-        if type_of(result) in lazy_types:
-            return adopt(site, span, result, args, kwargs)
-        leave(recorder, span)
-        return result
+        return target(*args, **kwargs) if kwargs else target(*args)
 
     return wrapper
 
 
 def _coroutine_wrapper(site: Site, target: Function) -> Function:
-    recorder, enter, leave = site.recorder, hot.enter, slices.leave_anywhere
-    closed, any_error, check_recursion = GeneratorExit, BaseException, slices.note_if_outlived
+    any_error = BaseException
 
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
-        span = enter(site, args, kwargs)
-        if span is None:
-            outer = recorder.current.get()
-            result = await target(*args, **kwargs)
-            check_recursion(site, outer)
-            return result
-        failed = False
+        span = None
         try:
-            return await target(*args, **kwargs)
-        except closed:
+            span = site.enter(args, kwargs)
+            outer = site.current_span() if span is None else None
+            result = await target(*args, **kwargs)
+            if span is None:
+                site.note_if_outlived(outer)
+            else:
+                site.end(span, kwargs, None)
+        except any_error as error:
+            try:
+                site.end(span, kwargs, error)
+            finally:
+                site.end(span, kwargs, error)
             raise
-        except any_error:
-            failed = True
-            raise
-        finally:
-            leave(recorder, span, failed)
+        return result
 
     return wrapper
 
 
 def _generator_wrapper(site: Site, target: Function) -> Function:
-    token, name = site.recorder.token, site.op.name
-    guard, stepper, stream_for = compile_guard, stepping.Stepper, iterators.stream_for
+    guard, token, name = compile_guard.guard, site.recorder.token, site.op.name
 
     def wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         steps = target(*args, **kwargs)
         if guard.is_tracing():
             guard.report_traced(token, name)
         else:
-            steps = stepper(stream_for(site, args, kwargs), steps)
+            steps = site.stepper(steps, args, kwargs) or steps
         del args, kwargs  # the target decides how long its arguments live
         return (yield from steps)
 
@@ -148,25 +155,24 @@ def _generator_wrapper(site: Site, target: Function) -> Function:
 
 def async_generator_wrapper(site: Site, target: Function, prelude: Function | None = None) -> Function:
     """`prelude` is awaited first, with the arguments: there is no `yield from` to stack another wrapper with."""
-    stream_for, step, start = iterators.stream_for, stepping.await_step, stepping.first_async_step
     exhausted, closed, any_error = StopAsyncIteration, GeneratorExit, BaseException
 
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
         if prelude is not None:
             await prelude(args, kwargs)
         inner = target(*args, **kwargs)
-        stream = stream_for(site, args, kwargs)
+        stepper = site.stepper(inner, args, kwargs)
         del args, kwargs
-        pending = start(inner)
+        pending = stepper.first_async_step() if stepper else inner.asend(None)
         while True:
             try:
-                item = [await step(stream, pending)]
+                item = [await (stepper.await_step(pending) if stepper else pending)]
             except exhausted:
                 return
             try:
                 pending = inner.asend((yield item.pop()))  # popped, so that the item is not kept alive
             except closed:
-                await step(stream, inner.aclose(), yields=False)
+                await (stepper.await_step(inner.aclose(), yields=False) if stepper else inner.aclose())
                 raise
             except any_error as error:
                 pending = inner.athrow(error)

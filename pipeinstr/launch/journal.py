@@ -1,27 +1,28 @@
-"""A process's ledger as a file of JSON lines: one with everything, then one for each batch of changes.
+"""What a reader needs besides a process's rows file: its paths' names, its kept iterations, its settings and notes.
 
-A killed process leaves at worst a torn last line. The file is rewritten when the changes outgrow the whole.
+It is a file of JSON lines: one with everything, then one for each batch of additions. A killed process leaves at worst
+a torn last line. The file is written afresh when the additions outgrow the whole.
 """
 
 from __future__ import annotations
 
 import json
 import os
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeinstr import atomic
+from pipeinstr.launch.rows_file import read_rows
 from pipeinstr.model import codec, runfile
-from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.run import Run
 from pipeinstr.model.sample import Iteration, Sample
-from pipeinstr.model.tree import Node, settle_self_times
-from pipeinstr.record.ledger import Ledger
-from pipeinstr.record.tally import Tally
+from pipeinstr.record.paths import Recording
+from pipeinstr.record.recorder import Unfinished, build_trees
+from pipeinstr.record.rows import PathName
+from pipeinstr.unpatched import time
 
-_VERSION = 1
+_VERSION = 2
 _MIN_REWRITE_BYTES = 1_000_000
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -31,95 +32,47 @@ class Heading(NamedTuple):
 
     run: Run  # with one shard
     resets_seen: dict[str, int]  # when each ancestor process had last reset
+    rows_id: str
+    may_lag: bool  # if the process is killed, calls that came after the latest line may be missing
 
 
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._room = 0
-        self._ledger: Ledger | None = None
-        self._heading_state: object = None
-        self._reorderings = 0
-        self._paths_written: dict[str, int] = {}
-
-    def write(self, ledger: Ledger, heading_state: object, heading: Callable[[], Heading]) -> None:
-        """Add what is new in `ledger`. The heading is written again if `heading_state` has changed."""
-        trees = ledger.recorded_trees()
-        reorderings = sum(tree.reorderings for tree in trees.values())
-        if self._room < 0 or ledger is not self._ledger or reorderings != self._reorderings:
-            self._rewrite(ledger, heading())
-            self._ledger, self._reorderings, self._heading_state = ledger, reorderings, heading_state
-            return
-        entry: dict[str, Any] = {}
-        if heading_state != self._heading_state:
-            entry["run"], self._heading_state = codec.encode(heading().run), heading_state
-        for phase, tree in trees.items():
-            written, self._paths_written[phase] = self._paths_written.get(phase, 0), len(tree.tallies)
-            if written < len(tree.tallies):
-                entry.setdefault("paths", []).extend(_new_paths(phase, tree.tallies[written:]))
-            for tally in tree.tallies:
-                if tally.changes is not None or tally.item_gaps or len(tally.durations) > tally.durations_taken:
-                    entry.setdefault("changes", []).append(_change(phase, tally))
-            while tree.new_iterations:
-                node_id, iteration = tree.new_iterations.pop()
-                entry.setdefault("iterations", []).append([phase, node_id, codec.encode(iteration)])
-        if entry:
-            entry["taken_ns"] = time.time_ns()
-            line = f"{_to_json(entry)}\n".encode()
-            room, self._room = self._room - len(line), -1  # a failed write forces a rewrite
-            # Opened each time: a program that closes all descriptors would get our lines in its own file.
-            file = os.open(self.path, os.O_WRONLY | os.O_APPEND)
-            try:
-                if os.write(file, line) == len(line):
-                    self._room = room
-            finally:
-                os.close(file)
-
-    def _rewrite(self, ledger: Ledger, heading: Heading) -> None:
         self._room = -1
-        ledger.absorb()
-        trees = ledger.recorded_trees()
-        whole = {
-            "journal": _VERSION,
-            "resets_seen": heading.resets_seen,
-            "run": codec.encode(heading.run),
-            "paths": [row for phase, tree in trees.items() for row in _new_paths(phase, tree.tallies)],
-            "changes": [
-                [phase, tally.figures.id, [], codec.encode_fields(tally.figures), tally.op.has_parameters, None]
-                for phase, tree in trees.items()
-                for tally in tree.tallies
-            ],
-            "taken_ns": time.time_ns(),
-        }
-        line = f"{_to_json(whole)}\n"
-        atomic.write_text(self.path, line)
-        self._room = max(_MIN_REWRITE_BYTES, 2 * len(line))
-        self._paths_written = {phase: len(tree.tallies) for phase, tree in trees.items()}
+        self._written: tuple[Recording, int] | None = None
+        self._heading_state: object = None
 
-
-def _new_paths(phase: str, tallies: list[Tally]) -> list[list[Any]]:
-    """Rows that, inserted one after another, put each path in its place among its siblings."""
-    new = set(tallies)
-    parents = dict.fromkeys(tally.parent for tally in tallies if tally.parent is not None)
-    return [
-        [phase, parent.figures.id, position, tally.figures.id, *tally.figures.operation]
-        for parent in parents
-        for position, tally in enumerate(parent.order)
-        if tally in new
-    ]
-
-
-def _change(phase: str, tally: Tally) -> list[Any]:
-    durations, figures = tally.take_changes()
-    period = tally.unix_period() if tally.depth == 1 else None
-    return [
-        phase,
-        tally.figures.id,
-        durations,
-        figures and codec.encode_fields(figures),
-        tally.op.has_parameters,
-        period,
-    ]
+    def write(
+        self, recording: Recording, unfinished: Unfinished | None, heading_state: object, heading: Callable[[], Heading]
+    ) -> None:
+        """Add what is new. The heading is written again if `heading_state` has changed."""
+        entry: dict[str, Any] = {"taken_ns": time.time_ns()}
+        is_fresh = self._room < 0 or self._written != (recording, recording.revision)
+        room, self._room = self._room, -1  # a write that fails or is interrupted forces a rewrite
+        self._written = recording, recording.revision
+        paths, recording.new_paths = recording.new_paths or [], []
+        iterations, recording.new_iterations = recording.new_iterations or [], []
+        if is_fresh:
+            entry["journal"], paths = _VERSION, recording.names()
+            iterations = [(path.number, kept) for path in recording.outermost() for kept in path.sample or ()]
+        if is_fresh or heading_state != self._heading_state:
+            run, *rest = heading()
+            entry["heading"], self._heading_state = [codec.encode(run), *rest], heading_state
+        if unfinished is not None:
+            entry["unfinished"] = [unfinished.calls, _encoded(unfinished.iterations)]
+        line = f"{_to_json(entry | {'paths': paths, 'iterations': _encoded(iterations)})}\n".encode()
+        if is_fresh:
+            atomic.write_bytes(self.path, line)
+            self._room = max(_MIN_REWRITE_BYTES, 2 * len(line))
+            return
+        # Opened each time: a program that closes all descriptors would get our lines in its own file.
+        file = os.open(self.path, os.O_WRONLY | os.O_APPEND)
+        try:
+            if os.write(file, line) == len(line):
+                self._room = room - len(line)
+        finally:
+            os.close(file)
 
 
 def read_journal(path: Path) -> Heading:
@@ -129,37 +82,27 @@ def read_journal(path: Path) -> Heading:
         entries = [json.loads(line) for line in lines]
         if entries[0]["journal"] != _VERSION:
             raise ValueError("another version")
-        run: Run = codec.decode(Run, next(entry["run"] for entry in reversed(entries) if "run" in entry))
-        shard = run.shards[0]
-        shard.taken_ns = codec.decode(int, entries[-1]["taken_ns"])
-        shard.trees = _replay(entries)
-        return Heading(run, codec.decode(dict[str, int], entries[0]["resets_seen"]))
-    except (ValueError, LookupError, TypeError, AttributeError, StopIteration, RecursionError) as error:
+        latest = {key: value for entry in entries for key, value in entry.items()}
+        heading = Heading(*map(codec.decode, (Run, dict[str, int], str, bool), latest["heading"]))
+        names = {row[0]: PathName(*row) for entry in entries for row in entry["paths"]}
+        samples: dict[int, Sample] = {}
+        for number, iteration in {
+            (n, it.key): (n, it) for e in entries for n, it in _decoded(e["iterations"])
+        }.values():
+            samples.setdefault(number, Sample()).add(iteration)
+        calls, iterations = latest.get("unfinished", ((), ()))
+        memory = read_rows(runfile.read_bytes(path.with_suffix(".rows")), heading.rows_id)
+        shard = heading.run.shards[0]
+        shard.taken_ns = codec.decode(int, latest["taken_ns"])
+        shard.trees = build_trees(list(names.values()), memory, samples, Unfinished(calls, _decoded(iterations)))
+        return heading
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise runfile.BadFile(path, f"not a readable journal ({type(error).__name__})") from None
 
 
-def _replay(entries: list[dict[str, Any]]) -> dict[str, Node]:
-    tops: dict[str, Node] = {}
-    nodes: dict[tuple[str, int], Node] = {}
-    plain: dict[Node, list[int]] = {}
-    for entry in entries:
-        for phase, parent_id, position, node_id, name, location, label in entry.get("paths", ()):
-            parent = nodes[phase, parent_id] if parent_id else tops.setdefault(phase, Node())
-            node = codec.decode_fields(Node, {"name": name, "location": location, "label": label, "id": node_id})
-            parent.children.insert(position, nodes.setdefault((phase, node_id), node))
-        for phase, node_id, durations, figures, has_parameters, period in entry.get("changes", ()):
-            node = nodes[phase, node_id]
-            plain.setdefault(node, []).extend(durations)
-            if figures:
-                node.add_figures(codec.decode_fields(Node, figures, signed=True))
-            node.has_parameters = bool(has_parameters)
-            if period:
-                node.started_ns, node.ended_ns = map(int, period)
-        for phase, node_id, iteration in entry.get("iterations", ()):
-            node = nodes[phase, node_id]
-            node.sample = node.sample or Sample()
-            node.sample.add(codec.decode(Iteration, iteration))
-    outermost = {node for top in tops.values() for node in top.children}
-    for node, durations in plain.items():
-        node.add_plain_calls(Histogram.of(durations), node in outermost)
-    return {phase: settle_self_times(top) for phase, top in tops.items()}
+def _encoded(iterations: list[tuple[int, Iteration]]) -> list[Any]:
+    return [(number, codec.encode(iteration)) for number, iteration in iterations]
+
+
+def _decoded(rows: list[Any]) -> list[tuple[int, Iteration]]:
+    return [(number, codec.decode(Iteration, iteration)) for number, iteration in rows]

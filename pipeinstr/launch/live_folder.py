@@ -15,8 +15,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pipeinstr import atomic, own_files, stderr
+from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.launch.identity import is_alive, is_identity, is_local, pid_of
 from pipeinstr.launch.journal import read_journal
+from pipeinstr.launch.rows_file import set_reset_flag
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
 from pipeinstr.unpatched import time
@@ -62,7 +64,7 @@ class LiveFolder:
         others = [path for path in self._journals() if skip_shard not in path.name.split(".")]
         runs = [run for path in others for run, _ in self._read(path)]
         for path in self._list("*.json"):  # last, since they may have taken in a journal meanwhile
-            with suppress(OSError):
+            with ignoring(OSError):
                 runs.append(runfile.read(path))
         if lost := len(self._list("lost-*")):
             note = f"{lost} of the processes could not write to disk, so calls may be missing. Free some space."
@@ -93,22 +95,24 @@ class LiveFolder:
 
     def mark(self, name: str, text: str = "") -> None:
         """Leave a small file for the other processes, if the folder exists and there is room."""
-        with suppress(OSError):
+        with ignoring(OSError):
             if self.path.exists():
                 atomic.write_text(self.path / name, text)
 
     def marks(self, prefix: str) -> list[str]:
         """The text of each mark whose name starts with `prefix`."""
-        with suppress(OSError):
+        with ignoring(OSError):
             return [path.read_text() for path in self.path.glob(f"{prefix}*")]
         return []
 
     def mark_reset(self, identity: str) -> None:
         """Tell the processes below `identity` to discard what they have."""
-        with suppress(OSError):
+        with ignoring(OSError):
             path, now = self.path / f"reset-{identity}", time.time_ns()
             path.touch()
             os.utime(path, ns=(now, now))
+            for rows in self._list("*.rows"):
+                set_reset_flag(rows)
             for summed in self._list(f"ended*.{identity}.*json"):
                 summed.unlink()
 
@@ -141,7 +145,7 @@ class LiveFolder:
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
-        with suppress(OSError):
+        with ignoring(OSError):
             self.path.parent.rmdir()
 
     def remove_earlier_launches(self, job: str) -> None:
@@ -162,7 +166,7 @@ class LiveFolder:
         # Every launch has a place in the temporary folder, and another rank may not have written its job yet.
         if self.path.parent.name != LIVE_FOLDER or (job and all(run.job == job for run in other.read() if run.launch)):
             return
-        with suppress(OSError):
+        with ignoring(OSError):
             (self.path / "warned").touch(exist_ok=False)  # one process says it for the whole launch
             stderr.warn(
                 f"another launch (pid {pid_of(other.path.name)}) is using {self.path.parent.parent}, and the one that "
@@ -173,19 +177,27 @@ class LiveFolder:
         return self._list("*.jsonl")
 
     def _list(self, pattern: str) -> list[Path]:
-        with suppress(OSError):
+        with ignoring(OSError):
             return sorted(self.path.glob(pattern))
         return []
 
     def _read(self, path: Path) -> list[tuple[Run, list[str]]]:
         """The journal's run, if it still counts, with the processes above it."""
         try:
-            run, resets_seen = read_journal(path)
+            run, resets_seen, _, may_lag = read_journal(path)
         except FileNotFoundError:
             return []
         except (OSError, runfile.BadFile) as error:
+            raise_if_interrupt(error)
             note = f"One process's calls are missing. Run again to get them all. {error}"
             return [(Run(stage_view=False, shards=[Shard(path.name, notes=[note])]), [])]
+        if may_lag:
+            shard = run.shards[0]
+            when = time.strftime("%H:%M:%S", time.localtime(shard.taken_ns // 1_000_000_000))
+            shard.notes.append(
+                f"Process {shard.process.pid} had not ended normally when this was read, so its figures may be "
+                f"incomplete. They are whole up to {when}."
+            )
         is_current = all(self.last_reset(owner) == seen for owner, seen in resets_seen.items())
         return [(run, list(resets_seen))] if is_current else []
 
@@ -199,7 +211,7 @@ def live_folders_of(launch_id: str, output_dir: str | None, temporary: str) -> l
 
 def live_folders_in(folder: Path) -> list[LiveFolder]:
     """The launches' folders in `folder`. Anything else there is not ours to read or remove."""
-    with suppress(OSError):
+    with ignoring(OSError):
         return [LiveFolder(path) for path in sorted(folder.iterdir()) if is_identity(path.name) and path.is_dir()]
     return []
 
@@ -208,7 +220,7 @@ def live_folders_in(folder: Path) -> list[LiveFolder]:
 def locked(folder: Path) -> Iterator[None]:
     """Exclude other processes, where the system and the file system allow it."""
     handle = None
-    with suppress(ImportError, OSError):
+    with ignoring(ImportError, OSError):
         import fcntl
 
         handle = os.open(folder, os.O_RDONLY)
@@ -217,6 +229,6 @@ def locked(folder: Path) -> Iterator[None]:
         yield
     finally:
         if handle is not None:
-            with suppress(OSError):  # closing would not unlock it, if a forked child holds a copy
+            with ignoring(OSError):  # closing would not unlock it, if a forked child holds a copy
                 fcntl.flock(handle, fcntl.LOCK_UN)
             os.close(handle)

@@ -6,12 +6,12 @@ import os
 import platform
 import sys
 from _socket import gethostname
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
+from pipeinstr.interrupts import ignoring
 from pipeinstr.model.run import Process
-from pipeinstr.record.native import RECORDER
+from pipeinstr.record.core import RECORDER
 from pipeinstr.version import VERSION
 
 _LIBRARIES = ("torch", "numpy", "transformers", "sentence_transformers", "onnxruntime", "diffusers", "ultralytics")
@@ -31,12 +31,12 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
         recorder=RECORDER,
         threads={name: int(os.environ[name]) for name in _THREAD_VARIABLES if os.environ.get(name, "").isdecimal()},
     )
-    with suppress(AttributeError, OSError):
+    with ignoring(AttributeError, OSError):
         process.load = round(os.getloadavg()[0], 2)
     for name in _LIBRARIES:
         if version := vars(sys.modules.get(name) or sys).get("__version__"):
             process.versions[name] = str(version)
-    with suppress(Exception):  # torch may be absent, or half imported by another thread
+    with ignoring(Exception):  # torch may be absent, or half imported by another thread
         _add_torch(process)
     if rank is None and process.rank is not None:  # as under torch.multiprocessing.spawn
         process.name = f"rank {process.rank}"
@@ -50,7 +50,7 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
 def usable_cores() -> int:
     """The cores that this process may run on, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with suppress(OSError, ValueError, ZeroDivisionError):
+    with ignoring(OSError, ValueError, ZeroDivisionError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
         cores = min(cores, -(-quota // period))
     return cores
@@ -71,7 +71,7 @@ def _add_torch(process: Process) -> None:
 
 @cache
 def _cpu_model() -> str:
-    with suppress(OSError), Path("/proc/cpuinfo").open(encoding="latin-1") as lines:
+    with ignoring(OSError), Path("/proc/cpuinfo").open(encoding="latin-1") as lines:
         for line in lines:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
@@ -81,7 +81,7 @@ def _cpu_model() -> str:
 @cache
 def _git_commit() -> str | None:
     """The commit of the program's repository. Reads the files, since starting git is slow and visible."""
-    with suppress(OSError, ValueError, StopIteration):
+    with ignoring(OSError, ValueError, StopIteration):
         script = getattr(sys.modules.get("__main__"), "__file__", None)
         places = [*(Path(script).resolve().parents if script else ()), Path.cwd(), *Path.cwd().parents]
         git = next(place / ".git" for place in places if (place / ".git").exists())

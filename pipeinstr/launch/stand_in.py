@@ -10,9 +10,9 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import suppress
 from pathlib import Path
 
+from pipeinstr.interrupts import ignoring
 from pipeinstr.launch.identity import is_alive, pid_of
 from pipeinstr.launch.live_folder import LiveFolder, live_folders_of
 from pipeinstr.launch.membership import LAUNCH_VARIABLE, Launch
@@ -32,7 +32,7 @@ def start_stand_in(launch: Launch, live: LiveFolder) -> None:
     shares = _shares_stderr(launch.id)
     # Where there is no telling, the first process's own workers are taken to have its stderr.
     inherits = shares or (shares is None and not launch.ancestors)
-    with suppress(OSError):
+    with ignoring(OSError):
         stderr = os.dup(_STDERR) if inherits else _open_stderr(launch.id)
         try:
             claim.touch(exist_ok=False)
@@ -60,7 +60,7 @@ def _spawn(launch: Launch, stderr: int) -> None:
 
 def _shares_stderr(identity: str) -> bool | None:
     """Whether that process's stderr is the same file as ours. None if it cannot be told."""
-    with suppress(OSError):
+    with ignoring(OSError):
         return os.path.samestat(os.stat(f"/proc/{pid_of(identity)}/fd/{_STDERR}"), os.fstat(_STDERR))
     return None
 
@@ -85,7 +85,7 @@ def _move_stderr_to(identity: str) -> None:
 
 def _main(launch_id: str, output_dir: str | None, temporary_dir: str) -> None:
     os.closerange(_STDERR + 1, min(os.sysconf("SC_OPEN_MAX"), 65536))  # what the program had left inheritable
-    with suppress(OSError):
+    with ignoring(OSError):
         os.setsid()
     live_folders = live_folders_of(launch_id, output_dir, temporary_dir)
     printed = PrintedViews(live_folders)

@@ -1,34 +1,41 @@
-"""This process's part in a launch: writing its journal, and reading the others'."""
+"""This process's part in a launch: keeping its figures where others can read them, and reading theirs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
+from zlib import crc32
 
 from pipeinstr import stderr
+from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.launch import background
 from pipeinstr.launch.journal import Heading, Journal
 from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, live_folders_of
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.metadata import describe_process
+from pipeinstr.launch.rows_file import RowsFile
 from pipeinstr.launch.stand_in import start_stand_in
 from pipeinstr.model.labels import get_inference_operations
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.runfile import RUN_FILE
-from pipeinstr.record.hot import FOLD_AFTER
-from pipeinstr.record.recorder import Recorder
+from pipeinstr.record.recorder import Recorder, Unfinished
+from pipeinstr.record.rows import RESET_WORD, Pages
 from pipeinstr.unpatched import time
 
 _HEARTBEAT_S = 1.5
 _RETRY_S = 10
+# Kept iterations alone are written at once the first so many times, and from then on at most this often.
+_PROMPT_WRITES, _WRITE_EVERY_S = 100, 0.05
 
 
 class Store:
-    """A worker may be killed as soon as it has returned a result, so it writes every outermost call down at once.
+    """A worker may be killed as soon as it has returned a result, so its outermost calls are in a file by then.
 
-    The first process keeps a journal only if there is an output folder, and writes it on a heartbeat.
+    The first process keeps files only if there is an output folder. With one, a heartbeat also writes down the calls
+    that are still running.
     """
 
     def __init__(self, recorder: Recorder, launch: Launch, settings: Callable[[], Run]) -> None:
@@ -36,56 +43,50 @@ class Store:
         self.launch = launch
         self.live_folders = live_folders_of(launch.id, launch.output_dir, launch.temporary_dir)
         self._settings = settings
+        self._live: LiveFolder | None = None  # where the files are
         self._journal: Journal | None = None
-        self._resets_seen = self._resets()
-        self._retry_at = 0.0
+        self._rows = RowsFile()
+        self._unfinished = Unfinished()
+        self._flag = memoryview(bytearray(8))
+        self._resets_seen: dict[str, int] | None = None
+        self._retry_at = self._next_write_at = 0.0
+        self._writes = self._checksum = 0
+        self._revision_written: tuple[object, ...] = ()
+        self._is_busy = self._has_left = False
         if launch.output_dir is not None or not launch.is_first:
-            recorder.fold_after = 1
-            recorder.follower = self
-        self._heartbeat = None if launch.output_dir is None else background.every(_HEARTBEAT_S, self.flush)
+            recorder.publish_to(self)
+        self._heartbeat = None if launch.output_dir is None else background.every(_HEARTBEAT_S, self._beat)
 
-    def before_fold(self) -> None:
-        if self.launch.ancestors and (resets := self._resets()) != self._resets_seen:
+    # What the recorder asks.
+
+    def new_pages(self) -> Pages:
+        self._rows, self._unfinished = RowsFile(), Unfinished()
+        self._watch_flag(bytearray(8))
+        self.recorder.has_news = True
+        return Pages(partial(self._new_chunk, self._rows))
+
+    def publish(self) -> None:
+        recorder, recording = self.recorder, self.recorder.recording
+        is_pressing = recording.new_paths or self._revision_written != self._revision() or not self._rows.is_mapped
+        if self.launch.is_first and not self._rows.is_mapped and self._writes:
+            return  # copying the rows is left to the heartbeat
+        if is_pressing or self._writes < _PROMPT_WRITES or time.monotonic() >= self._next_write_at:
+            self._write(None)
+            recorder.has_news |= not self._rows.is_mapped
+
+    def look_for_reset(self) -> None:
+        """Discard what was recorded, if a process above this one has reset since."""
+        if self._rows.is_mapped:
+            self._flag[8 * RESET_WORD] = 0
+        if self._live is not None and (resets := self._resets(self._live)) != self._resets_seen:
             self._resets_seen = resets
-            self.recorder.discard_ledger()
+            self.recorder.discard()
 
-    def after_fold(self, absorbing: bool) -> None:
-        recorder = self.recorder
-        if self.launch.is_first:
-            if not absorbing and recorder.fold_after > 1:
-                return
-            if recorder.ledger.recorded_trees():  # the first call goes out at once, to displace an earlier launch
-                recorder.fold_after = FOLD_AFTER
-        if self._journal is None and (not recorder.ledger.recorded_trees() or time.monotonic() < self._retry_at):
-            return
-        settings = self._settings()
-        state = (
-            recorder.notes(),
-            recorder.peak_concurrency,
-            dict(recorder.targets),
-            recorder.probes,
-            settings,
-            get_inference_operations(),
-        )
-        if self._journal is not None:
-            with suppress(OSError):
-                return self._journal.write(recorder.ledger, state, self._heading)
-        for live in self.live_folders[:1] if self.launch.is_first else self.live_folders:
-            try:
-                self._journal = self._open_journal(live)
-                self._journal.write(recorder.ledger, state, self._heading)
-                return
-            except OSError as error:
-                self._journal = None
-                problem = error
-        self._retry_at = time.monotonic() + _RETRY_S
-        # The process that reports will say so, once for all.
-        if self.launch.is_first or not any(live.mark_loss(self.launch.me) for live in self.live_folders):
-            stderr.warn(f"could not write to {live.path.parent.parent}: {problem}", topic=DISK_TOPIC)
+    # What the reporter asks.
 
     def others(self) -> list[Run]:
         """What the launch's other processes have recorded."""
-        return [run for live in self.live_folders for run in live.read(self.recorder.sampler.shard_id)]
+        return [run for live in self.live_folders for run in live.read(self.recorder.shard_id)]
 
     def describe(self, shard: Shard) -> Shard:
         launch = self.launch
@@ -98,50 +99,124 @@ class Store:
         self.flush()
 
     def flush(self) -> None:
-        with self.recorder.caught_up():
-            pass
+        if self.recorder.publisher is self:
+            with self.recorder.lock:
+                self.look_for_reset()
+                self._write(self.recorder.catch_up())
 
     def leave(self) -> None:
         """Write the journal for the last time."""
-        with self.recorder.lock:
-            self.flush()
-            if self._heartbeat is not None:
-                self._heartbeat.stop()
-            self.recorder.follower = None
+        self._has_left = True
+        if self._heartbeat is not None:
+            self._heartbeat.stop()
+        self.flush()
+        self.recorder.publisher = None
 
     def forked(self) -> Store:
         """The store for a child that was just forked from this process."""
         return Store(self.recorder, self.launch.forked(), self._settings)
 
-    def _resets(self) -> dict[str, int]:
-        live = self._live_folder_in_use()
-        return {ancestor: live.last_reset(ancestor) for ancestor in self.launch.ancestors}
+    def _beat(self) -> None:
+        recorder = self.recorder
+        checksum, self._checksum = self._checksum, crc32(recorder.recording.pages.copy())
+        if recorder.running_outermost() or checksum != self._checksum or self._revision_written != self._revision():
+            self.flush()
 
-    def _live_folder_in_use(self) -> LiveFolder:
-        journal = self._journal
-        return (
-            self.live_folders[0]
-            if journal is None or journal.path.parent == self.live_folders[0].path
-            else self.live_folders[-1]
-        )
+    def _new_chunk(self, rows: RowsFile) -> Any:
+        is_first_chunk = rows is self._rows and rows.path is None
+        if is_first_chunk and not self._is_busy:
+            self._while_busy(self._open)
+        chunk = rows.new_chunk()
+        if is_first_chunk and self.launch.ancestors:
+            # Without a mapped flag that another process can set, we must look before every outermost call.
+            self._watch_flag(chunk if rows.is_mapped else bytearray(8))
+            self._flag[8 * RESET_WORD] = 1
+        return chunk
 
-    def _open_journal(self, live: LiveFolder) -> Journal:
+    def _watch_flag(self, memory: Any) -> None:
+        self._flag = memoryview(memory).cast("B")
+        self.recorder.watch_reset_flag(memory)
+
+    def _revision(self) -> tuple[object, ...]:
+        recorder = self.recorder
+        state = recorder.note_count, recorder.peak_concurrency, recorder.probe_results, self._settings()
+        return recorder.recording, recorder.recording.revision, *state
+
+    def _write(self, unfinished: Unfinished | None) -> None:
+        with self.recorder.lock:
+            if self._is_busy:  # a signal handler or a finalizer has come in between
+                self.recorder.has_news = True
+            elif self._journal is not None or self._rows.has_chunks:
+                self._unfinished = unfinished or self._unfinished
+                self._while_busy(partial(self._write_files, unfinished))
+
+    def _write_files(self, unfinished: Unfinished | None) -> None:
+        recorder = self.recorder
+        self._writes += 1
+        self._next_write_at, self._revision_written = time.monotonic() + _WRITE_EVERY_S, self._revision()
+        running = self._unfinished.running_counted, self._unfinished.running_left_out
+        state = self._revision_written, running, self._has_left, dict(recorder.targets), get_inference_operations()
+
+        def write() -> None:
+            assert self._journal
+            self._rows.save()
+            self._journal.write(recorder.recording, unfinished, (state, self._rows.is_mapped), self._heading)
+
+        if self._journal is not None and self._rows.path is not None:
+            with ignoring(OSError):
+                return write()
+            self._journal = self._live = None
+        self._open(then=write)
+
+    def _while_busy(self, job: Callable[[], None]) -> None:
+        try:
+            self._is_busy = True
+            job()
+        except Exception as error:
+            stderr.warn_of_fault("write the journal", error)
+        finally:
+            self._is_busy = False
+
+    def _open(self, then: Callable[[], None] = lambda: None) -> None:
+        """Make the rows file, and the journal if there is none, in the first live folder that takes them."""
+        if time.monotonic() < self._retry_at:
+            return
+        for live in self.live_folders[:1] if self.launch.is_first else self.live_folders:
+            try:
+                if live is not self._live:
+                    self._join(live)
+                    self._journal = Journal(live.journal_path(self.launch.me, self.recorder.shard_id))
+                    self._live, self._resets_seen = live, self._resets(live)
+                assert self._journal
+                self._rows.create(self._journal.path.with_suffix(".rows"))
+                return then()
+            except OSError as error:
+                raise_if_interrupt(error)
+                self._journal = self._live = None
+                problem = error
+        self._retry_at = time.monotonic() + _RETRY_S
+        # The process that reports will say so, once for all.
+        if self.launch.is_first or not any(live.mark_loss(self.launch.me) for live in self.live_folders):
+            stderr.warn(f"could not write to {live.path.parent.parent}: {problem}", topic=DISK_TOPIC)
+
+    def _join(self, live: LiveFolder) -> None:
         is_new = not live.path.exists()
         live.create()
-        with suppress(OSError, ValueError):
+        with ignoring(OSError, ValueError):
             if is_new and not self.launch.is_first and self.launch.output_dir is not None:
                 live.resume_from(Path(self.launch.output_dir, RUN_FILE))
-        with suppress(OSError, ValueError):
+        with ignoring(OSError, ValueError):
             live.remove_earlier_launches(self.launch.job)
             live.sum_ended()
             if self.launch.first_is_untimed:
                 start_stand_in(self.launch, live)
-        return Journal(live.journal_path(self.launch.me, self.recorder.sampler.shard_id))
+
+    def _resets(self, live: LiveFolder) -> dict[str, int]:
+        return {ancestor: live.last_reset(ancestor) for ancestor in self.launch.ancestors}
 
     def _heading(self) -> Heading:
-        recorder = self.recorder
-        shard = Shard(recorder.sampler.shard_id, peak_concurrency=recorder.peak_concurrency, notes=recorder.notes())
-        shard.targets, shard.probes = dict(recorder.targets), recorder.probes
-        settings = replace(self._settings(), inference_operations=get_inference_operations())
+        shard = self.describe(self.recorder.describe_shard(self._unfinished))
+        settings = replace(self._settings(), inference_operations=get_inference_operations(), shards=[shard])
         settings.warming_up &= self.launch.is_first
-        return Heading(replace(settings, shards=[self.describe(shard)]), self._resets())
+        is_exact = not shard.running_counted and (self._rows.is_mapped or not self.launch.is_first)
+        return Heading(settings, self._resets_seen or {}, self._rows.id, not (self._has_left or is_exact))

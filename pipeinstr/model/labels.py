@@ -11,6 +11,9 @@ STAGES = PREPROCESSING, INFERENCE, POSTPROCESSING = ("preprocessing", "inference
 # Counters that adapters fill and findings read.
 REAL_TOKENS, PADDED_TOKENS, EMPTY_SLOTS = "real tokens", "padded tokens", "empty batch slots"
 
+# The ways of timing that cost differently. The last two are for each step of a generator and each call of `count`.
+FORMS = CALL, CALL_WITH_ITEMS, BLOCK, HOOK, RESUME, COUNT = ("call", "items", "block", "hook", "resume", "count")
+
 _inference_operations: list[str] = []
 
 

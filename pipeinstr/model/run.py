@@ -79,7 +79,8 @@ class Shard:
     processes: int = 1
     absorbed: list[str] = field(default_factory=list)  # the latest ids that went into a sum
     peak_concurrency: int = 0
-    call_cost_ns: int = 0  # what timing adds to a call, where that was measured
+    call_cost_ns: int = 0  # what timing adds to a plain call, where that was measured
+    form_costs_ns: dict[str, int] = field(default_factory=dict)  # the same for each of labels.FORMS
     running_counted: int = 0  # unfinished outermost calls that count as if they had just ended
     running_left_out: int = 0
     notes: list[str] = field(default_factory=list)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from bisect import insort
+from bisect import bisect, insort
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -16,6 +16,7 @@ COLD_KEPT = 8
 KEY_BITS = 48
 EVENT_FIELDS = 4
 MAX_EVENTS = 400
+_THINNED_SIZE = 5
 
 
 class Event(NamedTuple):
@@ -46,6 +47,10 @@ class Iteration(NamedTuple):
 _by_key = attrgetter("key")
 
 
+def _without_timeline(iteration: Iteration) -> Iteration:
+    return iteration._replace(events=array("q"))
+
+
 @dataclass(slots=True)
 class Sample:
     uniform: list[Iteration] = field(default_factory=list)  # by key; only the first few have timelines
@@ -66,17 +71,30 @@ class Sample:
         """An iteration that takes longer than this is kept."""
         return self.slowest[-1].duration_ns if len(self.slowest) >= SLOWEST_KEPT else -1
 
-    def keeps_timeline(self, key: int, duration_ns: int) -> bool:
-        few = len(self.uniform) < TIMELINES_KEPT
-        return few or key < self.uniform[TIMELINES_KEPT - 1].key or duration_ns > self.slow_bar
+    @property
+    def timeline_bar(self) -> int:
+        """An iteration with a key below this is kept with its timeline."""
+        return self.uniform[TIMELINES_KEPT - 1].key if len(self.uniform) >= TIMELINES_KEPT else 1 << KEY_BITS
 
-    def add(self, iteration: Iteration) -> None:
-        if iteration.key < self.key_bar:
-            insort(self.uniform, iteration, key=_by_key)
-            del self.uniform[SAMPLE_SIZE:]
-            for at in range(TIMELINES_KEPT, len(self.uniform)) if iteration.events else ():
-                if self.uniform[at].events:
-                    self.uniform[at] = self.uniform[at]._replace(events=array("q"))
+    def copy(self) -> Sample:
+        return Sample(self.uniform[:], self.slowest[:], self.cold[:])
+
+    def thin(self) -> int:
+        """Keep a few iterations only, the slowest among them, without timelines. Returns the lowest key dropped."""
+        dropped = self.uniform[_THINNED_SIZE].key if len(self.uniform) > _THINNED_SIZE else 1 << KEY_BITS
+        self.uniform = list(map(_without_timeline, self.uniform[:_THINNED_SIZE]))
+        self.slowest, self.cold = (list(map(_without_timeline, kept[:1])) for kept in (self.slowest, self.cold))
+        return dropped
+
+    def add(self, iteration: Iteration, key_limit: int = 1 << KEY_BITS) -> None:
+        uniform = self.uniform
+        if iteration.key < key_limit and iteration.key < self.key_bar:
+            at = bisect(uniform, iteration.key, key=_by_key)
+            uniform.insert(at, iteration)
+            del uniform[SAMPLE_SIZE:]
+            at = max(at, TIMELINES_KEPT)  # the one that has just fallen behind the few, if any
+            if at < len(uniform) and uniform[at].events:
+                uniform[at] = _without_timeline(uniform[at])
         if iteration.cold:
             if len(self.cold) < COLD_KEPT:
                 self.cold.append(iteration)

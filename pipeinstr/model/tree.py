@@ -25,11 +25,13 @@ class Node:
     label: str | None = None
     id: int = 0  # a hash of the path
     has_parameters: bool = False  # a torch module with weights
+    form: str = ""  # how it was timed, which decides what timing it costs: one of labels.FORMS
 
     calls: int = 0
     errors: int = 0
     items: float = 0
     counters: dict[str, float] = field(default_factory=dict)
+    count_calls: int = 0  # how often its counters were added to
     durations: Histogram = field(default_factory=Histogram)
 
     total_ns: int = 0
@@ -64,20 +66,6 @@ class Node:
         own = [field.name for field in fields(self) if field.name != "children"]
         return _from_flat, ([(len(path), {name: getattr(path[-1], name) for name in own}) for path in walk([self])],)
 
-    def copy(self) -> Node:
-        """A copy of the figures, without the children."""
-        twin = Node(*self.operation, self.id)
-        twin.add_figures(self)
-        return twin
-
-    def add_plain_calls(self, durations: Histogram, outermost: bool) -> None:
-        self.calls += durations.count
-        self.total_ns += durations.total
-        self.durations.merge(durations)
-        if outermost:
-            self.iters += durations.count
-            self.iterations.merge(durations)
-
     def add_counters(self, counters: dict[str, float]) -> None:
         for name, amount in counters.items():
             add_to_counter(self.counters, name, amount)
@@ -85,6 +73,7 @@ class Node:
     def add_figures(self, other: Node) -> None:
         """Add everything that `other` measured, leaving the children alone."""
         self.has_parameters |= other.has_parameters
+        self.form = self.form or other.form
         self.is_stream |= other.is_stream
         self.add_counters(other.counters)
         if other.peak_bytes is not None:
@@ -105,6 +94,7 @@ SUMMED = (
     "calls",
     "errors",
     "items",
+    "count_calls",
     "total_ns",
     "self_ns",
     "late_ns",
@@ -147,13 +137,6 @@ def descend(nodes: Iterable[Node]) -> Iterator[Node]:
         node = stack.pop()
         yield node
         stack.extend(reversed(node.children))
-
-
-def settle_self_times(top: Node) -> Node:
-    """Work out self times in a tree whose `self_ns` so far holds only the corrections for stray children."""
-    for node in descend(top.children):
-        node.self_ns += node.total_ns - sum(child.total_ns for child in node.children)
-    return top
 
 
 def portable(name: str, location: str, label: str | None) -> tuple[str, str, str | None]:

@@ -6,10 +6,10 @@ from collections import defaultdict, deque
 from threading import Lock
 from typing import Any, NamedTuple
 
-from pipeinstr.model.tree import Node
 from pipeinstr.probes.backends import Backend
+from pipeinstr.record.core import Span
+from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.record.span import Span
 
 MAX_PENDING = 2048
 
@@ -25,7 +25,7 @@ class EventTimer:
         self._recorder = recorder
         self._backend = backend
         self._open: dict[Span, list[_Pair]] = {}
-        self._pending: deque[tuple[Span, list[_Pair]]] = deque()
+        self._pending: deque[tuple[Path, list[_Pair]]] = deque()
         self._pool: defaultdict[int, list[Any]] = defaultdict(list)  # an event is bound to its first device
         self._resolving = Lock()
 
@@ -50,7 +50,7 @@ class EventTimer:
             if pairs is not None:
                 for pair in pairs:
                     self._backend.record(pair.end, pair.device)
-                self._pending.append((span, pairs))
+                self._pending.append((span.path, pairs))
             self.resolve()
 
     def resolve(self) -> None:
@@ -58,9 +58,9 @@ class EventTimer:
             return
         try:
             while self._pending and all(pair.end.query() and pair.start.query() for pair in self._pending[0][1]):
-                span, pairs = self._pending.popleft()
+                path, pairs = self._pending.popleft()
                 took_ms = max(pair.start.elapsed_time(pair.end) for pair in pairs)
-                self._recorder.add_figures(span, Node(device_ns=max(round(took_ms * 1e6), 0), device_calls=1))
+                path.add_device_time(max(round(took_ms * 1e6), 0))
                 for pair in pairs:
                     self._pool[pair.device] += pair.start, pair.end
         finally:

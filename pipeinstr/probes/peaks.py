@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from threading import RLock
 
+from pipeinstr.interrupts import ignoring
 from pipeinstr.probes.backends import Backend
-from pipeinstr.record.span import Span
+from pipeinstr.record.core import Span
 
 # Gives the bytes in use now, and the most in use since it was last called.
 Gauge = Callable[[], tuple[int, int]]
@@ -59,7 +59,7 @@ def process_gauge() -> tuple[int, int]:
 
         now = peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS
     else:
-        with suppress(OSError, KeyError):
+        with ignoring(OSError, KeyError):
             Path("/proc/self/clear_refs").write_bytes(b"5")
             peak = int(sizes[b"VmHWM"]) * 1024
     return now, peak

@@ -15,12 +15,13 @@ import sys
 import time
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from threading import get_ident, get_native_id
 from typing import Any
 
+from pipeinstr.interrupts import ignoring
 from pipeinstr.model.trace import read_trace_document
 from pipeinstr.probes.backends import backend_in_use
 
@@ -88,7 +89,7 @@ class Profile:
             os.replace(temporary, path)
             return document
         finally:
-            with suppress(OSError):
+            with ignoring(OSError):
                 temporary.unlink()
 
     def _write(self, path: Path) -> None:
@@ -185,7 +186,7 @@ def skip_native_teardown() -> None:
 
     Python shuts down as usual, and the exit code stays. Only glibc has on_exit.
     """
-    with suppress(AttributeError, OSError, TypeError):
+    with ignoring(AttributeError, OSError, TypeError):
         libc = ctypes.CDLL(None)
         libc.on_exit(libc._exit, None)
 
@@ -213,7 +214,7 @@ def _another_thread_runs() -> bool:
     if not tasks.exists():
         return len(sys._current_frames()) > 1
     for task in tasks.iterdir():
-        with suppress(OSError, IndexError):
+        with ignoring(OSError, IndexError):
             state = (task / "stat").read_bytes().rpartition(b")")[2].split()[0]
             if state in (b"R", b"D") and int(task.name) != get_native_id():
                 return True
@@ -229,5 +230,5 @@ def _no_warnings() -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(ValueError):
+        with ignoring(ValueError):
             filters.remove(_IGNORE)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from contextlib import suppress
 from pathlib import Path
 
 from pipeinstr import own_files
+from pipeinstr.interrupts import ignoring
 from pipeinstr.launch.membership import launch_started_ns
 from pipeinstr.unpatched import time
 
@@ -29,7 +29,7 @@ class TraceFolder:
 
     def _remove_earlier_launches(self) -> None:
         for path in self.path.iterdir():
-            with suppress(OSError):
+            with ignoring(OSError):
                 is_earlier = _OUR_NAME.fullmatch(path.name) and path.stat().st_mtime_ns < launch_started_ns(_STARTED_NS)
                 if is_earlier and own_files.is_ours(path):
                     path.unlink()

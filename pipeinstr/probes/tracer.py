@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import os
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event, Lock, get_ident
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
+from pipeinstr.interrupts import ignoring
 from pipeinstr.model.labels import INFERENCE, get_inference_operations, is_named_like_inference
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
 from pipeinstr.model.trace import Trace, sum_operators
 from pipeinstr.probes.other_profilers import OtherProfilers
 from pipeinstr.probes.profiling import Profile, skip_native_teardown
 from pipeinstr.probes.trace_files import TraceFolder
-from pipeinstr.record.recorder import Recorder
-from pipeinstr.record.span import CREATION, Operation, Span
+from pipeinstr.record.core import Span
+from pipeinstr.record.paths import Operation
+from pipeinstr.record.recorder import Probe, Recorder
 from pipeinstr.stderr import warn_of_fault
 
 _HANDOVER_WAIT_S = 30
@@ -43,7 +44,9 @@ class _Candidate:
     has_children: bool = False
 
 
-class Tracer:
+class Tracer(Probe):
+    sees_every_call = True
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._config = recorder.config
@@ -55,7 +58,7 @@ class Tracer:
         os.environ.setdefault("KINETO_LOG_LEVEL", "6")
         self._others = OtherProfilers(self._make_way)
 
-    def enter(self, span: Span) -> None:
+    def before_call(self, span: Span) -> None:
         try:
             self._heed_other_threads()
             if span.root is None:
@@ -68,17 +71,17 @@ class Tracer:
             is_elsewhere = window.profile.thread != get_ident()
             if is_elsewhere and span.root is window.root and not window.profile.on_all_threads:
                 self._recorder.note(
-                    f"{span.op.name} ran on another thread, so the traces lack its operators. "
+                    f"{span.site.op.name} ran on another thread, so the traces lack its operators. "
                     "Set INFER_BENCHMARK_TRACE_OPTIONS=threads."
                 )
             # Other tasks on this thread are annotated too, or their operators would pass for this iteration's.
             if span.root is window.root or not is_elsewhere:
-                window.names[window.profile.annotation_name(span.op.name)] = span.op.name
-                window.annotations[span] = window.profile.annotate(span.op.name)
+                window.names[window.profile.annotation_name(span.site.op.name)] = span.site.op.name
+                window.annotations[span] = window.profile.annotate(span.site.op.name)
         except Exception as error:
             warn_of_fault("trace an iteration", error)
 
-    def leave(self, span: Span) -> None:
+    def after_call(self, span: Span, now: int) -> int:
         try:
             window = self._window
             if window is not None and span in window.annotations:
@@ -92,11 +95,14 @@ class Tracer:
             self._heed_other_threads()
         except Exception as error:
             warn_of_fault("trace an iteration", error)
+        return now
 
     def blocks(self, span: Span) -> bool:
         return "blocking" in self._options and self._window is not None and (span.root or span) is self._window.root
 
-    def close(self) -> None:
+    def before_report(self, final: bool) -> None:
+        if not final:
+            return
         self._is_closed = True
         self._end_window(_EXIT_WAIT_S)
         if self._window is not None:
@@ -104,17 +110,17 @@ class Tracer:
             self._recorder.note(
                 "A trace was lost, since another thread was still inside it at the end. Join that thread."
             )
-        if not self._recorder.probes.traces and not self._was_chosen and self._numbers:
+        if not self._recorder.probe_results.traces and not self._was_chosen and self._numbers:
             self._recorder.note(
                 "No trace was taken, since none of the chosen iterations ran. Lower INFER_BENCHMARK_TRACE_ITERS."
             )
 
-    def reset(self) -> None:
+    def after_reset(self) -> None:
         self._end_window(_EXIT_WAIT_S)
-        self._remove_traces({trace.operation for trace in self._recorder.probes.traces})
+        self._remove_traces({trace.operation for trace in self._recorder.probe_results.traces})
         self._start_counting()
 
-    def forked(self) -> None:
+    def after_fork(self) -> None:
         # A child of a traced iteration has inherited a running profiler, and must not start another.
         self._is_closed |= self._window is not None
         self._inherited, self._window = self._window, None
@@ -130,9 +136,9 @@ class Tracer:
         self._gate.set()
 
     def _consider(self, root: Span) -> None:
-        if root.phase != MEASURED or self._recorder.warming_up or self._is_closed:
+        if root.path.tree.phase != MEASURED or self._recorder.warming_up or self._is_closed:
             return
-        op = root.op
+        op = root.site.op
         number = self._numbers[op] = self._numbers.get(op, 0) + 1
         if number > self._config.trace_iters[-1][1] + 1:
             return
@@ -143,25 +149,24 @@ class Tracer:
         if is_model or (op.label is None and (not self._is_bare_loop or op in self._entry_points)):
             self._was_chosen = True
             if self._start(root, number):
-                root.phase = TRACED
+                self._recorder.move_to_phase(root, TRACED)
         elif self._torch() is not None:
-            root.phase = TRACED  # a step of a bare loop goes with the model call of the same number
+            self._recorder.move_to_phase(
+                root, TRACED
+            )  # a step of a bare loop goes with the model call of the same number
 
     def _count(self, root: Span, candidate: _Candidate) -> bool:
         """Whether the span was an iteration, which for a generator's resume is known only at its end."""
-        op, call = root.op, root.call
-        is_resume = call is not None and call.is_stream and bool(call.spans_begun > 1 or root.role & CREATION)
+        op, phase = root.site.op, root.path.tree.phase
+        root.memo = memo = root.memo or {}
         if candidate.has_children:
             self._entry_points.add(op)
-        elif is_resume:
+        elif root.is_stream and (root.settled_at is not None or root.goes_on):
             self._numbers[op] -= 1
-            if root.phase == TRACED and not (call and call.was_traced):
-                root.phase = MEASURED
-            elif call is not None and call.was_traced and root.phase == MEASURED:
-                root.phase = TRACED
+            if phase in (MEASURED, TRACED):  # it belongs to the iteration before
+                self._recorder.move_to_phase(root, memo.get("phase", MEASURED))
             return False
-        if call is not None:
-            call.was_traced = root.phase == TRACED
+        memo["phase"] = TRACED if phase == TRACED else MEASURED
         if not self._is_bare_loop and _is_inference(op) and (op.label or not candidate.has_children):
             self._is_bare_loop = True
             steps = {other.name for other in self._numbers if other not in self._entry_points and other is not op}
@@ -227,27 +232,27 @@ class Tracer:
             window.stopped.set()
 
     def _save(self, window: _Window) -> None:
-        name, taken = window.root.op.name, {trace.path for trace in self._recorder.probes.traces}
+        name, taken = window.root.site.op.name, {trace.path for trace in self._recorder.probe_results.traces}
         path = self._folder.path_for(f"{name}-{window.number}", ".json")
         if str(path) in taken:  # another operation with much the same name
             path = self._folder.path_for(f"{name}-{window.number}-{len(taken)}", ".json")
         trace = Trace(window.profile.export(path, "flops" in self._options), path)
         operators = trace.operators(window.names, "shapes" in self._options)
-        probes = self._recorder.probes
-        self._recorder.probes = replace(
+        probes = self._recorder.probe_results
+        self._recorder.probe_results = replace(
             probes,
             traces=[*probes.traces, TraceFile(name, window.number, str(path))],
             operators=sum_operators([*probes.operators, *operators]),
         )
 
     def _remove_traces(self, operations: set[str]) -> None:
-        probes = self._recorder.probes
+        probes = self._recorder.probe_results
         for trace in probes.traces:
             if trace.operation in operations:
-                with suppress(OSError):
+                with ignoring(OSError):
                     Path(trace.path).unlink()
         kept = [trace for trace in probes.traces if trace.operation not in operations]
-        self._recorder.probes = replace(probes, traces=kept, operators=probes.operators if kept else [])
+        self._recorder.probe_results = replace(probes, traces=kept, operators=probes.operators if kept else [])
 
     def _close_gate(self) -> None:
         """Other threads wait at their next timed call while a profiler for all threads starts or stops."""

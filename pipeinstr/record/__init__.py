@@ -1,1 +1,1 @@
-"""Capture: live spans in, call trees out. Knows nothing of stages or tables."""
+"""Times calls, and adds each to the row of its call path. CONTRIBUTING.md follows one call through it."""

@@ -1,101 +1,109 @@
-"""One recorder: the state that the hot path works on, and snapshots of it."""
+"""One recorder: the rules that the core asks for in rare cases, and snapshots of what it has recorded."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections import deque
+from array import array
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from threading import RLock
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, Protocol
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
+from pipeinstr import unpatched
 from pipeinstr.config import Config
-from pipeinstr.model.run import INTERRUPTED, MEASURED, TRACED, Probes, Shard
+from pipeinstr.model.amounts import as_amount
+from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, Probes, Shard
+from pipeinstr.model.sample import KEY_BITS, Iteration, Sample
 from pipeinstr.model.tree import Node
-from pipeinstr.record.drafts import Sampler
-from pipeinstr.record.hot import FOLD_AFTER
-from pipeinstr.record.ledger import Ledger
-from pipeinstr.record.native import native, share
+from pipeinstr.record.core import Core, Span
+from pipeinstr.record.paths import OVERFLOW, Operation, Path, Recording
+from pipeinstr.record.rows import LATEST_CALLS, Pages, PathName, read_trees, tidy_trees
 from pipeinstr.record.schedule import UNRECORDED, Schedule
-from pipeinstr.record.span import Call, Operation, Span, call_of
-from pipeinstr.record.tally import NEVER
 from pipeinstr.stderr import warn_of_fault
 
 GLOBAL_TOKEN = "global"
+NEVER = 1 << 62
 _MAX_NOTES = 50
-_ABSORB_AFTER_SPANS = 4096
-# A running call counts once it is this old, so that a long one is not invisible.
-_LONG_CALL_NS = 2_000_000_000
+_MAX_NOTES_COUNTED = 1000
+_LONG_CALL_NS = 2_000_000_000  # a running call counts once it is this old, so that a long one is not invisible
+_NOT_TRACING_NS = 50_000  # starting a trace takes torch far longer than this
+_LOCK_WAIT_S = 2
 
 recorders: WeakValueDictionary[str, Recorder] = WeakValueDictionary()
 
 
-class Follower(Protocol):
-    """Keeps a copy of the ledger elsewhere. It is called with the recorder's lock held."""
+class Publisher(Protocol):
+    """Lets other processes read a recording."""
 
-    def before_fold(self) -> None: ...
+    def new_pages(self) -> Pages: ...
 
-    def after_fold(self, absorbing: bool) -> None:
-        """If `absorbing`, this is the last chance to take the ledger's changes."""
+    def publish(self) -> None:
+        """There are new paths, iterations or notes."""
+
+    def look_for_reset(self) -> None: ...
 
 
-class Watcher(Protocol):
-    """Measures more than host time. It is told of every call while `watching`, and else of one now and then."""
+class Probe:
+    """Measures more than host time. It is told of every call while `sees_every_call`, and else of one now and then."""
 
-    def enter(self, span: Span) -> None: ...
+    sees_every_call = False
+    watch_at = NEVER  # it is told of the next call that ends from this time on
 
-    def leave(self, span: Span, now: int) -> int:
-        """Returns the call's end, which is later than `now` if it waited for a device."""
+    def before_call(self, span: Span) -> None:
+        """The span has its path, and its clock is about to start."""
 
-    def before_report(self, final: bool) -> None: ...
+    def after_call(self, span: Span, now: int) -> int:
+        """Returns the call's end, which is later than `now` if this waited for a device."""
+        return now
+
+    def before_report(self, final: bool) -> None:
+        """Called on the program's own threads only."""
 
     def after_reset(self) -> None: ...
 
     def after_fork(self) -> None: ...
 
 
-class Recorder:
-    # What the compiled recorder reads.
-    __slots__ = (
-        "__dict__",
-        "__weakref__",
-        "clock",
-        "current",
-        "ended",
-        "fold_after",
-        "paused",
-        "peak_concurrency",
-        "running",
-        "usual_phase",
-        "watch_at",
-        "watching",
-    )
+@dataclass
+class Unfinished:
+    """Calls and iterations that are partly in the rows, by path number. A report counts them as ending now."""
 
-    watcher: Watcher  # set by the recorder's owner, before any call
-    ledger: Ledger
-    follower: Follower | None
-    _folding: bool
+    calls: list[tuple[int, int, bool]] = field(default_factory=list)  # with the time so far, and if it is counted yet
+    iterations: list[tuple[int, Iteration]] = field(default_factory=list)
+    running_counted: int = 0
+    running_left_out: int = 0
+
+    def add_to(self, nodes: dict[int, Node]) -> None:
+        for number, elapsed, is_counted in self.calls:
+            node = nodes.get(number) or Node()
+            node.calls += not is_counted
+            if node.durations.count < node.calls:  # or else it has ended since
+                node.durations.add(elapsed)
+        for number, iteration in self.iterations:
+            node = nodes.get(number) or Node()
+            if node.iterations.count < node.iters:
+                node.iterations.add(iteration.duration_ns)
+                node.sample = node.sample or Sample()
+                node.sample.add(iteration)
+
+
+class Recorder(Core):
+    publisher: Publisher | None
+    # Asks torch whether it is running the code on stand-in tensors. Such calls are no samples.
+    is_torch_tracing: Callable[[], bool] | None = None
 
     def __init__(self, config: Config, clock: Callable[[], int] | None = None, token: str | None = None) -> None:
         self.config = config
         self.clock = clock or time.perf_counter_ns
-        self.paused = False
-        self.current: ContextVar[Span | None] = (
-            native.Current() if native else ContextVar("pipeinstr.span", default=None)
-        )
-        self.usual_phase = None if config.warmup or config.iters else MEASURED
-        self.running: list[Span] = []  # outermost spans
-        self.ended: list[Span] = []
-        self.fold_after = FOLD_AFTER
+        self.token = token or os.urandom(8).hex()
+        self.probes: list[Probe] = []
+        self.watch_at, self.check_tracing_at = NEVER, -NEVER
         self.compiled: dict[str, None] = {}  # names of operations that torch traced
         self.targets: dict[str, str] = {}  # what became of each of INFER_BENCHMARK_TARGETS
         self.warming_up = False
-        self.watching = False
-        self.watch_at = NEVER  # the watcher sees the next call that ends after this time
-        self.token = token or os.urandom(8).hex()
+        self.rewrap: Callable[..., Any] | None = None  # changes each wrapper, for the settings in compat/
         reading = self.clock()
         if not isinstance(reading, int):
             raise TypeError(f"clock must return integer nanoseconds, not {reading!r}")
@@ -106,18 +114,161 @@ class Recorder:
     def __reduce__(self) -> tuple[Any, ...]:
         return find_recorder, (self.token,)
 
+    @property
+    def has_real_clock(self) -> bool:
+        return getattr(self.clock, "__self__", None) is time and self.clock.__name__ == "perf_counter_ns"
+
+    # What the core asks.
+
+    def choose_top(self, span: Span) -> Path:
+        """The tree for an outermost call. A generator keeps the phase that it began in."""
+        if self.publisher is not None:
+            self.publisher.look_for_reset()
+        span.site.before_outermost()
+        phase = span.phase = span.phase or self.schedule.phase_of_next(span.site.op)
+        top = self.recording.top(phase)
+        if (known := top.by_operation.get(span.site.op)) is not None:
+            top.tree.place_newcomers(known)
+        if not (self.config.warmup or self.config.iters or top.tree.unplaced):
+            self.usual_top = top
+        return top
+
+    def new_path(self, under: Path, span: Span) -> Path | None:
+        """The path for a site's first call under `under`. None makes the call part of its caller."""
+        site = span.site
+        if under.op is OVERFLOW or not site.is_timed_under(under):
+            return None
+        with self.lock:
+            path = under.child(site.op, site.form, span)
+        if path.op is not OVERFLOW:
+            under.children[site.key] = path
+        if under.tree.unplaced is not None:
+            self.usual_top = None
+        if self.probes and not self.watching:
+            self.watch_at = -NEVER  # a new operation may be the first to use a device
+        return path
+
+    def is_traced(self, site: Any, now: int) -> bool:
+        is_tracing = Recorder.is_torch_tracing
+        if is_tracing is not None and is_tracing():
+            if site.route is None:
+                self.compiled[site.op.name] = None
+            return True
+        if self._trusts_clock:
+            self.check_tracing_at = now + _NOT_TRACING_NS
+        return False
+
+    def before_call(self, span: Span) -> None:
+        for probe in self.probes:
+            probe.before_call(span)
+
+    def after_call(self, span: Span, now: int) -> int:
+        for probe in reversed(self.probes):
+            now = probe.after_call(span, now)
+        self.heed_probes()
+        return now
+
+    def settle_children(self, span: Span, now: int, stops: bool) -> None:
+        """`span` stops or resumes while calls inside it still run. They are late for as long as it does not run."""
+        for inner in _running_below(span):
+            parent: Span = inner.parent  # type: ignore[assignment]
+            self._cut(inner, now)
+            inner.is_late = stops or parent.is_late
+            with self.lock:  # a generator may have been resumed on another path, and takes them along
+                inner.move(parent.path.child(inner.path.op, inner.path.form, inner))
+
+    def find_consumer(self, span: Span, parent: Span | None) -> Span | None:
+        """The outermost running generator that was given the one about to resume as an argument."""
+        consumer, above = None, parent
+        while above is not None and above.is_running:
+            if above.feeders is not None and above.feeders.is_drawing_on(span, above, directly=above is parent):
+                consumer = span.feeds = above
+            above = above.parent
+        return consumer
+
+    def find_counter(self, path: Path | None, name: object, amount: object) -> tuple[Path | None, float]:
+        if not isinstance(name, str):
+            raise TypeError(f"a counter's name must be a str, not {type(name).__name__}")
+        amount = as_amount(amount, "n", signed=True)
+        is_tracing = Recorder.is_torch_tracing
+        if is_tracing is not None and is_tracing():
+            return None, amount
+        if path is None and not self.paused:
+            self.note(
+                f"count({name!r}) was called outside any timed operation, and was dropped there. Call it inside one."
+            )
+        return path and path.counter(str(name)), amount
+
+    def publish(self) -> None:
+        self.has_news = False
+        if self.publisher is not None:
+            self.publisher.publish()
+
+    # What wrappers and probes ask.
+
+    def heed_probes(self) -> None:
+        """Call this after a probe has changed what it wants to be told."""
+        watching, watch_at = False, NEVER
+        for probe in self.probes:
+            watching |= probe.sees_every_call
+            watch_at = min(watch_at, probe.watch_at)
+        self.watching, self.watch_at = watching, watch_at
+
+    def move_to_phase(self, root: Span, phase: str) -> None:
+        """File a running outermost call, with all that runs inside it, under another phase."""
+        with self.lock:
+            for span in (root, *_running_below(root)):
+                under = self.recording.top(phase) if span is root else span.parent.path  # type: ignore[union-attr]
+                span.move(under.child(span.path.op, span.path.form, span))
+            root.path.parent.last_child = root.path
+
+    def mark_as_model(self, op: Operation) -> None:
+        """`op` has turned out to be a torch module with weights."""
+        if not op.has_parameters:
+            op.has_parameters = True
+            self.recording.revise()
+
+    def mark_fired(self, target: str | None) -> None:
+        if target is not None and self.targets.get(target, FIRED) != FIRED:
+            self.targets[target] = FIRED
+            self.recording.revise()
+
+    def follow(self, span: Span, owner: object) -> None:
+        """End the call of a generator once `owner`, which resumes it, is gone.
+
+        That happens at the next call of this or the next report. A finalizer could do it sooner, but a signal that was
+        handled inside one would be lost.
+        """
+        self._close_abandoned()
+        self._streams[ref(owner, self._abandoned.append)] = span
+
     def note(self, sentence: str) -> None:
-        if len(self._notes) < _MAX_NOTES:
-            self._notes[sentence] = None
+        if sentence not in self._notes:
+            if len(self._notes) < _MAX_NOTES:
+                self._notes[sentence] = None
+                self.has_news = True
+            elif len(self._notes_left_out) < _MAX_NOTES_COUNTED:
+                self._notes_left_out.add(hash(sentence))
+
+    # What reports ask.
+
+    @property
+    def note_count(self) -> int:
+        return len(self._notes) + len(self.compiled) + len(self.recording.trees)
 
     def notes(self) -> list[str]:
-        notes = list(self._notes)
-        if UNRECORDED in self.ledger.trees and self.ledger.trees[UNRECORDED].tallies:
+        notes, trees = list(self._notes), dict(self.recording.trees)
+        if more := len(self._notes_left_out):
+            notes.append(
+                f"{more:,}{' or more' if more == _MAX_NOTES_COUNTED else ''} further notes are left out, since only "
+                f"the first {_MAX_NOTES} are kept. Mend those above to see the rest."
+            )
+        if trees.pop(UNRECORDED, None):
             notes.append(
                 "INFER_BENCHMARK_ITERS measures only the first call, so later ones are left out. Unset it to see them."
             )
         if self.compiled:
-            recorded = {op.name for tree in self.ledger.recorded_trees().values() for op in tree.latest}
+            recorded = {op.name for tree in trees.values() for op in list(tree.latest)}
             if unseen := [name for name in list(self.compiled) if name not in recorded]:
                 notes.append(
                     f"Compiled away by torch, so nothing was recorded for: {', '.join(unseen)}. "
@@ -125,150 +276,167 @@ class Recorder:
                 )
         return notes
 
-    def add_figures(self, span: Span, figures: Node) -> None:
-        """Add to a span's path, now or once the span is folded."""
-        self._late_figures.append((span, figures))
+    def catch_up(self) -> Unfinished:
+        """Put into the rows all that a report should hold."""
+        self._close_abandoned()
+        self.drain()
+        running = [root for root in self.running_outermost() if root.path.tree.phase != UNRECORDED]
+        counted = [root for root in running if self._counts_already(root)]
+        now = self.clock()
+        for root in counted:
+            for span in (root, *_running_below(root)):
+                self._cut(span, now)
+            root.flush()
+        self.drain()
+        unfinished = Unfinished(running_counted=len(counted), running_left_out=len(running) - len(counted))
+        for span in self._open_spans():
+            unfinished.calls.append(((span.home or span.settled_at).number, span.elapsed, span.home is not None))
+            if (found := span.open_iteration()) is not None:
+                path, *figures = found
+                key = int.from_bytes(os.urandom(KEY_BITS // 8), "big")
+                unfinished.iterations.append((path.number, path.as_iteration(key, *figures)))
+        return unfinished
 
-    def abandon(self, call: Call) -> None:
-        """End a call that is between two of its spans."""
-        call.finished = True
-        self._abandoned.append(call)
-
-    def fold(self, *running: Span, absorb: bool = False) -> None:
-        """Fold all that has ended, and the given outermost spans as far as they have come."""
-        with self.lock:
-            if self._folding:
-                return
-            try:
-                self._folding = True
-                if self.follower is not None:
-                    self.follower.before_fold()
-                ledger, ended = self.ledger, self.ended[:]
-                del self.ended[: len(ended)]
-                ledger.fold([*ended, *running])
-                while self._abandoned:
-                    ledger.open_calls.close_if_complete(self._abandoned.pop())
-                self._add_late_figures()
-                absorb = absorb or ledger.unabsorbed >= _ABSORB_AFTER_SPANS
-                if self.follower is not None:
-                    self.follower.after_fold(absorb)
-                if absorb:
-                    ledger.absorb()
-            except Exception as error:
-                warn_of_fault("record some calls", error)
-                self.note(f"Some calls were lost to a {type(error).__name__} inside pipeinstr. Please report it.")
-            finally:
-                self._folding = False
-
-    @contextmanager
-    def caught_up(self) -> Iterator[tuple[int, int]]:
-        """Fold all that a report should hold, and keep the ledger still.
-
-        Gives how many running calls that counts, and how many it leaves out.
-        """
-        with self.lock:
-            self.fold()
-            running = [root for root in self.running[:] if root.phase != UNRECORDED]
-            counted = [root for root in running if self._counts_already(root)]
-            self.fold(*counted, absorb=True)
-            was_folding, self._folding = self._folding, True
-            try:
-                yield len(counted), len(running) - len(counted)
-            finally:
-                self._folding = was_folding
-
-    def reset(self) -> None:
-        self.watcher.after_reset()
-        with self.lock:
-            running = self.running[:]
-            self.fold(*running)
-            for root in running:
-                if root.phase in (MEASURED, TRACED):
-                    root.phase = INTERRUPTED
-            self.discard_ledger()
-            self.schedule.allow_repeats_again()
-
-    def discard_ledger(self) -> None:
-        """Forget what is folded. The lock must be held."""
-        for call in self.ledger.open_calls:
-            call.forget_figures()
-        self.ledger = Ledger(self.clock, self._epoch_ns, self.sampler)
-        self.peak_concurrency = len(self.running)
-        self._notes.clear()
+    def describe_shard(self, unfinished: Unfinished) -> Shard:
+        """The shard, without its trees."""
+        return Shard(
+            self.shard_id,
+            peak_concurrency=self.peak_concurrency,
+            running_counted=unfinished.running_counted,
+            running_left_out=unfinished.running_left_out,
+            notes=self.notes(),
+            targets=dict(self.targets),
+            probes=self.probe_results,
+        )
 
     def snapshot(self) -> Shard:
-        with self.caught_up() as (counted, left_out):
-            return Shard(
-                self.sampler.shard_id,
-                time.time_ns(),
-                peak_concurrency=self.peak_concurrency,
-                running_counted=counted,
-                running_left_out=left_out,
-                notes=self.notes(),
-                targets=dict(self.targets),
-                probes=self.probes,
-                trees=self.ledger.to_trees(),
-            )
+        with self.lock:
+            unfinished, recording = self.catch_up(), self.recording
+            shard = self.describe_shard(unfinished)
+            memory = recording.pages.copy()
+            samples = {path.number: path.sample.copy() for path in recording.outermost() if path.sample is not None}
+            names = recording.names()
+        shard.taken_ns = unpatched.time.time_ns()
+        shard.trees = build_trees(names, memory, samples, unfinished)
+        return shard
 
     def latest_calls(self) -> dict[Operation, list[int]]:
-        with self.caught_up():
-            trees = self.ledger.trees
-            tree = trees[MEASURED] if trees[MEASURED].tallies else trees[INTERRUPTED]
-            latest = {op: deque(durations, durations.maxlen) for op, durations in tree.latest.items()}
-            for call in self.ledger.open_calls:
-                if call.is_stream and call.home is not None and call.home.tree is tree and call.home is not tree.sink:
-                    latest[call.home.op].append(call.elapsed)
-            return {op: list(durations) for op, durations in latest.items() if durations}
+        self.catch_up()
+        trees = self.recording.trees
+        tree = next((trees[phase] for phase in (MEASURED, INTERRUPTED) if phase in trees and trees[phase].size), None)
+        if tree is None:
+            return {}
+        latest = {op: array("q", bytes(durations)).tolist() for op, durations in list(tree.latest.items())}
+        for span in self._open_spans():
+            if span.is_stream and span.home is not None and span.home.tree is tree:
+                latest[span.home.op].append(span.elapsed)
+        return {op: durations[-LATEST_CALLS:] for op, durations in latest.items() if durations}
+
+    def reset(self) -> None:
+        for probe in self.probes:
+            probe.after_reset()
+        self.discard()
+        self.schedule.allow_repeats_again()
+
+    def discard(self) -> None:
+        """Start a new recording. Calls that are running go on in it, from now."""
+        with self.lock:
+            now, running = self.clock(), self.running_outermost()
+            for span in (span for root in running for span in (*_running_below(root), root)):
+                span.cut(now)
+            earlier = self.recording
+            self._start_recording()
+            for root in running:
+                for span in (root, *_running_below(root)):
+                    span.forget()
+                phase = root.path.tree.phase
+                self.move_to_phase(root, INTERRUPTED if phase in (MEASURED, TRACED) else phase)
+            earlier.retire()
+            self.peak_concurrency = len(running)
 
     def start_afresh_in_child(self) -> None:
         """After a fork, the calls that are running or recorded are the parent's to report."""
-        self.lock = RLock()
-        self.follower = None
-        self._folding = False
-        self.fold(*self.running)
-        for root in self.running:
-            for span in (root, *root.log):
-                span.end = span.start
-                call_of(span).finished = True
-        self.running.clear()
-        self.discard_ledger()
+        self.recording.retire()
+        for root in self.running_outermost():
+            for span in (*reversed(list(_running_below(root))), root):
+                span.drop()
         self.compiled.clear()
         self._start_shard()
-        self.watcher.after_fork()
+        for probe in self.probes:
+            probe.after_fork()
 
-    def _add_late_figures(self) -> None:
-        for _ in range(len(self._late_figures)):
-            span, figures = late = self._late_figures.popleft()
-            if hasattr(span, "tally"):
-                span.tally.recent().add_figures(figures)
-            else:
-                self._late_figures.append(late)
+    def publish_to(self, publisher: Publisher) -> None:
+        """Call this before anything is recorded."""
+        self.publisher = publisher
+        self._start_recording()
 
     def _start_shard(self) -> None:
-        self.probes = Probes()
-        self._late_figures: deque[tuple[Span, Node]] = deque()
+        self.lock = unpatched.thread.RLock()
+        self.shard_id = os.urandom(6).hex()
+        self.seed(int.from_bytes(os.urandom(8), "big"))
+        self.publisher = None
+        self.probe_results = Probes()
         self.schedule = Schedule(self.config.warmup, self.config.iters)
-        self.sampler = Sampler(os.urandom(6).hex())
-        self.ledger = Ledger(self.clock, self._epoch_ns, self.sampler)
-        self.follower = None
         self.peak_concurrency = 0
-        # Re-entrant, with a flag, because a finalizer or signal handler may run timed code during a fold.
-        self.lock = RLock()
-        self._folding = False
-        self._abandoned: list[Call] = []
+        self._trusts_clock = self.has_real_clock
+        self._warm: set[int] = set()
+        self._streams: dict[ref[Any], Span] = {}
+        self._abandoned: list[ref[Any]] = []
+        self._start_recording()
+
+    def _start_recording(self) -> None:
+        pages = Pages() if self.publisher is None else self.publisher.new_pages()
+        self._cut_spans: dict[Span, None] = {}
         self._notes: dict[str, None] = {}
+        self._notes_left_out: set[int] = set()
+        self.recording = Recording(self, pages, self.shard_id, self._epoch_ns, self._warm)
+        self.usual_top = None
 
-    def _counts_already(self, outermost: Span) -> bool:
+    def _cut(self, span: Span, now: int) -> None:
+        span.cut(now)
+        spans = self._cut_spans
+        spans[span] = None
+        if len(spans) % 1024 == 0:
+            self._cut_spans = {span: None for span in list(spans) if not span.has_ended}
+
+    def _open_spans(self) -> list[Span]:
+        """Those whose calls have begun to count in this recording, and have not ended."""
+        spans = dict.fromkeys([*list(self._cut_spans), *list(self._streams.values())])
+        for span in list(spans):
+            while (span := span.paused_inside) is not None:  # type: ignore[assignment]
+                spans[span] = None
+        return [span for span in spans if (path := span.settled_at) and path.tree.recording is self.recording]
+
+    def _close_abandoned(self) -> None:
+        while self._abandoned:
+            with suppress(IndexError):  # another thread took the last
+                span = self._streams.pop(self._abandoned.pop(), None)
+                while span is not None and not span.is_running:
+                    span.close()
+                    span = span.paused_inside
+
+    def _counts_already(self, root: Span) -> bool:
         """Whether a running call goes into a report. Half a call skews the averages, so most do not."""
-        tally = self.ledger.trees[outermost.phase or MEASURED].top.children.get(outermost.op)
-        return (
-            tally is None
-            or (outermost.call is not None and outermost.call.last_folded is outermost)
-            or self.clock() - outermost.start >= _LONG_CALL_NS
-        )
+        return not root.path.word("calls") or root.is_partly_added or self.clock() - root.start >= _LONG_CALL_NS
 
 
-share(Recorder=Recorder)
+def build_trees(
+    names: list[PathName], memory: bytes, samples: dict[int, Sample], unfinished: Unfinished
+) -> dict[str, Node]:
+    trees, nodes = read_trees(names, memory)
+    for number in samples.keys() & nodes.keys():
+        nodes[number].sample = samples[number]
+    unfinished.add_to(nodes)
+    trees.pop(UNRECORDED, None)
+    return tidy_trees(trees)
+
+
+def _running_below(span: Span) -> Iterator[Span]:
+    """Callers come before the calls inside them."""
+    spans = span.running_children()
+    for inner in spans:
+        yield inner
+        spans += inner.running_children()
 
 
 def find_recorder(token: str) -> Recorder:
@@ -278,3 +446,38 @@ def find_recorder(token: str) -> Recorder:
         recorder = Recorder(Config())
         recorder.paused = True
     return recorder
+
+
+# ---- Forks: no lock is left held, and the child does not repeat its parent's calls ----
+
+_held_locks: dict[int, list[Any]] = {}  # by the forking thread
+_child_hooks: list[Callable[[], None]] = []
+
+
+def run_in_forked_child(hook: Callable[[], None]) -> None:
+    """`hook` runs once the recorders have started afresh."""
+    _child_hooks.append(hook)
+
+
+def _before_fork() -> None:
+    # With a time limit, in case two threads fork at once.
+    locks = [recorder.lock for recorder in list(recorders.values())]
+    _held_locks[unpatched.thread.get_ident()] = [lock for lock in locks if lock.acquire(timeout=_LOCK_WAIT_S)]
+
+
+def _after_fork_in_parent() -> None:
+    for lock in _held_locks.pop(unpatched.thread.get_ident(), ()):
+        lock.release()
+
+
+def _after_fork_in_child() -> None:
+    _held_locks.clear()
+    for step in (*(recorder.start_afresh_in_child for recorder in list(recorders.values())), *_child_hooks):
+        try:
+            step()
+        except Exception as error:
+            warn_of_fault("record in a forked process", error)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

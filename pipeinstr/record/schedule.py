@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextvars import ContextVar
 from itertools import count
 
 from pipeinstr.model.run import MEASURED, WARMUP
 from pipeinstr.model.tree import MAX_PATHS
-from pipeinstr.record.span import Operation, Span
+from pipeinstr.record.core import Variable
+from pipeinstr.record.paths import Operation
 
 UNRECORDED = "unrecorded"
 
@@ -19,20 +19,11 @@ class Schedule:
         self.iters = iters
         self._call_numbers: dict[Operation | None, Iterator[int]] = {}
         self._repeated: dict[Operation, object] = {}
-        # Per context, so that a concurrent call is not mistaken for one of the repeats.
-        self._announced: ContextVar[tuple[Operation, str] | None] = ContextVar("pipeinstr.repeat", default=None)
+        self._announced = Variable()  # per context, so that a concurrent call is not mistaken for one of the repeats
 
-    def phase_of(self, span: Span) -> str:
-        """The phase of an outermost span. A generator keeps the one that it began in."""
-        call = span.call
-        if call is None:
-            return self._phase_of_next(span.op)
-        call.phase = call.phase or self._phase_of_next(span.op)
-        return call.phase
-
-    def _phase_of_next(self, op: Operation) -> str:
+    def phase_of_next(self, op: Operation) -> str:
         if op in self._repeated:
-            announced = self._announced.get()
+            announced: tuple[Operation, str] | None = self._announced.get()
             self._announced.set(None)
             return announced[1] if announced is not None and announced[0] is op else UNRECORDED
         numbers = self._call_numbers

@@ -49,7 +49,7 @@ def test_percentiles_per_stage(bm):
 def test_the_sample_is_uniform_also_when_merged():
     busy, quiet = Rig(), Rig()
     for seed, (bm, requests) in enumerate([(busy, [(1, 1)] * 4500 + [(2, 1)] * 4500), (quiet, [(3, 1)] * 1000)]):
-        bm._session.recorder.sampler.random.seed(seed)
+        bm._recorder.seed(seed)
         serve(bm, requests)
     durations = [it.duration_ns // 10**6 for it in sample_of(pipeinstr.merge([busy.report(), quiet.report()])).uniform]
     assert [durations.count(ms) for ms in (3, 4, 5)] == pytest.approx([450, 450, 100], abs=45)

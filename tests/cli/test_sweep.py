@@ -7,7 +7,7 @@ from support import FAKE_TIME, read_csv, run_python, started, table_rows, wait_u
 pytestmark = pytest.mark.subprocess
 PROGRAM = """
 import os, sys
-benchmark._session.recorder.clock = time.perf_counter_ns  # it was started before the clock was faked
+benchmark._recorder.clock = time.perf_counter_ns  # it was started before the clock was faked
 batch = sys.argv[1]
 print(batch, os.environ["BATCH"], sys.argv[2:], file=open("calls.txt", "a"), flush=True)
 if batch == "hang": time.sleep(60)

@@ -152,7 +152,8 @@ def test_workers_that_come_and_go_take_bounded_room(script, tmp_path, places):
                 predict()
                 os._exit(0)
             os.waitpid(child, 0)
-        print(len(os.listdir(f"out/.live/{os.listdir('out/.live')[0]}")))
+        names = os.listdir(f"out/.live/{os.listdir('out/.live')[0]}")
+        print(len({name.removesuffix(".rows").removesuffix(".jsonl") for name in names}))
         """
     done = script(PIPELINE, HELPERS, program, INFER_BENCHMARK_OUTPUT_DIR="out", **places)
     assert iters_printed(done) == [200]
@@ -395,3 +396,38 @@ def test_throughput_covers_calls_that_were_already_journalled(script, places):
     program = "@benchmark.timeit\ndef stream():\n yield net()\nfor _ in range(4): list(stream()); benchmark.collect()"
     printed = script(PIPELINE, program, INFER_BENCHMARK_OUTPUT_DIR="out", **places).stderr
     assert printed.count("Throughput: 200 instances/s") == 4
+
+
+@pytest.mark.both_recorders
+def test_sigterm_loses_no_call_that_had_ended(script, tmp_path, places):
+    program = "import os\nfor _ in range(340): predict()\nos.kill(os.getpid(), 15)"
+    script(PIPELINE, program, code=-15, INFER_BENCHMARK_OUTPUT_DIR="out", **places)
+    report = pipeinstr.load(tmp_path / "out")
+    assert (set(paths_of(report, "calls").values()), report.notes) == ({340}, [])
+
+
+def test_where_rows_cannot_be_mapped_a_killed_process_says_how_far_it_got(script, tmp_path, places):
+    program = """
+        import multiprocessing, os, pipeinstr.launch.rows_file
+        pipeinstr.launch.rows_file._is_safe_to_map = lambda folder: False
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(predict, range(30))
+            benchmark.reset()
+            pool.map(predict, range(300))
+        predict()
+        os.kill(os.getpid(), 15)
+        """
+    script(PIPELINE, program, code=-15, INFER_BENCHMARK_OUTPUT_DIR="out", **places)
+    report = pipeinstr.load(tmp_path / "out")
+    assert paths_of(report, "calls")["predict"] == 301
+    assert ["They are whole up to" in note for note in report.notes] == [True]
+
+
+def test_unpickling_another_recorders_callable_keeps_later_workers(script, places):
+    program = """
+        import pickle, subprocess
+        dump = "import pickle, pipeinstr, os; os.write(1, pickle.dumps(pipeinstr.Benchmark(True).timeit(abs)))"
+        kept = pickle.loads(subprocess.check_output([sys.executable, "-c", dump]))
+        with multiprocessing.get_context("fork").Pool(2) as pool: pool.map(predict, range(40))
+        """
+    assert iters_printed(script(PIPELINE, HELPERS, program, **places)) == [40]

@@ -27,6 +27,6 @@ def test_it_starts_no_thread_and_leaves_the_launch_open(script, tmp_path):
         assert look() == before
         predict()
         """
-    done = script(PIPELINE, program, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out", PIPEINSTR_PURE_PYTHON=1)
+    done = script(PIPELINE, program, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out")
     assert done.stderr.count("Summary Data") == 1
     assert set(paths_of(pipeinstr.load(tmp_path / "out"), "calls").values()) == {2}

@@ -10,9 +10,11 @@ from programs import random_program
 from support import PIPELINE, ROOT, Rig, run_python
 
 import pipeinstr
-from pipeinstr.launch.journal import Heading, Journal, read_journal
+from pipeinstr.launch.journal import read_journal
+from pipeinstr.launch.membership import Launch
+from pipeinstr.launch.store import Store
 from pipeinstr.model import runfile
-from pipeinstr.model.run import Run, Shard
+from pipeinstr.model.run import Run
 from pipeinstr.report import Report
 
 SAMPLE = ROOT / "tests/samples/format-1/run.json"
@@ -36,18 +38,15 @@ def test_a_saved_run_renders_as_the_live_one(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_a_journal_replays_to_the_same_figures(tmp_path, seed):
-    class Follower:
-        def before_fold(self): ...
-        def after_fold(self, absorbing):
-            journal.write(recorder.ledger, None, lambda: Heading(Run(shards=[Shard()]), {}))
-
-    bm, journal = Rig(), Journal(tmp_path / "journal")
-    recorder = bm._session.recorder
-    recorder.follower, recorder.fold_after = Follower(), 1
+def test_a_journal_replays_to_the_same_figures(tmp_path, seed, monkeypatch):
+    monkeypatch.setattr("pipeinstr.launch.rows_file._is_safe_to_map", lambda _: seed % 4)
+    bm = Rig()
+    launch = Launch("first", "worker", str(tmp_path), 0, temporary_dir=str(tmp_path))
+    store = Store(bm._recorder, launch, lambda: Run())
     random_program(bm, seed, concurrent=seed % 2, resets=seed % 3 == 0)
-    live = bm.report().operations()
-    assert Report(read_journal(journal.path).run).operations() == live
+    store.leave()
+    [journal] = tmp_path.glob(".live/first/*.jsonl")
+    assert Report(read_journal(journal).run).operations() == bm.report().operations()
 
 
 def test_format_1_opens_whole():

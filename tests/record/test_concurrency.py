@@ -171,3 +171,31 @@ def test_short_lived_threads_leave_nothing_behind(bm):
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
     assert sizes[1] - sizes[0] < 100_000
+
+
+def test_work_bound_inside_a_generator_counts_while_that_runs(bm):
+    go, done = threading.Semaphore(0), threading.Semaphore(0)
+
+    @bm.named("generate", "inference")
+    def generate():
+        done.release()
+        for _ in range(3):
+            go.acquire()
+            bm.work(10)
+            done.release()
+
+    @bm.named("stream")
+    def stream():
+        thread = threading.Thread(target=bm.bind(generate))
+        thread.start()
+        done.acquire()
+        for _ in range(3):
+            go.release()
+            done.acquire()
+            yield
+        thread.join()
+
+    for number, _ in enumerate(stream()):
+        bm.work(100 if number < 2 else 0)
+    assert bm.summary() == summary(0, 30, 0, 0)
+    assert "200.000 ms of generate came after the caller had ended" in bm.notes()

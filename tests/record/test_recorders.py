@@ -11,29 +11,33 @@ import time
 import pytest
 from support import ROOT, Rig, run_python
 
-from pipeinstr.record.native import RECORDER
+from pipeinstr.model.labels import FORMS
+from pipeinstr.record.core import RECORDER
 
 REPLAY = """
 import json
 from programs import random_program
 from support import Rig
 from pipeinstr.model import codec
-from pipeinstr.record.native import RECORDER
+from pipeinstr.record.core import RECORDER
 runs = []
 for seed in range(200):
     bm = Rig()
-    bm._session.recorder.sampler.random.seed(seed)
-    for repeat in range(30 if seed % 20 == 0 else 2):  # known paths take the quick folds
+    for repeat in range(30 if seed % 20 == 0 else 2):  # known paths take the quick ways
         random_program(bm, seed, concurrent=seed % 2, resets=seed % 3 == 0)
     trees = codec.encode(bm.report()._run.shards[0].trees)
     for row in (row for rows in trees.values() for row in rows):
         row["wall_ns"] = row.pop("ended_ns", 0) - row.pop("started_ns", 0)
-        for kept in (kept for group in row.get("sample", {}).values() for kept in group):
-            del kept[1:3], kept[-1][3::4]  # the shard's id, Unix time, and thread ids
+        # Each twin has random keys of its own, so they agree on the slowest iterations and on all while few.
+        sample = row.pop("sample", {})
+        kept = sample.get("uniform", [])
+        row["kept"] = sorted((it[3], it[4], sorted(zip(it[5][::2], it[5][1::2]))) for it in kept)
+        slowest = sample.get("slowest", [])
+        row["slowest"] = [(it[3], sorted(zip(it[6][::4], it[6][1::4], it[6][2::4]))) for it in slowest]
         for name in ("durations", "first_item", "item_gap", "iterations"):
             numbers = row.get(name, [])
             row[name] = numbers[:3] + sorted(zip(numbers[3::2], numbers[4::2]))
-    runs.append([trees, bm.logs, bm.report().notes])
+    runs.append([trees, {key: sorted(times) for key, times in bm.logs.items()}, bm.report().notes])
 print(json.dumps([RECORDER, runs]))
 """
 
@@ -123,25 +127,33 @@ def test_a_million_calls_leak_no_references():
                 step()
         bm.reset()
         gc.collect()
-        recorder = bm._session.recorder
-        return [sys.getrefcount(value) for value in (result, recorder, recorder.usual_phase)], sys.getallocatedblocks()
+        recorder = bm._recorder
+        return [sys.getrefcount(value) for value in (result, recorder, recorder.config)], sys.getallocatedblocks()
 
     (counts, blocks), (later_counts, later_blocks) = state_after(500), state_after(10_000)
-    assert later_counts == counts
-    assert later_blocks - blocks < 5000  # the spare spans, at most
+    assert later_counts == pytest.approx(counts, abs=3)  # each site may still point to an earlier recording
+    assert later_blocks - blocks < 5000
 
 
 def test_a_note_says_when_timing_is_much_of_an_operation(bm):
-    bm.op("main", 1, bm.op("tiny", 0.01), bm.op("net", 5, stage="inference"))()
+    with bm.span("main"):
+        bm.op("plain", 0.01)()
+        with bm.span("block"):
+            bm.work(0.01)
+        bm.op("counts", 0.01, lambda: bm.count("a"), lambda: bm.count("b"))()
+        list(bm.named("stream")(lambda: (bm.work(0.003) for _ in "abc"))())
+        bm.op("net", 5, stage="inference")()
     report = bm.report()
-    report._run.shards[0].call_cost_ns = 600
-    assert [note for note in report.notes if "over 5% of the time in tiny." in note]
+    [shard] = report._run.shards
+    shard.form_costs_ns = {"call": 100, "block": 600, "resume": 200, "count": 300}
+    [note] = [note for note in report.notes if note.startswith("Timing adds over 5%")]
+    assert "of block (about 0.6 us a call), counts (about 0.7 us a call), stream (about 0.7 us a call)." in note
     real = Rig(time.perf_counter_ns)
     real.timeit(abs)(1)
-    assert real.report()._run.shards[0].call_cost_ns > 0
+    assert set(real.report()._run.shards[0].form_costs_ns) == set(FORMS)
 
 
-def test_a_generator_whose_last_resume_is_folded_first(bm):
+def test_a_generator_whose_last_resume_is_added_first(bm):
     @bm.named("stream")
     def stream():
         for _ in range(8):
@@ -160,19 +172,4 @@ def test_a_generator_whose_last_resume_is_folded_first(bm):
 
     worker(take_some_then_hand_over)
     assert bm.paths("calls", "errors", "yields", "counters")["worker > stream"] == (1, 1, 8, {"items": 8})
-    assert list(bm._session.recorder.ledger.open_calls) == []
-
-
-def test_an_interrupt_at_a_generators_end_is_not_swallowed(bm, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    @bm.timeit
-    def stream():
-        yield
-        monkeypatch.setattr("pipeinstr.record.slices._is_inside", interrupt)
-        bm._session.recorder.current.set(None)
-        return "a value"
-
-    with pytest.raises(KeyboardInterrupt):
-        list(stream())
+    assert bm._recorder.catch_up().calls == []

@@ -5,7 +5,7 @@ import threading
 import tracemalloc
 
 import pytest
-from support import Clock, summary, table_rows
+from support import Clock, Rig, summary, table_rows
 
 from pipeinstr import Benchmark
 from pipeinstr.model.histogram import Histogram
@@ -235,3 +235,25 @@ def test_memory_is_flat(bm, inside_one_call):
 def test_bad_batch_size(bm, size):
     with pytest.raises(ValueError, match="positive integer"):
         bm.collect(size)
+
+
+def test_notes_past_the_limit_are_counted(bm):
+    for number in range(60):
+        bm.count(f"lost {number}")
+    assert "10 further notes are left out" in bm.notes()
+
+
+def test_the_costliest_entry_point_keeps_its_sample_however_late_it_starts(monkeypatch):
+    monkeypatch.setattr("pipeinstr.record.paths._KEPT_WORDS", 20_000)
+    bm = Rig()
+    for number in range(100):
+        route = bm.op(f"route {number}", 1, bm.op("net", 1, stage="inference"))
+        for _ in range(20):
+            route()
+    for ms in (50, 50, 90, *[50] * 17):
+        bm.op("late", 1, bm.op("net", ms, stage="inference"))()
+    report = bm.report()
+    assert table_rows(report, "Slowest Iteration")[0][:3] == ["net", 50, 90]
+    sizes = [len(root.sample.uniform) for root in report._overview.roots]
+    assert (sizes[-1], min(sizes)) == (20, 5)
+    assert all(root.sample.slowest for root in report._overview.roots)

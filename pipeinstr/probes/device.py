@@ -1,17 +1,15 @@
-"""What happens around each timed call besides reading the clock: device timing, memory and traces."""
+"""Device timing and peak memory, around each timed call."""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from pipeinstr.model.tree import Node
 from pipeinstr.probes.backends import Backend, backend_in_use
 from pipeinstr.probes.events import EventTimer
 from pipeinstr.probes.peaks import Gauge, Peaks, device_gauge, process_gauge
-from pipeinstr.record.recorder import Recorder
-from pipeinstr.record.span import Span
-from pipeinstr.record.tally import NEVER
+from pipeinstr.record.core import Span
+from pipeinstr.record.recorder import NEVER, Probe, Recorder
 from pipeinstr.stderr import warn_of_fault
 
 if TYPE_CHECKING:
@@ -20,25 +18,19 @@ if TYPE_CHECKING:
 _LOOK_EVERY_NS = 500_000
 
 
-class DeviceWatcher:
+class DeviceProbe(Probe):
     """Until there is work to do, it only looks now and then for a device that has come into use."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, tracer: Tracer | None) -> None:
         self._recorder = recorder
-        self._config = config = recorder.config
-        self._tracer: Tracer | None = None
-        if config.trace:
-            from pipeinstr.probes.tracer import Tracer
-
-            self._tracer = Tracer(recorder)
+        self._config = recorder.config
+        self._tracer = tracer
         self._start()
 
-    def enter(self, span: Span) -> None:
+    def before_call(self, span: Span) -> None:
         try:
             if self._backend is None:
                 self._look_for_device()
-            if self._tracer is not None:
-                self._tracer.enter(span)
             if self._backend is None:
                 if self._peaks is not None:
                     self._peaks.enter(span, process_gauge)
@@ -52,12 +44,12 @@ class DeviceWatcher:
         except Exception as error:
             self._give_up(error)
 
-    def leave(self, span: Span, now: int) -> int:
+    def after_call(self, span: Span, now: int) -> int:
         try:
             if self._backend is None:
                 self._look_for_device()
-            if not self._recorder.watching:
-                self._recorder.watch_at = NEVER if self._is_broken or self._backend else now + _LOOK_EVERY_NS
+            if not self.sees_every_call:
+                self.watch_at = NEVER if self._is_broken or self._backend else now + _LOOK_EVERY_NS
             elif self._backend is None:
                 self._add_peak(span, process_gauge)
             else:
@@ -69,32 +61,24 @@ class DeviceWatcher:
                     self._add_peak(span, device_gauge(self._backend, devices) if devices else None)
         except Exception as error:
             self._give_up(error)
-        if self._tracer is not None:
-            self._tracer.leave(span)
         return now
 
     def before_report(self, final: bool) -> None:
-        """Called on the program's own threads only: a query from ours could break a graph capture."""
+        """Never called on our own thread, where a query could break a graph capture."""
         try:
             if self._backend is not None:
                 with self._backend.usable_devices() as devices:
                     if self._events is not None and devices:
                         self._events.resolve()
-                        self._recorder.probes = replace(self._recorder.probes, unresolved=self._events.unresolved)
+                        self._recorder.probe_results = replace(
+                            self._recorder.probe_results, unresolved=self._events.unresolved
+                        )
                     if self._peaks is not None and self._backend.name == "cuda" and devices:
                         self._save_snapshot(self._backend)
         except Exception as error:
             self._give_up(error)
-        if self._tracer is not None and final:
-            self._tracer.close()
-
-    def after_reset(self) -> None:
-        if self._tracer is not None:
-            self._tracer.reset()
 
     def after_fork(self) -> None:
-        if self._tracer is not None:
-            self._tracer.forked()
         self._start()
 
     def _start(self) -> None:
@@ -102,20 +86,22 @@ class DeviceWatcher:
         self._events: EventTimer | None = None
         self._peaks = Peaks() if self._config.memory else None
         self._is_broken = False
-        self._recorder.probes = replace(self._recorder.probes, memory="process" if self._config.memory else "")
+        self._recorder.probe_results = replace(
+            self._recorder.probe_results, memory="process" if self._config.memory else ""
+        )
         self._watch_every_call(self._config.memory or self._config.trace)
         self._look_for_device()
 
     def _watch_every_call(self, watching: bool) -> None:
-        self._recorder.watching = watching
-        self._recorder.watch_at = -NEVER
+        self.sees_every_call, self.watch_at = watching, -NEVER
+        self._recorder.heed_probes()
 
     def _look_for_device(self) -> None:
         backend = None if self._is_broken else backend_in_use()
         if backend is None:
             return
         self._backend, mode = backend, self._config.device_timing
-        self._recorder.probes = replace(self._recorder.probes, device=backend.name, device_timing=mode)
+        self._recorder.probe_results = replace(self._recorder.probe_results, device=backend.name, device_timing=mode)
         if mode != "off":
             self._watch_every_call(True)
         if mode == "events":
@@ -124,7 +110,7 @@ class DeviceWatcher:
             from pipeinstr.probes.snapshots import start_history
 
             self._peaks.restart_from_zero()
-            self._recorder.probes = replace(self._recorder.probes, memory=backend.name)
+            self._recorder.probe_results = replace(self._recorder.probe_results, memory=backend.name)
             if backend.name == "cuda":
                 start_history(backend.torch)
 
@@ -137,7 +123,7 @@ class DeviceWatcher:
     def _add_peak(self, span: Span, gauge: Gauge | None) -> None:
         peak = None if self._peaks is None else self._peaks.leave(span, gauge)
         if peak is not None:
-            self._recorder.add_figures(span, Node(peak_bytes=peak))
+            span.path.add_peak(peak)
 
     def _save_snapshot(self, backend: Backend) -> None:
         from pipeinstr.probes.snapshots import save_cuda_snapshot
@@ -149,7 +135,7 @@ class DeviceWatcher:
         except Exception as error:
             warn_of_fault("save the memory snapshot", error)
         else:
-            self._recorder.probes = replace(self._recorder.probes, snapshot=str(path))
+            self._recorder.probe_results = replace(self._recorder.probe_results, snapshot=str(path))
 
     def _give_up(self, error: Exception) -> None:
         """A device's errors stay with it, so the program still meets them at its own next call."""
@@ -160,4 +146,4 @@ class DeviceWatcher:
         )
         self._backend = self._events = self._peaks = None
         self._is_broken = True
-        self._watch_every_call(self._tracer is not None)
+        self._watch_every_call(False)

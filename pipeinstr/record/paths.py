@@ -1,0 +1,301 @@
+"""Call paths: what they are called, in which order siblings stand, and which iterations they keep."""
+
+from __future__ import annotations
+
+import sys
+from array import array
+from collections.abc import Iterator
+from hashlib import blake2b
+from typing import Any
+from weakref import WeakValueDictionary
+
+from pipeinstr.model.sample import EVENT_FIELDS, MAX_EVENTS, Iteration, Sample
+from pipeinstr.model.tree import MAX_COUNTERS, MAX_DEPTH, MAX_PATHS, OVERFLOW_NAME, UNKNOWN_LOCATION, portable
+from pipeinstr.record import core
+from pipeinstr.record.rows import COUNTER, ITEMS_WORD, PAGE_WORDS, ROW, ROW_WORDS, Pages, PathName
+
+_KEPT_WORDS = 2_000_000  # past this, only the costliest entry points keep a whole sample
+_WHOLE_SAMPLES = 32
+_WORDS_PER_ITERATION = 50
+_NEVER = 1 << 62
+
+
+class Operation:
+    """One name at one source location. Made by `operation`, so that equal ones are the same object."""
+
+    __slots__ = ("__weakref__", "has_parameters", "label", "location", "name")
+
+    def __init__(self, name: str, location: str, label: str | None) -> None:
+        self.name = name
+        self.location = location
+        self.label = label and sys.intern(str(label))
+        self.has_parameters = False
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operation, (self.name, self.location, self.label)
+
+
+# Weak, so that a name per request does not pile up.
+_operations: WeakValueDictionary[tuple[str, str, str | None], Operation] = WeakValueDictionary()
+
+
+def operation(name: str, location: str, label: str | None = None) -> Operation:
+    key = (name, location, label)
+    return _operations.get(key) or _operations.setdefault(key, Operation(*key))
+
+
+OVERFLOW = operation(OVERFLOW_NAME, UNKNOWN_LOCATION)
+
+
+class Recording:
+    """All that was recorded since the last reset: a tree of paths for each phase, and the pages of their figures."""
+
+    def __init__(self, owner: core.Core, pages: Pages, shard_id: str, epoch_ns: int, warm: set[int]) -> None:
+        self.owner = owner
+        self.pages = pages
+        self.shard_id = shard_id
+        self.epoch_ns = epoch_ns
+        self.warm = warm  # the ids of the outermost paths that have had their first call
+        self.trees: dict[str, Tree] = {}
+        self.paths: list[Path] = []  # parents before their children
+        self.is_retired = False
+        # For a journal, which is told what is new. Anything but an addition has it start afresh.
+        self.new_paths: list[PathName] | None = None
+        self.new_iterations: list[tuple[int, Iteration]] | None = None
+        self.revision = 0
+        self._numbers = iter(range(1, _NEVER))
+        self._words_until_thinning = _KEPT_WORDS
+
+    def top(self, phase: str) -> Path:
+        if phase not in self.trees:
+            tree = Tree(self, phase)
+            self.trees.setdefault(phase, tree)
+        return self.trees[phase].top
+
+    def names(self) -> list[PathName]:
+        """Every path, in an order in which each can be put in its place."""
+        names = []
+        for tree in list(self.trees.values()):
+            names.append(tree.top.name_at(0))
+            families = [tree.top]
+            for parent in families:
+                names += [counter.name_at(COUNTER) for counter in list(parent.counters.values())]
+                children = parent.order[:]
+                names += [child.name_at(position) for position, child in enumerate(children)]
+                families += children
+        return names
+
+    def outermost(self) -> Iterator[Path]:
+        return (path for tree in list(self.trees.values()) for path in tree.top.order[:])
+
+    def revise(self) -> None:
+        self.revision += 1
+        self.owner.has_news = True
+
+    def retire(self) -> None:
+        """Calls that still point here write to nowhere. After a fork, the pages may be the parent's."""
+        self.is_retired, self.pages = True, Pages()
+        for path in self.paths:
+            path.pages.clear()
+            path.forget_pages()
+            path.sample, path.key_bar, path.slow_bar = None, 0, _NEVER
+
+    def register(self, path: Path, position: int) -> None:
+        self.paths.append(path)
+        if self.new_paths is not None:
+            self.new_paths.append(path.name_at(position))
+            self.owner.has_news = True
+
+    def account_for(self, iteration: Iteration) -> None:
+        """Keeps the samples' memory bounded, however many entry points there are and however late the costly start."""
+        self._words_until_thinning -= _words_in(iteration)
+        if self._words_until_thinning < 0:
+            roots = sorted(self.outermost(), key=lambda path: -path.word("total_ns"))
+            for path in roots[_WHOLE_SAMPLES:]:
+                path.thin_sample()
+                self.revise()
+            self._words_until_thinning = _KEPT_WORDS
+
+
+class Tree:
+    """The paths of one phase."""
+
+    def __init__(self, recording: Recording, phase: str) -> None:
+        self.recording = recording
+        self.phase = phase
+        self.size = 0
+        self.latest: dict[Operation, bytearray] = {}
+        self.unplaced: tuple[Path, Path] | None = None  # a new outermost path, and the one that ran before it
+        self.top = Path(self, None, operation(phase, ""), "")
+        recording.register(self.top, 0)
+
+    def place_newcomers(self, known: Path) -> None:
+        """A bare loop does not say where an iteration ends. So a new outermost path goes last, and moves forward if
+        it turns out to have run between two known ones that are in that order. `known` is the second of those.
+        """
+        if self.unplaced is not None:
+            (first_new, before), self.unplaced = self.unplaced, None
+            order = self.top.order
+            gap, new = order.index(before) + 1, order.index(first_new)
+            if gap <= order.index(known) < new:
+                order[gap:] = order[new:] + order[gap:new]
+                self.recording.revise()
+
+
+class Path(core.Path):
+    """One operation under one chain of callers. The core adds to its row."""
+
+    tree: Tree
+
+    def __init__(self, tree: Tree, parent: Path | None, op: Operation, form: str) -> None:
+        self.tree, self.parent, self.op, self.form = tree, parent, op, form
+        self.number = next(tree.recording._numbers)
+        self.id = 0 if parent is None else _path_id(parent, op)
+        self.epoch_ns = tree.recording.epoch_ns
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.is_staged: bool = op.label is not None or (parent is not None and parent.is_staged)
+        self.by_operation: dict[Operation, Path] = {}
+        self.order: list[Path] = []
+        self.founder: core.Span | None = None  # the call in which its first child ran
+        self.follows_yield = False  # it was first seen at the start of a later resume
+        self.pages: dict[tuple[int, int], memoryview] = {}
+        self.sample: Sample | None = None
+        self._key_limit = _NEVER
+        self.key_bar = self.timeline_bar = _NEVER
+        self.slow_bar = -1
+
+    def name_at(self, position: int) -> PathName:
+        op, parent = self.op, 0 if self.parent is None else self.parent.number
+        return PathName(
+            self.number, parent, position, self.id, op.name, op.location, op.label, op.has_parameters, self.form
+        )
+
+    def page(self, histogram: int, octave: int) -> memoryview:
+        page = self.pages.get((histogram, octave))
+        if page is None:
+            recording = self.tree.recording
+            is_nowhere = recording.is_retired
+            fresh = memoryview(array("q", [0] * PAGE_WORDS)) if is_nowhere else self._new_page(histogram, octave)
+            page = self.pages.setdefault((histogram, octave), fresh)
+        return page
+
+    def word(self, name: str) -> int:
+        row = self.pages.get((ROW, 0))
+        return 0 if row is None else row[ROW_WORDS.index(name)]
+
+    def add_device_time(self, took_ns: int) -> None:
+        row = self.page(ROW, 0)
+        row[ROW_WORDS.index("device_ns")] += took_ns
+        row[ROW_WORDS.index("device_calls")] += 1
+
+    def add_peak(self, size: int) -> None:
+        self.page(ROW, 0)[ROW_WORDS.index("peak_bytes")] = max(self.word("peak_bytes"), size + 1)
+
+    def add_amount(self, amount: float) -> None:
+        """For a counter."""
+        row = self.page(ROW, 0)
+        row[ROW_WORDS.index("calls")] += 1
+        row.cast("B").cast("d")[ITEMS_WORD] += amount
+
+    def counter(self, name: str) -> Path:
+        """A counter is a row of its own, with its total as the items."""
+        if name not in self.counters and len(self.counters) >= MAX_COUNTERS:
+            name = OVERFLOW_NAME
+        if name not in self.counters:
+            fresh = Path(self.tree, self, Operation(name, "", None), "")
+            if self.counters.setdefault(name, fresh) is fresh:
+                self.tree.recording.register(fresh, COUNTER)
+        counter: Path = self.counters[name]
+        return counter
+
+    def child(self, op: Operation, form: str, span: core.Span) -> Path:
+        """The path for `span` under this one. A new one takes its place among its siblings."""
+        tree = self.tree
+        if op not in self.by_operation and (tree.size >= MAX_PATHS or self.depth >= MAX_DEPTH):
+            op = OVERFLOW
+        if op not in self.by_operation:
+            path = Path(tree, self, op, form)
+            path.latest = tree.latest.setdefault(op, bytearray())
+            position = self._position_for(path, span)
+            if self.by_operation.setdefault(op, path) is path:
+                self.order[position:position] = (path,)
+                tree.size += 1
+                tree.recording.register(path, position)
+        return self.by_operation[op]
+
+    def ran_after_last_yield(self, words: tuple[bytes, bytes]) -> None:
+        """In `net(); yield; post()`, post seems to open the next iteration, until it also runs after the last."""
+        ran = set(array("q", words[0])[::2])
+        moved = [path for path in self.order if path.follows_yield and path.id in ran]
+        for path in moved:
+            path.follows_yield = False
+        if moved:
+            self.order[:] = [*(path for path in self.order if path not in moved), *moved]
+            self.tree.recording.revise()
+
+    def as_iteration(self, key: int, start: int, took: int, words: tuple[bytes, bytes]) -> Iteration:
+        recording = self.tree.recording
+        own, events = array("q", words[0]), _first_events(words[1]) if words[1] else array("q")
+        is_cold = self.id not in recording.warm
+        return Iteration(key, recording.shard_id, start + self.epoch_ns, took, is_cold, own, events)
+
+    def keep_iteration(self, key: int, start: int, took: int, words: tuple[bytes, bytes]) -> None:
+        recording, iteration = self.tree.recording, self.as_iteration(key, start, took, words)
+        if iteration.cold and len(recording.warm) < MAX_PATHS:
+            recording.warm.add(self.id)
+        sample = self.sample = self.sample or Sample()
+        sample.add(iteration, self._key_limit)
+        self.key_bar = min(sample.key_bar, self._key_limit)
+        self.timeline_bar, self.slow_bar = sample.timeline_bar, sample.slow_bar
+        if recording.new_iterations is not None:
+            recording.new_iterations.append((self.number, iteration))
+            recording.owner.has_news = True
+        recording.account_for(iteration)
+
+    def thin_sample(self) -> None:
+        """What is left stays uniform, since only keys below those that were dropped are taken from now on."""
+        if self.sample is not None:
+            self.key_bar = self._key_limit = min(self.sample.thin(), self._key_limit)
+
+    def _new_page(self, histogram: int, octave: int) -> memoryview:
+        with self.tree.recording.owner.lock:  # type: ignore[attr-defined]
+            return self.pages.get((histogram, octave)) or self.tree.recording.pages.new(self.number, histogram, octave)
+
+    def _position_for(self, path: Path, span: core.Span) -> int:
+        """A feeder goes before its consumer. Any other goes last during its parent's first call, and in later calls
+        right after the sibling that has just run.
+        """
+        order, parent = self.order, span.parent
+        if parent is not None and not order:
+            self.founder = parent
+        if span.feeds is not None and span.feeds.path in order:
+            return order.index(span.feeds.path)
+        if parent is None:
+            if self.last_child is not None and self.tree.unplaced is None:
+                self.tree.unplaced = (path, self.last_child)
+            return len(order)
+        if parent is self.founder and not parent.may_open_iteration:
+            return len(order)
+        before = parent.last_child
+        position = len(order) if order and before is order[-1] else order.index(before) + 1 if before in order else 0
+        path.follows_yield = position < len(order) and all(sibling.follows_yield for sibling in order[:position])
+        return position
+
+
+def _path_id(parent: Path, op: Operation) -> int:
+    """The same in every process, and small enough for any JSON reader."""
+    path = ascii((parent.id, *portable(op.name, op.location, op.label)))
+    return int.from_bytes(blake2b(path.encode(), digest_size=6).digest(), "big")
+
+
+def _first_events(data: bytes) -> array[int]:
+    """The core gives calls in the order of their ends. A timeline is the first of them to begin, callers first."""
+    words = array("q", data)
+    events = [words[at : at + EVENT_FIELDS] for at in range(0, len(words), EVENT_FIELDS)]
+    events.sort(key=lambda event: (event[1], -event[2]))
+    first = events[:MAX_EVENTS]
+    return array("q", [word for id, at, took, thread in first for word in (id, max(at, 0), took, thread % (1 << 52))])
+
+
+def _words_in(iteration: Iteration) -> int:
+    return _WORDS_PER_ITERATION + len(iteration.own) + len(iteration.events)

@@ -1,0 +1,142 @@
+"""Where the figures are kept: pages of integers, and how to read them back as call trees.
+
+A page is a two-word heading and 64 words of 64 bits. A path has one page for its row, and one for each octave that one
+of its histograms has reached. The heading says whose page it is, so the memory can be read by itself, also from the
+file that it was mapped to after its process was killed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.tree import HISTOGRAMS, Node, descend
+
+LATEST_CALLS = 1000
+MAX_PENDING = 512  # calls that wait in an outermost call's buffer, before they are added while it still runs
+
+# A row is these words, then `items` as a float, then count, total, low and high for each of HISTOGRAMS.
+ROW_WORDS = (
+    *("calls", "errors", "total_ns", "self_ns", "late_ns", "overlap_ns", "yields", "iters", "is_stream"),
+    *("started_ns", "ended_ns", "device_ns", "device_calls", "peak_bytes"),  # the last is one more, so that 0 is none
+)
+ITEMS_WORD = len(ROW_WORDS)
+ROW = -1  # in place of a histogram's number
+PAGE_WORDS = 64
+_HEADING_WORDS = 2
+_STRIDE = _HEADING_WORDS + PAGE_WORDS
+CHUNK_BYTES = 65_536  # memory comes in pieces of this size, whose first word is no page's: see RESET_WORD
+RESET_WORD = 0  # of the first chunk. Another process sets it, to have this one look whether it is to reset
+_PAGE_STARTS = range(1, CHUNK_BYTES // 8 - _STRIDE + 1, _STRIDE)
+
+
+class PathName(NamedTuple):
+    """All that is known of a path besides its figures. A tree's top has the parent 0, and its phase as its name."""
+
+    number: int
+    parent: int
+    position: int  # among its siblings so far; COUNTER for a counter of its parent
+    id: int
+    name: str
+    location: str
+    label: str | None
+    has_parameters: bool
+    form: str
+
+
+COUNTER = -1
+
+
+def totals_word(histogram: int) -> int:
+    return ITEMS_WORD + 1 + 4 * histogram
+
+
+class Pages:
+    """Hands out pages. `new_chunk` gives zeroed memory of CHUNK_BYTES."""
+
+    def __init__(self, new_chunk: Callable[[], Any] | None = None) -> None:
+        self._new_chunk = new_chunk or (lambda: bytearray(CHUNK_BYTES))
+        self._chunks: list[memoryview] = []
+        self._free: list[tuple[memoryview, int]] = []
+
+    def new(self, path_number: int, histogram: int, octave: int) -> memoryview:
+        if not self._free:
+            chunk = memoryview(self._new_chunk()).cast("B").cast("q")
+            self._chunks.append(chunk)
+            self._free += [(chunk, start) for start in reversed(_PAGE_STARTS)]
+        chunk, start = self._free.pop()
+        chunk[start + 1] = histogram * PAGE_WORDS + octave
+        chunk[start] = path_number
+        return chunk[start + _HEADING_WORDS : start + _STRIDE]
+
+    def copy(self) -> bytes:
+        return b"".join(self._chunks)
+
+
+def read_trees(paths: Iterable[PathName], memory: bytes) -> tuple[dict[str, Node], dict[int, Node]]:
+    """Each phase's tree, and the nodes by path number. Call `tidy_trees` once all figures are in."""
+    trees: dict[str, Node] = {}
+    nodes: dict[int, Node] = {}
+    counters = []
+    for path in paths:
+        node = nodes[path.number] = Node(path.name, path.location, path.label, path.id, path.has_parameters, path.form)
+        if not path.parent:
+            trees[path.name] = nodes[path.number] = Node()
+        elif path.position == COUNTER:
+            counters.append((nodes[path.parent], node))
+        else:
+            nodes[path.parent].children.insert(path.position, node)
+    for offset in range(0, len(memory) - CHUNK_BYTES + 1, CHUNK_BYTES):
+        chunk = memoryview(memory)[offset : offset + CHUNK_BYTES].cast("q")
+        for start in _PAGE_STARTS:
+            if chunk[start] in nodes:
+                _read_page(nodes[chunk[start]], chunk[start + 1], chunk[start + _HEADING_WORDS : start + _STRIDE])
+    for owner, counter in counters:
+        if counter.calls:
+            owner.counters[counter.name] = counter.items
+            owner.count_calls += counter.calls
+    return trees, nodes
+
+
+def tidy_trees(trees: dict[str, Node]) -> dict[str, Node]:
+    """Leave out the paths that have nothing yet, and see that the times add up.
+
+    Memory that is read while calls are being added may hold a call and not yet its caller. The self times are right
+    even then, so the totals are made from them.
+    """
+    for top in trees.values():
+        in_time: dict[Node, int] = {}
+        for node in reversed(list(descend([top]))):
+            node.children = [child for child in node.children if not _is_empty(child)]
+            inside = sum(in_time[child] for child in node.children)
+            node.late_ns, node.overlap_ns = min(node.late_ns, node.self_ns), min(node.overlap_ns, inside)
+            in_time[node] = node.self_ns - node.late_ns + inside - node.overlap_ns
+            node.total_ns = max(node.total_ns, node.self_ns, in_time[node])
+        top.total_ns = 0
+        for root in top.children:
+            root.total_ns = max(in_time[root], root.self_ns)
+    return {phase: top for phase, top in trees.items() if top.children}
+
+
+def _is_empty(node: Node) -> bool:
+    return not (node.calls or node.total_ns or node.iters or node.children or node.counters)
+
+
+def _read_page(node: Node, kind: int, page: memoryview) -> None:
+    number, octave = divmod(kind, PAGE_WORDS)
+    words: Sequence[int] = page.tolist()
+    if number != ROW:
+        histogram: Histogram = getattr(node, HISTOGRAMS[number])
+        histogram.buckets |= {octave * PAGE_WORDS + at: count for at, count in enumerate(words) if count}
+        histogram.count = sum(histogram.buckets.values())
+        return
+    for name, word in zip(ROW_WORDS, words, strict=False):
+        setattr(node, name, word)
+    node.is_stream = bool(node.is_stream)
+    node.peak_bytes = node.peak_bytes - 1 if node.peak_bytes else None
+    items = page.cast("B").cast("d")[ITEMS_WORD]
+    node.items = int(items) if items.is_integer() else items
+    for number, name in enumerate(HISTOGRAMS):
+        histogram = getattr(node, name)
+        _, histogram.total, histogram.low, histogram.high = words[totals_word(number) : totals_word(number + 1)]
