@@ -15,13 +15,13 @@ typedef struct { ROW_WORDS(DECLARE_WORD) double items; Totals totals[HISTOGRAMS]
 
 static int max_events, max_pending, latest_calls; /* from configure() */
 
-#define PATH_OBJECTS(X) X(tree) X(children) X(counters) X(last_child) X(latest)
+#define PATH_OBJECTS(X) X(tree) X(children) X(counters) X(last_child) X(latest) X(pages_in_use)
 
 typedef struct {
     PyObject_HEAD
     PATH_OBJECTS(DECLARE_OBJECT)
     long long id, epoch_ns, key_bar, timeline_bar, slow_bar;
-    /* The Python subclass owns the memory, and calls forget_pages before it lets go of it. */
+    /* These point into `pages_in_use`, which keeps the memory alive: a reset may come at any call into Python. */
     Row *row;
     int64_t **octaves[HISTOGRAMS];
     /* Where a pass over a buffer has put this path's sum, and which pass that was. */
@@ -35,6 +35,7 @@ static PyObject *path_forget_pages(Path *self, PyObject *unused) {
         PyMem_Free(self->octaves[histogram]);
         self->octaves[histogram] = NULL;
     }
+    Py_CLEAR(self->pages_in_use);
     Py_RETURN_NONE;
 }
 
@@ -67,8 +68,11 @@ static PyTypeObject PathType = {GC_TYPE(Path, path, path_new), .tp_methods = pat
 static int load_page(Path *path, int histogram, int octave) {
     Py_buffer view;
     Py_INCREF(path);
-    PyObject *page = PyObject_CallMethod((PyObject *)path, "page", "ii", histogram, octave);
-    int status = page && PyObject_GetBuffer(page, &view, PyBUF_WRITABLE) == 0 ? 1 : -1;
+    PyObject *spare = PyList_New(0); /* made first, since that may start a garbage collection */
+    PyObject *page = spare ? PyObject_CallMethod((PyObject *)path, "page", "ii", histogram, octave) : NULL;
+    if (!path->pages_in_use) path->pages_in_use = Py_XNewRef(spare);
+    int status = page && PyList_Append(path->pages_in_use, page) == 0
+                 && PyObject_GetBuffer(page, &view, PyBUF_WRITABLE) == 0 ? 1 : -1;
     if (status > 0) {
         if (histogram < 0) {
             path->row = view.buf;
@@ -80,6 +84,7 @@ static int load_page(Path *path, int histogram, int octave) {
         }
         PyBuffer_Release(&view);
     }
+    Py_XDECREF(spare);
     Py_XDECREF(page);
     Py_DECREF(path);
     return status;

@@ -7,12 +7,16 @@ import pickle
 import sys
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import paths_of, summary
+from support import Rig, paths_of, summary
 
 from pipeinstr import Benchmark
+from pipeinstr.record.core import RECORDER
+from pipeinstr.record.paths import Path
+from pipeinstr.record.rows import ROW
 
 
 def run_thread(function):
@@ -199,3 +203,23 @@ def test_work_bound_inside_a_generator_counts_while_that_runs(bm):
         bm.work(100 if number < 2 else 0)
     assert bm.summary() == summary(0, 30, 0, 0)
     assert "200.000 ms of generate came after the caller had ended" in bm.notes()
+
+
+def test_a_reset_while_another_call_is_fetching_its_row(monkeypatch):
+    """The compiled core writes through plain pointers, so the memory must outlast them."""
+    bm, fetch, memory = Rig(), Path.page, []
+
+    def fetch_then_reset(path, histogram, octave):
+        if histogram != ROW or memory:
+            alive.append(memory[0]() is not None)
+            return fetch(path, histogram, octave)
+        page = fetch(path, histogram, octave)
+        memory.append(weakref.ref(page))
+        bm.reset()
+        return page
+
+    alive = []
+    monkeypatch.setattr(Path, "page", fetch_then_reset)
+    bm.op("request", 1)()
+    assert alive
+    assert all(alive) or RECORDER == "python"
