@@ -429,11 +429,10 @@ static int carry_on_consumer(Span *span, int64_t now) {
     return consumer ? carry_on(consumer, living(consumer->parent), now) : 0;
 }
 
-static int resume_under(Span *span, Span *parent, void *token, int64_t now, int asked) {
+static int resume_under(Span *span, Span *parent, int64_t now, int asked) {
     if (parent != span->parent && is_within(parent, span)) return 0;
     int placed = place(span, parent, &asked);
     if (placed <= 0) return placed;
-    span->token = token;
     if (start(span, now, asked, 0) < 0) return -1;
     Span *inner = span->paused_inside;
     span->paused_inside = NULL;
@@ -443,7 +442,8 @@ static int resume_under(Span *span, Span *parent, void *token, int64_t now, int 
 static int resume(Span *span, void *token, int is_async) {
     Core *core = span->site->core;
     int64_t now;
-    if (core->paused || span->state == RUNNING || span->state == ENDED) return 0;
+    if (core->paused || span->token || span->state == RUNNING || span->state == ENDED) return 0;
+    span->token = token;
     if (read_clock(core, &now) < 0) return -1;
     Span *parent = (Span *)Py_XNewRef(living(current_of(core))), *consumer = NULL;
     int asked = 0, status = 0;
@@ -458,12 +458,11 @@ static int resume(Span *span, void *token, int is_async) {
     }
     if (consumer) {
         Py_XSETREF(span->waiting_consumer, consumer);
-        span->token = token;
         status = pause_spans(parent, consumer, 1, &now);
         STORE(parent, living(consumer->parent));
     }
-    if (status == 0) status = resume_under(span, parent, token, now, asked);
-    if (status == 0 && consumer) span->token = NULL, status = carry_on_consumer(span, now);
+    if (status == 0) status = resume_under(span, parent, now, asked);
+    if (status == 0 && (status = carry_on_consumer(span, now)) == 0) span->token = NULL;
     Py_XDECREF(parent);
     return status < 0 ? -1 : 0;
 }
@@ -491,6 +490,7 @@ static int suspend(Span *span, void *token, int how) {
 static PyObject *stepper_next(Stepper *self) {
     Span *span = as_span(self->span);
     if (!span || !PyIter_Check(or_none(self->iterator))) return PyErr_Format(PyExc_TypeError, "not an iterator");
+    if (span->token) return Py_TYPE(self->iterator)->tp_iternext(self->iterator); /* greenlets share stack addresses */
     Raised raised = {0};
     PyObject *item = resume(span, &raised, 0) < 0 ? NULL : Py_TYPE(self->iterator)->tp_iternext(self->iterator);
     hold(&raised, item ? 0 : -1);

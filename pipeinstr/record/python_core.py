@@ -330,11 +330,11 @@ class Span:
     def resume(self, token: object) -> None:
         """Start the next step. If this feeds a running generator, that one waits, and this becomes its sibling."""
         core = self.site._core
-        if core.paused or self.state in (_RUNNING, _ENDED):
+        if core.paused or self.token is not None or self.state in (_RUNNING, _ENDED):
             return
+        self.token = token  # first, so that another thread which steps the same iterator leaves the span alone
         now, parent = core.clock(), core.current_span()
         consumer = core.find_consumer(self, parent) if parent and (parent.is_in_consumer or parent.feeders) else None
-        self.token = token
         if parent is not None and consumer is not None:
             self.waiting_consumer = consumer
             now = _pause(parent, consumer, True, now)

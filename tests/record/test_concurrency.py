@@ -11,7 +11,7 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import Rig, paths_of, summary
+from support import Clock, Rig, paths_of, summary
 
 from pipeinstr import Benchmark
 from pipeinstr.record.core import RECORDER
@@ -203,6 +203,37 @@ def test_work_bound_inside_a_generator_counts_while_that_runs(bm):
         bm.work(100 if number < 2 else 0)
     assert bm.summary() == summary(0, 30, 0, 0)
     assert "200.000 ms of generate came after the caller had ended" in bm.notes()
+
+
+def test_an_iterator_that_two_threads_step_at_once():
+    """The second thread comes in just as the first begins its step, and is still inside when that one goes on."""
+    is_inside, may_leave, waiting = threading.Event(), threading.Event(), []
+
+    class InterruptedClock(Clock):
+        def __call__(self):
+            if waiting:
+                waiting.pop().start()
+                is_inside.wait()
+            return self.now
+
+    def take():
+        if threading.current_thread() is other:
+            is_inside.set()
+            may_leave.wait()
+        else:
+            bm.work(1)
+
+    bm = Rig(InterruptedClock())
+    shared = bm.watch_generator(iter(take, "end"), "shared")
+    other = threading.Thread(target=shared.__next__)
+    with bm.span("draw"):
+        waiting.append(other)
+        next(shared)
+        may_leave.set()
+        other.join()
+        bm.work(2)
+    assert bm.paths("calls", "self_ms") == {"draw": (1, 2), "draw > shared": (1, 1)}
+    assert "still running" not in bm.notes()
 
 
 def test_a_reset_while_another_call_is_fetching_its_row(monkeypatch):
