@@ -101,6 +101,7 @@ class Recording:
             path.sample, path.key_bar, path.slow_bar = None, 0, _NEVER
 
     def register(self, path: Path, position: int) -> None:
+        """Doing it twice does no harm."""
         self.paths.append(path)
         if self.new_paths is not None:
             self.new_paths.append(path.name_at(position))
@@ -136,6 +137,8 @@ class Tree:
         if self.unplaced is not None:
             (first_new, before), self.unplaced = self.unplaced, None
             order = self.top.order
+            if first_new not in order:  # another thread is still making it, or was interrupted
+                return
             gap, new = order.index(before) + 1, order.index(first_new)
             if gap <= order.index(known) < new:
                 order[gap:] = order[new:] + order[gap:new]
@@ -203,8 +206,13 @@ class Path(core.Path):
             name = OVERFLOW_NAME
         if name not in self.counters:
             fresh = Path(self.tree, self, Operation(name, "", None), "")
-            if self.counters.setdefault(name, fresh) is fresh:
-                self.tree.recording.register(fresh, COUNTER)
+            if name not in self.counters:
+                self.counters[name] = fresh
+                try:
+                    self.tree.recording.register(fresh, COUNTER)
+                except BaseException:
+                    self.tree.recording.register(fresh, COUNTER)
+                    raise
         counter: Path = self.counters[name]
         return counter
 
@@ -217,10 +225,15 @@ class Path(core.Path):
             path = Path(tree, self, op, form)
             path.latest = tree.latest.setdefault(op, bytearray())
             position = self._position_for(path, span)
-            if self.by_operation.setdefault(op, path) is path:
+            if op not in self.by_operation:  # no calls in these lines, so that nothing comes between them
+                self.by_operation[op] = path
                 self.order[position:position] = (path,)
                 tree.size += 1
-                tree.recording.register(path, position)
+                try:
+                    tree.recording.register(path, position)
+                except BaseException:  # an interrupt must not keep the path from the journal
+                    tree.recording.register(path, position)
+                    raise
         return self.by_operation[op]
 
     def ran_after_last_yield(self, words: tuple[bytes, bytes]) -> None:

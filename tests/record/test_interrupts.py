@@ -1,8 +1,11 @@
 """Signals, finalizers and interrupts, wherever they land."""
 
+import _thread
 import contextlib
 import contextvars
+import functools
 import gc
+import itertools
 import os
 import random
 import signal
@@ -178,3 +181,23 @@ def test_the_collector_closes_a_timed_generator_inside_a_context_variables_set(b
         gc.set_threshold(*thresholds)
     gc.collect()
     assert bm.paths("calls", "yields")["handle > tokens"] == (3000, 3000)
+
+
+@pytest.mark.parametrize("action", ["interrupt", "call"])
+def test_whatever_comes_between_while_a_path_is_made(interrupt, action):
+    """A call there stands for another thread's, too."""
+    for number in itertools.count():
+        bm = Rig()
+        known, new = bm.op("known", 1), bm.op("new", 1, lambda bm=bm: bm.count("things"))
+        known()
+        recording = bm._recorder.recording
+        recording.new_paths = []
+        with contextlib.suppress(Alarm), at_our_nth_call(number, interrupt if action == "interrupt" else known) as seen:
+            new()
+        known()
+        new()
+        assert bm.paths("counters")["new"]["things"] >= 1
+        told = {path.name for path in recording.new_paths}
+        assert told >= {"new", "things"}
+        if not seen:
+            break
