@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from types import CodeType, FrameType
 from typing import Any
 
@@ -16,6 +17,14 @@ _MAX_SITES = 1000
 
 class Block(core.Block):
     __slots__ = ()
+
+    if sys.version_info >= (3, 14) and core.RECORDER == "compiled":
+        # Here a signal is handled just after a built-in `__enter__` returns, and `__exit__` is then never called.
+        # None is handled after an attribute is read, or after a Python function returns.
+        _entered: Any = property(core.Block.__enter__)
+
+        def __enter__(self) -> None:
+            return self._entered
 
     def __reduce__(self) -> tuple[object, ...]:
         return Block, (self.site,)

@@ -201,3 +201,18 @@ def test_whatever_comes_between_while_a_path_is_made(interrupt, action):
         assert told >= {"new", "things"}
         if not seen:
             break
+
+
+def test_a_signal_that_arrives_as_a_block_opens(bm, interrupt):
+    def block():
+        with bm.span("block"):
+            bm.work(0)
+
+    block()
+    # No Python code runs in this clock, so the signal is handled only after the compiled core has returned.
+    signalled = map(bool, map(_thread.interrupt_main, [signal.SIGUSR1]))
+    bm._recorder.clock = functools.partial(next, itertools.chain([0], signalled, itertools.repeat(0)))
+    with pytest.raises(Alarm):
+        block()
+    bm.op("after")()
+    assert set(bm.paths("calls")) == {"block", "after"}
