@@ -12,9 +12,11 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from dis import opname
+from functools import partial
 from random import Random
-from types import CoroutineType, FrameType
+from types import CodeType, CoroutineType, FrameType
 from typing import Any
+from weakref import ref
 
 from pipeinstr.model.sample import KEY_BITS
 from pipeinstr.record import python_rows as rows
@@ -290,6 +292,7 @@ class Span:
     is_late = False  # a caller has stopped, so its time is no part of that one's
     left_out_of_order = False  # it ended while it was not current, so a context may still point to it
     memo: Any = None  # for hooks
+    block: ref[Block] | None = None  # that is to end it
     phase: Any = None
 
     # A call that is settled in several entries.
@@ -747,7 +750,6 @@ class Block:
         self.site = site
         self._spans: list[Span] = []
         self._untimed = 0
-        self._entered_at: tuple[Any, int] | None = None
 
     # Where and how the program asked for it.
     code: Any
@@ -764,11 +766,12 @@ class Block:
         token: dict[str, Any] = {}
         try:
             caller = sys._getframe(1)
-            self._entered_at = caller.f_code, caller.f_lasti
             span = self.site.enter((), token)
             if span is None:
                 self._untimed += 1
             else:
+                # Not `__del__`, which would run for every block, and lose any signal that was handled inside it.
+                span.block = ref(self, partial(_end_if_cut_short, span, caller.f_code, caller.f_lasti))
                 self._spans += (span,)
         except BaseException as error:
             self.site.end(None, token, error)
@@ -782,15 +785,17 @@ class Block:
             current = core.current_span()
             span = current if current in self._spans else self._spans[-1]
             span._end(_how_it_ended(kind), span is current, core.clock())
+            span.block = None
             self._spans.remove(span)
 
-    def __del__(self) -> None:
-        """An interrupt can cut `__exit__` short at its first line, where no `try` reaches."""
-        if getattr(self, "_spans", None) and self._entered_at is not None:
-            code, offset = self._entered_at
-            steps = [opname[code.co_code[at]] for at in range(offset, max(offset - 14, -1), -2)]
-            if steps[0].endswith("WITH") or "LOAD_SPECIAL" in steps:  # not a bare call of __enter__
-                Block.__exit__(self, KeyboardInterrupt)
+
+def _end_if_cut_short(span: Span, code: CodeType, offset: int, _: object) -> None:
+    """The span's block is gone. An interrupt can cut `__exit__` short at its first line, where no `try` reaches."""
+    span.block = None
+    steps = [opname[code.co_code[at]] for at in range(offset, max(offset - 14, -1), -2)]
+    if steps[0].endswith("WITH") or "LOAD_SPECIAL" in steps:  # not a bare call of __enter__
+        core = span.site._core
+        span._end(_RAISED, span is core.current_span(), core.clock())
 
 
 class Stepper:

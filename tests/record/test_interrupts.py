@@ -216,3 +216,14 @@ def test_a_signal_that_arrives_as_a_block_opens(bm, interrupt):
         block()
     bm.op("after")()
     assert set(bm.paths("calls")) == {"block", "after"}
+
+
+def test_a_block_runs_no_finalizer_in_which_a_signal_would_be_lost(bm):
+    called = []
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+    try:
+        with bm.span("block"):
+            pass
+    finally:
+        sys.setprofile(None)
+    assert not {"__del__", "_end_if_cut_short"} & set(called)
