@@ -149,9 +149,10 @@ static int span_clear(Span *self) {
     return 0;
 }
 
-/* A chain of parents is no longer than a path is deep, so this cannot recurse far. */
+/* A generator's span refers to the one that last resumed it, so a chain of parents can have any length. */
 static void span_dealloc(Span *self) {
     PyObject_GC_UnTrack(self);
+    Py_TRASHCAN_BEGIN(self, span_dealloc)
     span_clear(self);
     Py_CLEAR(self->site);
     if (spare_count < (int)Py_ARRAY_LENGTH(spare_spans)) {
@@ -160,6 +161,7 @@ static void span_dealloc(Span *self) {
         PyMem_Free(self->buffer.entries);
         PyObject_GC_Del(self);
     }
+    Py_TRASHCAN_END
 }
 
 static PyObject *span_is(Span *self, void *state) { return PyBool_FromLong(self->state == (intptr_t)state); }

@@ -173,3 +173,31 @@ def test_a_generator_whose_last_resume_is_added_first(bm):
     worker(take_some_then_hand_over)
     assert bm.paths("calls", "errors", "yields", "counters")["worker > stream"] == (1, 1, 8, {"items": 8})
     assert bm._recorder.catch_up().calls == []
+
+
+def test_a_long_chain_of_generators_is_freed_without_recursion(script):
+    """Each was last resumed by the next, and so refers to it."""
+    script("""
+        import gc, threading
+        from pipeinstr import Benchmark
+
+        def relay(box):
+            yield
+            yield [next(earlier, None) for earlier in box] and box.clear()
+
+        def main():
+            bm = Benchmark(True)
+            relays, earlier = [bm.timeit_with_options(name)(relay) for name in "ab"], iter(())
+            for number in range(20_000):
+                later = relays[number % 2](box := [])
+                next(later)
+                box.append(earlier)
+                next(later)
+                earlier = later
+            bm.report()
+
+        threading.stack_size(1 << 19)
+        thread = threading.Thread(target=lambda: (main(), gc.collect()))
+        thread.start()
+        thread.join()
+    """)
