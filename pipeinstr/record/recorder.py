@@ -129,7 +129,8 @@ class Recorder(Core):
         top = self.recording.top(phase)
         if (known := top.by_operation.get(span.site.op)) is not None:
             top.tree.place_newcomers(known)
-        if not (self.config.warmup or self.config.iters or top.tree.unplaced):
+        is_current = top.tree.recording is self.recording  # another thread may have reset meanwhile
+        if is_current and not (self.config.warmup or self.config.iters or top.tree.unplaced):
             self.usual_top = top
         return top
 

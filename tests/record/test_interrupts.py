@@ -227,3 +227,15 @@ def test_a_block_runs_no_finalizer_in_which_a_signal_would_be_lost(bm):
     finally:
         sys.setprofile(None)
     assert not {"__del__", "_end_if_cut_short"} & set(called)
+
+
+def test_a_reset_at_any_point_of_a_call_leaves_later_calls_recorded():
+    for number in itertools.count():
+        bm = Rig()
+        first, later = bm.op("first", 1), bm.op("later", 1)
+        with at_our_nth_call(number, bm.reset) as seen:
+            first()
+        later()
+        assert bm.paths("calls")["later"] == 1, number
+        if not seen:
+            break
