@@ -409,11 +409,11 @@ class Span:
 
     def open_iteration(self) -> tuple[Any, int, int, tuple[bytes, bytes]] | None:
         """The path, start, time and words of the iteration that this has begun and not ended."""
-        if self.iteration_path is None:
+        if (path := self.iteration_path) is None:
             return None
         summary = Summary().extend(self.earlier_resumes or Summary()).extend(self.this_resume or Summary())
         took = self.iteration_ns + self.resume_ns
-        return self.iteration_path, self.iteration_start, took, summary.words(self.iteration_start, True)
+        return path, self.iteration_start, took, summary.words(self.iteration_start, True)
 
     # Starting and stopping.
 
@@ -684,6 +684,8 @@ class Span:
     def _end_iteration(self, summary: Summary | None, entries: list[Entry]) -> None:
         path, start, took = self.iteration_path, self.iteration_start, self.iteration_ns
         self.earlier_resumes = None
+        if path is None:  # another thread has reset
+            return
         rows.add_entry((None, 0, 0, 0, 0, 0, (rows.ENDS_ITERATION, path, 0, 0, 0, took)))
         key = self.site._core._random.getrandbits(KEY_BITS)
         if key < path.key_bar or took > path.slow_bar:

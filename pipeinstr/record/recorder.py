@@ -172,7 +172,8 @@ class Recorder(Core):
     def settle_children(self, span: Span, now: int, stops: bool) -> None:
         """`span` stops or resumes while calls inside it still run. They are late for as long as it does not run."""
         for inner in _running_below(span):
-            parent: Span = inner.parent  # type: ignore[assignment]
+            if (parent := inner.parent) is None:  # a generator that another thread has taken over
+                continue
             self._cut(inner, now)
             inner.is_late = stops or parent.is_late
             with self.lock:  # a generator may have been resumed on another path, and takes them along
@@ -219,7 +220,7 @@ class Recorder(Core):
         """File a running outermost call, with all that runs inside it, under another phase."""
         with self.lock:
             for span in (root, *_running_below(root)):
-                under = self.recording.top(phase) if span is root else span.parent.path  # type: ignore[union-attr]
+                under = self.recording.top(phase) if span is root or span.parent is None else span.parent.path
                 span.move(under.child(span.path.op, span.path.form, span))
             root.path.parent.last_child = root.path
 
@@ -291,7 +292,8 @@ class Recorder(Core):
         self.drain()
         unfinished = Unfinished(running_counted=len(counted), running_left_out=len(running) - len(counted))
         for span in self._open_spans():
-            unfinished.calls.append(((span.home or span.settled_at).number, span.elapsed, span.home is not None))
+            if (home := span.home or span.settled_at) is not None:  # or else another thread has just ended it
+                unfinished.calls.append((home.number, span.elapsed, span.home is not None))
             if (found := span.open_iteration()) is not None:
                 path, *figures = found
                 key = int.from_bytes(os.urandom(KEY_BITS // 8), "big")
@@ -329,8 +331,8 @@ class Recorder(Core):
             return {}
         latest = {op: array("q", bytes(durations)).tolist() for op, durations in list(tree.latest.items())}
         for span in self._open_spans():
-            if span.is_stream and span.home is not None and span.home.tree is tree:
-                latest[span.home.op].append(span.elapsed)
+            if span.is_stream and (home := span.home) is not None and home.tree is tree:
+                latest.setdefault(home.op, []).append(span.elapsed)
         return {op: durations[-LATEST_CALLS:] for op, durations in latest.items() if durations}
 
     def reset(self) -> None:

@@ -239,3 +239,26 @@ def test_a_reset_at_any_point_of_a_call_leaves_later_calls_recorded():
         assert bm.paths("calls")["later"] == 1, number
         if not seen:
             break
+
+
+def test_what_a_reset_on_another_thread_does_to_a_call_that_is_just_ending():
+    """That thread listed the call while it ran, and has it forget its figures a moment later."""
+    for number in itertools.count():
+        bm, spans = Rig(), []
+        call = bm.op("call", 1, lambda bm=bm, spans=spans: spans.append(bm._recorder.current_span()), items=2)
+        with at_our_nth_call(number, lambda spans=spans: spans and spans[0].forget()) as seen:
+            call()
+        if not seen:
+            break
+
+
+def test_a_stream_that_ends_at_any_point_of_a_report():
+    for number in itertools.count():
+        bm = Rig()
+        items = bm.named("stream")(lambda bm=bm: (bm.work(1) for _ in "ab"))()
+        next(items)
+        with at_our_nth_call(number, functools.partial(list, items)) as seen:
+            bm._recorder.catch_up()
+        if not seen:
+            break
+        assert bm.paths("calls", "yields") == {"stream": (1, 2)}, number
