@@ -1,4 +1,4 @@
-"""Builds the optional compiled recorder, and adds the start-up file to wheels. The rest is in setup.cfg."""
+"""Builds the optional compiled recorder and sampler, and adds the start-up file to wheels. The rest is in setup.cfg."""
 
 import base64
 import hashlib
@@ -34,12 +34,18 @@ class EditableWheel(editable_wheel):
                 archive.writestr(info, listing + data if info.filename.endswith("/RECORD") else data)
 
 
-# Optional: without a compiler the install goes on, and the Python recorder serves.
-NATIVE = Extension(
+# Optional: without a compiler the install goes on, and their Python twins serve.
+RECORDER = Extension(
     "pipeinstr.record._core",
     ["pipeinstr/record/_core.c"],
     depends=[f"pipeinstr/record/_core_{part}.h" for part in ("variable", "rows", "types")],
     optional=True,
 )
+SAMPLER = Extension(
+    "pipeinstr.probes._sampler",
+    ["pipeinstr/probes/_sampler.c"],
+    depends=[f"pipeinstr/probes/_sampler_{part}.h" for part in ("memory", "log", "code", "stack", "threads")],
+    optional=True,
+)
 
-setup(ext_modules=[NATIVE], cmdclass={"build_py": BuildPy, "editable_wheel": EditableWheel})
+setup(ext_modules=[RECORDER, SAMPLER], cmdclass={"build_py": BuildPy, "editable_wheel": EditableWheel})

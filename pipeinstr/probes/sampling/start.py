@@ -1,0 +1,20 @@
+"""Starts the best sampler that works here."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pipeinstr.config import is_switched_on
+from pipeinstr.launch.identity import is_main_interpreter
+from pipeinstr.probes.sampling.frames import Sampler
+from pipeinstr.probes.sampling.native import NativeSampler, Unavailable
+
+
+def start_sampler(note: Callable[[str], None]) -> Sampler | None:
+    """`note` is given a sentence for the report if there is a fallback, now or later. Call this anew after a fork."""
+    if not is_main_interpreter() or is_switched_on("PIPEINSTR_PURE_PYTHON"):
+        return None
+    try:
+        return NativeSampler()
+    except Unavailable:
+        return None
