@@ -193,7 +193,7 @@ static int opcode_at(Address address, const PyCodeObject *code, int start, int o
 
 static bool is_same_position(Position one, Position other) { return !memcmp(&one, &other, sizeof one); }
 
-/* Fills in the latest copy's place for an offset. The twin of _frame_at in sampling/frames.py. */
+/* Fills in the latest copy's place for an offset. The twin of _decode_frame in sampling/frames.py. */
 static void locate(Codes *codes, Address address, const PyCodeObject *code, int offset) {
     Place *place = &codes->place;
     Position unknown = {0, 0, NO_NUMBER, NO_NUMBER}, position = unknown;

@@ -12,7 +12,7 @@ from weakref import ref
 # What a frame's instruction is doing.
 CALLING, ITERATING = "call", "next"
 _MAX_CODES = 20_000
-_CO_COROUTINE = 0x80
+CO_COROUTINE = 0x80
 
 
 @dataclass(eq=False, slots=True)
@@ -59,9 +59,18 @@ class Sampler(Protocol):
         """Take no more. What was taken can still be drained."""
 
 
+_keys_are_frames = False
+
+
+def key_coroutines_by_frame(on: bool) -> None:
+    """Each sampler says what it can see: the native one finds a coroutine itself, and the fallback only its frame."""
+    global _keys_are_frames
+    _keys_are_frames = on
+
+
 def coroutine_key(coroutine: Any) -> int:
     """Identifies a coroutine that has not ended, as a sample does."""
-    return id(coroutine)
+    return id(getattr(coroutine, "cr_frame", None) or coroutine) if _keys_are_frames else id(coroutine)
 
 
 def action_of(opcode: int) -> str:
@@ -85,7 +94,10 @@ _codes: dict[int, CodeFrames] = {}  # by id, since hashing a code object is slow
 
 def frame_of(frame: FrameType) -> Frame:
     """Where a live frame is."""
-    code, offset = frame.f_code, frame.f_lasti
+    return frame_at(frame.f_code, frame.f_lasti)
+
+
+def frame_at(code: CodeType, offset: int) -> Frame:
     known = _codes.get(id(code))
     if known is None or known.code() is not code:
         if len(_codes) >= _MAX_CODES:
@@ -93,11 +105,11 @@ def frame_of(frame: FrameType) -> Frame:
         known = _codes[id(code)] = CodeFrames(code)
     found = known.frames.get(offset)
     if found is None:
-        found = known.frames[offset] = _frame_at(code, max(offset, 0))
+        found = known.frames[offset] = _decode_frame(code, max(offset, 0))
     return found
 
 
-def _frame_at(code: CodeType, offset: int) -> Frame:
+def _decode_frame(code: CodeType, offset: int) -> Frame:
     """The twin of `locate` in `_sampler_code.h`."""
     line = end_line = column = end_column = None
     order, instructions, first = offset, code.co_code, code.co_firstlineno
@@ -110,5 +122,5 @@ def _frame_at(code: CodeType, offset: int) -> Frame:
     while offset > 0 and opname[instructions[offset]] == "CACHE":
         offset -= 2
     name, lines = getattr(code, "co_qualname", code.co_name), (line or first, end_line or line or first)
-    action, is_coroutine = action_of(instructions[offset]), bool(code.co_flags & _CO_COROUTINE)
+    action, is_coroutine = action_of(instructions[offset]), bool(code.co_flags & CO_COROUTINE)
     return Frame(code.co_filename, name, first, *lines, column, end_column, order, action, is_coroutine)

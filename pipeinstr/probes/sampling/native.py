@@ -9,7 +9,7 @@ from struct import Struct
 
 from pipeinstr.interrupts import ignoring
 from pipeinstr.launch import background
-from pipeinstr.probes.sampling.frames import Frame, Sample, Stack, action_of
+from pipeinstr.probes.sampling.frames import Frame, Sample, Stack, action_of, key_coroutines_by_frame
 from pipeinstr.unpatched import thread
 
 _SAMPLE, _STACK, _PLACE, _FORGET = range(4)
@@ -31,7 +31,7 @@ class NativeSampler:
         self._frames: dict[int, Frame] = {}
         self._stacks: dict[int, Stack] = {}
         if sys.platform != "linux":
-            raise Unavailable("the native sampler needs Linux; profile there for exact shares")
+            raise Unavailable("the native sampler needs Linux; profile there for finer results")
         try:
             compiled = import_module("pipeinstr.probes._sampler")
         except ImportError:
@@ -46,6 +46,7 @@ class NativeSampler:
             raise Unavailable("this system forbids process_vm_readv; allow it in the seccomp profile") from None
         if not self._saw_its_creator():
             raise Unavailable("the native sampler does not fit this Python; reinstall pipeinstr from source")
+        key_coroutines_by_frame(False)
         self._paused_for_forks = background.PausedForForks(self._compiled.start, self._compiled.stop)
 
     def drain(self) -> list[Sample]:
