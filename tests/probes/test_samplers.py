@@ -1,0 +1,445 @@
+"""Both samplers, each in a program of its own. A test waits until a stack has been seen; it never measures a time."""
+
+import importlib.util
+import platform
+import sys
+
+import pytest
+
+HAS_NATIVE = (
+    sys.platform == "linux" and sys.version_info < (3, 15) and importlib.util.find_spec("pipeinstr.probes._sampler")
+)
+needs_native = pytest.mark.skipif(not HAS_NATIVE, reason="there is no native sampler here")
+
+START = """
+    import os, sys, threading, time
+    from dataclasses import astuple
+    from pipeinstr.probes.sampling.frames import coroutine_key, frame_of
+    from pipeinstr.probes.sampling.start import start_sampler
+
+    notes = []
+    sampler = start_sampler(notes.append)
+
+    def names(sample):
+        return [frame.function for frame in sample.stack.frames]
+
+    def until(find):
+        deadline = time.monotonic() + 60  # only so that a failure ends
+        while not (found := find()):
+            assert time.monotonic() < deadline, notes
+            time.sleep(0.002)
+        return found
+
+    def wait_for(is_wanted):
+        return until(lambda: next(filter(is_wanted, sampler.drain()), None))
+
+    def wait_for_myself():
+        return wait_for(lambda sample: sample.thread == threading.get_native_id() and "wait_for" in names(sample))
+
+    def in_thread(function, *arguments):
+        thread = threading.Thread(target=function, args=arguments, daemon=True)
+        thread.start()
+        return thread
+"""
+
+# Makes process_vm_readv answer with ACTION, in this process alone.
+SECCOMP = """
+    import ctypes, os, struct
+    steps = [(0x20, 0, 0, 0), (0x15, 0, 1, 310), (6, 0, 0, int(os.environ["ACTION"], 16)), (6, 0, 0, 0x7FFF0000)]
+    steps = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    prctl, long = ctypes.CDLL(None).prctl, ctypes.c_long
+    assert prctl(38, long(1), long(0), long(0), long(0)) == 0
+    assert prctl(22, long(2), struct.pack("HP", 4, ctypes.addressof(steps))) == 0
+"""
+
+
+def runner(script, method):
+    def run(source, before=""):
+        pure = "1" if method == "thread" else ""
+        check = f"assert sampler.method == {method!r}, notes"
+        result = script(before, START, check, source, "print('done')", PIPEINSTR_PURE_PYTHON=pure)
+        assert (result.stdout, result.stderr) == ("done\n", "")
+
+    return run
+
+
+@pytest.fixture(params=[pytest.param("native", marks=needs_native), "thread"])
+def either(request, script):
+    return runner(script, request.param)
+
+
+@pytest.fixture
+def native(script):
+    if not HAS_NATIVE:
+        pytest.skip("there is no native sampler here")
+    return runner(script, "native")
+
+
+@pytest.fixture
+def fallback(script):
+    return runner(script, "thread")
+
+
+def test_a_sample_has_the_frames_that_python_reports(either):
+    either("""
+        class Größe:
+            def __init__(self):
+                for _ in steps():
+                    pass
+
+            def 検査(self):
+                live = sys._getframe().f_back
+                sample = wait_for(lambda sample: "wait_for" in names(sample) and names(sample)[1] == "outer")
+                expected = []
+                while live:
+                    expected.insert(0, astuple(frame_of(live)))
+                    live = live.f_back
+                return expected, sample.stack.frames[: len(expected) + 1]
+
+        def steps():
+            seen.append(
+                Größe.検査(None)
+            )
+            yield
+
+        def outer():
+            count = 0
+            while Größe() and count < 40:  # long enough for Python to specialise the code
+                count += 1
+                sampler.drain()
+
+        seen = []
+        outer()
+        for expected, frames in seen[-1:] + seen[:1]:
+            assert [astuple(frame) for frame in frames[:-1]] == expected, (frames, expected)
+            assert [frame.action for frame in frames[:-1]] == ["call", "call", "next", "call"]
+            assert frames[-1].function.endswith("検査") and frames[-1].file == __file__
+        if sys.version_info >= (3, 11):
+            assert seen[0][1][1].order == seen[-1][1][1].order
+    """)
+
+
+def test_the_same_stack_is_the_same_object(either):
+    either("""
+        thread = in_thread(threading.Event().wait)
+        is_parked = lambda sample: sample.thread == thread.native_id and sample.waiting and len(names(sample)) > 4
+        first, second = wait_for(is_parked), wait_for(is_parked)
+        assert first.stack is second.stack
+        assert 0 < first.time_ns < second.time_ns < time.perf_counter_ns() and first.weight_ns > 0
+    """)
+
+
+def test_a_busy_thread_is_seen_inside_its_loop_and_not_waiting(native):
+    native("""
+        def square(x):
+            return x * x + x * x
+
+        def spin():
+            while True:
+                square(3)
+
+        thread = in_thread(spin)
+        sample = wait_for(lambda sample: names(sample)[-2:] == ["spin", "square"] and sample.waiting is False)
+        assert sample.thread == thread.native_id
+    """)
+
+
+def test_a_sample_names_the_outermost_coroutine(either):
+    either("""
+        import asyncio
+
+        async def inner():
+            return wait_for(lambda sample: "inner" in names(sample))
+
+        async def outer():
+            return await inner(), coroutine_key(asyncio.current_task().get_coro())
+
+        assert wait_for_myself().coroutine == 0
+        sample, key = asyncio.run(outer())
+        assert sample.coroutine == key
+        assert [frame.function for frame in sample.stack.frames if frame.is_coroutine] == ["outer", "inner"]
+    """)
+
+
+def test_a_deep_stack_keeps_both_ends(either):
+    either("""
+        def descend(depth):
+            return descend(depth - 1) if depth else wait_for_myself()
+
+        def top():
+            return descend(700)
+
+        found = names(top())
+        assert found[:3] == ["<module>", "top", "descend"] and len(found) == 192
+    """)
+
+
+def test_code_at_a_reused_address_has_its_own_name(either):
+    either("""
+        for number in range(100, 140):
+            scope = {"wait_for": wait_for}
+            exec(compile(f"def step{number}(test): wait_for(test)", f"file{number}", "exec"), scope)
+            scope.pop(f"step{number}")(
+                lambda sample: (f"file{number}", f"step{number}") in [astuple(f)[:2] for f in sample.stack.frames]
+            )
+    """)
+
+
+def test_nothing_of_the_programs_is_kept_alive(either):
+    either("""
+        import weakref
+
+        exec("def hold(thing): wait_for(lambda sample: 'hold' in names(sample))")
+        thing = threading.Event()
+        references = [weakref.ref(thing), weakref.ref(hold.__code__)]
+        hold(thing)
+        del hold, thing
+        until(lambda: not any(reference() for reference in references))
+    """)
+
+
+def test_the_background_thread_is_left_out(either):
+    either("""
+        from pipeinstr.launch import background
+
+        calls, samples = [], []
+        background.every(0.001, lambda: calls.append(1))
+        until(lambda: samples.extend(sampler.drain()) or min(len(calls), len(samples)) > 20)
+        assert {sample.thread for sample in samples} == {threading.get_native_id()}
+    """)
+
+
+def test_stopping_ends_the_thread_and_keeps_the_samples(either):
+    either("""
+        wait_for_myself()
+        sampler.stop()
+        sampler.stop()
+        stopped_ns = time.perf_counter_ns()
+        assert all(sample.time_ns < stopped_ns for sample in sampler.drain())
+        assert sampler.drain() == [] and sys.getswitchinterval() == 0.005
+        assert sys.platform != "linux" or len(os.listdir("/proc/self/task")) == 1
+    """)
+
+
+def test_a_fork_gives_no_warning_and_both_sides_are_sampled(either):
+    either("""
+        import warnings
+        warnings.simplefilter("always")
+
+        for _ in range(3):
+            wait_for_myself()
+            if os.fork() == 0:
+                assert sampler.drain() == [] and sys.getswitchinterval() == 0.005
+                sampler.stop()
+                sampler = start_sampler(notes.append)
+                wait_for_myself()
+                sys.exit()
+            assert os.wait()[1] == 0
+            sampler.drain()
+        wait_for_myself()
+    """)
+
+
+def test_exec_works(either):
+    either("""
+        wait_for_myself()
+        os.execv(sys.executable, [sys.executable, "-c", "print('done')"])
+    """)
+
+
+def test_the_sampler_takes_no_signal(either):
+    either("""
+        import signal
+
+        wait_for_myself()
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)  # this would end the process if any thread took it
+        wait_for_myself()
+        assert signal.sigwait([signal.SIGTERM]) == signal.SIGTERM
+    """)
+
+
+def test_a_native_sleep_is_not_interrupted(either):
+    either("""
+        import ctypes
+        assert ctypes.CDLL(None).usleep(50_000) == 0
+    """)
+
+
+def test_a_tracer_goes_on_working(either):
+    either("""
+        def traced():
+            sample = wait_for(lambda sample: "traced" in names(sample))
+            return sample.stack.frames[1]
+
+        def trace(frame, event, argument):
+            if frame.f_code is traced.__code__:
+                events.append(event)
+                return trace
+
+        events = []
+        sys.settrace(trace)
+        frame = traced()
+        assert events == ["call", "line", "line", "return"] and sys.gettrace() is trace
+        assert frame.line == frame.first_line + 1
+    """)
+
+
+def test_greenlets_are_sampled_under_gevent(either):
+    pytest.importorskip("gevent")
+    either(
+        """
+        import gevent
+
+        def work():
+            while not any("work" in names(sample) for sample in sampler.drain()):
+                sum(range(100_000))
+                gevent.sleep(0)
+
+        gevent.joinall([gevent.spawn(work) for _ in range(3)], timeout=60, raise_error=True)[2]
+        sampler.stop()
+        """,
+        before="from gevent import monkey; monkey.patch_all()",
+    )
+
+
+def test_the_native_sampler_shares_no_descriptor(native):
+    native("""
+        thread = in_thread(threading.Event().wait)
+        wait_for(lambda sample: sample.thread == thread.native_id and sample.waiting)
+        assert len(os.listdir("/proc/self/fd")) == 4  # the standard three, and the listing's own
+        os.closerange(3, 1000)
+        thread = in_thread(threading.Event().wait)
+        wait_for(lambda sample: sample.thread == thread.native_id and sample.waiting)
+    """)
+
+
+def test_hundreds_of_idle_threads_are_all_seen(native):
+    native("""
+        unseen = {in_thread(threading.Event().wait).native_id for _ in range(300)}
+        until(lambda: unseen.difference_update(sample.thread for sample in sampler.drain()) or not unseen)
+    """)
+
+
+def test_stacks_are_described_again_after_a_drain_is_interrupted(native):
+    native("""
+        def interrupt(*arguments):
+            del sampler._learn
+            raise KeyboardInterrupt
+
+        sampler._learn = interrupt
+        thread = in_thread(threading.Event().wait)
+        try:
+            wait_for(lambda sample: False)
+        except KeyboardInterrupt:
+            wait_for(lambda sample: sample.thread == thread.native_id)
+    """)
+
+
+@pytest.mark.slow
+def test_threads_code_and_processes_come_and_go(native):
+    """This is the one to run under AddressSanitizer. The program also exits with all of it under way."""
+    native("""
+        import itertools, warnings
+        warnings.simplefilter("ignore")  # about forking beside the program's own threads
+        numbers = itertools.count()
+
+        def run_new_code():
+            number = next(numbers)
+            source = "\\n" * (number % 50) + f"def f{number}(n): return f{number}(n - 1) if n else sum(range(3000))"
+            exec(compile(source, f"f{number}", "exec"), scope := {})
+            list(scope[f"f{number}"](depth) for depth in (3, 250))
+            scope.clear()
+
+        def churn():
+            while True:
+                try:
+                    in_thread(run_new_code).join()
+                except RuntimeError:  # Python is shutting down
+                    return
+
+        def count_new_frames():
+            for frame in {frame for sample in sampler.drain() for frame in sample.stack.frames}:
+                if frame.file[0] == "f" and frame.function != "<module>":
+                    assert frame.function == frame.file and frame.line == int(frame.file[1:]) % 50 + 1, frame
+                    seen.add(frame.file)
+            return len(seen)
+
+        seen = set()
+        for _ in range(3):
+            in_thread(churn)
+        for step in range(1, 11):
+            until(lambda: count_new_frames() > 20 * step)
+            if os.fork() == 0:
+                os._exit(0)
+            assert os.wait()[1] == 0
+    """)
+
+
+def test_the_fallback_says_why_it_is_in_use(fallback):
+    fallback("""
+        wait_for_myself()
+        assert len(notes) == 1 and "PIPEINSTR_PURE_PYTHON is on; unset it" in notes[0]
+    """)
+
+
+def test_the_fallback_sees_code_that_never_releases_the_gil(fallback):
+    fallback("""
+        def spin():
+            while not any("spin" in names(sample) for sample in sampler.drain()):
+                assert len(notes) == 1
+
+        in_thread(spin).join()
+    """)
+
+
+def test_the_fallback_gives_up_when_threads_compete(fallback):
+    fallback("""
+        def spin():
+            while len(notes) < 2:
+                pass
+
+        in_thread(spin)
+        spin()
+        assert "compete for the GIL" in notes[1] and sys.getswitchinterval() == 0.005
+    """)
+
+
+def test_the_fallback_leaves_the_programs_switch_interval_alone(fallback):
+    fallback("""
+        sys.setswitchinterval(0.5)
+        until(lambda: len(notes) == 2)
+        sampler.stop()
+        assert "its own switch interval" in notes[1] and sys.getswitchinterval() == 0.5
+    """)
+
+
+@needs_native
+def test_without_the_extension_the_fallback_serves(script):
+    hide = "import sys; sys.modules['pipeinstr.probes._sampler'] = None"
+    result = script(hide, START, "wait_for_myself(); print(sampler.method, *notes)", PIPEINSTR_PURE_PYTHON="")
+    assert result.stdout.startswith("thread ") and "install a C compiler" in result.stdout
+
+
+@needs_native
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the filter has this processor's number for the call")
+@pytest.mark.parametrize(
+    ("action", "method"),
+    [("7fff0000", "native"), ("50001", "thread"), ("80000000", "thread"), ("30000", "thread")],
+    ids=["allowed", "refused", "killed", "trapped"],
+)
+def test_a_seccomp_filter_is_survived(script, action, method):
+    source = "wait_for_myself(); print(sampler.method, *notes)"
+    result = script(SECCOMP, START, source, ACTION=action, PIPEINSTR_PURE_PYTHON="")
+    assert result.stdout.split()[0] == method and ("seccomp" in result.stdout) == (method == "thread")
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("_testcapi"), reason="this Python has no test module")
+def test_a_subinterpreter_has_no_sampler(either):
+    either("""
+        import _testcapi
+
+        inside = "from pipeinstr.probes.sampling.start import start_sampler; assert start_sampler(print) is None"
+        assert _testcapi.run_in_subinterp(inside) == 0
+        wait_for_myself()
+    """)
