@@ -151,12 +151,12 @@ class Benchmark:
 
     def start_timing(self) -> None:
         """Resume recording. On a disabled recorder, enable it for what is decorated from now on."""
-        (self._recorder or self._open()).paused = False
+        (self._recorder or self._open()).set_paused(False)
 
     def stop_timing(self) -> None:
         """Pause recording, also for what is already wrapped."""
         if self._recorder is not None:
-            self._recorder.paused = True
+            self._recorder.set_paused(True)
 
     def start_warmup(self) -> None:
         """Report what is recorded as warm-up, until `stop_warmup`."""

@@ -29,6 +29,8 @@ class Config:
     trace_iters: tuple[tuple[int, int], ...] = ((1, 3),)  # first and last of each range
     trace_options: tuple[str, ...] = ()
     memory: bool = False
+    sampling: bool | None = None
+    report: str = "brief"
     pure_python: bool = False
 
     def __init__(self, **values: object) -> None:
@@ -40,6 +42,10 @@ class Config:
     @property
     def enabled(self) -> bool:
         return self.stage_view or self.call_tree_view
+
+    @property
+    def samples(self) -> bool:
+        return self.auto if self.sampling is None else self.sampling
 
 
 _ON = ("1", "true", "yes", "on")
@@ -89,6 +95,12 @@ def _device_timing(text: str) -> str:
     return "off" if text.lower() in _OFF else text.lower()
 
 
+def _report(text: str) -> str:
+    if text.lower() not in ("brief", "full"):
+        raise ValueError("brief or full")
+    return text.lower()
+
+
 def _iterations(text: str) -> tuple[tuple[int, int], ...]:
     ranges = []
     for part in "".join(text.split()).split(","):
@@ -132,6 +144,8 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
     "INFER_BENCHMARK_TRACE_ITERS": ("trace_iters", _iterations),
     "INFER_BENCHMARK_TRACE_OPTIONS": ("trace_options", _trace_options),
     "INFER_BENCHMARK_MEMORY": ("memory", parse_switch),
+    "INFER_BENCHMARK_SAMPLING": ("sampling", parse_switch),
+    "INFER_BENCHMARK_REPORT": ("report", _report),
     "PIPEINSTR_PURE_PYTHON": ("pure_python", parse_switch),
 }
 

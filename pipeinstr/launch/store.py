@@ -50,7 +50,7 @@ class Store:
         self._flag = memoryview(bytearray(8))
         self._resets_seen: dict[str, int] | None = None
         self._retry_at = self._next_write_at = 0.0
-        self._writes = self._checksum = 0
+        self._writes = self._checksum = self._sample_revision = 0
         self._revision_written: tuple[object, ...] = ()
         self._is_busy = self._has_left = False
         if launch.output_dir is not None or not launch.is_first:
@@ -73,6 +73,10 @@ class Store:
         if is_pressing or self._writes < _PROMPT_WRITES or time.monotonic() >= self._next_write_at:
             self._write(None)
             recorder.has_news |= not self._rows.is_mapped
+
+    def publish_samples(self) -> None:
+        self._sample_revision += 1
+        self.flush()
 
     def look_for_reset(self) -> None:
         """Discard what was recorded, if a process above this one has reset since."""
@@ -123,8 +127,8 @@ class Store:
             self.flush()
 
     def _new_chunk(self, rows: RowsFile) -> Any:
-        is_first_chunk = rows is self._rows and rows.path is None
-        if is_first_chunk and not self._is_busy:
+        is_first_chunk = rows is self._rows and not rows.has_chunks
+        if is_first_chunk and rows.path is None and not self._is_busy:
             self._while_busy(self._open)
         chunk = rows.new_chunk()
         if is_first_chunk and self.launch.ancestors:
@@ -140,13 +144,19 @@ class Store:
     def _revision(self) -> tuple[object, ...]:
         recorder = self.recorder
         state = recorder.note_count, recorder.peak_concurrency, recorder.probe_results, self._settings()
-        return recorder.recording, recorder.recording.revision, *state
+        return (
+            recorder.recording,
+            recorder.recording.revision,
+            self._sample_revision,
+            recorder.recording.site_count,
+            *state,
+        )
 
     def _write(self, unfinished: Unfinished | None) -> None:
         with self.recorder.lock:
             if self._is_busy:  # a signal handler or a finalizer has come in between
                 self.recorder.has_news = True
-            elif self._journal is not None or self._rows.has_chunks:
+            elif self._journal is not None or self._rows.has_chunks or self._sample_revision:
                 self._unfinished = unfinished or self._unfinished
                 self._while_busy(partial(self._write_files, unfinished))
 

@@ -7,12 +7,14 @@ import types
 import typing
 from array import array
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.labels import STAGES
 from pipeinstr.model.sample import EVENT_FIELDS, Iteration
+from pipeinstr.model.stacks import NONE, UNKNOWN, CallSite, Gap, LoopPart, Place, Seen, Stack, WholeRun
 from pipeinstr.model.tree import MAX_DEPTH, Node, walk
 
 _LIMIT = 1 << 63
@@ -29,6 +31,8 @@ def encode(value: Any) -> Any:
         return [value.total, value.low, value.high, *(number for pair in value.buckets.items() for number in pair)]
     if isinstance(value, Iteration):
         return [*value[:-2], value.own.tolist(), value.events.tolist()]
+    if isinstance(value, WholeRun):
+        return _encode_whole_run(value)
     if isinstance(value, list):
         return [encode(element) for element in value]
     if isinstance(value, dict):
@@ -121,10 +125,80 @@ def _decode_numbers(data: Any) -> array[int]:
     return array("q", data)
 
 
+def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
+    """Each place is written once, and a stack is a list of indexes."""
+    places: dict[Place, int] = {}
+
+    def indexes(stack: Stack) -> list[int]:
+        return [places.setdefault(place, len(places)) for place in stack]
+
+    def samples(seen: list[Seen]) -> list[Any]:
+        return [[indexes(s.stack), s.samples, s.time_ns, s.waiting and round(s.waiting, 4)] for s in seen]
+
+    return {
+        "sampler": whole.sampler,
+        "sites": [
+            encode_fields(replace(site, stack=()), sparse=False) | {"stack": indexes(site.stack)}
+            for site in whole.sites
+        ],
+        "gaps": [
+            encode_fields(replace(gap, seen=[]), sparse=False) | {"seen": samples(gap.seen)} for gap in whole.gaps
+        ],
+        "inside": {location: samples(seen) for location, seen in whole.inside.items()},
+        "called_from": {path: indexes(stack) for path, stack in whole.called_from.items()},
+        "places": [[*place[:-2], *(list(map(list, rows)) for rows in place[-2:])] for place in places],
+    }
+
+
+def _decode_whole_run(data: Any) -> WholeRun:
+    _require(type(data) is dict, "an object")
+
+    def each(value: Any, kind: type) -> Any:
+        _require(type(value) is kind, "a list" if kind is list else "an object")
+        return value
+
+    def record(row: Any, *kinds: Any) -> list[Any]:
+        _require(len(each(row, list)) == len(kinds), f"a list of {len(kinds)} values")
+        return [decode(kind, value) if kind else value for kind, value in zip(kinds, row, strict=True)]
+
+    def place(row: Any) -> Place:
+        *plain, loops, branches = record(row, str, str, int, int, int, bool, str, bool, bool, None, None)
+        loops = tuple(LoopPart(*record(loop, int, int, int)) for loop in each(loops, list))
+        return Place._make([*plain, loops, tuple(tuple(record(branch, int, int)) for branch in each(branches, list))])
+
+    def stack(indexes: Any) -> Stack:
+        _require(all(type(at) is int and 0 <= at < len(places) for at in each(indexes, list)), "indexes of places")
+        return tuple(places[at] for at in indexes)
+
+    def samples(rows: Any) -> list[Seen]:
+        decoded = (record(row, None, int, int, float | None) for row in each(rows, list))
+        return [Seen(stack(indexes), *rest) for indexes, *rest in decoded]
+
+    def site(row: Any) -> CallSite:
+        fields = {key: value for key, value in each(row, dict).items() if key != "stack"}
+        return replace(decode_fields(CallSite, fields), stack=stack(row.get("stack")))  # type: ignore[no-any-return]
+
+    def gap(row: Any) -> Gap:
+        numbers = [*record(each(row, dict).get("sites"), None, None), row.get("survivor")]
+        _require(all(type(n) is int for n in numbers) and numbers[2] >= UNKNOWN, "whole numbers")
+        _require(all(NONE <= number < len(sites) for number in numbers[:2]), "the numbers of two sites")
+        found = decode_fields(Gap, {key: row[key] for key in row.keys() - {"sites", "survivor", "seen"}})
+        _require(len(found.is_measured) == 2, "two values of is_measured")
+        return replace(found, sites=numbers[:2], survivor=numbers[2], seen=samples(row.get("seen")))  # type: ignore[no-any-return]
+
+    places = [_within(".places", place, row) for row in each(data.get("places"), list)]
+    sites = [_within(".sites", site, row) for row in each(data.get("sites"), list)]
+    gaps = [_within(".gaps", gap, row) for row in each(data.get("gaps"), list)]
+    inside = {key: _within(".inside", samples, rows) for key, rows in each(data.get("inside"), dict).items()}
+    called_from = {key: _within(".called_from", stack, row) for key, row in each(data.get("called_from"), dict).items()}
+    return WholeRun(decode(str, data.get("sampler")), sites, gaps, inside, called_from)
+
+
 _SPECIAL: dict[Any, Callable[[Any], Any]] = {
     Node: _decode_tree,
     Histogram: _decode_histogram,
     Iteration: _decode_iteration,
+    WholeRun: _decode_whole_run,
 }
 
 

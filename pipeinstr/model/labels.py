@@ -14,6 +14,8 @@ REAL_TOKENS, PADDED_TOKENS, EMPTY_SLOTS = "real tokens", "padded tokens", "empty
 # The ways of timing that cost differently. The last two are for each step of a generator and each call of `count`.
 FORMS = CALL, CALL_WITH_ITEMS, BLOCK, HOOK, RESUME, COUNT = ("call", "items", "block", "hook", "resume", "count")
 
+LOADING = "loading"  # in place of a form, for a hook on what loads a model
+
 _inference_operations: list[str] = []
 
 

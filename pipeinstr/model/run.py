@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from pipeinstr.model.stacks import NONE, WholeRun, tree_key
 from pipeinstr.model.tree import Node, descend, merge_trees
 
 # Each outermost call, with all inside it, is filed under one phase.
@@ -12,6 +13,8 @@ MEASURED = "measured"
 WARMUP = "warmup"
 INTERRUPTED = "interrupted"  # the rest of a call that was running at a reset
 TRACED = "traced"
+
+_WORTH_A_REPORT = 200  # samples, in a run with no timed call
 
 # What became of a target. Any other text says why it did not match.
 FIRED, NEVER_CALLED, NEVER_IMPORTED = "fired", "it was never called", "its module was never imported"
@@ -86,7 +89,19 @@ class Shard:
     notes: list[str] = field(default_factory=list)
     targets: dict[str, str] = field(default_factory=dict)
     probes: Probes = field(default_factory=Probes)
-    trees: dict[str, Node] = field(default_factory=dict)  # by phase
+    trees: dict[str, Node] = field(default_factory=dict)  # by phase, and by call site: see stacks.tree_key
+    wall_ns: int = 0  # since the recording began
+    whole_run: WholeRun | None = None
+
+    def tree(self, phase: str) -> Node:
+        """The sum over all call sites, whose operations come in the order of their first calls."""
+        tops = [top for key, top in self.trees.items() if key.partition("@")[0] == phase]
+        if len(tops) == 1:
+            return tops[0]
+        merged = merge_trees(tops)
+        firsts = [root.id for top in tops for root in top.children]
+        merged.children.sort(key=lambda root: (root.started_ns, firsts.index(root.id)))
+        return merged
 
 
 @dataclass(slots=True)
@@ -101,15 +116,19 @@ class Run:
     warming_up: bool = False  # between start_warmup and stop_warmup
     auto: bool = False
     shards: list[Shard] = field(default_factory=list)
+    prints_in_full: bool = False
 
     def tree(self, phase: str) -> Node:
         """The sum of every shard's tree for `phase`."""
-        return merge_trees(shard.trees[phase] for shard in self.shards if phase in shard.trees)
+        return merge_trees(shard.tree(phase) for shard in self.shards)
 
     def fingerprint(self) -> int:
         """0 for an empty run; changes whenever something is recorded."""
         nodes = descend(top for shard in self.shards for top in shard.trees.values())
-        return sum(n.calls + n.yields + n.total_ns for n in nodes) + sum(len(shard.notes) for shard in self.shards)
+        calls = sum(n.calls + n.yields + n.total_ns for n in nodes) + sum(len(shard.notes) for shard in self.shards)
+        return calls or int(
+            any(shard.whole_run and shard.whole_run.samples >= _WORTH_A_REPORT for shard in self.shards)
+        )
 
 
 def merge_runs(runs: Sequence[Run]) -> Run:
@@ -132,12 +151,13 @@ def merge_runs(runs: Sequence[Run]) -> Run:
         runs[0].warming_up,
         any(run.auto for run in runs),
         [shard for shard in latest.values() if shard.id not in absorbed],
+        any(run.prints_in_full for run in runs),
     )
 
 
 def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
     """One shard that stands for `shards`, and replaces them wherever they meet in a merge."""
-    phases = _distinct(phase for shard in shards for phase in shard.trees)
+    trees, whole_run = _sum_by_site(shards)
     return Shard(
         shard_id,
         max(shard.taken_ns for shard in shards) + 1,
@@ -148,8 +168,25 @@ def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
         notes=_distinct(note for shard in shards for note in shard.notes)[:100],
         targets=target_fates(shards),
         probes=shards[0].probes,
-        trees={phase: Run(shards=list(shards)).tree(phase) for phase in phases},
+        trees=trees,
+        whole_run=whole_run,
     )
+
+
+def _sum_by_site(shards: Sequence[Shard]) -> tuple[dict[str, Node], WholeRun | None]:
+    """Each process numbers its call sites in its own way, so they are matched by stack and operation."""
+    total, numbers = WholeRun(), {}  # type: ignore[var-annotated]
+    tops: dict[str, list[Node]] = {}
+    for shard in shards:
+        whole, renumbered = shard.whole_run or WholeRun(), {NONE: NONE}
+        for number, site in enumerate(whole.sites):
+            roots = (root.id for key, top in shard.trees.items() if key.endswith(f"@{number}") for root in top.children)
+            renumbered[number] = numbers.setdefault((site.stack, site.where, next(roots, 0)), len(numbers))
+        total.add(whole, renumbered)
+        for key, top in shard.trees.items():
+            phase, _, number_text = key.partition("@")
+            tops.setdefault(tree_key(phase, renumbered.get(int(number_text or NONE), NONE)), []).append(top)
+    return {key: merge_trees(trees) for key, trees in tops.items()}, total if total.gaps else None
 
 
 def target_fates(shards: Iterable[Shard]) -> dict[str, str]:

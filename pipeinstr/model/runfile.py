@@ -12,7 +12,7 @@ from pipeinstr.model.run import Run
 from pipeinstr.stderr import printable
 
 RUN_FILE = "run.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 is the same without the keys and trees for the whole run
 MAX_BYTES = 256_000_000
 _PIECE_BYTES = 1 << 16
 _VERSION_KEY = "pipeinstr_format"

@@ -1,4 +1,4 @@
-"""Observers that measure more than host time: devices, memory and torch traces."""
+"""Observers that measure more than host time: the code around timed calls, devices, memory and torch traces."""
 
 from __future__ import annotations
 
@@ -8,7 +8,13 @@ from pipeinstr.record.recorder import Recorder
 
 def install_probes(recorder: Recorder) -> None:
     """The first is told first of a call's start, and last of its end."""
-    tracer = None
+    config, tracer = recorder.config, None
+    # With repeats, most of the program's own passes are not recorded, so its loops cannot be accounted for.
+    if (config.auto or config.samples) and not config.iters:
+        from pipeinstr.probes.whole_run import WholeRunProbe
+
+        recorder.probes.append(whole_run := WholeRunProbe(recorder))
+        recorder.locate = whole_run.locate
     if recorder.config.trace:
         from pipeinstr.probes.tracer import Tracer
 

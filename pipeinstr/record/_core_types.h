@@ -20,7 +20,7 @@ typedef struct {
     const volatile int64_t *reset_flag;
     long long watch_at, check_tracing_at, peak_concurrency;
     uint64_t random;
-    char paused, watching, has_news, clock_is_real;
+    char paused, watching, watching_outermost, has_news, clock_is_real;
 } Core;
 
 #define SITE_OBJECTS(X) X(key) X(items_function) X(prepare) X(route) X(by_class) X(method) X(last_under) X(last_path)
@@ -225,7 +225,8 @@ static PyMemberDef core_fields[] = {
     FIXED(Core, current, T_OBJECT), FIELD(Core, usual_top, T_OBJECT),
     FIELD(Core, watch_at, T_LONGLONG), FIELD(Core, check_tracing_at, T_LONGLONG),
     FIELD(Core, peak_concurrency, T_LONGLONG),
-    FIELD(Core, paused, T_BOOL), FIELD(Core, watching, T_BOOL), FIELD(Core, has_news, T_BOOL),
+    FIELD(Core, paused, T_BOOL), FIELD(Core, watching, T_BOOL), FIELD(Core, watching_outermost, T_BOOL),
+    FIELD(Core, has_news, T_BOOL),
     {NULL},
 };
 static PyGetSetDef core_properties[] = {{"clock", (getter)core_get_clock, (setter)core_set_clock}, {NULL}};

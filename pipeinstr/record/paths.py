@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from pipeinstr.model.sample import EVENT_FIELDS, MAX_EVENTS, Iteration, Sample
+from pipeinstr.model.stacks import NONE, tree_key
 from pipeinstr.model.tree import MAX_COUNTERS, MAX_DEPTH, MAX_PATHS, OVERFLOW_NAME, UNKNOWN_LOCATION, portable
 from pipeinstr.record import core
 from pipeinstr.record.rows import COUNTER, ITEMS_WORD, PAGE_WORDS, ROW, ROW_WORDS, Pages, PathName
@@ -66,18 +67,22 @@ class Recording:
         self._numbers = iter(range(1, _NEVER))
         self._words_until_thinning = _KEPT_WORDS
 
-    def top(self, phase: str) -> Path:
-        if phase not in self.trees:
-            tree = Tree(self, phase)
-            self.trees.setdefault(phase, tree)
-        return self.trees[phase].top
+    def top(self, phase: str, site: int = NONE) -> Path:
+        """The parent of the outermost calls from one call site, or from all if sites are not told apart."""
+        tree = self.trees.get(phase) or self.trees.setdefault(phase, Tree(self, phase))
+        if site not in tree.tops:
+            top = Path(tree, None, operation(tree_key(phase, site), ""), "")
+            top.site = site
+            self.register(top, 0)
+            tree.tops.setdefault(site, top)
+        return tree.tops[site]
 
     def names(self) -> list[PathName]:
         """Every path, in an order in which each can be put in its place."""
         names = []
-        for tree in list(self.trees.values()):
-            names.append(tree.top.name_at(0))
-            families = [tree.top]
+        for top in self._tops():
+            names.append(top.name_at(0))
+            families = [top]
             for parent in families:
                 names += [counter.name_at(COUNTER) for counter in list(parent.counters.values())]
                 children = parent.order[:]
@@ -86,7 +91,14 @@ class Recording:
         return names
 
     def outermost(self) -> Iterator[Path]:
-        return (path for tree in list(self.trees.values()) for path in tree.top.order[:])
+        return (path for top in self._tops() for path in top.order[:])
+
+    def _tops(self) -> list[Path]:
+        return [top for tree in list(self.trees.values()) for top in list(tree.tops.values())]
+
+    @property
+    def site_count(self) -> int:
+        return sum(len(tree.tops) for tree in list(self.trees.values()))
 
     def revise(self) -> None:
         self.revision += 1
@@ -127,17 +139,16 @@ class Tree:
         self.size = 0
         self.latest: dict[Operation, bytearray] = {}
         self.unplaced: tuple[Path, Path] | None = None  # a new outermost path, and the one that ran before it
-        self.top = Path(self, None, operation(phase, ""), "")
-        recording.register(self.top, 0)
+        self.tops: dict[int, Path] = {}  # by call site
 
     def place_newcomers(self, known: Path) -> None:
         """A bare loop does not say where an iteration ends. So a new outermost path goes last, and moves forward if
         it turns out to have run between two known ones that are in that order. `known` is the second of those.
         """
-        if self.unplaced is not None:
+        if self.unplaced is not None and NONE in self.tops:
             (first_new, before), self.unplaced = self.unplaced, None
-            order = self.top.order
-            if first_new not in order:  # another thread is still making it, or was interrupted
+            order = self.tops[NONE].order
+            if first_new not in order or known not in order:  # another thread is still making it, or was interrupted
                 return
             gap, new = order.index(before) + 1, order.index(first_new)
             if gap <= order.index(known) < new:
@@ -149,6 +160,7 @@ class Path(core.Path):
     """One operation under one chain of callers. The core adds to its row."""
 
     tree: Tree
+    site = NONE  # of a tree's top
 
     def __init__(self, tree: Tree, parent: Path | None, op: Operation, form: str) -> None:
         self.tree, self.parent, self.op, self.form = tree, parent, op, form
@@ -284,7 +296,7 @@ class Path(core.Path):
         if span.feeds is not None and span.feeds.path in order:
             return order.index(span.feeds.path)
         if parent is None:
-            if self.last_child is not None and self.tree.unplaced is None:
+            if self.last_child is not None and self.tree.unplaced is None and self.site == NONE:
                 self.tree.unplaced = (path, self.last_child)
             return len(order)
         if parent is self.founder and not parent.may_open_iteration:

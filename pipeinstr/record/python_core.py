@@ -39,12 +39,13 @@ class Core:
 
     __slots__ = (
         *("_random", "_reset_flag", "_running", "_undrained", "_variable", "check_tracing_at", "clock", "current"),
-        *("has_news", "paused", "peak_concurrency", "usual_top", "watch_at", "watching"),
+        *("has_news", "paused", "peak_concurrency", "usual_top", "watch_at", "watching", "watching_outermost"),
     )
     clock: Callable[[], int]
     usual_top: Any  # the tree for outermost calls, or None to ask `choose_top` each time
     paused: bool
     watching: bool  # tell `before_call` and `after_call` of every call
+    watching_outermost: bool  # tell `after_call` of every outermost call
     watch_at: int  # tell `after_call` of the next call that ends from then on
     check_tracing_at: int  # likewise, for `is_traced` and the next call that starts
     has_news: bool  # call `publish` when an outermost call ends
@@ -52,7 +53,7 @@ class Core:
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         self = super().__new__(cls)
-        self.paused = self.watching = self.has_news = False
+        self.paused = self.watching = self.watching_outermost = self.has_news = False
         self.current = Variable()
         self._variable = self.current.variable
         self._running = {}
@@ -188,7 +189,7 @@ class Site:
         root = span.root
         clock = core.clock
         now = clock()
-        if now >= core.watch_at or core.watching or collecting:
+        if now >= core.watch_at or core.watching or collecting or (parent is None and core.watching_outermost):
             span.is_usual = False
         else:
             core._variable.set(parent)
@@ -519,7 +520,7 @@ class Span:
             return now
         self.is_usual = False
         try:
-            if core.watching or now >= core.watch_at:
+            if core.watching or now >= core.watch_at or (core.watching_outermost and self.parent is None):
                 now = core.after_call(self, now)
             self._close_if_moved()
             if self.children:

@@ -16,6 +16,7 @@ from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount
 from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, Probes, Shard
 from pipeinstr.model.sample import KEY_BITS, Iteration, Sample
+from pipeinstr.model.stacks import NONE
 from pipeinstr.model.tree import Node
 from pipeinstr.record.core import Core, Span
 from pipeinstr.record.paths import OVERFLOW, Operation, Path, Recording
@@ -42,6 +43,9 @@ class Publisher(Protocol):
     def publish(self) -> None:
         """There are new paths, iterations or notes."""
 
+    def publish_samples(self) -> None:
+        """A probe has more to say."""
+
     def look_for_reset(self) -> None: ...
 
 
@@ -58,10 +62,21 @@ class Probe:
         """Returns the call's end, which is later than `now` if this waited for a device."""
         return now
 
+    def after_new_path(self, path: Path) -> None:
+        """Called where the path's first call is about to start."""
+
+    def after_new_task(self, task: Any) -> None: ...
+
+    def describe(self, shard: Shard) -> None: ...
+
     def before_report(self, final: bool) -> None:
         """Called on the program's own threads only."""
 
+    def after_pause(self) -> None: ...
+
     def after_reset(self) -> None: ...
+
+    def after_discard(self) -> None: ...
 
     def after_fork(self) -> None: ...
 
@@ -103,6 +118,8 @@ class Recorder(Core):
         self.compiled: dict[str, None] = {}  # names of operations that torch traced
         self.targets: dict[str, str] = {}  # what became of each of INFER_BENCHMARK_TARGETS
         self.warming_up = False
+        # Gives an outermost call's site and the loop that it is in. Probes are then told of the end of each.
+        self.locate: Callable[[Span], tuple[int, object]] | None = None
         self.rewrap: Callable[..., Any] | None = None  # changes each wrapper, for the settings in compat/
         reading = self.clock()
         if not isinstance(reading, int):
@@ -125,12 +142,13 @@ class Recorder(Core):
         if self.publisher is not None:
             self.publisher.look_for_reset()
         span.site.before_outermost()
-        phase = span.phase = span.phase or self.schedule.phase_of_next(span.site.op)
-        top = self.recording.top(phase)
+        site, loop = (NONE, None) if self.locate is None else self.locate(span)
+        phase = span.phase = span.phase or self.schedule.phase_of_next(span.site.op, loop)
+        top = self.recording.top(phase, site)
         if (known := top.by_operation.get(span.site.op)) is not None:
             top.tree.place_newcomers(known)
         is_current = top.tree.recording is self.recording  # another thread may have reset meanwhile
-        if is_current and not (self.config.warmup or self.config.iters or top.tree.unplaced):
+        if is_current and not (self.config.warmup or self.config.iters or top.tree.unplaced or self.locate):
             self.usual_top = top
         return top
 
@@ -145,6 +163,8 @@ class Recorder(Core):
             under.children[site.key] = path
         if under.tree.unplaced is not None:
             self.usual_top = None
+        for probe in self.probes:
+            probe.after_new_path(path)
         if self.probes and not self.watching:
             self.watch_at = -NEVER  # a new operation may be the first to use a device
         return path
@@ -215,12 +235,20 @@ class Recorder(Core):
             watching |= probe.sees_every_call
             watch_at = min(watch_at, probe.watch_at)
         self.watching, self.watch_at = watching, watch_at
+        self.watching_outermost = self.locate is not None
+
+    def set_paused(self, paused: bool) -> None:
+        if paused != self.paused:
+            self.paused = paused
+            for probe in self.probes:
+                probe.after_pause()
 
     def move_to_phase(self, root: Span, phase: str) -> None:
         """File a running outermost call, with all that runs inside it, under another phase."""
         with self.lock:
             for span in (root, *_running_below(root)):
-                under = self.recording.top(phase) if span is root or span.parent is None else span.parent.path
+                top = self.recording.top(phase, root.path.parent.site)
+                under = top if span is root or span.parent is None else span.parent.path
                 span.move(under.child(span.path.op, span.path.form, span))
             root.path.parent.last_child = root.path
 
@@ -302,8 +330,9 @@ class Recorder(Core):
 
     def describe_shard(self, unfinished: Unfinished) -> Shard:
         """The shard, without its trees."""
-        return Shard(
+        shard = Shard(
             self.shard_id,
+            wall_ns=max(self.clock() - self._began, 0),
             peak_concurrency=self.peak_concurrency,
             running_counted=unfinished.running_counted,
             running_left_out=unfinished.running_left_out,
@@ -311,6 +340,9 @@ class Recorder(Core):
             targets=dict(self.targets),
             probes=self.probe_results,
         )
+        for probe in self.probes:
+            probe.describe(shard)
+        return shard
 
     def snapshot(self) -> Shard:
         with self.lock:
@@ -356,6 +388,8 @@ class Recorder(Core):
                 self.move_to_phase(root, INTERRUPTED if phase in (MEASURED, TRACED) else phase)
             earlier.retire()
             self.peak_concurrency = len(running)
+            for probe in self.probes:
+                probe.after_discard()
 
     def start_afresh_in_child(self) -> None:
         """After a fork, the calls that are running or recorded are the parent's to report."""
@@ -389,6 +423,7 @@ class Recorder(Core):
 
     def _start_recording(self) -> None:
         pages = Pages() if self.publisher is None else self.publisher.new_pages()
+        self._began = self.clock()
         self._cut_spans: dict[Span, None] = {}
         self._notes: dict[str, None] = {}
         self._notes_left_out: set[int] = set()
@@ -430,8 +465,7 @@ def build_trees(
     for number in samples.keys() & nodes.keys():
         nodes[number].sample = samples[number]
     unfinished.add_to(nodes)
-    trees.pop(UNRECORDED, None)
-    return tidy_trees(trees)
+    return tidy_trees({key: top for key, top in trees.items() if not key.startswith(UNRECORDED)})
 
 
 def _running_below(span: Span) -> Iterator[Span]:

@@ -32,7 +32,7 @@ _PAGE_STARTS = range(1, CHUNK_BYTES // 8 - _STRIDE + 1, _STRIDE)
 
 
 class PathName(NamedTuple):
-    """All that is known of a path besides its figures. A tree's top has the parent 0, and its phase as its name."""
+    """All that is known of a path besides its figures. A tree's top has the parent 0, and its key as its name."""
 
     number: int
     parent: int

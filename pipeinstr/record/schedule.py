@@ -17,17 +17,19 @@ class Schedule:
     def __init__(self, warmup: int, iters: int) -> None:
         self.warmup = warmup
         self.iters = iters
-        self._call_numbers: dict[Operation | None, Iterator[int]] = {}
+        self._call_numbers: dict[object, Iterator[int]] = {}
         self._repeated: dict[Operation, object] = {}
         self._announced = Variable()  # per context, so that a concurrent call is not mistaken for one of the repeats
 
-    def phase_of_next(self, op: Operation) -> str:
+    def phase_of_next(self, op: Operation, loop: object = None) -> str:
+        """Each loop has warm-up calls of its own, so that all its steps warm up in the same passes."""
         if op in self._repeated:
             announced: tuple[Operation, str] | None = self._announced.get()
             self._announced.set(None)
             return announced[1] if announced is not None and announced[0] is op else UNRECORDED
         numbers = self._call_numbers
-        key = op if op in numbers or len(numbers) < MAX_PATHS else None
+        key: object = op if loop is None else (op, loop)
+        key = key if key in numbers or len(numbers) < MAX_PATHS else None
         return WARMUP if next(numbers.setdefault(key, count())) < self.warmup else MEASURED
 
     def claim_repeats(self, op: Operation) -> bool:

@@ -96,7 +96,7 @@ def test_a_file_saved_again_by_an_editor(tmp_path, mark, encoding):
         ("", "not JSON, or cut short"),
         ('{"pipeinstr_format": 1, "shards": [{"tre', "cut short"),
         ("[1]", "not a pipeinstr run"),
-        ('{"pipeinstr_format": 2}', "format 2 is newer"),
+        ('{"pipeinstr_format": 3}', "format 3 is newer"),
         ('{"pipeinstr_format": 1, "shards": [{"trees": {"measured": [{"calls": -1}]}}]}', "trees.measured[0].calls"),
         pytest.param("[" * 1_000_000, "nested too deeply", id="deep"),
     ],

@@ -1,0 +1,21 @@
+"""A task of the user's is followed from when it is made, so that its time before the first timed call counts too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pipeinstr.instrument.wrappers import disguise
+from pipeinstr.record.recorder import Recorder
+
+
+def install(recorder: Recorder, module: Any) -> None:
+    original, probes = module.BaseEventLoop.create_task, recorder.probes
+
+    def create_task(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        task = original(self, *args, **kwargs)
+        for probe in probes:
+            probe.after_new_task(task)
+        return task
+
+    if recorder.locate is not None:
+        module.BaseEventLoop.create_task = disguise(create_task, original)

@@ -1,0 +1,138 @@
+"""What a process did between and around its timed calls: where they were made from, and samples of the rest.
+
+Each gap between two outermost calls is measured, and samples only say how it splits.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from pipeinstr.model.histogram import Histogram
+
+# Where code ran.
+MAIN, THREAD, TASK = "main", "thread", "task"
+# Which part of a loop a place is in. A `for` evaluates its iterable once, and then asks it for each item.
+BODY, FIRST_EVALUATION, HEAD = 0, 1, 2
+# In place of a site's number, or of a depth.
+NONE, UNKNOWN = -1, -2
+IMPORT, OWN = "(import)", "(pipeinstr)"  # the last place of a stack that was importing, or was in our own code
+
+
+class LoopPart(NamedTuple):
+    line: int
+    column: int
+    part: int
+
+
+class Place(NamedTuple):
+    """Where in a function one frame was. Only the user's own code has the fields that need its source."""
+
+    file: str
+    function: str
+    first_line: int = 0
+    line: int = 0
+    order: int = 0  # of two places in one function, the lower runs first
+    is_yours: bool = False  # outside the standard library and site-packages
+    text: str = ""  # what it calls, or else its source without strings and comments
+    is_call: bool = False
+    repeats: bool = False  # it hands a function to `map` or `filter`
+    loops: tuple[LoopPart, ...] = ()  # around it in this function, outermost first
+    branches: tuple[tuple[int, int], ...] = ()  # the line of each `if` around it, and which arm it is in
+
+    @property
+    def code(self) -> tuple[str, str, int]:
+        return self.file, self.function, self.first_line
+
+    @property
+    def location(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+Stack = tuple[Place, ...]  # outermost first. It begins where the thread, task, worker or notebook cell does
+
+
+@dataclass(slots=True)
+class Seen:
+    """The samples that found one stack."""
+
+    stack: Stack = ()
+    samples: int = 0
+    time_ns: int = 0  # that they stand for
+    waiting: float | None = None  # the part in which the thread was blocked
+
+
+@dataclass(slots=True)
+class CallSite:
+    """One stack from which one operation was called as an outermost call. Its calls have a tree of their own."""
+
+    stack: Stack = ()
+    where: str = MAIN
+    is_job: bool = False  # a pool or a server called its outermost function
+    calls: int = 0  # measured ones, when this was taken. The tree of a process that was killed may hold more
+    first_ns: int = 0  # since the process began
+    intervals: Histogram = field(default_factory=Histogram)  # from the start of each call to that of the next
+    waiting: float | None = None
+
+
+@dataclass(slots=True)
+class Gap:
+    """All the time between an outermost call at one site and the next on its thread or task, at that or another."""
+
+    where: str = MAIN
+    sites: list[int] = field(default_factory=list)  # before and after; NONE at a thread's start and end
+    is_measured: list[bool] = field(default_factory=list)  # for each of the two: it was no warm-up and not traced
+    survivor: int = NONE  # the depth of the deepest frame that was there at both calls
+    resumes: bool = False  # the later call is a further step of a generator
+    count: int = 0
+    total_ns: int = 0
+    seen: list[Seen] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class WholeRun:
+    sampler: str = ""  # "native" or "thread"; empty without sampling
+    sites: list[CallSite] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list)
+    # Samples of timed calls' own time, by the operation's location. These stacks begin in the operation's frame.
+    inside: dict[str, list[Seen]] = field(default_factory=dict)
+    # Where each inner call path was first called from, by its id, in the same way.
+    called_from: dict[str, Stack] = field(default_factory=dict)
+
+    @property
+    def samples(self) -> int:
+        return sum(seen.samples for gap in self.gaps for seen in gap.seen)
+
+    def add(self, other: WholeRun, numbers: dict[int, int]) -> None:
+        """Add another process's. `numbers` gives the number here of each of its sites; new ones follow on."""
+        self.sampler = self.sampler or other.sampler
+        for number, site in enumerate(other.sites):
+            if numbers[number] == len(self.sites):
+                self.sites.append(replace(site, calls=0, intervals=Histogram()))
+            self.sites[numbers[number]].calls += site.calls
+            self.sites[numbers[number]].intervals.merge(site.intervals)
+        for gap in other.gaps:
+            empty = replace(gap, sites=[numbers[site] for site in gap.sites], count=0, total_ns=0, seen=[])
+            twin = next((known for known in self.gaps if replace(known, count=0, total_ns=0, seen=[]) == empty), empty)
+            self.gaps += [empty] * (twin is empty)
+            twin.count, twin.total_ns = twin.count + gap.count, twin.total_ns + gap.total_ns
+            twin.seen = _summed([*twin.seen, *gap.seen])
+        for location, seen in other.inside.items():
+            self.inside[location] = _summed([*self.inside.get(location, ()), *seen])
+        self.called_from = other.called_from | self.called_from
+
+
+def _summed(seen: list[Seen]) -> list[Seen]:
+    sums: dict[Stack, Seen] = {}
+    for one in seen:
+        total = sums.setdefault(one.stack, Seen(one.stack, waiting=one.waiting))
+        time = total.time_ns + one.time_ns
+        if one.waiting is not None and total.waiting is not None and time:
+            total.waiting = (total.waiting * total.time_ns + one.waiting * one.time_ns) / time
+        total.samples, total.time_ns = total.samples + one.samples, time
+    return list(sums.values())
+
+
+def tree_key(phase: str, site: int) -> str:
+    """The key in a shard's `trees`."""
+    return phase if site == NONE else f"{phase}@{site}"
