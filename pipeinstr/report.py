@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from pipeinstr.analysis.costs import costs_of
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.launch.output_folder import read_folder
 from pipeinstr.model import runfile
@@ -34,6 +35,34 @@ class Report:
     def operations(self) -> list[dict[str, Any]]:
         """One dict per call path, fit for `pandas.DataFrame`."""
         return self._overview.operations()
+
+    @property
+    def verdict(self) -> str:
+        """One to three sentences: the largest cost with its share and place, and what to do next."""
+        return self._overview.verdict
+
+    def breakdown(self, entry: str | None = None) -> list[dict[str, Any]]:
+        """Where an entry point's time goes, largest first: the main one's, or that of the one named.
+
+        `"(program)"` is the user's code outside all entry points. Raises ValueError for any other unknown name.
+        """
+        overview = self._overview
+        if entry == "(program)":
+            return [cost.as_dict() for cost in overview.program]
+        pipelines = [pipeline for pipeline in overview.pipelines if entry in (None, pipeline.name)]
+        if entry is not None and not pipelines:
+            known = ", ".join(map(repr, [*(pipeline.name for pipeline in overview.pipelines[:10]), "(program)"]))
+            raise ValueError(f"there is no entry point {entry!r}: choose from {known}")
+        return [cost.as_dict() for pipeline in pipelines[:1] for cost in costs_of(pipeline)]
+
+    def background(self) -> list[dict[str, Any]]:
+        """What the threads and worker processes that feed the entry points were doing."""
+        return [cost.as_dict() for cost in self._overview.background]
+
+    def wall(self) -> dict[str, float]:
+        """The first process's run in ms: `imports`, `loading`, `work`, `other`, and their sum `total`."""
+        wall = self._overview.wall
+        return {name: time / 1e6 for name, time in (*wall._asdict().items(), ("total", sum(wall)))}
 
     def save(self, dir: str | os.PathLike[str]) -> None:
         """Write the files into the folder `dir`, creating it if need be."""

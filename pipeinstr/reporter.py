@@ -52,6 +52,7 @@ class Reporter:
             stage_view=config.stage_view or not config.call_tree_view,
             call_tree_view=config.call_tree_view,
             auto=config.auto,
+            prints_in_full=config.report == "full",
         )
         self.store: Store | None = None
         if is_global and is_main_interpreter():
@@ -111,7 +112,7 @@ class Reporter:
                 with_tree = self.settings.call_tree_view and not self.settings.warming_up
                 views = [STAGES, CALL_TREE] if with_tree else [STAGES]
                 run, folder = self.run(), self.store.launch.output_dir if self.store else None
-                print_and_save(run, run.fingerprint(), views, folder, self._printed)
+                print_and_save(run, run.fingerprint(), views, folder, self._printed, is_collected=True)
             elif self.store:
                 self.store.flush()  # passes the batch size on
 

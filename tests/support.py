@@ -1,5 +1,6 @@
 """Helpers shared by the tests."""
 
+import asyncio
 import contextlib
 import csv
 import os
@@ -8,7 +9,9 @@ import socket
 import subprocess
 import sys
 import textwrap
+import threading
 import time
+import traceback
 from pathlib import Path
 
 import warm_process
@@ -16,6 +19,9 @@ from shell import clean_environment
 
 from pipeinstr import Benchmark
 from pipeinstr.config import Config
+from pipeinstr.model.labels import LOADING
+from pipeinstr.model.tree import descend
+from pipeinstr.probes.sampling.frames import Sample, Stack, coroutine_key, frame_of
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -69,9 +75,14 @@ class Rig(Benchmark):
         return "\n".join(self.report().notes)
 
 
-def paths_of(report, *keys):
-    """For each call path: its record, the one value asked for, or a tuple of those asked for."""
-    records = {record["path"]: record for record in report.operations()}
+def paths_of(report, *keys, loading=False):
+    """For each call path: its record, the one value asked for, or a tuple of those asked for.
+
+    Rows that load a model are left out, unless `loading` asks for them.
+    """
+    nodes = descend([tree for shard in report._run.shards for tree in shard.trees.values()])
+    hidden = set() if loading else {node.name for node in nodes if node.form == LOADING}
+    records = {r["path"]: r for r in report.operations() if r["path"].rpartition(" > ")[2] not in hidden}
     if not keys:
         return records
     return {path: tuple(r[key] for key in keys) if len(keys) > 1 else r[keys[0]] for path, r in records.items()}
@@ -117,7 +128,9 @@ def read_csv(path):
 
 # Makes the global benchmark run on a fake clock, and defines a pipeline of 2 + 5 + 3 ms with 1 ms of Other.
 FAKE_TIME = """
+import threading
 import time
+import traceback
 now = 0
 time.perf_counter_ns = lambda: now
 def work(ms):
@@ -192,3 +205,39 @@ def started(*arguments, cwd=None, **variables):
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+class SampledRig(Rig):
+    """A Rig that accounts for the whole run. `work` and `wait` leave a sample of their caller for each millisecond."""
+
+    method = "native"
+
+    def __init__(self, **settings):
+        super().__init__(sampling=True, **settings)
+        self.work, self._samples, self._stacks = self._work, [], {}
+        self.probe = self._recorder.probes[0]
+        self.probe._sampler = self
+
+    def _work(self, ms):
+        self._sample(ms, False)
+
+    def wait(self, ms):
+        self._sample(ms, True)
+
+    def drain(self):
+        samples, self._samples = self._samples, []
+        return samples
+
+    def _sample(self, ms, waiting):
+        live = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))][::-1]
+        frames = tuple(map(frame_of, live))
+        stack, coroutine = self._stacks.setdefault(frames, Stack(frames)), 0
+        with contextlib.suppress(RuntimeError):
+            coroutine = coroutine_key(asyncio.current_task().get_coro()) if asyncio.current_task() else 0
+        for _ in range(ms):
+            middle = self.clock() + 500_000
+            self._samples.append(Sample(middle, 1_000_000, threading.get_native_id(), stack, waiting, coroutine))
+            self.clock.work(1)
+
+    def rows(self, entry=None):
+        return {row["name"]: (row["stage"], round(row["ms"], 3)) for row in self.report().breakdown(entry) if row["ms"]}

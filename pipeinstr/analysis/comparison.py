@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 from pipeinstr.analysis.notes import listed
@@ -82,6 +82,9 @@ def verdict_on(ratio: Ratio, threshold: float) -> Verdict:
 
 def compare(base_runs: Sequence[Run], new_runs: Sequence[Run], threshold: float) -> Comparison:
     """Every run must have recorded something."""
+    if not all(any(shard.whole_run for shard in run.shards) for run in (*base_runs, *new_runs)):
+        # One side knows only its timed calls, and would look faster for it.
+        base_runs, new_runs = ([_timed_calls_of(run) for run in runs] for runs in (base_runs, new_runs))
     found = [[Overview(run).pipelines for run in runs] for runs in (base_runs, new_runs)]
     name = found[0][0][0].name
     base, new = ([next((p for p in launch if p.name == name), launch[0]) for launch in side] for side in found)
@@ -103,6 +106,10 @@ def compare(base_runs: Sequence[Run], new_runs: Sequence[Run], threshold: float)
         [path for path in before if path not in after],
         warnings,
     )
+
+
+def _timed_calls_of(run: Run) -> Run:
+    return replace(run, shards=[replace(shard, whole_run=None) for shard in run.shards])
 
 
 def _detail_ns(pipeline: Pipeline) -> dict[str, int]:
@@ -137,7 +144,7 @@ def _differences(
             "batch size": {f"{p.batch_size:.4g}" for p in pipelines},
             "instances": {f"{p.instances:g}" for p in pipelines},
             "calls that raised": {str(sum(node.errors for node in descend(p.roots))) for p in pipelines},
-            "entry point": {p.name for p in pipelines},
+            "entry point": {p.name.rpartition(":")[0] or p.name for p in pipelines},
         }
 
     before, after = describe(base_runs, base), describe(new_runs, new)

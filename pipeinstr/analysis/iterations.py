@@ -22,7 +22,8 @@ class Extremes:
 
 
 def sample_of(pipeline: Pipeline) -> Sample:
-    return (pipeline.entry and pipeline.entry.sample) or Sample()
+    """A loop keeps no iterations of its own, so the calls of its step that holds the model stand in."""
+    return (pipeline.entry and pipeline.pacer.sample) or Sample()
 
 
 def stage_histograms(pipeline: Pipeline) -> dict[str, Histogram]:
@@ -52,6 +53,6 @@ def median_of(iterations: Sequence[Iteration]) -> Iteration:
 
 def own_times(pipeline: Pipeline, iteration: Iteration) -> list[tuple[str, int]]:
     """The iteration's time by Detail row, then its Other."""
-    own = iteration.own_ns()
-    rows = [(name, own.pop(node.id, 0)) for name, node in pipeline.detail]
+    own, inside = iteration.own_ns(), set(descend([pipeline.pacer])) - pipeline.sampled.keys()
+    rows = [(name, own.pop(node.id, 0)) for name, node in pipeline.detail if node in inside]
     return [*rows, (OTHER, sum(own.values()))]

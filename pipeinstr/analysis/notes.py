@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.model.labels import COUNT, INFERENCE, RESUME
+from pipeinstr.model.labels import COUNT, HOOK, INFERENCE, LOADING, RESUME
 from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 
 _COST_SHARE = 0.05
+_UNSAMPLED_SHARE = 0.1
 _MARK_INFERENCE = 'timeit_with_options(stage="inference")'
 
 
@@ -60,10 +61,33 @@ def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
             )
 
 
-def recording_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator[str]:
-    """What was left out of the figures, or is in them and might not be expected."""
+def sampling_notes(pipelines: list[Pipeline]) -> Iterator[str]:
+    for pipeline in pipelines:
+        samples = sum(piece.samples for row in pipeline.sampled.values() for piece in row.pieces)
+        if samples:
+            yield (
+                f"The rows of {pipeline.name} that are marked (sampled) share out measured time by "
+                f"{counted(samples, 'sample')}. To time one exactly, name it in INFER_BENCHMARK_TARGETS."
+            )
+        elif pipeline.summary_ns["Other"] >= _UNSAMPLED_SHARE * pipeline.end_to_end_ns > 0:
+            yield f"There are too few samples to say where the Other of {pipeline.name} goes. Run it for longer."
+
+
+def guess_notes(run: Run, roots: list[Node]) -> Iterator[str]:
+    """What is in the figures and might not be expected."""
     nodes = list(descend(roots))
-    if warmup and not roots:
+    if overlapping := [node.name for node in nodes if node.overlap_ns]:
+        yield (
+            f"Calls ran side by side inside {listed(overlapping)}, so the rows sum to more than End-to-End. "
+            "Subtract Overlap to get the time that passed."
+        )
+    yield from _cost_of_timing(run, nodes)
+
+
+def loss_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator[str]:
+    """What went wrong, or was left out of the figures."""
+    nodes = list(descend(roots))
+    if warmup and all(root.form == LOADING for root in roots):
         yield (
             "Only warm-up calls ran, so nothing was measured. "
             "Lower INFER_BENCHMARK_WARMUP, or set INFER_BENCHMARK_ITERS to repeat the call."
@@ -79,17 +103,11 @@ def recording_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator
             f"{sum(node.late_ns for node in late) / NS_PER_MS:,.3f} ms of {listed(node.name for node in late)} came "
             "after the caller had ended, and is left out of the stage view. Wait for it inside the caller to count it."
         )
-    if overlapping := [node.name for node in nodes if node.overlap_ns]:
-        yield (
-            f"Calls ran side by side inside {listed(overlapping)}, so the rows sum to more than End-to-End. "
-            "Subtract Overlap to get the time that passed."
-        )
     if overflow := sum(node.calls for node in nodes if node.name == OVERFLOW_NAME):
         yield (
             f"Past {MAX_PATHS:,} call paths, {counted(overflow, 'call')} on new ones went into {OVERFLOW_NAME}, with "
             "all inside them. Use fixed names rather than one per request."
         )
-    yield from _cost_of_timing(run, nodes)
     if running := sum(shard.running_counted for shard in run.shards):
         yield f"{counted(running, 'call')} still running counted as ending now. Report after the end for whole calls."
     if running := sum(shard.running_left_out for shard in run.shards):
@@ -122,7 +140,7 @@ def _cost_of_timing(run: Run, nodes: list[Node]) -> Iterator[str]:
     added: dict[Node, int] = {}
     for node in reversed(nodes):
         uses = ((node.form, node.calls), (RESUME, node.yields), (COUNT, node.count_calls))
-        added[node] = sum(costs.get(form, plain) * times for form, times in uses)
+        added[node] = sum(costs.get(HOOK if form == LOADING else form, plain) * times for form, times in uses)
         added[node] += sum(added[child] for child in node.children)
     if short := [node for node in nodes if node.calls and added[node] > _COST_SHARE * node.total_ns]:
         names = listed(f"{node.name} (about {added[node] / node.calls / 1000:,.1f} us a call)" for node in short)

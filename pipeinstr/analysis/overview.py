@@ -5,22 +5,28 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
+from pipeinstr.analysis.costs import Cost, costs_of, costs_of_background, costs_of_rows
 from pipeinstr.analysis.findings import findings
-from pipeinstr.analysis.notes import recording_notes, stage_notes
+from pipeinstr.analysis.notes import guess_notes, loss_notes, sampling_notes, stage_notes
 from pipeinstr.analysis.operations import path_records
 from pipeinstr.analysis.outermost import reported_operations
 from pipeinstr.analysis.pipelines import Pipeline, find_pipelines
 from pipeinstr.analysis.processes import straggler_notes
+from pipeinstr.analysis.verdict import verdict
+from pipeinstr.analysis.whole_run import Wall, WholeRunView
+from pipeinstr.model.labels import LOADING
 from pipeinstr.model.run import WARMUP, Run
-from pipeinstr.model.tree import Node
+from pipeinstr.model.tree import Node, descend
 
 
 class Overview:
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.roots, self._selection_notes = reported_operations(run)
-        self.pipelines = self._pipelines_of(self.roots)
+        self.roots, self._selection_notes = reported_operations(run)  # the timed calls alone
+        self._whole = WholeRunView(run)
+        self.pipelines, self.setup = self._whole.pipelines, self._whole.setup
         self._warmup_roots = run.tree(WARMUP).children
+        self.sampler = next((s.whole_run.sampler for s in run.shards if s.whole_run and s.whole_run.sampler), "")
 
     @cached_property
     def warmup_pipelines(self) -> list[Pipeline]:
@@ -29,31 +35,61 @@ class Overview:
     @cached_property
     def call_trees(self) -> list[Node]:
         """The outermost operations, with the one that `gather_pipeline` shows first."""
-        return [
+        is_setup = {node.id for node in self.setup if node.form == LOADING}
+        trees = [
             root
-            for pipeline in self.pipelines
+            for pipeline in self._pipelines_of([root for root in self.roots if root.id not in is_setup])
             for root in (*sorted(pipeline.roots, key=lambda root: -root.total_ns), *pipeline.setup)
         ]
+        return trees + [root for root in self.roots if root.id in is_setup]
 
     @cached_property
     def findings(self) -> list[str]:
-        return [finding for pipeline in self.pipelines[:3] for finding in findings(pipeline, self.run)]
+        """Largest first."""
+        found = [finding for pipeline in self.pipelines[:3] for finding in findings(pipeline, self.run)]
+        return [text for _, text in sorted(found, key=lambda finding: -finding[0])]
 
     @cached_property
     def stages(self) -> dict[Node, str | None]:
+        """Of the nodes in `pipelines`, and of those in `roots`, which are other objects for the same paths."""
         stages: dict[Node, str | None] = {}
-        for pipeline in self.pipelines:
+        for pipeline in reversed(self.pipelines):
             stages |= pipeline.staging.stages | dict.fromkeys(pipeline.setup)
-        return stages
+        by_id = {node.id: stage for node, stage in stages.items()}
+        return {node: by_id.get(node.id, node.label) for node in descend(self.roots)} | stages
+
+    @cached_property
+    def program(self) -> list[Cost]:
+        return costs_of_rows(self._whole.program_rows())
+
+    @cached_property
+    def background(self) -> list[Cost]:
+        return [cost for background in self._whole.background for cost in costs_of_background(background)]
+
+    @cached_property
+    def wall(self) -> Wall:
+        return self._whole.wall()
+
+    @cached_property
+    def verdict(self) -> str:
+        main = self.pipelines[0] if self.pipelines else None
+        return verdict(main, costs_of(main) if main else [], self.program, self.background, self.wall, self.sampler)
 
     def operations(self) -> list[dict[str, Any]]:
         return path_records(self.roots, self.stages)
 
     def notes(self, with_stages: bool = True) -> list[str]:
-        notes = [*self.findings, *stage_notes(self.pipelines)] if with_stages else []
-        notes += [*self._selection_notes, *recording_notes(self.run, self.roots, self._warmup_roots)]
+        notes = [*self.findings, *stage_notes(self.pipelines), *self._sampling_notes()] if with_stages else []
+        notes += [*self._selection_notes, *guess_notes(self.run, self.roots), *self.losses()]
         notes += [note for pipeline in self.pipelines[:10] for note in straggler_notes(pipeline, self.run)]
         return list(dict.fromkeys(notes))
+
+    def losses(self) -> list[str]:
+        """The notes that no report leaves out: unmatched targets, failed hooks, fallbacks and lost data."""
+        return list(dict.fromkeys([*self._selection_notes, *loss_notes(self.run, self.roots, self._warmup_roots)]))
+
+    def _sampling_notes(self) -> list[str]:
+        return list(sampling_notes(self.pipelines[:3])) if self.sampler else []
 
     def _pipelines_of(self, roots: list[Node]) -> list[Pipeline]:
         return find_pipelines(roots, frozenset(self.run.inference_operations), self.run.batch_size)

@@ -7,9 +7,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from pipeinstr.analysis.sampled_rows import Row
 from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
+from pipeinstr.model.run import Shard
+from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, descend, path_name, walk
 
 NS_PER_MS = 1_000_000
@@ -27,6 +30,10 @@ class Pipeline:
     iters: int
     instances: float
     setup: list[Node] = field(default_factory=list)
+    is_loop: bool = False  # its entry point is a loop or a function of the user's that was not timed itself
+    sampled: dict[Node, Row] = field(default_factory=dict)  # the nodes below it that stand for sampled rows
+    sites: dict[int, CallSite] = field(default_factory=dict)  # of a loop's steps, by id
+    parts: list[tuple[Shard, Pipeline]] = field(default_factory=list)  # of a loop, in each process
 
     @property
     def name(self) -> str:
@@ -43,8 +50,8 @@ class Pipeline:
 
     @property
     def latencies(self) -> Histogram:
-        """Of its iterations. A bare loop has none, so the model's calls stand in."""
-        return self.pacer.durations if self.entry is None else self.entry.iterations
+        """Of its iterations. Where those were not measured one by one, the model's calls stand in."""
+        return (self.entry.iterations if self.entry else None) or self.pacer.durations
 
     @cached_property
     def end_to_end_ns(self) -> int:
@@ -82,8 +89,8 @@ def staged_ns(node: Node) -> int:
 
 
 def operation_rows(nodes: Sequence[Node]) -> list[tuple[str, str]]:
-    """Name and location of each operation in and below `nodes`, once each."""
-    return list(dict.fromkeys((node.name, node.location) for node in descend(nodes)))
+    """Name and location of each timed operation in and below `nodes`, once each. A loop or a sampled row has no id."""
+    return list(dict.fromkeys((node.name, node.location) for node in descend(nodes) if node.id))
 
 
 def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_size: int | None) -> list[Pipeline]:
@@ -96,7 +103,7 @@ def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_si
     pipelines = [_from_entry(root, inference_names, batch_size) for root in roots if root not in grouped]
     if members:
         pipelines.append(_from_bare_loop(members, inference_names, batch_size))
-    return sorted(pipelines, key=_precedence)
+    return sorted(pipelines, key=precedence)
 
 
 def _from_entry(entry: Node, inference_names: Collection[str], batch_size: int | None) -> Pipeline:
@@ -119,7 +126,7 @@ def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch
     return Pipeline(None, steps, staging, pacer, iters, items or iters * (batch_size or 1), setup)
 
 
-def _precedence(pipeline: Pipeline) -> tuple[int, int]:
+def precedence(pipeline: Pipeline) -> tuple[int, int]:
     if pipeline.entry is None:
         rank = 2
     elif pipeline.entry.name == ENTRY_POINT_NAME:

@@ -31,11 +31,12 @@ def shares_of(pipeline: Pipeline, run: Run) -> list[Share]:
     stage_of = {node.id: stage for node, stage in pipeline.staging.stages.items()}
     wanted = {root.id for root in pipeline.roots}
     several_hosts = len({shard.process.host for shard in run.shards}) > 1
+    if pipeline.is_loop:
+        parts = sorted(pipeline.parts, key=lambda part: _order(part[0]))
+        return [Share(process_name(shard, several_hosts), shard, part) for shard, part in parts]
     shares = []
-    for shard in sorted(run.shards, key=lambda shard: (shard.process.rank or 0, shard.process.name, shard.process.pid)):
-        roots = (
-            [root for root in shard.trees[MEASURED].children if root.id in wanted] if MEASURED in shard.trees else []
-        )
+    for shard in sorted(run.shards, key=_order):
+        roots = [root for root in shard.tree(MEASURED).children if root.id in wanted]
         if roots:
             staging = Staging({node: stage_of.get(node.id) for node in descend(roots)}, [])
             entry = roots[0] if pipeline.entry else None
@@ -46,6 +47,10 @@ def shares_of(pipeline: Pipeline, run: Run) -> list[Share]:
             )
             shares.append(Share(process_name(shard, several_hosts), shard, part))
     return shares
+
+
+def _order(shard: Shard) -> tuple[int, str, int]:
+    return shard.process.rank or 0, shard.process.name, shard.process.pid
 
 
 def process_name(shard: Shard, with_host: bool = False) -> str:

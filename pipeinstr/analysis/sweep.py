@@ -30,7 +30,7 @@ class Setting:
     def add_launch(self, pipeline: Pipeline) -> None:
         self._times.append([pipeline.summary_ns[name] / pipeline.iters / NS_PER_MS for name in TIMES])
         self._throughputs.append(throughput(pipeline) or 0.0)
-        self.batch_size, self.has_entry_point = pipeline.batch_size, pipeline.entry is not None
+        self.batch_size, self.has_entry_point = pipeline.batch_size, bool(pipeline.entry and pipeline.entry.iterations)
         self.latencies.merge(pipeline.latencies)
 
     @property

@@ -13,7 +13,7 @@ from pipeinstr.launch.output_folder import with_other_hosts
 from pipeinstr.model.run import Run
 
 if TYPE_CHECKING:
-    from pipeinstr.render.table import Block
+    from pipeinstr.render.table import Block, Lines
 
 STAGES, CALL_TREE = "stages", "call-tree"
 
@@ -39,14 +39,26 @@ class PrintedViews:
         self._here.clear()
 
 
-def print_and_save(run: Run, fingerprint: int, views: Sequence[str], folder: str | None, printed: PrintedViews) -> bool:
+def print_and_save(
+    run: Run,
+    fingerprint: int,
+    views: Sequence[str],
+    folder: str | None,
+    printed: PrintedViews,
+    is_collected: bool = False,
+) -> bool:
     """Print `views` and write the files. Returns False if files were due and could not be written."""
     if views:
         with warning_on_fault("make the report"):
             from pipeinstr.analysis.overview import Overview
+            from pipeinstr.render.brief import brief_blocks
             from pipeinstr.render.views import TREE_PARTS, report_blocks
 
-            print_blocks(report_blocks(Overview(run), STAGES in views, TREE_PARTS if CALL_TREE in views else ()))
+            overview, with_tree = Overview(run), CALL_TREE in views
+            if STAGES in views and not run.prints_in_full:
+                print_blocks(brief_blocks(overview, is_collected, with_tree))
+            else:
+                print_blocks(report_blocks(overview, STAGES in views, TREE_PARTS if with_tree else ()))
             printed.add(views, fingerprint)
     return folder is None or run.warming_up or not fingerprint or _save(run, Path(folder))
 
@@ -86,7 +98,7 @@ def close_launch(
                 live.remove()
 
 
-def print_blocks(blocks: list[Block]) -> None:
+def print_blocks(blocks: Sequence[Block | Lines]) -> None:
     from pipeinstr.render.console import to_text
 
     stderr.write(f"\n{to_text(blocks)}\n")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from prettytable import PrettyTable
 
-from pipeinstr.render.table import Block, Heading, Kind, Notes, Table
+from pipeinstr.render.table import Block, Heading, Kind, Lines, Notes, Table
 from pipeinstr.stderr import printable
 
 WIDTH = 120
@@ -16,11 +16,13 @@ _MAX_ROWS = 60
 _MAX_INDENT = 40
 
 
-def to_text(blocks: Iterable[Block]) -> str:
+def to_text(blocks: Iterable[Block | Lines]) -> str:
     return "\n\n".join(map(_block_text, blocks))
 
 
-def _block_text(block: Block) -> str:
+def _block_text(block: Block | Lines) -> str:
+    if isinstance(block, Lines):
+        return "\n".join(_wrapped(sentence, "  ") for sentence in block.sentences)
     if isinstance(block, Table):
         return _table_text(block)
     if isinstance(block, Heading):

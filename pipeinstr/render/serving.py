@@ -28,18 +28,22 @@ def throughput_line(pipeline: Pipeline, run: Run) -> Iterator[Block]:
 
 def stage_latency_table(pipeline: Pipeline) -> Iterator[Table]:
     kept = len(sample_of(pipeline).uniform)
-    if kept > 1 and pipeline.steps:
+    if kept > 1 and pipeline.pacer.children:
         rows = [[stage, *latency_cells(histogram)] for stage, histogram in stage_histograms(pipeline).items()]
-        source = f", in a uniform sample of {kept:,} of the {pipeline.iters:,}" if kept < pipeline.iters else ""
-        yield Table("Stage Latency", {"Stage": Kind.TEXT} | LATENCY_COLUMNS, rows, f"ms per iteration{source}")
+        source = (
+            f", in a uniform sample of {kept:,} of the {pipeline.pacer.iters:,}" if kept < pipeline.pacer.iters else ""
+        )
+        each = f"call of {pipeline.pacer.name}" if pipeline.is_loop else "iteration"
+        yield Table("Stage Latency", {"Stage": Kind.TEXT} | LATENCY_COLUMNS, rows, f"ms per {each}{source}")
 
 
 def slowest_table(pipeline: Pipeline) -> Iterator[Table]:
     found = extremes(pipeline)
-    if found is None or not pipeline.steps or pipeline.iters < 3:
+    if found is None or not pipeline.pacer.children or pipeline.pacer.iters < 3:
         return
     shown = [found.median, found.slowest, *([found.cold] if found.cold else [])]
-    parts = [[*own_times(pipeline, iteration), (END_TO_END, iteration.duration_ns)] for iteration in shown]
+    whole = f"all of {pipeline.pacer.name}" if pipeline.is_loop else END_TO_END
+    parts = [[*own_times(pipeline, iteration), (whole, iteration.duration_ns)] for iteration in shown]
     rows: list[list[Any]] = []
     for cells in zip(*parts, strict=True):
         median, slowest, *cold = (time / NS_PER_MS for _, time in cells)

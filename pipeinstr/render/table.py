@@ -67,6 +67,13 @@ class Notes:
     sentences: Sequence[str]
 
 
+@dataclass(frozen=True)
+class Lines:
+    """For the terminal only: sentences with no blank line between them."""
+
+    sentences: Sequence[str]
+
+
 Block = Table | Heading | Notes | str
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pipeinstr.analysis import call_tree
+from pipeinstr.analysis import call_tree, costs
+from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.operations import by_operation, mean_ms
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows, staged_ns
+from pipeinstr.analysis.verdict import duration
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import serving
@@ -28,6 +30,7 @@ TREE_SUMMARY_COLUMNS = {"Level": Kind.COUNT, "Operation": Kind.TEXT, "Time (ms)"
 TREE_PARTS = ("operations", "detail", "summary")
 
 _MAX_TABLE_SETS = 10
+_SMALLEST_SHARE = 0.005
 
 
 def whole_report(overview: Overview) -> list[Block]:
@@ -39,27 +42,30 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
     """The stage view, the named parts of the call-tree view, or both."""
     if stage_view and overview.run.warming_up:
         warmup = overview.pipelines or overview.warmup_pipelines
-        return [*_warmup_tables(warmup)] or [NO_DATA]
+        return [*warmup_tables(warmup)] or [NO_DATA]
     blocks: list[Block] = []
     if stage_view or not overview.roots:
-        blocks += _warmup_tables(overview.warmup_pipelines)
+        blocks += warmup_tables(overview.warmup_pipelines)
     if stage_view:
         blocks += _stage_view(overview.pipelines, overview.run)
     if tree_parts:
-        blocks += _call_tree_view(overview.call_trees, tree_parts)
+        blocks += call_tree_view(overview.call_trees, tree_parts)
     blocks = blocks or [NOTHING_KNOWN_RAN if overview.run.auto else NO_DATA]
     if stage_view or tree_parts == TREE_PARTS:
         if any(isinstance(block, Heading) for block in blocks):
             blocks.append(Heading("All together"))
         for pipeline in overview.pipelines[:_MAX_TABLE_SETS]:
             blocks += serving.processes_table(pipeline, overview.run)
+        blocks += beside_tables(overview) if stage_view else ()
         blocks += serving.streams_table(overview.roots)
         blocks += counter_table(overview.roots)
         blocks += device_blocks(overview)
         if notes := overview.notes(with_stages=stage_view):
             blocks.append(Notes(notes))
-        if overview.pipelines:
-            blocks += closing_line(overview.pipelines[0], stage_view)
+        if stage_view and (overview.pipelines or overview.program):
+            blocks += [*wall_line(overview), overview.verdict]
+        elif overview.pipelines:
+            blocks += _largest_own_time(overview.pipelines[0])
     return blocks
 
 
@@ -72,9 +78,9 @@ def profile_blocks(overview: Overview) -> list[Block]:
     return [Table("Profile", columns, rows, "ms") if rows else NO_DATA]
 
 
-def _warmup_tables(pipelines: list[Pipeline]) -> Iterator[Block]:
+def warmup_tables(pipelines: list[Pipeline]) -> Iterator[Block]:
     for pipeline in pipelines[:_MAX_TABLE_SETS]:
-        yield _summary_table(pipeline, "Warmup Data")
+        yield summary_table(pipeline, "Warmup Data")
 
 
 def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[Block]:
@@ -82,9 +88,9 @@ def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[Block]:
     for pipeline in in_full:
         if len(in_full) > 1:
             yield Heading(pipeline.name)
-        yield _operation_info(pipeline.roots)
-        yield _detail_table(pipeline)
-        yield _summary_table(pipeline, "Summary Data")
+        yield operation_info(pipeline.roots)
+        yield detail_table(pipeline)
+        yield summary_table(pipeline, "Summary Data")
         yield from serving.throughput_line(pipeline, run)
         yield _latency_table(pipeline)
         yield from serving.stage_latency_table(pipeline)
@@ -95,13 +101,13 @@ def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[Block]:
         yield short_table("Other Outermost Operations", others)
 
 
-def _call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block]:
+def call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block]:
     for root in roots[:_MAX_TABLE_SETS]:
         caption = f"per call of {root.name}, over {counted(root.calls, 'call')}"
         if len(roots) > 1:
             yield Heading(root.name)
         if "operations" in parts:
-            yield _operation_info([root])
+            yield operation_info([root])
         if "detail" in parts:
             rows = [
                 [*row, share(path[-1].total_ns, root.total_ns), path[-1].calls, *latency_cells(path[-1].durations)]
@@ -115,12 +121,12 @@ def _call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block
         yield short_table("Other Outermost Operations", roots[_MAX_TABLE_SETS:])
 
 
-def _operation_info(roots: list[Node]) -> Table:
+def operation_info(roots: list[Node]) -> Table:
     columns = {"Operation": Kind.TEXT, "Source Code Location": Kind.LOCATION}
     return Table("Operation Info", columns, operation_rows(roots))
 
 
-def _detail_table(pipeline: Pipeline) -> Table:
+def detail_table(pipeline: Pipeline) -> Table:
     columns = {"Operation": Kind.TEXT, "Stage": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME}
     rows = [
         [name, pipeline.staging.stages[node], *row[-2:], share(staged_ns(node), pipeline.end_to_end_ns)]
@@ -129,7 +135,7 @@ def _detail_table(pipeline: Pipeline) -> Table:
     return Table("Detail Data", columns | {"Share": Kind.SHARE}, rows, _size_caption(pipeline), "Share")
 
 
-def _summary_table(pipeline: Pipeline, title: str) -> Table:
+def summary_table(pipeline: Pipeline, title: str) -> Table:
     columns = {"Type": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME, "Share": Kind.SHARE}
     rows = [
         [*row[-3:], share(time, pipeline.end_to_end_ns)]
@@ -139,8 +145,10 @@ def _summary_table(pipeline: Pipeline, title: str) -> Table:
 
 
 def _latency_table(pipeline: Pipeline) -> Table:
-    series = [(path_name(path), path[-1].durations) for path in walk(pipeline.steps)]
-    if pipeline.entry is not None:
+    series = [
+        (path_name(path), path[-1].durations) for path in walk(pipeline.steps) if path[-1] not in pipeline.sampled
+    ]
+    if pipeline.entry is not None and pipeline.entry.iterations:
         series.insert(0, (END_TO_END, pipeline.entry.iterations))
     rows = [[name, histogram.count, *latency_cells(histogram)] for name, histogram in series]
     columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT} | LATENCY_COLUMNS
@@ -173,16 +181,36 @@ def _items_of_step(path: tuple[Node, ...]) -> list[tuple[str, float]]:
     return [("items", path[-1].items)] if len(path) > 1 and path[-1].items else []
 
 
-def closing_line(pipeline: Pipeline, with_stage: bool) -> Iterator[str]:
-    if pipeline.detail and pipeline.end_to_end_ns:
-        name, node = max(pipeline.detail, key=lambda row: staged_ns(row[1]))
-        part = staged_ns(node) / pipeline.end_to_end_ns
-        per_iter = readable_number(staged_ns(node) / pipeline.iters / NS_PER_MS)
-        if with_stage:
-            stage = pipeline.staging.stages[node]
-            yield f"Largest operation: {name} ({stage}), {per_iter} ms per iteration, {part:.1%} of End-to-End."
-        else:
-            yield f"Largest operation by its own time: {name}, {part:.1%} of the whole."
+def beside_tables(overview: Overview) -> Iterator[Block]:
+    """What ran before, beside and outside the entry points."""
+    if overview.setup:
+        yield short_table("Set-up", overview.setup)
+    columns = {"Operation": Kind.TEXT, "Location": Kind.LOCATION, "Total": Kind.TIME, "Share": Kind.SHARE}
+    columns |= {"Waiting": Kind.SHARE, "Inside": Kind.TEXT}
+    if overview.program:
+        rows = [[c.name, c.location, c.ms, c.share, c.waiting, c.inside] for c in _worth_showing(overview.program)]
+        yield Table("Outside the Entry Points", columns, rows, "ms of your own code, sampled, without imports", "Total")
+    if overview.background:
+        rows = [
+            [c.where, c.name, c.location, c.ms, c.share, c.waiting, c.inside]
+            for c in _worth_showing(overview.background)
+        ]
+        yield Table("Background", {"Where": Kind.TEXT} | columns, rows, "ms, and the share of their own time", "Total")
+
+
+def _worth_showing(costs: list[Cost]) -> list[Cost]:
+    return [cost for cost in costs if cost.share >= _SMALLEST_SHARE] or costs
+
+
+def wall_line(overview: Overview) -> Iterator[str]:
+    if overview.sampler or overview.run.auto:
+        parts = [f"{name} {duration(time)}" for name, time in overview.wall._asdict().items() if time]
+        yield from [f"The whole run took {duration(sum(overview.wall))}: {', '.join(parts)}."] * bool(parts)
+
+
+def _largest_own_time(pipeline: Pipeline) -> Iterator[str]:
+    for cost in costs.by_operation([cost for cost in costs.costs_of(pipeline) if cost.stage and not cost.sampled])[:1]:
+        yield f"Largest operation by its own time: {cost.operation}, {cost.share:.1%} of the whole."
 
 
 def _size_caption(pipeline: Pipeline) -> str:

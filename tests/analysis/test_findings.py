@@ -22,7 +22,7 @@ def test_a_cold_first_call(bm):
 def test_a_large_other_and_the_most_that_a_model_could_gain(bm):
     bm.op("predict", 3, bm.op("pre", 5), bm.op("net", 2, stage="inference"))()
     assert "Other is 30% of End-to-End" in bm.notes()
-    assert "at most 1.2 times as fast. Work on preprocessing first." in bm.notes()
+    assert "A faster model would save at most 20%" in bm.report().verdict
 
 
 def test_more_threads_than_cores(bm):

@@ -94,5 +94,5 @@ def test_a_hooked_class_that_is_pickled_by_value_loads_without_pipeinstr(script,
     script(program, **settings)
     load = "import pickle; mine = pickle.load(open('mine.pickle', 'rb')); print(mine.step(2), *mine.steps())"
     assert run_python("-c", f"import sys; sys.modules['pipeinstr'] = None; {load}", cwd=tmp_path).stdout == "4 5\n"
-    timed = run_python("-c", load, cwd=tmp_path, **settings)
+    timed = run_python("-c", load, cwd=tmp_path, INFER_BENCHMARK_REPORT="full", **settings)
     assert (timed.stdout, "Mine.step " in timed.stderr, "Mine.steps" in timed.stderr) == ("4 5\n", True, True)

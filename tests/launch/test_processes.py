@@ -28,7 +28,7 @@ def slowly():
 def places(tmp_path):
     """Variables for a launch whose temporary files must all be gone at its end."""
     (tmp_path / "tmp").mkdir()
-    yield {"INFER_BENCHMARK": 1, "TMPDIR": tmp_path / "tmp"}
+    yield {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_REPORT": "full", "TMPDIR": tmp_path / "tmp"}
     assert not list(tmp_path.glob("tmp/pipeinstr*"))
 
 

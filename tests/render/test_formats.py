@@ -21,7 +21,7 @@ def report(bm, tmp_path):
 
 def test_markdown(report):
     text = report("markdown")
-    assert text.startswith("**Largest operation: net")
+    assert text.startswith("**predict: ")
     assert "| =a\\|b &lt;i>\\*c\\*&lt;/i> é | preprocessing | 2.00 | 2.00 | 25.0% |" in text
 
 

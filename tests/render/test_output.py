@@ -1,5 +1,5 @@
 import pytest
-from support import read_csv
+from support import Rig, read_csv
 from wcwidth import wcswidth
 
 
@@ -9,15 +9,20 @@ def pipeline(bm, calls=1, name="pre"):
         predict()
 
 
-def test_what_collect_prints(bm, capsys):
+@pytest.mark.parametrize("length", ["brief", "full"])
+def test_what_collect_prints(capsys, length):
+    bm = Rig(report=length)
     pipeline(bm, 10)
     bm.collect(2)
     out, text = capsys.readouterr()
     titles = [text.index(title) for title in ("Operation Info", "Detail Data", "Summary Data", "Latency")]
     assert (out, titles) == ("", sorted(titles))
     assert "| Inference      |                  14.00 |                       7.00 |  70.0% |" in text
-    assert "| End-to-End |    10 | 20.00 | 20.00 |     | 20.00 |" in text
-    assert text.endswith("Largest operation: net (inference), 14.0 ms per iteration, 70.0% of End-to-End.\n")
+    assert ("| End-to-End |    10 | 20.00 | 20.00 |     | 20.00 |" in text) == (length == "full")
+    assert ("Latency: p50 20 ms, p90 20 ms, max 20 ms." in text) == (length == "brief")
+    assert ("set INFER_BENCHMARK_REPORT=full" in text) == (length == "brief")
+    assert " ".join(text.split()).endswith(bm.report().verdict)
+    assert "takes 70% of it. Work on the model, since all the rest is 30%" in bm.report().verdict
 
 
 def test_during_warmup_only_warmup_data_is_printed(bm, capsys):

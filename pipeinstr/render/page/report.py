@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pipeinstr.analysis.iterations import median_of, sample_of
+from pipeinstr.analysis.iterations import median_of
 from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.operations import mean_ms
 from pipeinstr.analysis.overview import Overview
@@ -39,16 +39,17 @@ def _page(overview: Overview, rows: int) -> str:
     run, (main, *rest) = overview.run, overview.pipelines
     in_full = [main, *[pipeline for pipeline in rest if pipeline.steps][: _PIPELINES_IN_FULL - 1]]
     parts = [f'<p class="soft">{text(_origin(run), 300)}</p>', _figures(main)]
-    if findings := [*overview.findings, *views.closing_line(main, with_stage=True)]:
+    if findings := [overview.verdict, *views.wall_line(overview), *overview.findings]:
         parts.append(section("Findings", "", list_html(findings[:rows])))
     for pipeline in in_full:
         if pipeline is not main:
             parts.append(f"<br><h1>{text(_title(pipeline))}</h1>{_figures(pipeline)}")
         parts += _pipeline_sections(overview, pipeline, rows)
-    tables: list[Block] = [*serving.streams_table(overview.roots), *views.counter_table(overview.roots)]
+    tables: list[Block] = [*views.beside_tables(overview)]
+    tables += [*serving.streams_table(overview.roots), *views.counter_table(overview.roots)]
     tables += [table for pipeline in in_full for table in serving.processes_table(pipeline, run)]
     tables += device_blocks(overview)
-    if others := [root for root in overview.roots if not any(root in pipeline.roots for pipeline in in_full)]:
+    if others := [root for p in overview.pipelines for root in (*p.roots * (p not in in_full), *p.setup)]:
         tables.append(views.short_table("Other Outermost Operations", others))
     parts.append(blocks_html(tables, rows))
     if notes := [note for note in overview.notes() if note not in overview.findings]:
@@ -104,12 +105,12 @@ def _pipeline_sections(overview: Overview, pipeline: Pipeline, rows: int) -> Ite
         "Each box is as wide as its time, with what it calls below it. Self leaves out those calls. Times are in ms."
     )
     yield section("Call Tree", about, charts.icicle(pipeline, 3 * rows) + table_html(_tree_table(pipeline), rows))
-    what = "iteration" if pipeline.entry else f"call of {pipeline.pacer.name}"
+    what = "iteration" if pipeline.entry and pipeline.entry.iterations else f"call of {pipeline.pacer.name}"
     if latency := pipeline.latencies:
         about = f"How long each {what} took."
         by_stage = "".join(table_html(table) for table in serving.stage_latency_table(pipeline))
         yield section("Latency", f"{about} Times are in ms.", charts.histogram(latency) + by_stage)
-    sample = sample_of(pipeline) if pipeline.entry else pipeline.pacer.sample
+    sample, what = pipeline.pacer.sample, f"call of {pipeline.pacer.name}" if pipeline.is_loop else what
     if sample is not None and (drawable := [iteration for iteration in sample if iteration.events]):
         middle = median_of(sample.uniform or drawable).duration_ns
         median = min(drawable, key=lambda iteration: (iteration.cold, abs(iteration.duration_ns - middle)))
@@ -136,7 +137,9 @@ def _tree_table(pipeline: Pipeline) -> Table:
         per_iteration = [time / pipeline.iters / NS_PER_MS for time in (node.total_ns, node.self_ns)]
         name, stage = path_name(below_entry or path), pipeline.staging.stages.get(node) or "other"
         part = share(node.total_ns, pipeline.end_to_end_ns)
-        rows.append([name, stage, *per_iteration, part, node.calls, mean_ms(node), *latency_cells(node.durations)])
+        rows.append(
+            [name, stage, *per_iteration, part, node.calls or None, mean_ms(node), *latency_cells(node.durations)]
+        )
     columns = {
         "Operation": Kind.TEXT,
         "Stage": Kind.TEXT,

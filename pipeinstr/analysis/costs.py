@@ -1,0 +1,118 @@
+"""A flat list of where the time goes, largest first: for an entry point, the rest of the program, or the background."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline, staged_ns
+from pipeinstr.analysis.sampled_rows import ENOUGH_SAMPLES, Row, rows_of_thread
+from pipeinstr.analysis.whole_run import Background
+from pipeinstr.model.labels import HOOK, LOADING
+from pipeinstr.model.tree import Node, path_name, walk
+
+OTHER = "Other"
+
+
+@dataclass(frozen=True)
+class Cost:
+    name: str
+    location: str
+    stage: str | None
+    ms: float
+    share: float
+    sampled: bool = False
+    waiting: float | None = None
+    operation: str = ""  # its name without its callers
+    defined_at: str = ""  # of a timed operation
+    inside: str = ""  # as in "nearly all in iou"
+    is_loading: bool = False
+    where: str = ""
+    rows: int = 1  # that it is the sum of
+
+    def as_dict(self) -> dict[str, Any]:
+        keys = ("name", "location", "stage", "ms", "share", "sampled", "waiting", *["where"] * bool(self.where))
+        return {key: getattr(self, key) for key in keys}
+
+
+def costs_of(pipeline: Pipeline) -> list[Cost]:
+    """Self times per iteration, with Other among them."""
+    costs, whole = [], pipeline.end_to_end_ns or 1
+    for path in (*walk(pipeline.steps), *[(pipeline.entry,)] * bool(pipeline.entry)):
+        node: Node = path[-1]  # type: ignore[assignment]
+        time, row = staged_ns(node), pipeline.sampled.get(node)
+        name = OTHER if node is pipeline.entry else path_name(path).removesuffix(" (sampled)" * bool(row))  # type: ignore[arg-type]
+        cost = Cost(
+            name, node.location, pipeline.staging.stages.get(node), time / pipeline.iters / NS_PER_MS, time / whole
+        )
+        if row is not None:
+            costs.append(replace(cost, sampled=True, waiting=row.waiting, operation=row.name, inside=row.inside))
+        elif time or cost.stage:
+            site = pipeline.sites.get(path[0].id)  # type: ignore[union-attr]
+            waiting = site.waiting if site is not None and len(path) == 1 and not node.children else None
+            if site is not None and node.form in (HOOK, LOADING):  # the user's line says more than the library's
+                yours = [place.location for place in site.stack if place.is_yours]
+                cost = replace(cost, location=yours[-1] if yours else cost.location)
+            operation = node.name if cost.stage else OTHER
+            costs.append(
+                replace(
+                    cost,
+                    waiting=waiting,
+                    operation=operation,
+                    defined_at=node.location,
+                    is_loading=node.form == LOADING,
+                )
+            )
+    return _largest_first(costs)
+
+
+def by_operation(costs: list[Cost]) -> list[Cost]:
+    """Each operation summed over the places that it is called from, under the details of the largest."""
+    sums: dict[tuple[object, ...], Cost] = {}
+    for cost in costs:
+        key = cost.operation, cost.sampled, "" if cost.operation == OTHER else cost.defined_at
+        known = sums.get(key)
+        sums[key] = (
+            cost
+            if known is None
+            else replace(known, ms=known.ms + cost.ms, share=known.share + cost.share, rows=known.rows + 1)
+        )
+    return _largest_first(list(sums.values()))
+
+
+def costs_of_rows(rows: list[Row], whole_ns: float | None = None) -> list[Cost]:
+    """Times are for the whole run."""
+    whole = whole_ns or sum(row.time_ns for row in rows) or 1
+    return [
+        Cost(
+            r.name,
+            r.place.location,
+            r.stage,
+            r.time_ns / NS_PER_MS,
+            r.time_ns / whole,
+            True,
+            r.waiting,
+            r.name,
+            "",
+            r.inside,
+        )
+        for r in rows
+    ]
+
+
+def costs_of_background(background: Background) -> list[Cost]:
+    """Times are for the whole run, and shares of that thread's or those workers' time."""
+    is_enough = sum(piece.samples for piece in background.pieces) >= ENOUGH_SAMPLES
+    rows = rows_of_thread(background.pieces) if is_enough else []
+    whole = sum(row.time_ns for row in rows) + sum(step.node.total_ns for step in background.steps) or 1
+    timed = [
+        Cost(s.node.name, s.node.location, s.node.label, s.node.total_ns / NS_PER_MS, s.node.total_ns / whole, False,
+             s.site.waiting, s.node.name)
+        for s in background.steps
+    ]  # fmt: skip
+    costs = [*costs_of_rows(rows, whole), *by_operation(timed)]
+    return [replace(cost, where=background.where) for cost in _largest_first(costs)]
+
+
+def _largest_first(costs: list[Cost]) -> list[Cost]:
+    return sorted(costs, key=lambda cost: -cost.ms)

@@ -1,0 +1,177 @@
+"""Turns sampled stacks into rows: one for each call or line, with a stage by its position beside the model call."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.stacks import HEAD, IMPORT, OWN, Place, Seen, Stack
+
+ENOUGH_SAMPLES = 10
+_MOST, _NEARLY_ALL = 0.5, 0.85
+_LOOK_THROUGH = 0.9
+_DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__")
+
+
+class Piece(NamedTuple):
+    """The part of a measured time that one stack stands for."""
+
+    stack: Stack
+    time_ns: float
+    samples: int
+    waiting: float | None
+    is_around: bool = False  # it is in a loop around the entry point
+
+
+@dataclass(eq=False)
+class Row:
+    name: str
+    place: Place
+    stage: str | None
+    is_around: bool = False
+    pieces: list[Piece] = field(default_factory=list)  # their stacks begin at `place`
+
+    @property
+    def time_ns(self) -> float:
+        return sum(piece.time_ns for piece in self.pieces)
+
+    @property
+    def waiting(self) -> float | None:
+        known = [(piece.time_ns, piece.waiting) for piece in self.pieces if piece.waiting is not None]
+        total = sum(time for time, _ in known)
+        return min(sum(time * part for time, part in known) / total, 1) if total else None
+
+    @property
+    def inside(self) -> str:
+        """What takes the time, as in "nearly all in iou", or nothing if no one thing does."""
+        time_in: Counter[tuple[int, int, str]] = Counter()
+        for piece in self.pieces:
+            time_in.update(dict.fromkeys(_things_in(piece.stack), piece.time_ns))
+        own_name = self.name.rpartition(".")[2]
+        large = [thing for thing, time in time_in.items() if time > _MOST * self.time_ns]
+        found = max((thing for thing in large if thing[2].rpartition(".")[2] != own_name), default=None)
+        if found is None or sum(piece.samples for piece in self.pieces) < ENOUGH_SAMPLES:
+            return ""
+        return f"{'nearly all' if time_in[found] >= _NEARLY_ALL * self.time_ns else 'most'} in {found[2]}"
+
+
+def scaled(seen: Iterable[Seen], total_ns: float) -> list[Piece]:
+    """Samples say only how a measured time splits."""
+    seen = list(seen)
+    scale = total_ns / (sum(one.time_ns for one in seen) or 1)
+    return [Piece(one.stack, one.time_ns * scale, one.samples, one.waiting) for one in seen]
+
+
+def stage_beside(stack: Stack, model_call: Stack | None) -> str | None:
+    """By the first frame where the two part. With no model call, all is preprocessing."""
+    if model_call is None:
+        return PREPROCESSING
+    for ours, theirs in zip(stack, model_call, strict=False):
+        if ours.code != theirs.code:
+            return None
+        if ours.order != theirs.order:
+            heads = {loop[:2] for loop in ours.loops if loop.part == HEAD}
+            is_head = any(loop[:2] in heads and loop.part != HEAD for loop in theirs.loops)
+            return PREPROCESSING if is_head or ours.order < theirs.order else POSTPROCESSING
+    return None
+
+
+def rows_beside(pieces: Iterable[Piece], model_calls: Sequence[Stack], is_placed: bool = True) -> list[Row]:
+    """All stacks begin in the same frame. The functions that hold one of `model_calls` are looked through.
+
+    Pieces that are in our own code, or that have no stack, get no row.
+    """
+    rows: dict[tuple[object, ...], Row] = {}
+    for piece in pieces:
+        stack = piece.stack
+        if not stack or stack[-1].function == OWN:
+            continue
+        shared = max((_shared_frames(stack, call) for call in model_calls), default=1) or 1
+        depth = max((at for at in range(shared) if stack[at].is_yours), default=shared - 1)
+        stage = stage_beside(stack, model_calls[0] if model_calls else None) if is_placed else None
+        _add(rows, piece, depth, stage)
+    return sorted(rows.values(), key=lambda row: (row.stage != PREPROCESSING, row.place.line, row.place.order))
+
+
+def rows_of_thread(pieces: Sequence[Piece]) -> list[Row]:
+    """Rows for code with no model call in it. A function that takes nearly all the time is looked through,
+    unless it is a step of a loop.
+    """
+    pieces = [piece._replace(stack=_from_first_of_interest(piece.stack)) for piece in pieces]
+    pieces = [piece for piece in pieces if piece.stack and piece.stack[-1].function != OWN]
+    busy = sum(piece.time_ns * (1 - (piece.waiting or 0)) for piece in pieces)
+    through: Stack = ()
+    while True:
+        depth = len(through)
+        deeper: Counter[Stack] = Counter()
+        for piece in pieces:
+            if piece.stack[:depth] == through and any(place.is_yours for place in piece.stack[depth + 1 :]):
+                deeper[piece.stack[: depth + 1]] += piece.time_ns * (1 - (piece.waiting or 0))  # type: ignore[assignment]
+        largest = max(deeper, key=deeper.__getitem__, default=None)
+        if largest is None or deeper[largest] <= _LOOK_THROUGH * busy or largest[-1].loops:
+            break
+        through = largest
+    rows: dict[tuple[object, ...], Row] = {}
+    for piece in pieces:
+        depth = next((at for at, place in enumerate(through) if piece.stack[at : at + 1] != (place,)), len(through))
+        _add(rows, piece, min(depth, len(piece.stack) - 1), None)
+    return sorted(rows.values(), key=lambda row: -row.time_ns)
+
+
+def _add(rows: dict[tuple[object, ...], Row], piece: Piece, depth: int, stage: str | None) -> None:
+    stack = piece.stack
+    # Before Python 3.12 a comprehension has a frame of its own.
+    while not stack[depth].is_call and stack[depth + 1 :] and stack[depth + 1].function.endswith("comp>"):
+        depth += 1
+    place, name = stack[depth], _name_of(stack[depth:])
+    row = rows.setdefault(
+        (place.file, place.line, name, stage, piece.is_around), Row(name, place, stage, piece.is_around)
+    )
+    row.pieces.append(piece._replace(stack=stack[depth:]))
+
+
+def _name_of(stack: Stack) -> str:
+    place, callee = stack[0], stack[1] if len(stack) > 1 else None
+    called = "" if callee is None or callee.function == IMPORT else callee.function.rpartition("<locals>.")[2]
+    if place.is_call:
+        # A variable may hold any function, and its name says more.
+        is_variable = callee is not None and callee.is_yours and place.text.isidentifier() and called.isidentifier()
+        return called if is_variable and not called.startswith("__") and called != "wrapper" else place.text
+    if place.text and not (callee is not None and callee.is_yours and called.isidentifier() and "(" in place.text):
+        return place.text
+    return called if called and not called.startswith("<") else f"{place.function} line {place.line}"
+
+
+def _things_in(stack: Stack) -> list[tuple[int, int, str]]:
+    """The functions below the first place, to be ranked: the user's, what that calls, a library's; then the deepest."""
+    things = []
+    for depth, place in enumerate(stack[1:], 1):
+        name = place.function.rpartition("<locals>.")[2]
+        last = name.rpartition(".")[2]
+        if place.function == IMPORT:
+            things.append((3, 0, "imports"))
+        elif not last.startswith("<") and (place.is_yours or not last.startswith("_")):
+            things.append((2 * place.is_yours, depth, name))
+    last_yours = max((at for at, place in enumerate(stack) if place.is_yours), default=0)
+    if last_yours and stack[last_yours].is_call:
+        things.append((1, 0, stack[last_yours].text))
+    return things
+
+
+def _shared_frames(stack: Stack, call: Stack) -> int:
+    """How many of the frames are the very ones that the call is made from."""
+    for depth, (ours, theirs) in enumerate(zip(stack, call, strict=False)):
+        if ours.code != theirs.code:
+            return depth
+        if ours.order != theirs.order:
+            return depth + 1
+    return min(len(stack), len(call))
+
+
+def _from_first_of_interest(stack: Stack) -> Stack:
+    """A loader's worker may run no code of the user's at all."""
+    datasets = (at for at, place in enumerate(stack) if place.function.rpartition(".")[2] in _DATASET_METHODS)
+    return stack[next((at for at, place in enumerate(stack) if place.is_yours), next(datasets, 0)) :]

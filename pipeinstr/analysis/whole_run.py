@@ -1,0 +1,287 @@
+"""Sorts all of a run's time: into loops and other entry points, set-up, background, and the rest of the program."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from pipeinstr.analysis.loops import Layout, Loop, LoopId, Step, lay_out
+from pipeinstr.analysis.outermost import reported_operations
+from pipeinstr.analysis.pipelines import Pipeline, find_pipelines, precedence
+from pipeinstr.analysis.sampled_rows import (
+    ENOUGH_SAMPLES,
+    Piece,
+    Row,
+    rows_beside,
+    rows_of_thread,
+    scaled,
+    stage_beside,
+)
+from pipeinstr.analysis.stages import Staging, assign_stages
+from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.labels import ENTRY_POINT_NAME, HOOK, INFERENCE, LOADING, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.run import MEASURED, TRACED, Run, Shard
+from pipeinstr.model.stacks import IMPORT, MAIN, OWN, TASK, Stack, tree_key
+from pipeinstr.model.tree import Node, descend, merge_trees, portable
+
+_IDLE = 0.8  # a row that waits for this much of its time, while the work runs elsewhere, is waiting for that work
+
+
+class Wall(NamedTuple):
+    """The first process's run, in nanoseconds."""
+
+    imports: int = 0
+    loading: int = 0
+    work: int = 0
+    other: int = 0
+
+
+@dataclass
+class Background:
+    """A thread, the tasks of one function, or the worker processes: code that runs beside the entry points."""
+
+    where: str
+    pieces: list[Piece] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+
+
+class WholeRunView:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._names = frozenset(run.inference_operations)
+        self._layouts = [(shard, lay_out(shard, shard.whole_run)) for shard in run.shards if shard.whole_run]
+        self._taken: set[tuple[str, int]] = set()  # the sites, by shard, that are in a loop, set-up or background
+        self._background: dict[str, Background] = {}
+        self.notes: list[str] = []
+        self.setup: list[Node] = []
+
+        loops = self._loops()
+        has_model_loop = any(self._holds_inference(loop.steps) for parts in loops for loop in parts)
+        entries = [parts for parts in loops if not (has_model_loop and self._feeds(parts[0].shard, parts[0].steps))]
+        self.pipelines = [self._loop_pipeline(parts) for parts in entries]
+        self._entry_loops = [loop for parts in entries for loop in parts]
+        self._taken |= {(loop.shard.id, step.number) for loop in self._entry_loops for step in loop.steps}
+        self._sort_the_rest(has_model_loop)
+        self._rest = replace(run, shards=[self._without_taken(shard) for shard in run.shards])
+        roots = reported_operations(self._rest)[0]
+        self.setup += [root for root in roots if root.form == LOADING]  # those that have no site
+        self.pipelines += find_pipelines([root for root in roots if root.form != LOADING], self._names, run.batch_size)
+        self.pipelines.sort(key=precedence)
+        for pipeline in self.pipelines:
+            self._split_own_times(pipeline)
+
+    @property
+    def background(self) -> list[Background]:
+        return list(self._background.values())
+
+    def program_rows(self) -> list[Row]:
+        """The first process's own code outside the entry points, without its imports."""
+        first = next(((shard, layout) for shard, layout in self._layouts if shard is self._first_shard()), None)
+        if first is None or first[0].whole_run is None:
+            return []
+        pieces = [piece for piece in first[1].outside.get(MAIN, ()) if _is_program(piece.stack)]
+        if sum(piece.samples for piece in pieces) < ENOUGH_SAMPLES:
+            return []
+        steps = [step for loop in first[1].loops for step in loop.steps] + first[1].other_steps
+        here = [step for step in steps if step.site.where == MAIN and step.node.form != LOADING]
+        calls = [step.site.stack for step in sorted(here, key=lambda step: not self._holds_inference([step]))]
+        rows = rows_beside(pieces, calls) if calls else rows_of_thread(pieces)
+        if self.pipelines and not calls:  # the main thread only waits for the others, or runs their event loop
+            rows = [row for row in rows if (row.waiting or 0) < _IDLE]
+        return sorted(rows, key=lambda row: -row.time_ns)
+
+    def wall(self) -> Wall:
+        shard = self._first_shard()
+        if shard is None:
+            return Wall()
+        layout = next((layout for its, layout in self._layouts if its is shard), Layout([], [], {}))
+        imports = sum(p.time_ns for p in layout.outside.get(MAIN, ()) if p.stack and p.stack[-1].function == IMPORT)
+        loading = sum(s.node.total_ns for s in layout.other_steps if s.node.form == LOADING and s.site.where == MAIN)
+        rest = next(other for other in self._rest.shards if other.id == shard.id).tree(MEASURED).children
+        work = _busy_ns([root for root in rest if root.form != LOADING])
+        for pipeline in self.pipelines:
+            work += sum(_busy_ns(part.roots) for its, part in pipeline.parts if its is shard)
+        if not work:  # it is all done by other processes
+            work = _busy_ns([root for pipeline in self.pipelines for root in pipeline.roots])
+        total = shard.wall_ns or work
+        imports = min(round(imports), total)
+        loading = min(loading, total - imports)
+        work = min(work, total - imports - loading)
+        return Wall(imports, loading, work, total - imports - loading - work)
+
+    def _first_shard(self) -> Shard | None:
+        shards = [shard for shard in self._run.shards if shard.wall_ns or shard.trees]
+        return min(shards, key=lambda shard: (_is_worker(shard), shard.process.rank or 0), default=None)
+
+    def _loops(self) -> list[list[Loop]]:
+        """Each loop, with its part in each process."""
+        found: dict[tuple[object, ...], list[Loop]] = {}
+        for _, layout in self._layouts:
+            for loop in layout.loops:
+                # That entry point says what an iteration is.
+                if not any(step.node.name == ENTRY_POINT_NAME for step in loop.steps):
+                    found.setdefault((*portable("", loop.id.file, None), *loop.id[1:]), []).append(loop)
+        return list(found.values())
+
+    def _holds_inference(self, steps: Iterable[Step]) -> bool:
+        return assign_stages([step.node for step in steps], self._names).has_inference
+
+    def _feeds(self, shard: Shard, steps: list[Step]) -> bool:
+        return (_is_worker(shard) or steps[0].site.where != MAIN) and not self._holds_inference(steps)
+
+    def _sort_the_rest(self, has_model_loop: bool) -> None:
+        setup = []
+        for shard, layout in self._layouts:
+            loops = [loop for loop in layout.loops if any(loop is entry for entry in self._entry_loops)]
+            last_start = max((step.site.first_ns for loop in loops for step in loop.steps), default=-1)
+            for loop in layout.loops:
+                if loop not in loops and has_model_loop and self._feeds(shard, loop.steps):
+                    for piece in (piece for between in loop.between for piece in between.pieces if piece.stack):
+                        self._beside(shard, loop.steps[0].site.where, loop.steps[0].site.stack).pieces.append(piece)
+            for step in (*layout.other_steps, *(s for loop in layout.loops if loop not in loops for s in loop.steps)):
+                is_in_no_loop = step in layout.other_steps and step.node.name != ENTRY_POINT_NAME
+                if step.node.form == LOADING or (is_in_no_loop and step.site.first_ns <= last_start):
+                    setup += [step.node] * bool(step.node.calls)
+                elif has_model_loop and self._feeds(shard, [step]):
+                    self._beside(shard, step.site.where, step.site.stack).steps.append(step)
+                else:
+                    continue
+                self._taken.add((shard.id, step.number))
+            runs_model = self._holds_inference(step for loop in loops for step in loop.steps)
+            for where, pieces in layout.outside.items():
+                feeds = _is_worker(shard) and not runs_model and where == MAIN
+                for piece in pieces:
+                    if piece.stack and (feeds or (where != MAIN and any(place.is_yours for place in piece.stack))):
+                        self._beside(shard, where, piece.stack).pieces.append(piece)
+        self.setup = _merged(setup)
+
+    def _beside(self, shard: Shard, where: str, stack: Stack) -> Background:
+        function = next((place.function.rpartition("<locals>.")[2] for place in stack if place.is_yours), "")
+        name = "workers" if _is_worker(shard) else f"{'task' if where == TASK else 'thread'} {function}".strip()
+        return self._background.setdefault(name, Background(name))
+
+    def _without_taken(self, shard: Shard) -> Shard:
+        keys = {tree_key(phase, site) for its, site in self._taken if its == shard.id for phase in (MEASURED, TRACED)}
+        return replace(shard, trees={key: top for key, top in shard.trees.items() if key not in keys})
+
+    def _loop_pipeline(self, parts: list[Loop], with_parts: bool = True) -> Pipeline:
+        steps = _merged(step.node for loop in parts for step in loop.steps)
+        staging = assign_stages(steps, self._names)
+        models = [root for root in steps if INFERENCE in map(staging.stages.get, descend([root]))]
+        model_ids = {root.id for root in models}
+        calls = [step.stack for loop in parts for step in loop.steps if step.node.id in model_ids]
+        pieces = [piece for loop in parts for piece in _measured_pieces(loop, calls[0] if calls else None)]
+        between = round(sum(piece.time_ns for piece in pieces))
+        timed, iters = sum(step.total_ns for step in steps), max(round(sum(loop.passes for loop in parts)), 1)
+
+        where = parts[0].id
+        entry = Node(_name_of(where), f"{where.file}:{where.line}", calls=iters, iters=iters, children=steps[:])
+        entry.total_ns, entry.self_ns = timed + between, between
+        entry.started_ns = min((step.started_ns for step in steps if step.ended_ns), default=0)
+        entry.ended_ns = max(step.ended_ns for step in steps) + between // iters * bool(entry.started_ns)
+        pacer = models[0] if models else steps[0]
+        entry.iterations = _pass_times(parts, pacer)
+        instances = self._instances(steps, staging, iters)
+        pipeline = Pipeline(entry, entry.children, staging, pacer, iters, instances, is_loop=True)
+        pipeline.sites = {step.node.id: step.site for loop in parts for step in loop.steps}
+        self._add_rows(
+            pipeline, entry, pieces, rows_beside(pieces, calls) if calls else _rows_without_model(parts, pieces)
+        )
+        if with_parts:
+            alone = len(parts) == 1
+            pipeline.parts = [(loop.shard, pipeline if alone else self._loop_pipeline([loop], False)) for loop in parts]
+        return pipeline
+
+    def _instances(self, steps: list[Node], staging: Staging, iters: int) -> float:
+        # What `auto` reads off a model's input says less than what the user or a library's entry point was given.
+        given = (
+            s.items for s in steps if s.items and not (s.form == HOOK and (s.label == INFERENCE or not s.children))
+        )
+        inputs = (node.items for node in descend(steps) if node.items and staging.stages[node] == INFERENCE)
+        return next(given, 0) or iters * (self._run.batch_size or 0) or next(inputs, 0) or iters
+
+    def _split_own_times(self, pipeline: Pipeline) -> None:
+        """Give an entry point and each sub-pipeline rows for the time that they spend outside their timed calls."""
+        stages = pipeline.staging.stages
+        wholes = [shard.whole_run for shard, _ in self._layouts if shard.whole_run is not None]
+        for node in list(descend(pipeline.steps if pipeline.is_loop else pipeline.roots)):
+            seen = [one for whole in wholes for one in whole.inside.get(node.location, ())]
+            if stages.get(node) is None and node not in pipeline.sampled and seen:
+                models = [child for child in node.children if INFERENCE in map(stages.get, descend([child]))]
+                calls = [call for model in models for whole in wholes if (call := whole.called_from.get(str(model.id)))]
+                pieces = scaled(seen, node.self_ns - node.late_ns)
+                # Where the model is called from another thread or task, there is nothing to place them by.
+                self._add_rows(pipeline, node, pieces, rows_beside(pieces, calls, is_placed=bool(calls) or not models))
+
+    def _add_rows(self, pipeline: Pipeline, parent: Node, pieces: list[Piece], rows: list[Row]) -> None:
+        if sum(piece.samples for piece in pieces) < ENOUGH_SAMPLES:
+            return
+        nodes = {}
+        for row in rows:
+            name = f"{row.name}{' [outer loop]' * row.is_around} (sampled)"
+            time = min(int(row.time_ns), parent.self_ns - parent.late_ns)
+            node = Node(name, row.place.location, row.stage, total_ns=time, self_ns=time)
+            parent.self_ns -= time
+            nodes[node], pipeline.staging.stages[node] = row, row.stage
+        pipeline.sampled |= nodes
+        before = [node for node in nodes if node.label == PREPROCESSING]
+        parent.children[:] = [*before, *parent.children, *(node for node in nodes if node.label != PREPROCESSING)]
+
+
+def _measured_pieces(loop: Loop, model_call: Stack | None) -> Iterator[Piece]:
+    """What follows the model belongs to the pass before a gap, and what precedes it to the pass after."""
+    for between in loop.between:
+        for piece in between.pieces:
+            if not all(between.is_measured):
+                stage = stage_beside(piece.stack, model_call) if piece.stack else None
+                if stage is None or not between.is_measured[stage != POSTPROCESSING]:
+                    continue
+            if not (between.is_edge and piece.stack and piece.stack[-1].function == OWN):  # we read the source there
+                yield piece._replace(time_ns=piece.time_ns * loop.scale)
+
+
+def _rows_without_model(parts: list[Loop], pieces: list[Piece]) -> list[Row]:
+    rows = rows_beside(pieces, [step.stack for loop in parts for step in loop.steps], is_placed=False)
+    return [replace(row, stage=PREPROCESSING) for row in rows]
+
+
+def _pass_times(parts: list[Loop], pacer: Node) -> Histogram:
+    """The times between the calls of a step that runs once in each pass, if there is one."""
+    times = Histogram()
+    for loop in () if parts[0].id.is_function else parts:  # a function's calls have idle time between them
+        once = [step for step in loop.steps if step.node.calls == loop.passes and not step.node.is_stream]
+        for step in sorted(once, key=lambda step: step.node.id != pacer.id)[:1]:
+            times.merge(step.site.intervals)
+    return times
+
+
+def _name_of(loop: LoopId) -> str:
+    return (
+        loop.name.rpartition("<locals>.")[2]
+        if loop.is_function
+        else f"Loop at {portable('', loop.file, None)[1]}:{loop.line}"
+    )
+
+
+def _merged(nodes: Iterable[Node]) -> list[Node]:
+    """One copy of each operation, in the order in which they first come."""
+    by_operation: dict[tuple[object, ...], list[Node]] = {}
+    for node in nodes:
+        by_operation.setdefault(portable(*node.operation), []).append(Node(children=[node]))
+    return [merge_trees(tops).children[0] for tops in by_operation.values()]
+
+
+def _busy_ns(roots: Collection[Node]) -> int:
+    """Their time, but no more than passed, since they may have run side by side."""
+    total, timed = sum(root.total_ns for root in roots), [root for root in roots if root.ended_ns]
+    period = max(root.ended_ns for root in timed) - min(root.started_ns for root in timed) if timed else total
+    return total if total <= 1.25 * period else period  # a loop's own period is an estimate
+
+
+def _is_worker(shard: Shard) -> bool:
+    return shard.process.name.endswith("worker")
+
+
+def _is_program(stack: Stack) -> bool:
+    return any(place.is_yours for place in stack) and stack[-1].function not in (IMPORT, OWN)

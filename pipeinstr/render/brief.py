@@ -1,0 +1,91 @@
+"""The brief report, which is what a run prints unless INFER_BENCHMARK_REPORT asks for the full one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from pipeinstr.analysis.notes import counted, stage_notes
+from pipeinstr.analysis.operations import percentile_ms
+from pipeinstr.analysis.overview import Overview
+from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.processes import throughput
+from pipeinstr.analysis.verdict import duration
+from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.tree import Node, path_name, walk
+from pipeinstr.render import views
+from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
+from pipeinstr.render.table import Block, Lines, Table, readable_number
+
+_DETAIL_ROWS, _FINDINGS, _STREAMS, _ENTRY_POINTS = 10, 3, 5, 5
+_SMALLEST_SAMPLED = 0.005
+_THE_REST = "For every table and note, set INFER_BENCHMARK_REPORT=full."
+
+
+def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -> Sequence[Block | Lines]:
+    """`is_collected` says that `collect` asked for it, which shows Operation Info and all of Detail as PaddleX does."""
+    run, tree_parts = overview.run, views.TREE_PARTS if with_call_tree else ()
+    if run.warming_up or not overview.pipelines:
+        return views.report_blocks(overview, True, tree_parts)
+    main, *others = overview.pipelines
+    is_whole = is_collected or not run.auto
+    blocks: list[Block] = [*views.warmup_tables(overview.warmup_pipelines[:1])]
+    blocks += [views.operation_info(main.roots)] * is_whole
+    detail = views.detail_table(main)
+    blocks += [detail if is_whole else _largest_rows(detail), views.summary_table(main, "Summary Data")]
+    blocks += views.call_tree_view(overview.call_trees, tree_parts) if tree_parts else ()
+    lines = [*_latency_line(main), *views.wall_line(overview), *_stream_lines(overview.roots), *_entry_lines(others)]
+    # A guess at what the model is decides every stage.
+    guesses = [note for note in stage_notes([main]) if "inference" in note.partition(".")[0]]
+    lines += [f"Note: {note}" for note in (*guesses, *overview.losses())]
+    findings = [f"- {finding}" for finding in overview.findings[:_FINDINGS]]
+    return [*blocks, Lines([*lines, _THE_REST]), Lines([overview.verdict, *findings])]
+
+
+def _largest_rows(table: Table) -> Table:
+    """With shorter headings too, which leaves room for the names."""
+    columns = {name.removeprefix("Avg Time "): kind for name, kind in table.columns.items()}
+    largest = table.cut_to(_DETAIL_ROWS).rows
+    kept = [row for row in largest if (row[-1] or 0) >= _SMALLEST_SAMPLED or not row[0].endswith("(sampled)")]
+    rest = [row for row in table.rows if not any(row is shown for shown in kept)]
+    sums = [sum(row[column] or 0 for row in rest) for column in range(2, len(columns))]
+    return replace(
+        table, columns=columns, rows=[*kept, [f"({len(rest):,} more rows)", "", *sums]] if len(rest) > 1 else table.rows
+    )
+
+
+def _latency_line(pipeline: Pipeline) -> Iterator[str]:
+    of = "" if pipeline.entry is not None and pipeline.entry.iterations else f" of {pipeline.pacer.name}"
+    parts = [f"Latency{of}: {_percentiles(pipeline.latencies)}."] if pipeline.latencies else []
+    if (rate := throughput(pipeline)) is not None:
+        parts.append(f"Throughput: {readable_number(rate)} instances/s.")
+    yield from [" ".join(parts)] * bool(parts)
+
+
+def _stream_lines(roots: list[Node]) -> Iterator[str]:
+    streams = sorted((path for path in walk(roots) if path[-1].yields), key=lambda path: -path[-1].total_ns)
+    for path in streams[:_STREAMS]:
+        node = path[-1]
+        first, gap = (percentile_ms(waits, 50) for waits in (node.first_item, node.item_gap))
+        waits = [f"first after {duration(first * NS_PER_MS)}"] if first is not None else []
+        waits += [f"then one every {duration(gap * NS_PER_MS)}"] if gap is not None else []
+        yield f"Stream {path_name(path)}: {counted(node.yields, 'item')}, {', '.join(waits)} (medians)."
+    yield from _more(len(streams) - _STREAMS, "stream")
+
+
+def _entry_lines(pipelines: list[Pipeline]) -> Iterator[str]:
+    for pipeline in pipelines[:_ENTRY_POINTS]:
+        each, model = pipeline.end_to_end_ns / pipeline.iters, pipeline.summary_ns["Inference"]
+        share = f", inference {model / pipeline.end_to_end_ns:.0%}" if model else ""
+        name = pipeline.name if pipeline.entry else ", ".join(step.name for step in pipeline.steps[:3])
+        yield f"Also {name}: {counted(pipeline.iters, 'iteration')}, {duration(each)} each{share}."
+    yield from _more(len(pipelines) - _ENTRY_POINTS, "entry point")
+
+
+def _percentiles(times: Histogram) -> str:
+    cells = zip(LATENCY_COLUMNS, latency_cells(times), strict=True)
+    return ", ".join(f"{name.lower()} {duration(ms * NS_PER_MS)}" for name, ms in cells if ms is not None)
+
+
+def _more(number: int, noun: str) -> list[str]:
+    return [f"And {counted(number, f'more {noun}')}."] * (number > 0)

@@ -1,0 +1,480 @@
+"""Loops, sampled rows and the verdict, with a fake clock and a fake sampler."""
+
+import asyncio
+import contextlib
+import linecache
+import queue
+import sys
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import Rig, SampledRig, summary, table_rows
+
+import pipeinstr
+from pipeinstr.render.brief import brief_blocks
+from pipeinstr.render.console import to_text
+
+PRE, INFERENCE, POST = "preprocessing", "inference", "postprocessing"
+needs_columns = pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 knows only the line")
+
+
+@pytest.fixture
+def bm():
+    return SampledRig()
+
+
+@pytest.fixture
+def parts(bm):
+    """A step of 2 ms, a model of 3 ms, and a step of 15 ms that is mostly in another function."""
+
+    def prepare(x=None):
+        bm.work(2)
+
+    def iou():
+        bm.work(14)
+
+    def nms(x=None):
+        bm.work(1)
+        iou()
+
+    return prepare, bm.op("model", 3, stage=INFERENCE), nms
+
+
+THE_THREE = {"nms": (POST, 15), "model": (INFERENCE, 3), "prepare": (PRE, 2)}
+
+
+def name_of_entry(bm):
+    return bm.report()._overview.pipelines[0].name
+
+
+def test_a_bare_loop(bm, parts):
+    prepare, model, nms = parts
+    bm.work(50)
+    for _ in range(30):
+        prepare()
+        model()
+        nms()
+    bm.work(7)
+    line = test_a_bare_loop.__code__.co_firstlineno + 3
+    report = bm.report()
+    assert list(bm.rows().items()) == list(THE_THREE.items())
+    assert bm.detail() == [("prepare (sampled)", 2), ("model", 3), ("nms (sampled)", 15)]
+    assert (bm.summary(), bm.sizes()) == (summary(2, 3, 15, 0), (30, 1, 30))
+    assert bm.paths("calls") == {"model": 30}
+    assert report.breakdown()[0] == {
+        **{"name": "nms", "location": f"{__file__}:{line + 3}", "stage": POST, "ms": 15, "share": 0.75},
+        **{"sampled": True, "waiting": 0},
+    }
+    assert report.wall() == {"imports": 0, "loading": 0, "work": 600, "other": 57, "total": 657}
+    assert report.verdict == (
+        f"Loop at test_whole_run.py:{line}: 30 passes, 20 ms each (preprocessing 10%, inference 15%, postprocessing "
+        f"75%). nms (test_whole_run.py:{line + 3}) takes 75% of it, nearly all in iou. "
+        "A faster model would save at most 15%."
+    )
+
+
+def test_a_helper_that_holds_the_model_is_looked_through(bm, parts):
+    prepare, model, nms = parts
+
+    def handle():
+        prepare()
+        with contextlib.nullcontext():
+            model()
+        nms()
+
+    for _ in range(5):
+        handle()
+    assert (bm.rows(), bm.sizes()[0]) == (THE_THREE, 5)
+
+
+@needs_columns
+def test_one_line_and_a_comprehension(bm, parts):
+    prepare, model, nms = parts
+    assert len([nms(model(prepare(x))) for x in range(5)]) == 5
+    assert (bm.rows(), bm.sizes()[0]) == (THE_THREE, 5)
+
+
+@pytest.mark.parametrize("library", [False, True])
+def test_a_call_that_repeats_a_function(bm, parts, library):
+    prepare, model, nms = parts
+
+    def handle(*_):
+        prepare()
+        model()
+        nms()
+
+    bm.work(40)
+    if library:
+        stack = contextlib.ExitStack()
+        for _ in range(5):
+            stack.callback(handle)
+        stack.close()
+    else:
+        list(map(handle, range(5)))
+    assert (bm.rows(), bm.sizes()[0]) == (THE_THREE, 5)
+
+
+def test_a_loops_head_is_preprocessing(bm, parts):
+    _, model, _ = parts
+
+    def read():
+        for _ in range(5):
+            bm.wait(6)
+            yield
+
+    for _ in read():
+        model()
+    assert bm.summary() == summary(6, 3, 0, 0)
+    assert bm.report().breakdown()[0]["waiting"] == 1
+    bm.reset()
+    left = iter(range(4, -1, -1))
+    while bm.work(4) or next(left):
+        model()
+    assert bm.summary() == summary(5, 3, 0, 0)
+
+
+def test_nested_loops(bm, parts):
+    prepare, model, nms = parts
+    for _ in range(2):
+        bm.work(10)
+        for _ in range(5):
+            prepare()
+            model()
+            nms()
+    assert bm.rows() == THE_THREE | {"bm.work [outer loop]": (PRE, 2)}
+    assert bm.sizes()[0] == 10
+
+
+def test_an_inner_loop_that_holds_only_some_calls(bm, parts):
+    _, model, nms = parts
+    tokenize = bm.op("tokenize", 1)
+    for _ in range(4):
+        tokenize()
+        for _ in range(3):
+            model()
+        nms()
+    assert (bm.summary(), bm.sizes()[0]) == (summary(1, 9, 15, 0), 4)
+
+
+def test_a_loop_over_the_steps_and_two_arms_of_an_if(bm):
+    steps = [bm.op("resize", 1), bm.op("net", 4, stage=INFERENCE), bm.op("top", 2)]
+    for _ in range(3):
+        for step in steps:
+            step()
+    assert (bm.summary(), bm.sizes()[0]) == (summary(1, 4, 2, 0), 3)
+    bm.reset()
+    small, large = bm.op("small", 2, stage=INFERENCE), bm.op("large", 6, stage=INFERENCE)
+    for number in range(6):
+        if number % 2:
+            small()
+        else:
+            large()
+    assert (bm.summary(), bm.sizes()[0]) == (summary(0, 4, 0, 0), 6)
+
+
+def test_several_models_are_one_table_and_the_index_is_set_up(bm):
+    encode = bm.op("encode", 1, bm.op("forward", 4, stage=INFERENCE), items=len)
+    generate = bm.op("generate", 10, stage=INFERENCE)
+
+    def search():
+        bm.work(30)
+
+    encode(range(100))
+    for _ in range(4):
+        encode("q")
+        search()
+        generate()
+    report = bm.report()
+    assert (len(report._overview.pipelines), bm.sizes(), bm.summary()["End-to-End"]) == (1, (4, 1, 4), 45)
+    assert report.breakdown()[0]["name"] == "search"
+    assert table_rows(report, "Set-up")[0][:3] == ["encode", 1, 5]
+    assert bm.paths("calls", "items") == {"encode": (5, 104), "encode > forward": (5, 0), "generate": (4, 0)}
+
+
+def test_a_call_that_makes_the_iterable_makes_no_loop(bm, parts):
+    _, model, nms = parts
+    for _ in model() or range(3):
+        nms()
+    assert name_of_entry(bm) == "(loop)"
+    assert bm.rows("(program)") == {"nms": (POST, 45)}
+    assert "your code outside it took longer, 45 ms against 3 ms" in bm.report().verdict
+
+
+def test_a_timed_generator_as_the_iterable(bm, parts):
+    _, model, nms = parts
+
+    @bm.named("predict")
+    def predict():
+        for _ in range(4):
+            yield model()
+
+    for _ in predict():
+        nms()
+    assert (bm.summary(), bm.sizes()[0]) == (summary(0, 3, 15, 0), 4)
+
+
+def test_warm_up_passes_are_left_out():
+    bm = SampledRig(warmup=2)
+    model = bm.named("model", INFERENCE)(lambda ms: bm.work(ms))
+    for ms in (100, 100, *[5] * 6):
+        bm.work(ms)
+        model(ms)
+        bm.work(2 * ms)
+    assert (bm.summary(), bm.sizes()[0]) == (summary(5, 5, 10, 0), 6)
+
+
+def test_time_while_paused_and_before_a_reset_is_in_no_pass(bm, parts):
+    prepare, model, nms = parts
+    for number in range(9):
+        if number == 2:
+            bm.reset()
+        bm.stop_timing() if number in (4, 5) else bm.start_timing()
+        prepare()
+        model()
+        nms()
+    assert (bm.rows(), bm.sizes()[0]) == (THE_THREE, 5)
+
+
+def test_an_entry_points_own_time_gets_rows(bm, parts):
+    prepare, model, nms = parts
+
+    @bm.named("predict")
+    def predict():
+        prepare()
+        model()
+        nms()
+
+    predict()
+    assert (name_of_entry(bm), bm.rows()) == ("predict", THE_THREE)
+    assert bm.paths("self_ms") == {"predict": 17, "predict > model": 3}
+    bm.reset()
+    for _ in range(2):
+        predict()
+    assert bm.rows() == {f"predict > {name}": row for name, row in THE_THREE.items()}
+
+
+def test_a_spans_own_time_gets_rows(bm, parts):
+    prepare, model, nms = parts
+    with bm.span("request"):
+        prepare()
+        model()
+        nms()
+    assert bm.rows() == THE_THREE
+
+
+def test_a_loop_on_a_thread_and_a_function_in_a_pool(bm, parts):
+    prepare, model, nms = parts
+
+    def handle(_=None):
+        prepare()
+        model()
+        nms()
+
+    def consume():
+        for _ in range(4):
+            handle()
+
+    thread = threading.Thread(target=consume)
+    thread.start()
+    thread.join()
+    assert (bm.rows(), bm.sizes()[0]) == (THE_THREE, 4)
+    bm.reset()
+    with ThreadPoolExecutor(1) as pool:
+        list(pool.map(handle, range(6)))
+    assert (name_of_entry(bm), bm.rows(), bm.sizes()[0]) == ("handle", THE_THREE, 6)
+
+
+def test_an_await_is_waiting_and_not_another_tasks_work(bm, parts):
+    _, model, nms = parts
+
+    async def fetch():
+        await asyncio.sleep(0)
+
+    async def other():
+        while True:
+            bm.work(10)
+            bm.probe._drain(False)
+            bm.probe._look_at_tasks()
+            await asyncio.sleep(0)
+
+    async def main():
+        bm.probe.after_new_task(asyncio.current_task())
+        task = asyncio.create_task(other())
+        for _ in range(4):
+            await fetch()
+            model()
+            nms()
+        task.cancel()
+
+    asyncio.run(main())
+    [row] = [row for row in bm.report().breakdown() if "fetch" in row["name"]]
+    assert (row["stage"], row["ms"], row["waiting"], bm.summary()) == (PRE, 10, 1, summary(10, 3, 15, 0))
+
+
+def test_a_feeding_thread_is_background(bm, parts):
+    _, model, _ = parts
+    asked, frames, resize = queue.Queue(), queue.Queue(), bm.op("resize", 2, stage=PRE)
+
+    def decode():
+        bm.work(8)
+
+    def reader():
+        while asked.get():
+            decode()
+            resize()
+            frames.put(1)
+
+    def next_frame():
+        asked.put(True)
+        frames.get()
+        bm.wait(10)
+
+    thread = threading.Thread(target=reader)
+    thread.start()
+    for _ in range(5):
+        next_frame()
+        model()
+    asked.put(False)
+    thread.join()
+    report = bm.report()
+    assert len(report._overview.pipelines) == 1
+    decoding, resizing = report.background()
+    assert [(row["where"], row["name"], row["sampled"]) for row in (decoding, resizing)] == [
+        ("thread reader", "decode", True),
+        ("thread reader", "resize", False),
+    ]
+    assert (resizing["ms"], decoding["share"] + resizing["share"]) == (10, pytest.approx(1))
+    assert f"waiting while thread reader spends {decoding['share']:.0%} in decode" in report.verdict
+
+
+def test_a_cost_is_ranked_by_operation():
+    bm = Rig()
+    resize = bm.op("resize", 15)
+    bm.op("predict", 1, *(bm.op(f"view {n}", 0, resize) for n in range(5)), bm.op("net", 22, stage=INFERENCE))()
+    assert "takes 77% of it, called from 5 places" in bm.report().verdict
+
+
+def test_without_samples_the_gaps_are_other():
+    bm = Rig(auto=True)
+    model = bm.op("model", 3, stage=INFERENCE)
+    for _ in range(4):
+        model()
+        bm.work(8)
+    assert (bm.summary(), bm.sizes()[0]) == (summary(0, 3, 0, 6), 4)
+    assert "Other is 67% of it" in bm.report().verdict
+
+
+def test_without_the_whole_run_the_verdict_says_what_is_not_covered():
+    bm = Rig()
+    predict = bm.op("predict", 0, bm.op("net", 5, stage=INFERENCE))
+    for _ in range(4):
+        predict()
+        bm.work(15)
+    assert bm.summary() == summary(0, 5, 0, 0)
+    assert "75% of the run's 80 ms is outside any timed call" in bm.report().verdict
+    assert "Work on the model" not in bm.report().verdict
+
+
+def test_too_few_samples_are_not_ranked(bm):
+    model = bm.op("model", 1, stage=INFERENCE)
+    for _ in range(3):
+        model()
+        bm.work(2)
+    assert bm.summary() == summary(0, 1, 0, 2)
+    assert "too few samples" in bm.report().verdict
+
+
+def test_a_program_with_no_source_gets_its_totals(bm, parts):
+    prepare, model, nms = parts
+    source = "for _ in range(40):\n prepare()\n model()\n nms()"
+    exec(compile(source, "<generated>", "exec"), {"prepare": prepare, "model": model, "nms": nms})
+    assert bm.sizes()[0] == 40
+    assert bm.summary()["End-to-End"] == pytest.approx(20, rel=0.03)
+    assert next(iter(bm.rows())) == "nms"
+
+
+def test_a_notebook_cell(bm, parts, monkeypatch):
+    prepare, model, nms = parts
+    source = "for _ in range(4):\n    prepare()\n    model()\n    nms()\n"
+    monkeypatch.setitem(linecache.cache, "<ipython-input-1>", (0, None, source.splitlines(True), "<ipython-input-1>"))
+    exec(compile(source, "<ipython-input-1>", "exec"), {"prepare": prepare, "model": model, "nms": nms})
+    assert (name_of_entry(bm), bm.rows()) == ("Loop at <ipython-input-1>:1", THE_THREE)
+
+
+def test_strings_and_comments_are_not_saved(bm, parts, tmp_path):
+    _, model, _ = parts
+
+    class Slow:
+        def __getitem__(self, key):
+            bm.work(20)
+
+    for _ in range(2):
+        model()
+        _ = Slow()["hunter2"]  # hunter3
+    bm.report().save(tmp_path)
+    assert "_ = Slow()['']" in bm.rows()
+    assert "hunter" not in (tmp_path / "run.json").read_text()
+
+
+def test_it_keeps_none_of_the_programs_objects_alive(bm, parts):
+    _, model, _ = parts
+
+    def handle():
+        image = threading.Event()
+        model()
+        return weakref.ref(image)
+
+    assert [handle()() for _ in range(3)] == [None] * 3
+
+
+def test_under_a_debugger_frames_are_left_unmarked(bm, parts):
+    prepare, model, nms = parts
+    before = sys.gettrace()
+    sys.settrace(lambda *_: None)
+    try:
+        for _ in range(5):
+            prepare()
+            model()
+            nms()
+        assert sys._getframe().f_trace is None
+    finally:
+        sys.settrace(before)
+    assert (bm.rows(), bm.sizes()[0]) == (THE_THREE, 5)
+
+
+def test_a_saved_run_gives_the_same_view(bm, parts, tmp_path):
+    prepare, model, nms = parts
+    for _ in range(5):
+        prepare()
+        model()
+        nms()
+    report = bm.report()
+    report.save(tmp_path)
+    loaded = pipeinstr.load(tmp_path)
+    assert (str(loaded), loaded.breakdown(), loaded.wall()) == (str(report), report.breakdown(), report.wall())
+    with pytest.raises(ValueError, match="choose from 'Loop at"):
+        loaded.breakdown("absent")
+
+
+def test_the_brief_report(capsys):
+    bm = SampledRig(auto=True)
+    steps = [bm.op(f"step {n}", n) for n in range(1, 16)]
+    model = bm.op("model", 50, stage=INFERENCE)
+    for _ in range(3):
+        for step in steps:
+            step()
+        model()
+    text = to_text(brief_blocks(bm.report()._overview, is_collected=False, with_call_tree=False))
+    assert [row[0] for row in table_rows(text, "Detail Data")] == [
+        *(f"step {n}" for n in range(7, 16)),
+        "model",
+        "(6 more rows)",
+    ]
+    assert table_rows(text, "Detail Data")[-1][2] == 21
+    assert len(text.splitlines()) <= 40
+    assert " ".join(text.split()).endswith(bm.report().verdict)
+    bm.collect()
+    printed = capsys.readouterr().err
+    assert (printed.startswith("\nOperation Info"), len(table_rows(printed, "Detail Data"))) == (True, 16)
