@@ -256,6 +256,7 @@ class Benchmark:
             from pipeinstr import adapters
 
             adapters.install(recorder)
+        recorder.start_wall_time()
         return recorder
 
 

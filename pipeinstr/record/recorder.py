@@ -388,8 +388,13 @@ class Recorder(Core):
                 self.move_to_phase(root, INTERRUPTED if phase in (MEASURED, TRACED) else phase)
             earlier.retire()
             self.peak_concurrency = len(running)
-            for probe in self.probes:
-                probe.after_discard()
+            self.start_wall_time()
+
+    def start_wall_time(self) -> None:
+        """What came before is no part of the run: an earlier recording, or pipeinstr's own start."""
+        self._began = self.clock()
+        for probe in self.probes:
+            probe.after_discard()
 
     def start_afresh_in_child(self) -> None:
         """After a fork, the calls that are running or recorded are the parent's to report."""
