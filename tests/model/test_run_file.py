@@ -17,7 +17,7 @@ from pipeinstr.model import runfile
 from pipeinstr.model.run import Run
 from pipeinstr.report import Report
 
-SAMPLE = ROOT / "tests/samples/format-1/run.json"
+SAMPLE, SAMPLE_2 = (ROOT / f"tests/samples/format-{version}/run.json" for version in (1, 2))
 
 
 def refusal(path):
@@ -61,6 +61,23 @@ def test_format_1_opens_whole():
     assert report.operations()[-1]["counters"] == {"words": 3}
     for title in ("Warmup Data", "Batch Size 4", "Slowest Iteration", "Processes", "Streams"):
         assert title in str(report)
+
+
+def test_format_2_opens_whole():
+    report = pipeinstr.load(SAMPLE_2)
+    assert [(r["path"], r["calls"]) for r in report.operations()] == [
+        ("net", 1),
+        ("predict", 12),
+        ("predict > net", 12),
+    ]
+    assert [(r["name"], r["stage"], round(r["ms"], 2)) for r in report.breakdown()[:3]] == [
+        ("decode", "postprocessing", 13.08),
+        ("predict > net", "inference", 5.45),
+        ("predict > prepare", "preprocessing", 2.73),
+    ]
+    assert report.verdict.startswith("Loop at predict.py:25: 12 passes, 21.3 ms each")
+    assert [round(report.wall()[part]) for part in ("imports", "work", "total")] == [83, 255, 398]
+    assert "Set-up" in str(report)
 
 
 def test_what_is_recorded_of_the_machine(script, tmp_path):
@@ -142,10 +159,11 @@ def places_in(value):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE_2], ids=["format 1", "format 2"])
 @settings(max_examples=400, suppress_health_check=list(HealthCheck))
 @given(st.data())
-def test_any_damage_is_refused_or_rendered(tmp_path, data):
-    document = json.loads(SAMPLE.read_text())
+def test_any_damage_is_refused_or_rendered(tmp_path, sample, data):
+    document = json.loads(sample.read_text())
     places = places_in(document)
     for at in data.draw(st.lists(st.integers(0, len(places) - 1), min_size=1, max_size=3)):
         holder, key = places[at]
