@@ -12,6 +12,7 @@ import pipeinstr
 
 pytestmark = pytest.mark.models
 EXAMPLES = ROOT / "examples"
+IN_FULL = {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_REPORT": "full"}
 
 
 def run_with_transformers(example, *arguments, **variables):
@@ -28,7 +29,7 @@ def test_predict(tmp_path):
     largest = max(detail, key=lambda row: float(row["Avg Time Per Iter (ms)"]))["Operation"]
     stages = {record["path"].split(" > ")[-1]: record["stage"] for record in pipeinstr.load(tmp_path).operations()}
     assert stages["Predictor.run_model"] == "inference"
-    assert f"Largest operation: {largest} ({stages[largest]})" in done.stderr
+    assert f"{largest} (predict.py:" in " ".join(done.stderr.split())
 
 
 def test_ocr_cascade(tmp_path):
@@ -63,14 +64,14 @@ def test_the_second_detector_is_found_slower(script, tmp_path):
 
 
 def test_stream_tokens():
-    first, gaps = table_rows(run_with_transformers("stream_tokens.py", INFER_BENCHMARK=1).stderr, "Streams")
+    first, gaps = table_rows(run_with_transformers("stream_tokens.py", **IN_FULL).stderr, "Streams")
     assert first[:2] == ["stream", 120]
     assert 0 < gaps[4] <= gaps[5] <= gaps[6]
 
 
 def test_ranks():
     pytest.importorskip("transformers")
-    done = torchrun(EXAMPLES / "ranks.py", INFER_BENCHMARK=1)
+    done = torchrun(EXAMPLES / "ranks.py", **IN_FULL)
     assert done.stderr.count("Summary Data") == 1
     assert [row[:2] for row in table_rows(done.stderr, "Processes")] == [["rank 0", 5], ["rank 1", 5]]
 
@@ -84,9 +85,7 @@ def test_server(tmp_path):
             connection.request("GET", "/classify?text=Superb")
             return json.load(connection.getresponse())["label"]
 
-    with started(
-        EXAMPLES / "server.py", "--port", port, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=tmp_path
-    ) as server:
+    with started(EXAMPLES / "server.py", "--port", port, INFER_BENCHMARK_OUTPUT_DIR=tmp_path, **IN_FULL) as server:
         ready = (line for line in server.stderr if "startup complete" in line)
         assert next(ready) and next(ready)
         with ThreadPoolExecutor(32) as clients:

@@ -56,7 +56,7 @@ def test_the_main_job_runs_once_installed(tmp_path, source, python, package):
     pip(python, "install", *package(source))
     program = write_script(tmp_path / "predict.py", PIPELINE, "predict(); benchmark.collect(2)")
     done = run(python, program, cwd=tmp_path, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out")
-    assert "Largest operation: net" in done.stderr
+    assert "net (predict.py:" in " ".join(done.stderr.split())
     assert read_csv(tmp_path / "out/summary.csv")[1]["Avg Time Per Instance (ms)"] == "2.50000000"
     assert package is as_editable or list(tmp_path.glob("venv/lib/*/site-packages/pipeinstr/py.typed"))
     assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))

@@ -1,0 +1,86 @@
+"""The whole run with the real sampler and real processes. Each program works until it has been sampled enough."""
+
+import sys
+
+import pytest
+from support import write_script
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs the native sampler")
+LIBRARY = """
+def net(x): return x
+def decode():
+    import time
+    until = time.process_time() + 0.02
+    while time.process_time() < until: sum(range(1000))
+"""
+SETTINGS = {"INFER_BENCHMARK_TARGETS": "library:net=inference"}
+
+
+@pytest.fixture(autouse=True)
+def library(tmp_path):
+    write_script(tmp_path / "library.py", LIBRARY)
+
+
+def rows(report, entry=None):
+    return {row["name"]: row for row in report.breakdown(entry)}
+
+
+@pytest.mark.both_recorders
+def test_a_bare_loop_with_start_up_and_code_outside(auto):
+    program = """
+        import argparse, asyncio, decimal, email.message, unittest
+        from library import decode, net
+        for _ in range(5): decode()
+        for number in range(10):
+            net(number)
+            decode()
+        """
+    report = auto(program, **SETTINGS)
+    assert (rows(report)["decode"]["stage"], rows(report)["decode"]["sampled"]) == ("postprocessing", True)
+    assert rows(report, "(program)")["decode"]["stage"] == "preprocessing"
+    assert sum(row["share"] for row in report.breakdown()) == pytest.approx(1)
+    assert report.verdict.startswith("Loop at program.py:5: 10 passes")
+    wall = report.wall()
+    assert wall["imports"] > 0
+    assert wall.pop("total") == pytest.approx(sum(wall.values()))
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_worker_processes_that_only_feed_the_loop_are_background(auto, method):
+    program = f"""
+        import multiprocessing
+        from library import decode, net
+        def produce(frames):
+            for _ in range(15):
+                decode()
+                frames.put(1)
+        if __name__ == "__main__":
+            context = multiprocessing.get_context({method!r})
+            frames = context.Queue()
+            worker = context.Process(target=produce, args=[frames])
+            worker.start()
+            for _ in range(15):
+                net(frames.get())
+            worker.join()
+        """
+    report = auto(program, **SETTINGS)
+    assert rows(report)["frames.get"]["stage"] == "preprocessing"
+    assert ("workers", "decode") in [(row["where"], row["name"]) for row in report.background()]
+    assert len(report._overview.pipelines) == 1
+
+
+def test_workers_that_come_and_go_keep_one_entry_point(auto):
+    program = """
+        import multiprocessing
+        from library import net
+        def handle(x): return net(x)
+        with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
+            pool.map(handle, range(80), chunksize=1)
+        """
+    report = auto(program, **SETTINGS)
+    assert [(pipeline.name, pipeline.iters) for pipeline in report._overview.pipelines] == [("handle", 80)]
+
+
+def test_a_program_with_no_model_is_told_where_its_time_went(script):
+    printed = script("from library import decode\nfor _ in range(25): decode()", INFER_BENCHMARK="auto").stderr
+    assert "No model call was seen. decode (program.py:2) takes" in " ".join(printed.split())
