@@ -80,11 +80,15 @@ class Store:
 
     def look_for_reset(self) -> None:
         """Discard what was recorded, if a process above this one has reset since."""
-        if self._rows.is_mapped:
-            self._flag[8 * RESET_WORD] = 0
-        if self._live is not None and (resets := self._resets(self._live)) != self._resets_seen:
-            self._resets_seen = resets
-            self.recorder.discard()
+        if not self.launch.ancestors:
+            return
+        with self.recorder.lock:
+            self.recorder.usual_top = None  # so that other threads wait here, and do not add to what is about to go
+            if self._rows.is_mapped:
+                self._flag[8 * RESET_WORD] = 0
+            if self._live is not None and (resets := self._resets(self._live)) != self._resets_seen:
+                self._resets_seen = resets
+                self.recorder.discard()
 
     # What the reporter asks.
 

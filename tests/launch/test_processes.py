@@ -431,3 +431,26 @@ def test_unpickling_another_recorders_callable_keeps_later_workers(script, place
         with multiprocessing.get_context("fork").Pool(2) as pool: pool.map(predict, range(40))
         """
     assert iters_printed(script(PIPELINE, HELPERS, program, **places)) == [40]
+
+
+def test_a_workers_other_threads_wait_while_one_takes_up_a_reset(script, places):
+    program = """
+        import threading
+        recorder, (asks, ask), (answers, answer) = benchmark._recorder, os.pipe(), os.pipe()
+        if not os.fork():
+            predict(); predict()
+            os.write(ask, b"x"); os.read(answers, 1)
+            store, other, has_got_far = recorder.publisher, threading.Thread(target=predict), threading.Event()
+            discard, look = recorder.discard, store.look_for_reset
+            def discard_late():
+                store.look_for_reset = lambda: (has_got_far.set(), look())
+                other.run = lambda: (predict(), has_got_far.set())
+                other.start(); has_got_far.wait()
+                discard()
+            recorder.discard = discard_late
+            predict(); other.join()
+            os._exit(0)
+        os.read(asks, 1); benchmark.reset(); os.write(answer, b"x")
+        os.wait()
+        """
+    assert iters_printed(script(PIPELINE, HELPERS, program, **places)) == [2]
