@@ -10,6 +10,7 @@ from typing import Any
 
 _MAIN_NAMES = ("__main__", "__mp_main__")
 _HOMES = (sys.prefix, sys.base_prefix)
+_NOT_DEFINED = "the script does not define it at its top level"
 _REMEDY = ". Move it to a module, or decorate it"
 
 
@@ -35,7 +36,7 @@ class MainScript:
         if sys.gettrace() not in (None, self._on_call):  # we must not take it from them
             explain(f"a debugger or coverage holds Python's trace hook, which finds the script's functions{_REMEDY}")
             return
-        explain("the script does not define it at its top level")
+        explain(_NOT_DEFINED)
         self._explainers.append(explain)
         self._waiting.append((name, action))
         frame: FrameType | None = sys._getframe()
@@ -49,12 +50,13 @@ class MainScript:
         if not _is_top_level(frame) or "spawn_main" in frame.f_code.co_names:
             return None
         script = Path(frame.f_code.co_filename).absolute()
-        if any(script.is_relative_to(Path(home, "bin")) or script.is_relative_to(Path(home, "lib")) for home in _HOMES):
-            tool = script.parent.name if script.stem == "__main__" else script.stem
-            for explain in self._explainers:
-                explain(
-                    f"Python's main script is {tool}, and the functions of a script that it runs are not seen{_REMEDY}"
-                )
+        called = script.parent.name if script.stem == "__main__" else script.stem
+        reason = f"{_NOT_DEFINED} (Python's main script is {called})"
+        if _is_installed(script):
+            reason = f"Python's main script is {called}, and the functions of a script that it runs are not seen"
+            reason += _REMEDY
+        for explain in self._explainers:
+            explain(reason)
         self._explainers.clear()
         self._waiting = [(name, action) for name, action in self._waiting if name in frame.f_code.co_names]
         return self._on_line(frame, event, None)
@@ -71,6 +73,11 @@ class MainScript:
         sys.settrace(None)
         frame.f_trace = None
         return None
+
+
+def _is_installed(script: Path) -> bool:
+    is_at_home = any(script.is_relative_to(Path(home, folder)) for home in _HOMES for folder in ("bin", "lib"))
+    return is_at_home or not {"site-packages", "dist-packages"}.isdisjoint(script.parts)
 
 
 def _is_top_level(frame: FrameType) -> bool:

@@ -96,3 +96,14 @@ def test_a_hooked_class_that_is_pickled_by_value_loads_without_pipeinstr(script,
     assert run_python("-c", f"import sys; sys.modules['pipeinstr'] = None; {load}", cwd=tmp_path).stdout == "4 5\n"
     timed = run_python("-c", load, cwd=tmp_path, INFER_BENCHMARK_REPORT="full", **settings)
     assert (timed.stdout, "Mine.step " in timed.stderr, "Mine.steps" in timed.stderr) == ("4 5\n", True, True)
+
+
+@pytest.mark.parametrize("folder", ["site-packages", "elsewhere"])
+def test_a_tool_that_is_not_installed_beside_python_is_named(tmp_path, folder):
+    (tmp_path / folder / "tool").mkdir(parents=True)
+    write_script(tmp_path / folder / "tool/__main__.py", "import runpy; runpy.run_path('program.py', None, '__main__')")
+    write_script(tmp_path / "program.py", "def net(): pass\nnet()")
+    settings = {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_TARGETS": "__main__:net", "PYTHONPATH": tmp_path / folder}
+    printed = " ".join(run_python("-m", "tool", cwd=tmp_path, **settings).stderr.split())
+    assert "Python's main script is tool" in printed
+    assert ("are not seen" in printed) == (folder == "site-packages")
