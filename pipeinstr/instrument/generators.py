@@ -44,14 +44,15 @@ class Stepper(core.Stepper):
     def step(self, method: Callable[..., Any], *args: Any, yields: bool = True) -> Any:
         span, token = self.span, object()
         try:
-            span.resume(token)
-            item = method(*args)
-            span.suspend(token, yields, None)
-        except BaseException as error:
             try:
+                span.resume(token)
+                item = method(*args)
+                span.suspend(token, yields, None)
+            except BaseException as error:
                 span.suspend(token, False, error)
-            finally:  # in case an interrupt cut the first short
-                span.suspend(token, False, error)
+                raise
+        except BaseException as error:  # in case an interrupt cut the first short, or came before it
+            span.suspend(token, False, error)
             raise
         return item
 
@@ -60,14 +61,15 @@ class Stepper(core.Stepper):
         if span.feeders is not None:
             span.feeders.task = _current_task()
         try:
-            span.resume(token)
-            item = await step
-            span.suspend(token, yields, None)
-        except BaseException as error:
             try:
+                span.resume(token)
+                item = await step
+                span.suspend(token, yields, None)
+            except BaseException as error:
                 span.suspend(token, False, error)
-            finally:
-                span.suspend(token, False, error)
+                raise
+        except BaseException as error:
+            span.suspend(token, False, error)
             raise
         return item
 

@@ -99,15 +99,16 @@ def _plain_wrapper(site: Site, target: Function) -> Function:
         # An interrupt may come at any point from here on, so all of it is inside the `try`.
         span = None
         try:
-            span = enter(args, kwargs)
-            if span is not None:
-                # Passing no keywords saves copying an empty dict.
-                return leave(span, target(*args, **kwargs) if kwargs else target(*args), args, kwargs)
-        except any_error as error:
             try:
+                span = enter(args, kwargs)
+                if span is not None:
+                    # Passing no keywords saves copying an empty dict.
+                    return leave(span, target(*args, **kwargs) if kwargs else target(*args), args, kwargs)
+            except any_error as error:
                 end(span, kwargs, error)
-            finally:  # in case an interrupt cut the first short
-                end(span, kwargs, error)
+                raise
+        except any_error as error:  # in case an interrupt cut the first short, or came before it
+            end(span, kwargs, error)
             raise
         return target(*args, **kwargs) if kwargs else target(*args)
 
@@ -120,18 +121,19 @@ def _coroutine_wrapper(site: Site, target: Function) -> Function:
     async def wrapper(*args: Any, **kwargs: Any) -> Any:
         span = None
         try:
-            span = site.enter(args, kwargs)
-            outer = site.current_span() if span is None else None
-            result = await target(*args, **kwargs)
-            if span is None:
-                site.note_if_outlived(outer)
-            else:
-                site.end(span, kwargs, None)
-        except any_error as error:
             try:
+                span = site.enter(args, kwargs)
+                outer = site.current_span() if span is None else None
+                result = await target(*args, **kwargs)
+                if span is None:
+                    site.note_if_outlived(outer)
+                else:
+                    site.end(span, kwargs, None)
+            except any_error as error:
                 site.end(span, kwargs, error)
-            finally:
-                site.end(span, kwargs, error)
+                raise
+        except any_error as error:
+            site.end(span, kwargs, error)
             raise
         return result
 

@@ -262,3 +262,17 @@ def test_a_stream_that_ends_at_any_point_of_a_report():
         if not seen:
             break
         assert bm.paths("calls", "yields") == {"stream": (1, 2)}, number
+
+
+@pytest.mark.parametrize("form", ["call", "step"])
+def test_a_signal_that_arrives_as_an_exception_is_raised(bm, interrupt, form):
+    # This raises StopIteration with the signal still to be handled. Python 3.10 does that as `except` begins.
+    signalling = filter(None, map(_thread.interrupt_main, [signal.SIGUSR1]))
+    if form == "call":
+        run = bm.named("cut")(functools.partial(next, signalling))
+    else:
+        run = bm.watch_generator(signalling, "cut").__next__
+    with pytest.raises(Alarm), contextlib.suppress(StopIteration):
+        run()
+    bm.op("after")()
+    assert bm.paths("calls") == {"cut": 1, "after": 1}
