@@ -379,8 +379,14 @@ class Recorder(Core):
             now, running = self.clock(), self.running_outermost()
             for span in (span for root in running for span in (*_running_below(root), root)):
                 span.cut(now)
-            earlier = self.recording
+            earlier, orphans = self.recording, self._orphans()
             self._start_recording()
+            for span in orphans:
+                self._cut_spans[span] = None
+                self.note(
+                    f"The recording was reset while {span.path.op.name} ran on after its caller had ended, so it and "
+                    "the calls inside it are left out. Start it outside any timed call."
+                )
             for root in running:
                 for span in (root, *_running_below(root)):
                     span.forget()
@@ -399,7 +405,7 @@ class Recorder(Core):
     def start_afresh_in_child(self) -> None:
         """After a fork, the calls that are running or recorded are the parent's to report."""
         self.recording.retire()
-        for root in self.running_outermost():
+        for root in (*self.running_outermost(), *self._orphans()):
             for span in (*reversed(list(_running_below(root))), root):
                 span.drop()
         self.compiled.clear()
@@ -441,6 +447,10 @@ class Recorder(Core):
         spans[span] = None
         if len(spans) % 1024 == 0:
             self._cut_spans = {span: None for span in list(spans) if not span.has_ended}
+
+    def _orphans(self) -> list[Span]:
+        """Those that still run after their parents have ended."""
+        return [span for span in list(self._cut_spans) if span.is_running and span.parent and span.parent.has_ended]
 
     def _open_spans(self) -> list[Span]:
         """Those whose calls have begun to count in this recording, and have not ended."""

@@ -254,3 +254,27 @@ def test_a_reset_while_another_call_is_fetching_its_row(monkeypatch):
     bm.op("request", 1)()
     assert alive
     assert all(alive) or RECORDER == "python"
+
+
+@pytest.mark.parametrize("event", ["reset", "fork"])
+def test_a_task_that_outlives_its_caller_is_not_lost_in_silence(bm, event):
+    @bm.named("serve")
+    async def serve(gate):
+        await gate.wait()
+        bm.op("net", 1)()
+
+    async def main():
+        gate = asyncio.Event()
+        with bm.span("start"):
+            task = asyncio.create_task(serve(gate))
+            await asyncio.sleep(0)
+        for _ in range(2):
+            bm.reset() if event == "reset" else bm._recorder.start_afresh_in_child()
+        gate.set()
+        await task
+
+    asyncio.run(main())
+    if event == "reset":
+        assert "reset while serve ran on after its caller had ended" in bm.notes()
+    else:
+        assert bm.paths("calls") == {"net": 1}
