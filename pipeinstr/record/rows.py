@@ -126,6 +126,8 @@ def _is_empty(node: Node) -> bool:
 def _read_page(node: Node, kind: int, page: memoryview) -> None:
     number, octave = divmod(kind, PAGE_WORDS)
     words: Sequence[int] = page.tolist()
+    if not any(words):  # two calls may each make the same page, and only one is used
+        return
     if number != ROW:
         histogram: Histogram = getattr(node, HISTOGRAMS[number])
         histogram.buckets |= {octave * PAGE_WORDS + at: count for at, count in enumerate(words) if count}

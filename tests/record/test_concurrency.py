@@ -16,7 +16,7 @@ from support import Clock, Rig, paths_of, summary
 from pipeinstr import Benchmark
 from pipeinstr.record.core import RECORDER
 from pipeinstr.record.paths import Path
-from pipeinstr.record.rows import ROW
+from pipeinstr.record.rows import ROW, Pages
 
 
 def run_thread(function):
@@ -278,3 +278,20 @@ def test_a_task_that_outlives_its_caller_is_not_lost_in_silence(bm, event):
         assert "reset while serve ran on after its caller had ended" in bm.notes()
     else:
         assert bm.paths("calls") == {"net": 1}
+
+
+def test_two_calls_that_each_make_the_same_row(monkeypatch):
+    """The page of the one that comes second is left empty."""
+    bm, make = Rig(), Pages.new
+    request = bm.op("request", 1)
+
+    def make_after_another_call(*args):
+        monkeypatch.undo()
+        request()
+        bm.report()
+        return make(*args)
+
+    monkeypatch.setattr(Pages, "new", make_after_another_call)
+    request()
+    bm.report()
+    assert bm.paths("calls", "total_ms") == {"request": (2, 2)}
