@@ -149,10 +149,7 @@ static int span_clear(Span *self) {
     return 0;
 }
 
-/* A generator's span refers to the one that last resumed it, so a chain of parents can have any length. */
-static void span_dealloc(Span *self) {
-    PyObject_GC_UnTrack(self);
-    Py_TRASHCAN_BEGIN(self, span_dealloc)
+static void free_span(Span *self) {
     span_clear(self);
     Py_CLEAR(self->site);
     if (spare_count < (int)Py_ARRAY_LENGTH(spare_spans)) {
@@ -161,7 +158,25 @@ static void span_dealloc(Span *self) {
         PyMem_Free(self->buffer.entries);
         PyObject_GC_Del(self);
     }
-    Py_TRASHCAN_END
+}
+
+/* A generator's span refers to the one that last resumed it, so a chain of parents can have any length. Python's
+ * trashcan would not do: in 3.13 it steps in only at a depth that a small thread stack does not hold. */
+static void span_dealloc(Span *self) {
+    enum { MAX_NESTED = 50 };
+    static int nested;
+    static Span *waiting;
+    PyObject_GC_UnTrack(self);
+    self->next = waiting;
+    waiting = self;
+    if (nested >= MAX_NESTED) return;
+    nested++;
+    for (Span *span; (span = waiting);) {
+        waiting = span->next;
+        span->next = NULL;
+        free_span(span);
+    }
+    nested--;
 }
 
 static PyObject *span_is(Span *self, void *state) { return PyBool_FromLong(self->state == (intptr_t)state); }
