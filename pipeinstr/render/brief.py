@@ -15,6 +15,7 @@ from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import views
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
+from pipeinstr.render.devices import device_blocks
 from pipeinstr.render.table import Block, Lines, Table, readable_number
 
 _DETAIL_ROWS, _FINDINGS, _STREAMS, _ENTRY_POINTS = 10, 3, 5, 5
@@ -34,6 +35,7 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
     detail = views.detail_table(main)
     blocks += [detail if is_whole else _largest_rows(detail), views.summary_table(main, "Summary Data")]
     blocks += views.call_tree_view(overview.call_trees, tree_parts) if tree_parts else ()
+    blocks += device_blocks(overview)  # these are there only if they were asked for, or a device was waited for
     lines = [*_latency_line(main), *views.wall_line(overview), *_stream_lines(overview.roots), *_entry_lines(others)]
     # A guess at what the model is decides every stage.
     guesses = [note for note in stage_notes([main]) if "inference" in note.partition(".")[0]]
