@@ -1,4 +1,7 @@
-"""Plain torch: the outermost module call is inference, and INFER_BENCHMARK_LAYERS times the modules inside it."""
+"""Plain torch: the outermost call of a module, or of a method that only runs its network, is inference.
+
+INFER_BENCHMARK_LAYERS times the modules inside it.
+"""
 
 from __future__ import annotations
 
@@ -9,12 +12,16 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pipeinstr.adapters.common import batch_of, model_name
+from pipeinstr.adapters.torch_method_kinds import has_tensor, only_runs_network
+from pipeinstr.adapters.torch_methods import MethodWatcher, hide_from_dynamo
 from pipeinstr.instrument import compile_guard, torch_modules
 from pipeinstr.instrument.decoration import decoration_of, wrap
+from pipeinstr.instrument.hook import Surround
 from pipeinstr.instrument.hook_wrappers import noting_misfit
 from pipeinstr.instrument.sites import Options, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model.labels import HOOK, INFERENCE
+from pipeinstr.interrupts import ignoring
+from pipeinstr.model.labels import HOOK, INFERENCE, LOADING
 from pipeinstr.record.core import Variable
 from pipeinstr.record.recorder import Recorder
 
@@ -57,36 +64,51 @@ def _scoped(scope: _Scope) -> Iterator[None]:
         _scope.set(before)
 
 
+# TorchScript reads each method's closure, so it must get the method itself.
+HOOKS = [Surround("torch.jit._recursive:create_script_module", modules_untimed)]
+
+
 def install(recorder: Recorder, torch: Any) -> None:
     original = torch.nn.Module.__call__
     frames = torch._C._dynamo.eval_frame
     under_dynamo = getattr(frames, "get_eval_frame_callback", bool)
     compiling = torch.compiler.is_dynamo_compiling
     is_stock = original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
-    guard, get_scope, quiet, run = compile_guard.guard, _scope.get, _QUIET, _Calls(recorder, original).run
+    calls = _Calls(recorder, original)
+
+    class Eager:
+        """For a module that compiled code builds, dynamo takes only functions and classes in a closure."""
+
+        get_scope, quiet, run = _scope.get, _QUIET, calls.run
+
+        @staticmethod
+        def is_active() -> bool:
+            return not (under_dynamo() or compile_guard.guard.is_tracing())
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not compiling():
-            if get_scope() is quiet:
+            if Eager.get_scope() is Eager.quiet:
                 # Every layer of a model comes this way, so it takes the place of torch's own frame.
                 if is_stock and self._compiled_call_impl is None:
                     return self._call_impl(*args, **kwargs)
-            elif not (under_dynamo() or guard.is_tracing()):
-                return run(self, args, kwargs)
+            elif Eager.is_active():
+                return Eager.run(self, args, kwargs)
         return original(self, *args, **kwargs)
 
     torch.nn.Module.__call__ = patched = disguise(call, original)
     # Or dynamo would start every compiled model at this one frame, and give up after eight.
-    skip_this_frame = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
-    frames.set_code_exec_strategy(patched.__code__, skip_this_frame)
+    hide_from_dynamo(patched)
+    hide_from_dynamo(Eager.is_active)
+    MethodWatcher(_scope.get, Eager.is_active, calls.run_method).start()
 
 
 class _Calls:
     def __init__(self, recorder: Recorder, original: Function) -> None:
         self._recorder = recorder
         self._original = original
-        self._timed: dict[tuple[str, type, str | None], Function] = {}
+        self._timed: dict[tuple[str, type, str | None, Function], Function] = {}
         self._described: dict[int, tuple[str, bool]] = {}
+        self._runs_network: dict[int, dict[Function, bool]] = {}  # by module, then by method
 
     def run(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call, inner, scope = self._original, _QUIET, _scope.get()
@@ -98,13 +120,56 @@ class _Calls:
         finally:
             _scope.set(scope)
 
+    def run_method(self, name: str, method: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = None
+        if _scope.get() is None and args and torch_modules.is_module(type(args[0])):
+            with noting_misfit(self._recorder, _TARGET):
+                call, inner = self._plan_method(name, method, args, kwargs)
+        if call is None:
+            return method(*args, **kwargs)
+        try:
+            _scope.set(inner)
+            return call(*args, **kwargs)
+        finally:
+            _scope.set(None)
+
+    def _plan_method(
+        self, method_name: str, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Function | None, _Scope]:
+        """None leaves the rows to the modules that the method calls."""
+        module, parent, is_forward = args[0], self._recorder.current_span(), method_name == "forward"
+        if _is_fx_tracing() or (parent is not None and (parent.path.is_staged or parent.path.form == LOADING)):
+            return None, _QUIET
+        if not (is_forward or (has_tensor([*args[1:], kwargs]) and self._only_runs_network(module, method))):
+            return None, _QUIET
+        (name, is_model), inner = self._describe(module), _inside(module, self._recorder.config.layers)
+        if not is_forward:
+            class_name, mark, number = name.partition(" #")
+            name = f"{class_name}.{method_name}{mark}{number}"
+        if decoration_of(method, self._recorder) or (parent is not None and parent.site.op.name == name):
+            return method, inner
+        return self._wrapped(method, method, name, type(module), INFERENCE if is_model else None, True), inner
+
+    def _only_runs_network(self, module: Any, method: Any) -> bool:
+        if id(module) not in self._runs_network:
+            self._runs_network[id(module)] = {}
+            weakref.finalize(module, self._runs_network.pop, id(module), None).atexit = False
+        answers = self._runs_network[id(module)]
+        if method not in answers:
+            answers[method] = False
+            with ignoring(Exception):  # odd objects among its attributes are no misfit of torch's
+                answers[method] = only_runs_network(module, method)
+        return answers[method]
+
     def _plan(self, module: Any, scope: _Scope | None) -> tuple[Function, _Scope]:
-        if getattr(sys.modules.get("torch.fx._symbolic_trace"), "_is_fx_tracing_flag", False):
+        if _is_fx_tracing():
             return self._original, _QUIET
         if scope is not None and scope.levels_left:
             name = scope.layer_names.get(id(module), type(module).__name__)
             return self._timed_call(module, name, None, False), _inside(module, scope.levels_left - 1)
         levels, parent = self._recorder.config.layers, self._recorder.current_span()
+        if parent is not None and parent.path.form == LOADING:
+            return self._original, _QUIET
         namer, staged = None if scope is None else scope.name_outermost, parent is not None and parent.path.is_staged
         if staged and not levels and namer is None:
             return self._original, _QUIET
@@ -118,16 +183,22 @@ class _Calls:
 
     def _timed_call(self, module: Any, name: str, stage: str | None, with_items: bool) -> Function:
         cls: Any = type(module)
-        forward = vars(cls).get("forward") or getattr(cls, "forward", None) if not _is_scripted(module) else None
+        forward = getattr(cls, "forward", None) if not _is_scripted(module) else None
         by_user = (cls.__call__, forward)
         if torch_modules.is_marked(module) or any(decoration_of(function, self._recorder) for function in by_user):
             return self._original
-        if (name, cls, stage) not in self._timed:
+        return self._wrapped(self._original, forward, name, cls, stage, with_items)
+
+    def _wrapped(
+        self, target: Function, located_at: Any, name: str, cls: type, stage: str | None, with_items: bool
+    ) -> Function:
+        key = name, cls, stage, target
+        if key not in self._timed:
             options = Options(
                 name, stage=stage, items=_batch_size if with_items else None, is_automatic=True, form=HOOK
             )
-            self._timed[name, cls, stage] = wrap(self._recorder, self._original, options, location_of(forward))
-        return self._timed[name, cls, stage]
+            self._timed[key] = wrap(self._recorder, target, options, location_of(located_at))
+        return self._timed[key]
 
     def _describe(self, module: Any) -> tuple[str, bool]:
         """Its name, and whether it is a model rather than a library's transform."""
@@ -156,6 +227,10 @@ def _inside(module: Any, levels: int) -> _Scope:
         if not _is_scripted(child) and type(child).forward.__name__ == "_forward_unimplemented":  # a ModuleList, say
             pending += [(f"{name}.{key}", member) for key, member in child.named_children()]
     return _Scope(levels, names)
+
+
+def _is_fx_tracing() -> bool:
+    return getattr(sys.modules.get("torch.fx._symbolic_trace"), "_is_fx_tracing_flag", False)
 
 
 def _is_scripted(module: Any) -> bool:
