@@ -45,6 +45,14 @@ class BuiltInHook(Hook):
     after: Callable[..., None] | None = None  # gets the result after the Call
 
 
+@dataclass(frozen=True, kw_only=True)
+class LoadingHook(Hook):
+    """Times what loads a model. Such a call is no iteration, and a version that lacks the target is no misfit."""
+
+    name: str | Callable[..., Any] | None = None  # a function gives None for a call that is not to be timed
+    in_subclasses: bool = True
+
+
 @dataclass(frozen=True)
 class Surround:
     """Runs the target inside `manager(Call, *arguments)`, untimed. A function that this gives sees the result."""

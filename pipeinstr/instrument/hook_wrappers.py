@@ -11,12 +11,13 @@ from typing import Any
 from pipeinstr.instrument import torch_modules
 from pipeinstr.instrument.compile_guard import guard
 from pipeinstr.instrument.decoration import decoration_of, wrap_site
-from pipeinstr.instrument.hook import BuiltInHook, Call, Hook, Surround
+from pipeinstr.instrument.hook import BuiltInHook, Call, Hook, LoadingHook, Surround
 from pipeinstr.instrument.portable import OnlyHere, reduce_portably
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.interrupts import raise_if_interrupt
-from pipeinstr.model.labels import HOOK
+from pipeinstr.model.labels import HOOK, LOADING
+from pipeinstr.model.run import MEASURED
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder, recorders
@@ -98,7 +99,9 @@ class _HookSite(Site):
         self._method_name = method
         self.method = method and sys.intern(f"{id(hook)}.{method}")
         self.sees_results = bool(extras.after or hook.counters)
-        if self.sees_results or extras.before or callable(hook.name):
+        if isinstance(hook, LoadingHook):
+            options = replace(options, form=LOADING)
+        elif self.sees_results or extras.before or callable(hook.name):
             options = replace(options, form=HOOK)
         super().__init__(recorder, location, options, self._before if extras.before else None)
 
@@ -113,9 +116,17 @@ class _HookSite(Site):
         # The same name just above is the user's own decorator.
         if (path.depth and path.op.name == self.op.name) or (self._extras.unless_staged and path.is_staged):
             return False
+        if path.form == LOADING and self.options.is_automatic:
+            return False
         return super().is_timed_under(path)
 
+    def before_outermost(self, span: Span | None = None) -> None:
+        if span is not None and self.form == LOADING:  # it may happen only once, so it is never warm-up
+            span.phase = MEASURED
+
     def take_result(self, span: Span, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if self.form == LOADING:  # an iterator that was loaded is not work still to come
+            return result
         if self.sees_results:
             with noting_misfit(self.recorder, self._hook.target):
                 if self._extras.after is not None:
@@ -143,7 +154,10 @@ def _first_site(
     def route(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Site | None:
         with noting_misfit(recorder, hook.target):
             cls = type(args[0]) if method and args else None
-            chosen = str(name(*args, **kwargs)) if callable(name) else name or _method_name(cls, method) or qualname
+            given = name(*args, **kwargs) if callable(name) else name or _method_name(cls, method) or qualname
+            if given is None and isinstance(hook, LoadingHook):
+                return None
+            chosen = str(given)
             site = sites.get((chosen, cls))
             if site is None:
                 where = location if cls is None else location_of(getattr(cls, str(method), None))

@@ -14,7 +14,7 @@ import wrapt
 
 from pipeinstr.config import split_target
 from pipeinstr.instrument.decorators import time_target
-from pipeinstr.instrument.hook import BuiltInHook, Hook, Surround
+from pipeinstr.instrument.hook import BuiltInHook, Hook, LoadingHook, Surround
 from pipeinstr.instrument.hook_wrappers import hooked, noting_misfit, options_for, surrounded
 from pipeinstr.instrument.main_script import MainScript
 from pipeinstr.instrument.portable import OnlyHere
@@ -47,7 +47,12 @@ class Patcher:
 
     def add(self, hook: Hook | Surround) -> None:
         module_name, qualname = _parts(hook.target)
-        self.on_import(module_name, lambda module: self._patch(hook, module, qualname), hook.target)
+
+        def patch(module: Any) -> None:
+            if not isinstance(hook, LoadingHook) or _has(module, qualname):
+                self._patch(hook, module, qualname)
+
+        self.on_import(module_name, patch, hook.target)
 
     def add_target(self, hook: Hook) -> None:
         """Like `add`, for one that the user named: what becomes of it is reported."""
@@ -85,13 +90,16 @@ class Patcher:
             return hooked(self.recorder, hook, function, method)
 
         if not isinstance(owner, type):
-            setattr(owner, attribute, self._wrapped_attribute(getattr(owner, attribute), hook, wrap, qualname))
+            original = getattr(owner, attribute)
+            setattr(owner, attribute, self._wrapped_attribute(original, hook, wrap, qualname))
+            if isinstance(hook, LoadingHook):
+                _replace_in_packages(_parts(hook.target)[0], attribute, original, getattr(owner, attribute))
             return
         names = _public_methods(owner) if attribute == "*" else [attribute]
         for name in names:
             if not (isinstance(hook, BuiltInHook) and hook.only_in_subclasses):
                 _own_method(owner, name)
-            if isinstance(hook, Surround) and not hook.in_subclasses:
+            if isinstance(hook, Surround | LoadingHook) and not hook.in_subclasses:
                 _wrap_method(owner, name, wrap)
             else:
                 for_each_subclass(owner, partial(self._wrap_override, hook.target, name, wrap))
@@ -130,6 +138,21 @@ def for_each_subclass(base: Any, action: Callable[[type], None]) -> None:
 
 def _parts(target: str) -> tuple[str, str]:
     return split_target(target) or ("", "")
+
+
+def _has(owner: Any, qualname: str) -> bool:
+    """Looks without asking: a stand-in for a class whose dependency is missing raises when it is asked."""
+    for name in qualname.split("."):
+        owner = inspect.getattr_static(owner, name, None)
+    return owner is not None
+
+
+def _replace_in_packages(module_name: str, name: str, original: Any, wrapper: Any) -> None:
+    """`torch.load` is `torch.serialization.load`, which the package took before it was hooked."""
+    while module_name := module_name.rpartition(".")[0]:
+        namespace = getattr(sys.modules.get(module_name), "__dict__", {})
+        if namespace.get(name) is original:
+            namespace[name] = wrapper
 
 
 def _is_method(attribute: Any) -> bool:

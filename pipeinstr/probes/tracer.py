@@ -10,7 +10,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from pipeinstr.interrupts import ignoring
-from pipeinstr.model.labels import INFERENCE, get_inference_operations, is_named_like_inference
+from pipeinstr.model.labels import INFERENCE, LOADING, get_inference_operations, is_named_like_inference
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
 from pipeinstr.model.trace import Trace, sum_operators
 from pipeinstr.probes.other_profilers import OtherProfilers
@@ -137,6 +137,8 @@ class Tracer(Probe):
 
     def _consider(self, root: Span) -> None:
         if root.path.tree.phase != MEASURED or self._recorder.warming_up or self._is_closed:
+            return
+        if root.site.form == LOADING:
             return
         op = root.site.op
         number = self._numbers[op] = self._numbers.get(op, 0) + 1
