@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from importlib import import_module
 from typing import Any
 
+from pipeinstr.adapters import loading
 from pipeinstr.instrument.hook import Hook
 from pipeinstr.instrument.hook_wrappers import noting_misfit
 from pipeinstr.instrument.patching import Patcher
@@ -16,6 +17,7 @@ ENTRY_POINT_GROUP = "pipeinstr.adapters"
 # Each adapter, with the package whose import loads it. An inner module would not do: one that it hooks might be
 # half imported then. An adapter has HOOKS, or an install(recorder, package) of its own.
 _BUILT_IN = {
+    "asyncio_tasks": "asyncio.base_events",
     "thread_pools": "concurrent.futures.thread",
     "torch_calls": "torch",
     "transformers_pipelines": "transformers",
@@ -42,6 +44,8 @@ def install(recorder: Recorder) -> None:
 def _install_adapters(patcher: Patcher) -> None:
     for adapter, library in _BUILT_IN.items():
         patcher.on_import(library, partial(_install_built_in, patcher, adapter), library)
+    for package, hooks in loading.HOOKS_BY_PACKAGE.items():
+        patcher.on_import(package, partial(_add_hooks, patcher, hooks), package)
     with noting_misfit(patcher.recorder, f"the {ENTRY_POINT_GROUP} entry points"):
         from importlib.metadata import entry_points
 
@@ -54,6 +58,11 @@ def _install_built_in(patcher: Patcher, name: str, library: Any) -> None:
     if hasattr(adapter, "install"):
         adapter.install(patcher.recorder, library)
     for hook in getattr(adapter, "HOOKS", ()):
+        patcher.add(hook)
+
+
+def _add_hooks(patcher: Patcher, hooks: Iterable[Hook], _: Any) -> None:
+    for hook in hooks:
         patcher.add(hook)
 
 

@@ -120,8 +120,8 @@ class _HookSite(Site):
             return False
         return super().is_timed_under(path)
 
-    def before_outermost(self, span: Span | None = None) -> None:
-        if span is not None and self.form == LOADING:  # it may happen only once, so it is never warm-up
+    def before_outermost(self, span: Span) -> None:
+        if self.form == LOADING:  # it may happen only once, so it is never warm-up
             span.phase = MEASURED
 
     def take_result(self, span: Span, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

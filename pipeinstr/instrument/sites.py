@@ -77,7 +77,8 @@ class Site(core.Site):
             )
         return True
 
-    def before_outermost(self) -> None:
+    def before_outermost(self, span: Span) -> None:
+        """Asked before the phase of an outermost call is chosen, where that is not always the same."""
         if self.form == BLOCK and self.recorder.config.iters:
             self.recorder.note(
                 f"INFER_BENCHMARK_ITERS cannot repeat the span {self.op.name}, so it ran once each time. "

@@ -141,7 +141,7 @@ class Recorder(Core):
         """The tree for an outermost call. A generator keeps the phase that it began in."""
         if self.publisher is not None:
             self.publisher.look_for_reset()
-        span.site.before_outermost()
+        span.site.before_outermost(span)
         site, loop = (NONE, None) if self.locate is None else self.locate(span)
         phase = span.phase = span.phase or self.schedule.phase_of_next(span.site.op, loop)
         top = self.recording.top(phase, site)
