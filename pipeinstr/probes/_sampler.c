@@ -75,7 +75,8 @@ typedef struct {
 
 static void log_sample(State *state, Thread *thread, int64_t time_ns) {
     Record record = {
-        SAMPLE, thread->waiting, thread->native_id, thread->stack.key, time_ns, thread->unlogged_ns, thread->stack.coroutine,
+        .kind = SAMPLE, .waiting = thread->waiting, .thread = thread->native_id, .key = thread->stack.key,
+        .time_ns = time_ns, .weight_ns = thread->unlogged_ns, .extra = thread->stack.coroutine,
     };
     if (thread->stack.key && thread->unlogged_ns) append(&state->log, record, NULL, 0);
     thread->unlogged_ns = 0;
@@ -113,7 +114,7 @@ static void look_at(State *state, Thread *thread, int64_t now) {
     }
     log_idle_time(state, thread);
     uint64_t earlier_key = thread->stack.key;
-    int64_t time_ns = clock_ns(CLOCK_MONOTONIC);
+    int64_t time_ns = clock_ns(CLOCK_MONOTONIC), ran_ns = cpu_ns - thread->cpu_ns;
     thread->cpu_ns = cpu_ns, thread->still_since_ns = now;
     if (!copy_thread(state, thread, now, &thread->stack)) thread->stack = (StackCopy){0};
     if (!thread->stack.key) return;
@@ -125,8 +126,13 @@ static void look_at(State *state, Thread *thread, int64_t now) {
         return;
     }
     thread->waiting = cpu_ns > 0 && later_cpu_ns > cpu_ns ? NOT_WAITING : scheduler_state(&state->threads, thread);
-    bool has_stalled = weight_ns > STALL_NS + 2 * state->interval_ns;
-    thread->unlogged_ns = has_stalled && thread->stack.key != earlier_key ? state->interval_ns : weight_ns;
+    if (weight_ns > STALL_NS + 2 * state->interval_ns) {
+        /* Nobody saw what happened meanwhile. A tight loop may be at the same place by chance, so a thread that is
+         * running gets no more than the time that it ran. */
+        if (thread->stack.key != earlier_key) weight_ns = state->interval_ns;
+        else if (thread->waiting != WAITING) weight_ns = Py_MIN(weight_ns, Py_MAX(ran_ns, state->interval_ns));
+    }
+    thread->unlogged_ns = weight_ns;
     log_sample(state, thread, time_ns);
 }
 

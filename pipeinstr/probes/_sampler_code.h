@@ -59,7 +59,8 @@ static bool copy_string(PyObject *string, char *into, int32_t *width, int32_t *b
         return true;
     }
     *width = head.state.kind;
-    if (!is_live(&head, &PyUnicode_Type) || head.length < 0 || (*width != 1 && *width != 2 && *width != 4)) return false;
+    if (!is_live(&head, &PyUnicode_Type) || head.length < 0) return false;
+    if (*width != 1 && *width != 2 && *width != 4) return false;
     *bytes = (int32_t)Py_MIN(head.length, MAX_NAME_CHARACTERS) * *width;
     size_t start = head.state.ascii ? sizeof(PyASCIIObject) : sizeof(PyCompactUnicodeObject);
     return read_memory(into, (Address)string + start, *bytes);

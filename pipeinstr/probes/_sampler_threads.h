@@ -94,7 +94,8 @@ static void update_threads(Threads *threads, int64_t now, void (*on_end)(void *,
 static bool find_native_id_offset(Threads *threads) {
 #if PY_VERSION_HEX < 0x030b0000
     pid_t own = own_native_id(), found = 0;
-    for (size_t at = 0; at < 2048 && read_memory(&found, (Address)pthread_self() + at, sizeof found); at += sizeof found)
+    Address record = (Address)pthread_self();
+    for (size_t at = 0; at < 2048 && read_memory(&found, record + at, sizeof found); at += sizeof found)
         if (found == own) return threads->native_id_offset = at, true;
     return false;
 #else
@@ -115,7 +116,9 @@ static pid_t native_id_of(const Threads *threads, const PyThreadState *state) {
 
 /* -1 if this process has no such thread. Linux numbers a thread's clock after its id; pthread_getcpuclockid would
  * follow a pointer that may be stale. */
-static int64_t cpu_ns_of(pid_t native_id) { return native_id > 0 ? clock_ns((clockid_t)(~(uint32_t)native_id << 3 | 6)) : -1; }
+static int64_t cpu_ns_of(pid_t native_id) {
+    return native_id > 0 ? clock_ns((clockid_t)(~(uint32_t)native_id << 3 | 6)) : -1;
+}
 
 /* For a thread that is not on a core: whether it is blocked, or would run if it had one. */
 static int scheduler_state(const Threads *threads, Thread *thread) {
