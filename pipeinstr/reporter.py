@@ -27,7 +27,8 @@ from pipeinstr.launch.output import (
 from pipeinstr.launch.store import Store
 from pipeinstr.model.labels import CALL, get_inference_operations
 from pipeinstr.model.run import Run, merge_runs
-from pipeinstr.record.recorder import Recorder, run_in_forked_child
+from pipeinstr.record.forks import run_in_forked_child
+from pipeinstr.record.recorder import Recorder
 from pipeinstr.unpatched import time
 
 if TYPE_CHECKING:

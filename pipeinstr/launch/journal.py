@@ -18,8 +18,8 @@ from pipeinstr.model import codec, runfile
 from pipeinstr.model.run import Run
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.record.paths import Recording
-from pipeinstr.record.recorder import Unfinished, build_trees
 from pipeinstr.record.rows import PathName
+from pipeinstr.record.snapshot import Unfinished, build_trees
 from pipeinstr.unpatched import time
 
 _VERSION = 2

@@ -21,8 +21,9 @@ from pipeinstr.launch.stand_in import start_stand_in
 from pipeinstr.model.labels import get_inference_operations
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.runfile import RUN_FILE
-from pipeinstr.record.recorder import Recorder, Unfinished
+from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.rows import RESET_WORD, Pages
+from pipeinstr.record.snapshot import Unfinished
 from pipeinstr.unpatched import time
 
 _HEARTBEAT_S = 1.5

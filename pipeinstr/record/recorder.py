@@ -7,7 +7,6 @@ import time
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 from weakref import WeakValueDictionary, ref
 
@@ -15,14 +14,13 @@ from pipeinstr import unpatched
 from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount
 from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, Probes, Shard
-from pipeinstr.model.sample import KEY_BITS, Iteration, Sample
+from pipeinstr.model.sample import KEY_BITS
 from pipeinstr.model.stacks import NONE
-from pipeinstr.model.tree import Node
 from pipeinstr.record.core import Core, Span
 from pipeinstr.record.paths import OVERFLOW, Operation, Path, Recording
-from pipeinstr.record.rows import LATEST_CALLS, Pages, PathName, read_trees, tidy_trees
+from pipeinstr.record.rows import LATEST_CALLS, Pages
 from pipeinstr.record.schedule import UNRECORDED, Schedule
-from pipeinstr.stderr import warn_of_fault
+from pipeinstr.record.snapshot import Unfinished, build_trees
 
 GLOBAL_TOKEN = "global"
 NEVER = 1 << 62
@@ -30,7 +28,6 @@ _MAX_NOTES = 50
 _MAX_NOTES_COUNTED = 1000
 _LONG_CALL_NS = 2_000_000_000  # a running call counts once it is this old, so that a long one is not invisible
 _NOT_TRACING_NS = 50_000  # starting a trace takes torch far longer than this
-_LOCK_WAIT_S = 2
 
 recorders: WeakValueDictionary[str, Recorder] = WeakValueDictionary()
 
@@ -79,29 +76,6 @@ class Probe:
     def after_discard(self) -> None: ...
 
     def after_fork(self) -> None: ...
-
-
-@dataclass
-class Unfinished:
-    """Calls and iterations that are partly in the rows, by path number. A report counts them as ending now."""
-
-    calls: list[tuple[int, int, bool]] = field(default_factory=list)  # with the time so far, and if it is counted yet
-    iterations: list[tuple[int, Iteration]] = field(default_factory=list)
-    running_counted: int = 0
-    running_left_out: int = 0
-
-    def add_to(self, nodes: dict[int, Node]) -> None:
-        for number, elapsed, is_counted in self.calls:
-            node = nodes.get(number) or Node()
-            node.calls += not is_counted
-            if node.durations.count < node.calls:  # or else it has ended since
-                node.durations.add(elapsed)
-        for number, iteration in self.iterations:
-            node = nodes.get(number) or Node()
-            if node.iterations.count < node.iters:
-                node.iterations.add(iteration.duration_ns)
-                node.sample = node.sample or Sample()
-                node.sample.add(iteration)
 
 
 class Recorder(Core):
@@ -473,16 +447,6 @@ class Recorder(Core):
         return not root.path.word("calls") or root.is_partly_added or self.clock() - root.start >= _LONG_CALL_NS
 
 
-def build_trees(
-    names: list[PathName], memory: bytes, samples: dict[int, Sample], unfinished: Unfinished
-) -> dict[str, Node]:
-    trees, nodes = read_trees(names, memory)
-    for number in samples.keys() & nodes.keys():
-        nodes[number].sample = samples[number]
-    unfinished.add_to(nodes)
-    return tidy_trees({key: top for key, top in trees.items() if not key.startswith(UNRECORDED)})
-
-
 def _running_below(span: Span) -> Iterator[Span]:
     """Callers come before the calls inside them."""
     spans = span.running_children()
@@ -498,38 +462,3 @@ def find_recorder(token: str) -> Recorder:
         recorder = Recorder(Config())
         recorder.paused = True
     return recorder
-
-
-# ---- Forks: no lock is left held, and the child does not repeat its parent's calls ----
-
-_held_locks: dict[int, list[Any]] = {}  # by the forking thread
-_child_hooks: list[Callable[[], None]] = []
-
-
-def run_in_forked_child(hook: Callable[[], None]) -> None:
-    """`hook` runs once the recorders have started afresh."""
-    _child_hooks.append(hook)
-
-
-def _before_fork() -> None:
-    # With a time limit, in case two threads fork at once.
-    locks = [recorder.lock for recorder in list(recorders.values())]
-    _held_locks[unpatched.thread.get_ident()] = [lock for lock in locks if lock.acquire(timeout=_LOCK_WAIT_S)]
-
-
-def _after_fork_in_parent() -> None:
-    for lock in _held_locks.pop(unpatched.thread.get_ident(), ()):
-        lock.release()
-
-
-def _after_fork_in_child() -> None:
-    _held_locks.clear()
-    for step in (*(recorder.start_afresh_in_child for recorder in list(recorders.values())), *_child_hooks):
-        try:
-            step()
-        except Exception as error:
-            warn_of_fault("record in a forked process", error)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child)

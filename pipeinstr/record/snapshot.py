@@ -1,0 +1,43 @@
+"""Puts a recording's rows, kept iterations and unfinished calls together as call trees, live or from its files."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from pipeinstr.model.sample import Iteration, Sample
+from pipeinstr.model.tree import Node
+from pipeinstr.record.rows import PathName, read_trees, tidy_trees
+from pipeinstr.record.schedule import UNRECORDED
+
+
+@dataclass
+class Unfinished:
+    """Calls and iterations that are partly in the rows, by path number. A report counts them as ending now."""
+
+    calls: list[tuple[int, int, bool]] = field(default_factory=list)  # with the time so far, and if it is counted yet
+    iterations: list[tuple[int, Iteration]] = field(default_factory=list)
+    running_counted: int = 0
+    running_left_out: int = 0
+
+    def add_to(self, nodes: dict[int, Node]) -> None:
+        for number, elapsed, is_counted in self.calls:
+            node = nodes.get(number) or Node()
+            node.calls += not is_counted
+            if node.durations.count < node.calls:  # or else it has ended since
+                node.durations.add(elapsed)
+        for number, iteration in self.iterations:
+            node = nodes.get(number) or Node()
+            if node.iterations.count < node.iters:
+                node.iterations.add(iteration.duration_ns)
+                node.sample = node.sample or Sample()
+                node.sample.add(iteration)
+
+
+def build_trees(
+    names: list[PathName], memory: bytes, samples: dict[int, Sample], unfinished: Unfinished
+) -> dict[str, Node]:
+    trees, nodes = read_trees(names, memory)
+    for number in samples.keys() & nodes.keys():
+        nodes[number].sample = samples[number]
+    unfinished.add_to(nodes)
+    return tidy_trees({key: top for key, top in trees.items() if not key.startswith(UNRECORDED)})
