@@ -184,12 +184,12 @@ class _Finder:
 
     def _begins_pass(self, gap: Gap, entry: LoopId, sites: set[int]) -> bool:
         repeated = self._repeated[id(gap)]
-        if gap.resumes or gap.sites[0] not in sites or isinstance(repeated, bool):
-            return not gap.resumes and (repeated is True or gap.sites[0] not in sites or self._enters(gap, entry))
-        before, after = (self._whole.sites[number].stack for number in gap.sites)
-        around = [loop for loop, _ in self._loops_around(after, is_call=True)]
-        if entry not in around:  # a loading call in a loop around it
+        around = [loop for loop, _ in self._loops_around(self._whole.sites[gap.sites[1]].stack, is_call=True)]
+        if gap.resumes or entry not in around:  # the latter is a loading call in a loop around it
             return False
+        if gap.sites[0] not in sites or isinstance(repeated, bool):
+            return repeated is True or gap.sites[0] not in sites or self._enters(gap, entry)
+        before, after = (self._whole.sites[number].stack for number in gap.sites)
         if before == after and gap.sites[0] != gap.sites[1]:
             return True
         return repeated in around[: around.index(entry) + 1] or self._enters(gap, entry)

@@ -13,6 +13,9 @@ import pytest
 from support import Rig, SampledRig, summary, table_rows
 
 import pipeinstr
+from pipeinstr.instrument.decorators import time_target
+from pipeinstr.instrument.sites import Options
+from pipeinstr.model.labels import LOADING
 from pipeinstr.render.brief import brief_blocks
 from pipeinstr.render.console import to_text
 
@@ -478,3 +481,13 @@ def test_the_brief_report(capsys):
     bm.collect()
     printed = capsys.readouterr().err
     assert (printed.startswith("\nOperation Info"), len(table_rows(printed, "Detail Data"))) == (True, 16)
+
+
+def test_loading_in_an_outer_loop_begins_no_pass(bm, parts):
+    _, model, _ = parts
+    load = time_target(bm._recorder, lambda: bm.work(10), Options("load", form=LOADING))
+    for _ in range(2):
+        load()
+        for _ in range(5):
+            model()
+    assert (bm.sizes()[0], bm.summary()["End-to-End"]) == (10, 5)
