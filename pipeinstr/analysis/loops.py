@@ -44,6 +44,7 @@ class Between(NamedTuple):
     pieces: list[Piece]
     is_measured: list[bool]
     is_edge: bool  # it begins or ends outside the loop
+    is_last: bool  # it begins in the loop and ends outside
 
 
 @dataclass
@@ -224,7 +225,8 @@ class _Finder:
             is_measured = [
                 flag or found != outermost for flag, found in zip(gap.is_measured, (before, after), strict=True)
             ]
-            loops[outermost].between.append(Between(part, is_measured, not before == after == outermost))
+            is_edge = not before == after == outermost
+            loops[outermost].between.append(Between(part, is_measured, is_edge, is_edge and before == outermost))
 
 
 def _position(step: Step) -> tuple[list[int], int]:

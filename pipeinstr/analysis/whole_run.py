@@ -233,10 +233,11 @@ def _measured_pieces(loop: Loop, model_call: Stack | None) -> Iterator[Piece]:
     """What follows the model belongs to the pass before a gap, and what precedes it to the pass after."""
     for between in loop.between:
         for piece in between.pieces:
-            if not all(between.is_measured):
-                stage = stage_beside(piece.stack, model_call) if piece.stack else None
-                if stage is None or not between.is_measured[stage != POSTPROCESSING]:
-                    continue
+            stage = stage_beside(piece.stack, model_call) if piece.stack else None
+            if not all(between.is_measured) and (stage is None or not between.is_measured[stage != POSTPROCESSING]):
+                continue
+            if between.is_last and model_call and stage == PREPROCESSING and (piece.waiting or 0) >= _IDLE:
+                continue  # it waited for an input that never came
             if not (between.is_edge and piece.stack and piece.stack[-1].function == OWN):  # we read the source there
                 yield piece._replace(time_ns=piece.time_ns * loop.scale)
 

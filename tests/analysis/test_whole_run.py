@@ -491,3 +491,18 @@ def test_loading_in_an_outer_loop_begins_no_pass(bm, parts):
         for _ in range(5):
             model()
     assert (bm.sizes()[0], bm.summary()["End-to-End"]) == (10, 5)
+
+
+def test_waiting_for_an_input_that_never_comes_is_in_no_pass(bm, parts):
+    _, model, nms = parts
+
+    def take(ms):
+        bm.wait(ms)
+        return ms < 500
+
+    for ms in (1, 1, 1, 1, 500):
+        if not take(ms):
+            break
+        model()
+        nms()
+    assert bm.summary() == summary(1, 3, 15, 0)
