@@ -53,6 +53,7 @@ class Loop:
     shard: Shard
     steps: list[Step]
     passes: float = 0
+    starts: int = 0  # how often it was entered, on any thread or task
     between: list[Between] = field(default_factory=list)
     scale: float = 1  # of the gaps, where the process went on after they were last written down
 
@@ -175,6 +176,8 @@ class _Finder:
         for gap in self._whole.gaps:
             if gap.sites[1] in sites and gap.is_measured[1] and self._begins_pass(gap, loop.id, sites):
                 loop.passes += gap.count
+            if gap.sites[1] in sites and gap.sites[0] not in sites:
+                loop.starts += gap.count
         steps = [step for step in loop.steps if not step.node.is_stream]
         if seen := sum(step.site.calls for step in steps):
             loop.scale = max(sum(step.node.calls for step in steps) / seen, 1)

@@ -179,7 +179,8 @@ class WholeRunView:
         entry = Node(_name_of(where), f"{where.file}:{where.line}", calls=iters, iters=iters, children=steps[:])
         entry.total_ns, entry.self_ns = timed + between, between
         entry.started_ns = min((step.started_ns for step in steps if step.ended_ns), default=0)
-        entry.ended_ns = max(step.ended_ns for step in steps) + between // iters * bool(entry.started_ns)
+        edges = max(self._edges_ns(loop, calls[0] if calls else None) for loop in parts)
+        entry.ended_ns = max(step.ended_ns for step in steps) + edges * bool(entry.started_ns)
         pacer = models[0] if models else steps[0]
         entry.iterations = _pass_times(parts, pacer)
         instances = self._instances(steps, staging, iters)
@@ -192,6 +193,18 @@ class WholeRunView:
             alone = len(parts) == 1
             pipeline.parts = [(loop.shard, pipeline if alone else self._loop_pipeline([loop], False)) for loop in parts]
         return pipeline
+
+    def _edges_ns(self, loop: Loop, model_call: Stack | None) -> int:
+        """How much longer a loop ran than from the start of its first timed call to the end of its last."""
+        edges = replace(loop, between=[between for between in loop.between if between.is_edge])
+        pieces, starts = list(_measured_pieces(edges, model_call)), loop.starts or 1
+        time = sum(piece.time_ns for piece in pieces) / starts
+        if loop.steps[0].site.where != TASK:
+            return round(time)
+        # While a task waits, others make their calls, unless the event loop has nothing to run.
+        running = sum(piece.time_ns * (1 - piece.waiting) for piece in pieces if piece.waiting is not None) / starts
+        layout = next(layout for shard, layout in self._layouts if shard is loop.shard)
+        return round(min(time, running + _event_loop_idle_ns(layout)))
 
     def _instances(self, steps: list[Node], staging: Staging, iters: int) -> float:
         # What `auto` reads off a model's input says less than what the user or a library's entry point was given.
@@ -278,6 +291,15 @@ def _busy_ns(roots: Collection[Node]) -> int:
     total, timed = sum(root.total_ns for root in roots), [root for root in roots if root.ended_ns]
     period = max(root.ended_ns for root in timed) - min(root.started_ns for root in timed) if timed else total
     return total if total <= 1.25 * period else period  # a loop's own period is an estimate
+
+
+def _event_loop_idle_ns(layout: Layout) -> float:
+    pieces = (piece for where, pieces in layout.outside.items() if where != TASK for piece in pieces)
+    return sum(
+        piece.time_ns * (piece.waiting or 0)
+        for piece in pieces
+        if any("/asyncio/" in place.file.replace("\\", "/") for place in piece.stack)
+    )
 
 
 def _is_worker(shard: Shard) -> bool:

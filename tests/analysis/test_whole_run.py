@@ -13,6 +13,7 @@ import pytest
 from support import Rig, SampledRig, summary, table_rows
 
 import pipeinstr
+from pipeinstr.analysis.processes import throughput
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.sites import Options
 from pipeinstr.model.labels import LOADING
@@ -506,3 +507,13 @@ def test_waiting_for_an_input_that_never_comes_is_in_no_pass(bm, parts):
         model()
         nms()
     assert bm.summary() == summary(1, 3, 15, 0)
+
+
+def test_a_slow_first_input_is_part_of_the_work(bm, parts):
+    _, model, _ = parts
+    for ms in (400, 5, 5, 5):
+        bm.wait(ms)
+        model()
+    report = bm.report()
+    assert (report.wall()["work"], report.wall()["other"]) == (427, 0)
+    assert throughput(report._overview.pipelines[0]) == pytest.approx(4 / 0.427)
