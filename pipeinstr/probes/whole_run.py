@@ -314,19 +314,24 @@ class WholeRunProbe(Probe):
                 timeline.open.running[self._keep(())].add(sample.weight_ns, sample.waiting)
             timeline = task
         site = timeline.sort_in(sample.time_ns)
-        if site is False and not is_timed:
+        if site is False:
             timeline.open.running[in_gap].add(sample.weight_ns, sample.waiting)
-        elif inside is not None:
+        if inside is not None and (site is not False or is_timed):
             self._inside[inside[0]][inside[1]].add(sample.weight_ns, sample.waiting)
         if isinstance(site, LiveSite):
             site.inside.add(sample.weight_ns, sample.waiting)
 
     def _sort_stack(self, frames: tuple[Frame, ...]) -> tuple[Kept, bool, tuple[str, Kept] | None]:
         """What to keep of it in a gap; whether it is in a timed call; and what to keep as that one's own time."""
-        is_timed = any(map(is_timing, frames))
+        wrapper = next((at for at, frame in enumerate(frames) if is_timing(frame)), None)
         found = inside_operation(frames, self._locations) if any(self._locations.values()) else None
         inside = (found[0], self._keep(found[1])) if found is not None and self._locations[found[0]] else None
-        return self._keep(() if is_timed else shorten(frames).stack), is_timed, inside
+        # In a gap, a wrapper is doing our own work, which must not be shared out among the program's rows.
+        return (
+            self._keep(shorten(frames if wrapper is None else frames[: wrapper + 1]).stack),
+            wrapper is not None,
+            inside,
+        )
 
     def _keep(self, stack: Stack) -> Kept:
         """Past the limit a stack is cut short, to one that is known or to its first place of the user's."""

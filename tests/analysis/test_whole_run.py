@@ -517,3 +517,13 @@ def test_a_slow_first_input_is_part_of_the_work(bm, parts):
     report = bm.report()
     assert (report.wall()["work"], report.wall()["other"]) == (427, 0)
     assert throughput(report._overview.pipelines[0]) == pytest.approx(4 / 0.427)
+
+
+def test_our_own_time_between_calls_is_other(bm, parts):
+    prepare, model, nms = parts
+    bm.probe._timeline_here = lambda short, find=bm.probe._timeline_here: bm.work(5) or find(short)
+    for _ in range(10):
+        prepare()
+        model()
+        nms()
+    assert bm.rows() == THE_THREE | {"Other": (None, 4.5)}
