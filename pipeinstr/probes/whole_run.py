@@ -171,6 +171,7 @@ class WholeRunProbe(Probe):
         self._kept: dict[Stack, Kept] = {}
         self._start_figures()
         self._publish_at, self._drained_at = self._began + _PUBLISH_NS[0], self._began
+        self._looked_at = self._began  # at the tasks
         self._has_exit_hook = False
         is_sampled = recorder.config.samples and recorder.has_real_clock
         self._sampler = start_sampler(recorder.note) if is_sampled else None
@@ -241,7 +242,7 @@ class WholeRunProbe(Probe):
             if (earlier := self._tasks.get(key)) is not None:  # the address of one that has ended
                 self._tasks[-id(earlier)] = earlier
             self._tasks[key] = timeline
-            task.add_done_callback(lambda _: setattr(timeline, "ended_at", clock()))
+            task.add_done_callback(lambda _: setattr(timeline, "ended_at", timeline.ended_at or clock()))
         return timeline
 
     def _site_at(self, short: Shortened, timeline: Timeline, span: Span) -> LiveSite | None:
@@ -312,7 +313,7 @@ class WholeRunProbe(Probe):
         if task is not None and (task.ended_at is None or sample.time_ns <= task.ended_at):
             if timeline.sort_in(sample.time_ns) is False:
                 timeline.open.running[self._keep(())].add(sample.weight_ns, sample.waiting)
-            timeline = task
+            timeline, task.seen_at = task, sample.time_ns + sample.weight_ns // 2
         site = timeline.sort_in(sample.time_ns)
         if site is False:
             timeline.open.running[in_gap].add(sample.weight_ns, sample.waiting)
@@ -346,6 +347,11 @@ class WholeRunProbe(Probe):
     def _look_at_tasks(self) -> None:
         """A sample shows only the task that runs. The others are at an `await`."""
         timelines = list(self._tasks.values())
+        last_look, self._looked_at = self._looked_at, self._recorder.clock()
+        for timeline in timelines:
+            # A task's done callback runs only after all the others that were ready, which may take seconds.
+            if timeline.ended_at is None and (task := timeline.task()) is not None and task.done():
+                timeline.ended_at = max(last_look, timeline.seen_at, timeline.last_end or 0)
         for timeline in self._random.sample(timelines, min(len(timelines), _TASKS_LOOKED_AT)):
             task = timeline.task()
             frames = tuple(_awaiting_frames(task.get_coro())) if task is not None and not task.done() else ()

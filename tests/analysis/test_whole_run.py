@@ -527,3 +527,29 @@ def test_our_own_time_between_calls_is_other(bm, parts):
         model()
         nms()
     assert bm.rows() == THE_THREE | {"Other": (None, 4.5)}
+
+
+def run_ten_tasks(bm, parts):
+    """They are all ready at once, so each waits only for the others."""
+    prepare, model, nms = parts
+
+    async def handle():
+        await asyncio.sleep(0)
+        bm.probe._drain(False)
+        bm.probe._look_at_tasks()
+        prepare()
+        model()
+        nms()
+
+    async def main():
+        tasks = [asyncio.create_task(handle()) for _ in range(10)]
+        for task in tasks:
+            bm.probe.after_new_task(task)
+        await asyncio.gather(*tasks)
+
+    asyncio.run(main())
+
+
+def test_a_task_ends_when_it_returns(bm, parts):
+    run_ten_tasks(bm, parts)
+    assert bm.summary() == summary(92, 3, 15, 0)
