@@ -7,8 +7,9 @@ from typing import Any
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline, staged_ns
 from pipeinstr.analysis.sampled_rows import ENOUGH_SAMPLES, Row, rows_of_thread
-from pipeinstr.analysis.whole_run import Background
+from pipeinstr.analysis.whole_run import Background, WholeRunView
 from pipeinstr.model.labels import HOOK, LOADING
+from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, path_name, walk
 
 OTHER = "Other"
@@ -51,8 +52,7 @@ def costs_of(pipeline: Pipeline) -> list[Cost]:
             site = pipeline.sites.get(path[0].id)  # type: ignore[union-attr]
             waiting = site.waiting if site is not None and len(path) == 1 and not node.children else None
             if site is not None and node.form in (HOOK, LOADING):  # the user's line says more than the library's
-                yours = [place.location for place in site.stack if place.is_yours]
-                cost = replace(cost, location=yours[-1] if yours else cost.location)
+                cost = replace(cost, location=_called_at(site) or cost.location)
             operation = node.name if cost.stage else OTHER
             costs.append(
                 replace(
@@ -100,6 +100,18 @@ def costs_of_rows(rows: list[Row], whole_ns: float | None = None) -> list[Cost]:
     ]
 
 
+def costs_of_setup(whole: WholeRunView) -> list[Cost]:
+    """Times are for the whole run. Loading is left out."""
+    nodes = [node for node in whole.setup if node.form != LOADING]
+    total, costs = sum(node.total_ns for node in nodes) or 1, []
+    for node in nodes:
+        site = whole.sites.get(node.id)
+        location = (site is not None and _called_at(site)) or node.location
+        time = node.total_ns
+        costs.append(Cost(node.name, location, node.label, time / NS_PER_MS, time / total, operation=node.name))
+    return _largest_first(costs)
+
+
 def costs_of_background(background: Background) -> list[Cost]:
     """Times are for the whole run, and shares of that thread's or those workers' time."""
     is_enough = sum(piece.samples for piece in background.pieces) >= ENOUGH_SAMPLES
@@ -112,6 +124,10 @@ def costs_of_background(background: Background) -> list[Cost]:
     ]  # fmt: skip
     costs = [*costs_of_rows(rows, whole), *by_operation(timed)]
     return [replace(cost, where=background.where) for cost in _largest_first(costs)]
+
+
+def _called_at(site: CallSite) -> str:
+    return next((place.location for place in reversed(site.stack) if place.is_yours), "")
 
 
 def _largest_first(costs: list[Cost]) -> list[Cost]:

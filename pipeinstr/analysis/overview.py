@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any
 
-from pipeinstr.analysis.costs import Cost, costs_of, costs_of_background, costs_of_rows
+from pipeinstr.analysis.costs import Cost, costs_of_background, costs_of_rows
 from pipeinstr.analysis.findings import findings
 from pipeinstr.analysis.notes import guess_notes, loss_notes, sampling_notes, stage_notes
 from pipeinstr.analysis.operations import path_records
@@ -72,8 +72,7 @@ class Overview:
 
     @cached_property
     def verdict(self) -> str:
-        main = self.pipelines[0] if self.pipelines else None
-        return verdict(main, costs_of(main) if main else [], self.program, self.background, self.wall, self.sampler)
+        return verdict(self._whole, self.program, self.background, self.wall, self.sampler)
 
     def operations(self) -> list[dict[str, Any]]:
         return path_records(self.roots, self.stages)

@@ -2,45 +2,52 @@
 
 from __future__ import annotations
 
-from pipeinstr.analysis.costs import OTHER, Cost, by_operation
+from typing import NamedTuple
+
+from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.whole_run import Wall
+from pipeinstr.analysis.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.model.labels import INFERENCE, STAGES
+from pipeinstr.model.stacks import THREAD
 from pipeinstr.model.tree import UNKNOWN_LOCATION, portable
 
 _WAITING = 0.5
+_EXPLAINS_WAIT = 0.25
 _MAX_NAME = 60
 _START_UP_RATIO = 3  # start-up is the answer once it is this many times the work
 _NOTHING_LEFT_OUT = 0.1  # of the run, for advice on a share to hold
-_SLOWER_OUTSIDE_NS = 20_000_000
+_MUCH_OUTSIDE = 1 / 3  # of the work
+_MOSTLY_MODEL = 2 / 3
+_WORTH_SAYING_NS = 20_000_000
 
 
-def verdict(
-    main: Pipeline | None, costs: list[Cost], program: list[Cost], background: list[Cost], wall: Wall, sampler: str
-) -> str:
-    """`costs` are the main entry point's, and `program` those of the code outside all entry points."""
+class _Rival(NamedTuple):
+    """Time outside the main entry point."""
+
+    name: str
+    time_ns: float
+    costs: list[Cost]
+
+    @property
+    def largest(self) -> str:
+        return _takes(by_operation(self.costs)[0], "that")
+
+
+def verdict(whole: WholeRunView, program: list[Cost], background: list[Cost], wall: Wall, sampler: str) -> str:
+    """`program` is the costs of the code outside all entry points."""
+    main = whole.pipelines[0] if whole.pipelines else None
     if main is None or not main.end_to_end_ns:
         if program:
             return f"No model call was seen. {_takes(by_operation(program)[0], 'the time in your own code')}."
         return "Nothing was measured."
-    largest = by_operation(costs)[0]
-    sentences = [_headline(main), _largest(largest, background or program, bool(sampler))]
-    outside_ns = sum(cost.ms for cost in program) * NS_PER_MS
-    if outside_ns > max(wall.work, _SLOWER_OUTSIDE_NS):
-        sentences.append(
-            f"But your code outside it took longer, {duration(outside_ns)} against {duration(wall.work)}, so start "
-            f"there: {_takes(by_operation(program)[0], 'that')}"
-        )
-    elif sampler and wall.imports + wall.loading > _START_UP_RATIO * wall.work:
-        sentences.append(
-            f"But imports ({duration(wall.imports)}) and loading ({duration(wall.loading)}) took far longer than the "
-            f"work ({duration(wall.work)}), so keep the process alive and give it more to do"
-        )
-    elif sampler and main.entry is not None:
-        sentences.append(_advice(main, largest))
+    costs = by_operation(costs_of(main))
+    finding = _largest(costs[0], main, background or program, bool(sampler))
+    if sampler and (main.entry is not None or wall.other <= _NOTHING_LEFT_OUT * sum(wall)):
+        advice = _advice(main, costs)
     else:
-        sentences.append(_coverage(main, largest, wall))
-    return " ".join(f"{sentence}." for sentence in sentences if sentence)
+        advice = _coverage(main, costs, wall, bool(sampler))
+    advice = _elsewhere(whole, program, wall, bool(sampler)) or advice
+    return f"{_headline(main)}. {finding}. {advice}."
 
 
 def duration(time_ns: float) -> str:
@@ -64,14 +71,19 @@ def _headline(main: Pipeline) -> str:
     return f"{name}: {count}, {each} ({', '.join(shares)}{side_by_side})"
 
 
-def _largest(largest: Cost, beside: list[Cost], is_sampled: bool) -> str:
+def _largest(largest: Cost, main: Pipeline, beside: list[Cost], is_sampled: bool) -> str:
     if largest.operation == OTHER:
         why = "there are too few samples to say where" if is_sampled else "no timed step covers it"
         return f"Other is {percent(largest.share)} of it, and {why}"
     sentence = _takes(largest, "it")
     sentence += f", called from {largest.rows} places" * (largest.rows > 1)
-    busiest = max(beside, key=lambda cost: cost.ms * (1 - (cost.waiting or 0)), default=None)
+    busiest = max(beside, key=_busy_ms, default=None)
     if _is_waiting(largest) and busiest is not None and not _is_waiting(busiest):
+        # Code that ran for a fraction of the wait does not explain it, nor does the main thread explain its own.
+        busy_ms = sum(_busy_ms(cost) for cost in beside if cost.where == busiest.where)
+        is_beside = busiest.where or all(site.where == THREAD for site in main.sites.values())
+        if not is_beside or busy_ms < _EXPLAINS_WAIT * largest.share * busy_ns(main.roots) / NS_PER_MS:
+            return sentence
         feeder = f"the {busiest.where or 'main thread'}".replace("the thread", "thread").replace("the task", "task")
         spend = "spend" if busiest.where == "workers" else "spends"
         detail = f", {busiest.inside}" if busiest.inside else ""
@@ -91,13 +103,17 @@ def _named(cost: Cost) -> str:
     return name if place == UNKNOWN_LOCATION else f"{name} ({place})"
 
 
+def _busy_ms(cost: Cost) -> float:
+    return cost.ms * (1 - (cost.waiting or 0))
+
+
 def _is_waiting(cost: Cost) -> bool:
     return (cost.waiting or 0) >= _WAITING and cost.stage != INFERENCE and not cost.is_loading
 
 
-def _advice(main: Pipeline, largest: Cost) -> str:
+def _advice(main: Pipeline, costs: list[Cost]) -> str:
     """Only for a total that leaves no time out."""
-    summary = main.summary_ns
+    largest, summary = costs[0], main.summary_ns
     model = summary["Inference"] / main.end_to_end_ns
     if largest.is_loading:
         return "Load it once, before the work begins"
@@ -105,16 +121,58 @@ def _advice(main: Pipeline, largest: Cost) -> str:
         return "Run it for longer, or time more of its steps with @benchmark.timeit"
     if not main.staging.has_inference or "Overlap" in summary:
         return "Work on that first"
-    if largest.stage == INFERENCE:
-        return f"Work on the model, since all the rest is {percent(max(1 - model, 0))}"
-    return f"A faster model would save {'at most ' * (model >= 0.005)}{percent(model)}"
+    if largest.stage == INFERENCE and model >= _MOSTLY_MODEL:
+        return "Work on the model" + f", since all the rest is {percent(1 - model)}" * (model < 0.995)
+    saving = f"A faster model would save {'at most ' * (model >= 0.005)}{percent(model)}"
+    rest = next((cost for cost in costs if cost.stage not in (INFERENCE, None)), None)
+    if largest.stage == INFERENCE and rest is not None:
+        return f"{saving}, and next comes {_named(rest)} with {percent(rest.share)}"
+    return saving
 
 
-def _coverage(main: Pipeline, largest: Cost, wall: Wall) -> str:
+def _elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall, is_sampled: bool) -> str:
+    """What to say in place of advice on the main entry point, if much of the run lies outside it."""
+    main, *others = whole.pipelines
+    outside = _Rival("your code outside it", sum(cost.ms for cost in program) * NS_PER_MS, program)
+    setup_costs = costs_of_setup(whole)
+    setup = _Rival("set-up", sum(cost.ms for cost in setup_costs) * NS_PER_MS, setup_costs)
+    is_outside_longer = outside.time_ns > max(wall.work, _WORTH_SAYING_NS)
+    also = (
+        f"; your code outside it took longer too, {duration(outside.time_ns)}: {outside.largest}"
+        if is_outside_longer
+        else ""
+    )
+
+    if is_sampled and wall.imports + wall.loading > _START_UP_RATIO * (wall.work + outside.time_ns + setup.time_ns):
+        parts = [f"{name} ({duration(time)})" for name, time in zip(wall._fields, wall[:2], strict=False) if time]
+        return (
+            f"But {' and '.join(parts)} took far longer than the work ({duration(wall.work)}), so keep the process "
+            f"alive and give it more to do{also}"
+        )
+    entries = [_Rival(o.name if o.entry else "timed calls outside it", busy_ns(o.roots), costs_of(o)) for o in others]
+    rival, main_ns = max((setup, *entries), key=lambda rival: rival.time_ns), busy_ns(main.roots)
+    if is_outside_longer and outside.time_ns >= rival.time_ns:
+        return (
+            f"But {outside.name} took longer, {duration(outside.time_ns)} against {duration(wall.work)}, so start "
+            f"there: {outside.largest}"
+        )
+    if is_sampled and rival.time_ns > max(main_ns, _WORTH_SAYING_NS):
+        times = f"{duration(rival.time_ns)} against {duration(main_ns)}"
+        return f"But {rival.name} took longer, {times}: {rival.largest}{also}"
+    # What ran at the same time as the entry points did not add to the run.
+    if min(outside.time_ns, wall.other) > max(_MUCH_OUTSIDE * wall.work, _WORTH_SAYING_NS):
+        return (
+            f"Look at {outside.name} too, {duration(outside.time_ns)} against {duration(wall.work)}: {outside.largest}"
+        )
+    return ""
+
+
+def _coverage(main: Pipeline, costs: list[Cost], wall: Wall, is_sampled: bool) -> str:
     total = sum(wall)
-    left_out = (total - wall.work - wall.loading) / total if total else 0
-    covers = f"{percent(left_out)} of the run's {duration(total)} is outside {'any' if not main.is_loop else 'the'}"
-    covers += " loop" if main.is_loop else " timed call"
+    left_out = wall.other / total if total else 0
+    covers = f"{percent(left_out)} of the run's {duration(total)} is outside "
+    covers += "the loop" if main.is_loop else "any timed call"
     if left_out <= _NOTHING_LEFT_OUT and main.entry is not None:
-        return f"{_advice(main, largest)} ({covers})" if largest.operation != OTHER else f"Time more steps ({covers})"
-    return f"{covers[0].upper()}{covers[1:]}: set INFER_BENCHMARK_SAMPLING=1 to see where that goes"
+        is_other = costs[0].operation == OTHER
+        return f"{'Time more steps or set INFER_BENCHMARK_SAMPLING=1' if is_other else _advice(main, costs)} ({covers})"
+    return covers[0].upper() + covers[1:] + ": set INFER_BENCHMARK_SAMPLING=1 to see where that goes" * (not is_sampled)

@@ -22,7 +22,7 @@ from pipeinstr.analysis.stages import Staging, assign_stages
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import ENTRY_POINT_NAME, HOOK, INFERENCE, LOADING, POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.run import MEASURED, TRACED, Run, Shard
-from pipeinstr.model.stacks import IMPORT, MAIN, OWN, TASK, Stack, tree_key
+from pipeinstr.model.stacks import IMPORT, MAIN, OWN, TASK, THREAD, CallSite, Stack, tree_key
 from pipeinstr.model.tree import Node, descend, merge_trees, portable
 
 _IDLE = 0.8  # a row that waits for this much of its time, while the work runs elsewhere, is waiting for that work
@@ -55,6 +55,7 @@ class WholeRunView:
         self._background: dict[str, Background] = {}
         self.notes: list[str] = []
         self.setup: list[Node] = []
+        self.sites: dict[int, CallSite] = {}  # of the outermost calls that are in no loop, by id
 
         loops = self._loops()
         has_model_loop = any(self._holds_inference(loop.steps) for parts in loops for loop in parts)
@@ -69,6 +70,8 @@ class WholeRunView:
         self.pipelines += find_pipelines([root for root in roots if root.form != LOADING], self._names, run.batch_size)
         self.pipelines.sort(key=precedence)
         for pipeline in self.pipelines:
+            if not pipeline.is_loop and pipeline.entry is None:
+                pipeline.sites = self.sites
             self._split_own_times(pipeline)
 
     @property
@@ -80,11 +83,14 @@ class WholeRunView:
         first = next(((shard, layout) for shard, layout in self._layouts if shard is self._first_shard()), None)
         if first is None or first[0].whole_run is None:
             return []
+        steps = [step for loop in first[1].loops for step in loop.steps] + first[1].other_steps
+        steps = [step for step in steps if step.node.form != LOADING]
         pieces = [piece for piece in first[1].outside.get(MAIN, ()) if _is_program(piece.stack)]
+        if all(step.site.where == THREAD for step in steps):  # tasks that hand the model to a thread are the program
+            pieces += [p for p in first[1].outside.get(TASK, ()) if _is_program(p.stack) and (p.waiting or 0) < _IDLE]
         if sum(piece.samples for piece in pieces) < ENOUGH_SAMPLES:
             return []
-        steps = [step for loop in first[1].loops for step in loop.steps] + first[1].other_steps
-        here = [step for step in steps if step.site.where == MAIN and step.node.form != LOADING]
+        here = [step for step in steps if step.site.where == MAIN]
         calls = [step.site.stack for step in sorted(here, key=lambda step: not self._holds_inference([step]))]
         rows = rows_beside(pieces, calls) if calls else rows_of_thread(pieces)
         if self.pipelines and not calls:  # the main thread only waits for the others, or runs their event loop
@@ -99,11 +105,11 @@ class WholeRunView:
         imports = sum(p.time_ns for p in layout.outside.get(MAIN, ()) if p.stack and p.stack[-1].function == IMPORT)
         loading = sum(s.node.total_ns for s in layout.other_steps if s.node.form == LOADING and s.site.where == MAIN)
         rest = next(other for other in self._rest.shards if other.id == shard.id).tree(MEASURED).children
-        work = _busy_ns([root for root in rest if root.form != LOADING])
+        work = busy_ns([root for root in rest if root.form != LOADING])
         for pipeline in self.pipelines:
-            work += sum(_busy_ns(part.roots) for its, part in pipeline.parts if its is shard)
+            work += sum(busy_ns(part.roots) for its, part in pipeline.parts if its is shard)
         if not work:  # it is all done by other processes
-            work = _busy_ns([root for pipeline in self.pipelines for root in pipeline.roots])
+            work = busy_ns([root for pipeline in self.pipelines for root in pipeline.roots])
         total = shard.wall_ns or work
         imports = min(round(imports), total)
         loading = min(loading, total - imports)
@@ -134,6 +140,8 @@ class WholeRunView:
         setup = []
         for shard, layout in self._layouts:
             loops = [loop for loop in layout.loops if any(loop is entry for entry in self._entry_loops)]
+            for step in sorted(layout.other_steps, key=lambda step: step.node.total_ns):
+                self.sites[step.node.id] = step.site
             last_start = max((step.site.first_ns for loop in loops for step in loop.steps), default=-1)
             for loop in layout.loops:
                 if loop not in loops and has_model_loop and self._feeds(shard, loop.steps):
@@ -286,7 +294,7 @@ def _merged(nodes: Iterable[Node]) -> list[Node]:
     return [merge_trees(tops).children[0] for tops in by_operation.values()]
 
 
-def _busy_ns(roots: Collection[Node]) -> int:
+def busy_ns(roots: Collection[Node]) -> int:
     """Their time, but no more than passed, since they may have run side by side."""
     total, timed = sum(root.total_ns for root in roots), [root for root in roots if root.ended_ns]
     period = max(root.ended_ns for root in timed) - min(root.started_ns for root in timed) if timed else total

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import linecache
 import queue
+import re
 import sys
 import threading
 import weakref
@@ -553,3 +554,89 @@ def run_ten_tasks(bm, parts):
 def test_a_task_ends_when_it_returns(bm, parts):
     run_ten_tasks(bm, parts)
     assert bm.summary() == summary(92, 3, 15, 0)
+
+
+def advice(bm):
+    return bm.report().verdict.rpartition(". ")[2]
+
+
+def test_a_model_that_is_only_just_the_largest_is_not_all_the_advice(bm, parts):
+    prepare, _, nms = parts
+    model = bm.op("model", 16, stage=INFERENCE)
+    for _ in range(4):
+        prepare()
+        model()
+        nms()
+    assert re.fullmatch(r"A faster model would save at most 48%, and next comes nms \(.*\) with 45%.", advice(bm))
+
+
+def test_one_call_gets_advice_and_is_not_told_to_sample(bm):
+    bm.op("model", 500, stage=INFERENCE)()
+    assert advice(bm) == "Work on the model."
+    bm.reset()
+    bm.op("model", 500, stage=INFERENCE)()
+    bm.clock.work(500)
+    assert advice(bm) == "50% of the run's 1 s is outside any timed call."
+
+
+def test_set_up_that_outlasts_the_loop_is_named(bm, parts):
+    _, model, _ = parts
+    bm.op("index", 900, stage=INFERENCE)()
+    for _ in range(10):
+        model()
+    assert advice(bm).startswith("But set-up took longer, 900 ms against 30 ms: index (test_whole_run.py:")
+
+
+def test_timed_calls_that_outlast_the_loop_are_named(bm, parts):
+    _, model, _ = parts
+    tokenize = bm.op("tokenize", 20, stage=PRE)
+    for _ in [tokenize() for _ in range(10)]:
+        model()
+    assert re.match(r"But Loop at \S+ took longer, 200 ms against 30 ms: tokenize", advice(bm))
+    bm.reset()
+    for _ in range(10):
+        model()
+    bm.op("large", 900, stage=INFERENCE)()
+    assert advice(bm).startswith("But timed calls outside it took longer, 900 ms against 30 ms: large")
+
+
+def test_much_code_outside_the_loop_is_named(bm, parts):
+    _, model, nms = parts
+    for _ in range(20):
+        model()
+    for _ in range(3):
+        nms()
+    assert advice(bm).startswith("Look at your code outside it too, 45 ms against 60 ms: nms")
+
+
+def test_start_up_comes_before_a_little_code_outside_the_loop(bm, parts):
+    _, model, nms = parts
+    time_target(bm._recorder, lambda: bm.work(900), Options("load", form=LOADING))()
+    for _ in range(2):
+        nms()
+    for _ in range(2):
+        model()
+    assert advice(bm).startswith("But loading (900 ms) took far longer than the work (6 ms)")
+    assert "your code outside it took longer too, 30 ms: nms" in advice(bm)
+
+
+def test_a_task_that_hands_the_model_to_a_thread_is_not_left_out(bm, parts):
+    _, model, nms = parts
+
+    async def main():
+        bm.probe.after_new_task(asyncio.current_task())
+        for _ in range(4):
+            await asyncio.to_thread(model)
+            nms()
+
+    asyncio.run(main())
+    assert advice(bm).startswith("But your code outside it took longer, 60 ms against 12 ms, so start there: nms")
+
+
+def test_a_wait_is_not_blamed_on_code_that_ran_before_the_loop(bm, parts):
+    _, model, nms = parts
+    nms()
+    for _ in range(10):
+        bm.wait(5)
+        model()
+    assert "takes 62% of it, waiting. " in bm.report().verdict
