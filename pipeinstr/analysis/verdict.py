@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.model.labels import INFERENCE, STAGES
-from pipeinstr.model.stacks import THREAD
+from pipeinstr.model.stacks import TASK, THREAD
 from pipeinstr.model.tree import UNKNOWN_LOCATION, portable
 
 _WAITING = 0.5
@@ -17,6 +18,7 @@ _MAX_NAME = 60
 _START_UP_RATIO = 3  # start-up is the answer once it is this many times the work
 _NOTHING_LEFT_OUT = 0.1  # of the run, for advice on a share to hold
 _MUCH_OUTSIDE = 1 / 3  # of the work
+_FULL_LOOP = 0.7
 _MOSTLY_MODEL = 2 / 3
 _WORTH_SAYING_NS = 20_000_000
 
@@ -42,6 +44,12 @@ def verdict(whole: WholeRunView, program: list[Cost], background: list[Cost], wa
         return "Nothing was measured."
     costs = by_operation(costs_of(main))
     finding = _largest(costs[0], main, background or program, bool(sampler))
+    if sampler and (at_work := _on_a_full_event_loop(main)):
+        costs = by_operation(at_work)
+        finding = (
+            f"They mostly wait for each other, since they keep the event loop busy for {duration(_period_ns(main))}: "
+            f"{_takes(costs[0], 'that')}"
+        )
     if sampler and (main.entry is not None or wall.other <= _NOTHING_LEFT_OUT * sum(wall)):
         advice = _advice(main, costs)
     else:
@@ -69,6 +77,25 @@ def _headline(main: Pipeline) -> str:
     side_by_side = ", side by side" * ("Overlap" in summary)
     each = duration(whole / main.iters) + " each" * (main.iters > 1)
     return f"{name}: {count}, {each} ({', '.join(shares)}{side_by_side})"
+
+
+def _period_ns(main: Pipeline) -> int:
+    """What a saving is a share of. Tasks take turns on one thread, so their times overlap and their work does not."""
+    if main.parts and all(site.where == TASK for site in main.sites.values()):
+        return sum(busy_ns(part.roots) for _, part in main.parts) or main.end_to_end_ns
+    return main.end_to_end_ns
+
+
+def _on_a_full_event_loop(main: Pipeline) -> list[Cost]:
+    """The costs without their waits, as shares of the time that passed. Empty unless its tasks fill that time."""
+    period, costs = _period_ns(main), []
+    for cost in costs_of(main) if period < main.end_to_end_ns else ():
+        if cost.operation != OTHER:
+            ms = _busy_ms(cost) if cost.sampled else cost.ms
+            share = ms * main.iters * NS_PER_MS / period
+            costs.append(replace(cost, ms=ms, share=share, waiting=None if cost.sampled else cost.waiting))
+    # More than all the time means that a timed call holds an `await`, and so is no measure of work.
+    return costs if _FULL_LOOP <= sum(cost.share for cost in costs) <= 1.1 else []
 
 
 def _largest(largest: Cost, main: Pipeline, beside: list[Cost], is_sampled: bool) -> str:
@@ -114,7 +141,7 @@ def _is_waiting(cost: Cost) -> bool:
 def _advice(main: Pipeline, costs: list[Cost]) -> str:
     """Only for a total that leaves no time out."""
     largest, summary = costs[0], main.summary_ns
-    model = summary["Inference"] / main.end_to_end_ns
+    model = min(summary["Inference"] / _period_ns(main), 1)
     if largest.is_loading:
         return "Load it once, before the work begins"
     if largest.operation == OTHER:

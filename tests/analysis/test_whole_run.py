@@ -640,3 +640,9 @@ def test_a_wait_is_not_blamed_on_code_that_ran_before_the_loop(bm, parts):
         bm.wait(5)
         model()
     assert "takes 62% of it, waiting. " in bm.report().verdict
+
+
+def test_tasks_that_wait_for_each_other_are_judged_by_their_work(bm, parts):
+    run_ten_tasks(bm, parts)
+    assert "they keep the event loop busy for 200 ms: nms (" in bm.report().verdict
+    assert bm.report().verdict.endswith("takes 75% of that, nearly all in iou. A faster model would save at most 15%.")
