@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.stacks import HEAD, IMPORT, OWN, Place, Seen, Stack
+from pipeinstr.model.tree import portable
 
 ENOUGH_SAMPLES = 10
 _MOST, _NEARLY_ALL = 0.5, 0.85
@@ -55,7 +56,16 @@ class Row:
         found = max((thing for thing in large if thing[2].rpartition(".")[2] != own_name), default=None)
         if found is None or sum(piece.samples for piece in self.pieces) < ENOUGH_SAMPLES:
             return ""
-        return f"{'nearly all' if time_in[found] >= _NEARLY_ALL * self.time_ns else 'most'} in {found[2]}"
+        inside = f"{'nearly all' if time_in[found] >= _NEARLY_ALL * self.time_ns else 'most'} in {found[2]}"
+        return inside + (self._largest_step() if found[2].rpartition(".")[2] in _DATASET_METHODS else "")
+
+    def _largest_step(self) -> str:
+        """That a loader spends its time in the dataset is no news, so name the step there."""
+        row = next(iter(rows_of_thread([piece._replace(stack=piece.stack[1:]) for piece in self.pieces])), None)
+        if row is None or not row.place.is_yours:
+            return ""
+        named = f"{row.name} ({portable('', row.place.location, None)[1]})"
+        return f": {row.time_ns / self.time_ns:.0%} in {named}" + (f", {inside}" if (inside := row.inside) else "")
 
 
 def scaled(seen: Iterable[Seen], total_ns: float) -> list[Piece]:

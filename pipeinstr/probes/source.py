@@ -168,9 +168,17 @@ def _source_of(node: Any) -> str:
     """Its first line. Strings are blanked, since they may hold secrets, and comments are not in the tree."""
     text = ""
     with ignoring(Exception):
-        text = ast.unparse(_BlankStrings().visit(copy.deepcopy(_without_body(node)))).strip()
-    text = text.partition("\n")[0].removesuffix(":")
+        blanked = _BlankStrings().visit(copy.deepcopy(_without_body(node)))
+        text = _first_line(blanked)
+        if len(text) > _MAX_TEXT:
+            for call in list(_calls_in(blanked)):
+                call.args, call.keywords = [ast.Constant(...)] * bool(call.args or call.keywords), []
+            text = _first_line(blanked)
     return text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT - 3]}..."
+
+
+def _first_line(node: ast.AST) -> str:
+    return ast.unparse(node).strip().partition("\n")[0].removesuffix(":")
 
 
 class _BlankStrings(ast.NodeTransformer):

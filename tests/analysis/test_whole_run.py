@@ -646,3 +646,23 @@ def test_tasks_that_wait_for_each_other_are_judged_by_their_work(bm, parts):
     run_ten_tasks(bm, parts)
     assert "they keep the event loop busy for 200 ms: nms (" in bm.report().verdict
     assert bm.report().verdict.endswith("takes 75% of that, nearly all in iou. A faster model would save at most 15%.")
+
+
+def test_a_loader_names_the_largest_step_of_its_dataset(bm, parts):
+    prepare, model, nms = parts
+
+    class Images:
+        def __init__(self, **_):
+            pass
+
+        def __getitem__(self, index):
+            if index == 4:
+                raise IndexError
+            prepare()
+            nms()
+            bm.work(14)
+
+    for _ in Images(batch_size=8, shuffle=False, num_workers=0, pin_memory=False):
+        model()
+    assert next(iter(bm.rows())) == "for _ in Images(...)"
+    assert re.search(r"nearly all in \S*__getitem__: 48% in nms \(\S+\), nearly all in iou\.", bm.report().verdict)
