@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline, staged_ns
-from pipeinstr.analysis.sampled_rows import ENOUGH_SAMPLES, Row, rows_of_thread
+from pipeinstr.analysis.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
 from pipeinstr.analysis.whole_run import Background, WholeRunView
 from pipeinstr.model.labels import HOOK, LOADING
 from pipeinstr.model.stacks import CallSite
-from pipeinstr.model.tree import Node, path_name, walk
+from pipeinstr.model.tree import Node, descend, path_name, walk
 
 OTHER = "Other"
 
@@ -117,11 +118,17 @@ def costs_of_background(background: Background) -> list[Cost]:
     is_enough = sum(piece.samples for piece in background.pieces) >= ENOUGH_SAMPLES
     rows = rows_of_thread(background.pieces) if is_enough else []
     whole = sum(row.time_ns for row in rows) + sum(step.node.total_ns for step in background.steps) or 1
-    timed = [
-        Cost(s.node.name, s.node.location, s.node.label, s.node.total_ns / NS_PER_MS, s.node.total_ns / whole, False,
-             s.site.waiting, s.node.name)
-        for s in background.steps
-    ]  # fmt: skip
+    timed, own_ns = [], Counter[str]()
+    for step in background.steps:
+        for node in descend([step.node]):
+            time, waiting = staged_ns(node), None if step.node.children else step.site.waiting
+            if sum(seen.samples for seen in background.inside.get(node.location, ())) >= ENOUGH_SAMPLES:
+                own_ns[node.location] += time
+            else:
+                ms = time / NS_PER_MS
+                timed.append(Cost(node.name, node.location, node.label, ms, time / whole, False, waiting, node.name))
+    for location, time in own_ns.items():
+        rows += rows_beside(scaled(background.inside[location], time), (), is_placed=False)
     costs = [*costs_of_rows(rows, whole), *by_operation(timed)]
     return [replace(cost, where=background.where) for cost in _largest_first(costs)]
 

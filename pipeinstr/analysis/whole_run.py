@@ -22,7 +22,7 @@ from pipeinstr.analysis.stages import Staging, assign_stages
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import ENTRY_POINT_NAME, HOOK, INFERENCE, LOADING, POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.run import MEASURED, TRACED, Run, Shard
-from pipeinstr.model.stacks import IMPORT, MAIN, OWN, TASK, THREAD, CallSite, Stack, tree_key
+from pipeinstr.model.stacks import IMPORT, MAIN, OWN, TASK, THREAD, CallSite, Seen, Stack, tree_key
 from pipeinstr.model.tree import Node, descend, merge_trees, portable
 
 _IDLE = 0.8  # a row that waits for this much of its time, while the work runs elsewhere, is waiting for that work
@@ -44,6 +44,7 @@ class Background:
     where: str
     pieces: list[Piece] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
+    inside: dict[str, list[Seen]] = field(default_factory=dict)  # samples of its timed calls' own time, by location
 
 
 class WholeRunView:
@@ -163,6 +164,11 @@ class WholeRunView:
                     if piece.stack and (feeds or (where != MAIN and any(place.is_yours for place in piece.stack))):
                         self._beside(shard, where, piece.stack).pieces.append(piece)
         self.setup = _merged(setup)
+        wholes = [shard.whole_run for shard, _ in self._layouts if shard.whole_run is not None]
+        for background in self._background.values():
+            # A call with no timed call in it is one exact row. The own time of any other is split.
+            parents = {node.location for node in descend([step.node for step in background.steps]) if node.children}
+            background.inside = {at: [seen for whole in wholes for seen in whole.inside.get(at, ())] for at in parents}
 
     def _beside(self, shard: Shard, where: str, stack: Stack) -> Background:
         function = next((place.function.rpartition("<locals>.")[2] for place in stack if place.is_yours), "")

@@ -666,3 +666,20 @@ def test_a_loader_names_the_largest_step_of_its_dataset(bm, parts):
         model()
     assert next(iter(bm.rows())) == "for _ in Images(...)"
     assert re.search(r"nearly all in \S*__getitem__: 48% in nms \(\S+\), nearly all in iou\.", bm.report().verdict)
+
+
+def test_a_feeders_timed_call_is_split_into_its_steps(bm, parts):
+    _, model, nms = parts
+    resize = bm.op("resize", 5)
+
+    @bm.named("load")
+    def load():
+        nms()
+        resize()
+
+    thread = threading.Thread(target=lambda: [load() for _ in range(4)])
+    thread.start()
+    thread.join()
+    for _ in range(4):
+        model()
+    assert [(row["name"], row["share"]) for row in bm.report().background()] == [("nms", 0.75), ("resize", 0.25)]
