@@ -50,10 +50,21 @@ def is_yours(file: str) -> bool:
 def read(frame: Frame) -> Reading:
     reading: Reading | None = frame.memo
     if reading is None:
-        place = Place(frame.file, frame.function, frame.first_line, frame.line, frame.order, is_yours(frame.file))
+        file = _shown_as(frame.file) if is_yours(frame.file) else frame.file
+        place = Place(file, frame.function, frame.first_line, frame.line, frame.order, is_yours(frame.file))
         tree = _parsed(frame.file) if place.is_yours else None
         reading = frame.memo = Reading(place) if tree is None else _read_source(frame, place, tree)
     return reading
+
+
+@lru_cache(maxsize=4096)
+def _shown_as(file: str) -> str:
+    """`In[3]` for a notebook cell, whose file is named by a hash. A cell that is run again keeps its first name."""
+    with ignoring(Exception):
+        shell = sys.modules["IPython.core.interactiveshell"].InteractiveShell  # `get_ipython` would import it
+        if shell.initialized():
+            return str(shell.instance().compile.format_code_name(file)[1])
+    return file
 
 
 @lru_cache(maxsize=32)

@@ -9,6 +9,7 @@ import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from support import Rig, SampledRig, summary, table_rows
@@ -683,3 +684,14 @@ def test_a_feeders_timed_call_is_split_into_its_steps(bm, parts):
     for _ in range(4):
         model()
     assert [(row["name"], row["share"]) for row in bm.report().background()] == [("nms", 0.75), ("resize", 0.25)]
+
+
+def test_a_kernels_cell_is_named_as_in_the_notebook(bm, parts, monkeypatch):
+    names = {"/tmp/ipykernel_7/734542105.py": ("Cell", "In[3]")}
+    shell = SimpleNamespace(compile=SimpleNamespace(format_code_name=names.get))
+    module = SimpleNamespace(InteractiveShell=SimpleNamespace(initialized=lambda: True, instance=lambda: shell))
+    monkeypatch.setitem(sys.modules, "IPython.core.interactiveshell", module)
+    source, [file] = "for _ in range(4):\n    model()\n    nms()\n", names
+    monkeypatch.setitem(linecache.cache, file, (0, None, source.splitlines(True), file))
+    exec(compile(source, file, "exec"), {"model": parts[1], "nms": parts[2]})
+    assert (name_of_entry(bm), bm.report().breakdown()[0]["location"]) == ("Loop at In[3]:1", "In[3]:3")
