@@ -245,9 +245,12 @@ class WholeRunView:
         if sum(piece.samples for piece in pieces) < ENOUGH_SAMPLES:
             return
         nodes = {}
+        exact_ns, given_ns = 0.0, 0
         for row in rows:
             name = f"{row.name}{' [outer loop]' * row.is_around} (sampled)"
-            time = min(int(row.time_ns), parent.self_ns - parent.late_ns)
+            exact_ns += row.time_ns  # rounded as a sum, or a few nanoseconds would be left over as Other
+            time = min(round(exact_ns) - given_ns, parent.self_ns - parent.late_ns)
+            given_ns += time
             node = Node(name, row.place.location, row.stage, total_ns=time, self_ns=time)
             parent.self_ns -= time
             nodes[node], pipeline.staging.stages[node] = row, row.stage

@@ -695,3 +695,13 @@ def test_a_kernels_cell_is_named_as_in_the_notebook(bm, parts, monkeypatch):
     monkeypatch.setitem(linecache.cache, file, (0, None, source.splitlines(True), file))
     exec(compile(source, file, "exec"), {"model": parts[1], "nms": parts[2]})
     assert (name_of_entry(bm), bm.report().breakdown()[0]["location"]) == ("Loop at In[3]:1", "In[3]:3")
+
+
+def test_rounding_leaves_nothing_over_as_other(bm, parts):
+    prepare, model, nms = parts
+    for _ in range(7):
+        prepare()
+        model()
+        nms()
+        bm.clock.work(1)
+    assert bm.summary()["Other"] == 0
