@@ -15,10 +15,12 @@ from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import views
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
+from pipeinstr.render.console import to_text
 from pipeinstr.render.devices import device_blocks
 from pipeinstr.render.table import Block, Lines, Table, readable_number
 
 _DETAIL_ROWS, _FINDINGS, _STREAMS, _ENTRY_POINTS = 10, 3, 5, 5
+_MAX_LINES, _FEWEST_DETAIL_ROWS = 40, 4
 _SMALLEST_SAMPLED = 0.005
 _THE_REST = "For every table and note, set INFER_BENCHMARK_REPORT=full."
 
@@ -30,24 +32,36 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
         return views.report_blocks(overview, True, tree_parts)
     main, *others = overview.pipelines
     is_whole = is_collected or not run.auto
-    blocks: list[Block] = [*views.warmup_tables(overview.warmup_pipelines[:1])]
-    blocks += [views.operation_info(main.roots)] * is_whole
-    detail = views.detail_table(main)
-    blocks += [detail if is_whole else _largest_rows(detail), views.summary_table(main, "Summary Data")]
-    blocks += views.call_tree_view(overview.call_trees, tree_parts) if tree_parts else ()
-    blocks += device_blocks(overview)  # these are there only if they were asked for, or a device was waited for
     lines = [*_latency_line(main), *views.wall_line(overview), *_stream_lines(overview.roots), *_entry_lines(others)]
     # A guess at what the model is decides every stage.
     guesses = [note for note in stage_notes([main]) if "inference" in note.partition(".")[0]]
     lines += [f"Note: {note}" for note in (*guesses, *overview.losses())]
     findings = [f"- {finding}" for finding in overview.findings[:_FINDINGS]]
-    return [*blocks, Lines([*lines, _THE_REST]), Lines([overview.verdict, *findings])]
+    ending = [Lines([*lines, _THE_REST]), Lines([overview.verdict, *findings])]
+    detail, summary = views.detail_table(main), views.summary_table(main, "Summary Data")
+    return [
+        *views.warmup_tables(overview.warmup_pipelines[:1]),
+        *([views.operation_info(main.roots), detail] if is_whole else [_fitted(detail, [summary, *ending])]),
+        summary,
+        *(views.call_tree_view(overview.call_trees, tree_parts) if tree_parts else ()),
+        *device_blocks(overview),  # these are there only if they were asked for, or a device was waited for
+        *ending,
+    ]
 
 
-def _largest_rows(table: Table) -> Table:
+def _fitted(detail: Table, others: Sequence[Block | Lines]) -> Table:
+    """Its largest rows, and fewer of those where long names or many findings would make the report too long."""
+    for count in range(_DETAIL_ROWS, _FEWEST_DETAIL_ROWS, -1):
+        table = _largest_rows(detail, count)
+        if len(to_text([table, *others]).splitlines()) < _MAX_LINES:  # an empty line comes before it
+            return table
+    return _largest_rows(detail, _FEWEST_DETAIL_ROWS)
+
+
+def _largest_rows(table: Table, count: int) -> Table:
     """With shorter headings too, which leaves room for the names."""
     columns = {name.removeprefix("Avg Time "): kind for name, kind in table.columns.items()}
-    largest = table.cut_to(_DETAIL_ROWS).rows
+    largest = table.cut_to(count).rows
     kept = [row for row in largest if (row[-1] or 0) >= _SMALLEST_SAMPLED or not row[0].endswith("(sampled)")]
     rest = [row for row in table.rows if not any(row is shown for shown in kept)]
     sums = [sum(row[column] or 0 for row in rest) for column in range(2, len(columns))]

@@ -705,3 +705,15 @@ def test_rounding_leaves_nothing_over_as_other(bm, parts):
         nms()
         bm.clock.work(1)
     assert bm.summary()["Other"] == 0
+
+
+def test_long_names_leave_the_brief_report_at_40_lines():
+    bm = SampledRig(auto=True)
+    steps = [bm.op(f"step {n} with a name that is{' very' * 12} long", n) for n in range(1, 16)]
+    model = bm.op("model", 50, stage=INFERENCE)
+    for _ in range(3):
+        for step in steps:
+            step()
+        model()
+    text = to_text(brief_blocks(bm.report()._overview, is_collected=False, with_call_tree=False))
+    assert (len(text.splitlines()) < 40, "step 15" in text) == (True, True)
