@@ -151,7 +151,7 @@ def _advice(main: Pipeline, costs: list[Cost]) -> str:
     if largest.stage == INFERENCE and model >= _MOSTLY_MODEL:
         return "Work on the model" + f", since all the rest is {percent(1 - model)}" * (model < 0.995)
     saving = f"A faster model would save {'at most ' * (model >= 0.005)}{percent(model)}"
-    rest = next((cost for cost in costs if cost.stage not in (INFERENCE, None)), None)
+    rest = next((cost for cost in costs if cost.stage != INFERENCE and cost.operation != OTHER), None)
     if largest.stage == INFERENCE and rest is not None:
         return f"{saving}, and next comes {_named(rest)} with {percent(rest.share)}"
     return saving

@@ -717,3 +717,15 @@ def test_long_names_leave_the_brief_report_at_40_lines():
         model()
     text = to_text(brief_blocks(bm.report()._overview, is_collected=False, with_call_tree=False))
     assert (len(text.splitlines()) < 40, "step 15" in text) == (True, True)
+
+
+def test_a_row_that_cannot_be_placed_is_still_named(bm, parts):
+    model = bm.op("model", 16, stage=INFERENCE)
+
+    def infer():
+        model()
+
+    for _ in range(4):
+        for step in (infer, parts[2]):
+            step()
+    assert (bm.rows()["nms"], "next comes nms" in advice(bm)) == ((None, 15), True)
