@@ -217,8 +217,10 @@ class WholeRunView:
             return round(time)
         # While a task waits, others make their calls, unless the event loop has nothing to run.
         running = sum(piece.time_ns * (1 - piece.waiting) for piece in pieces if piece.waiting is not None) / starts
-        layout = next(layout for shard, layout in self._layouts if shard is loop.shard)
-        return round(min(time, running + _event_loop_idle_ns(layout)))
+        around = _in_event_loop(next(layout for shard, layout in self._layouts if shard is loop.shard))
+        idle = sum(piece.time_ns * (piece.waiting or 0) for piece in around)
+        calls = max(step.node.ended_ns for step in loop.steps) - min(step.node.started_ns for step in loop.steps)
+        return round(min(time, running + idle, max(sum(piece.time_ns for piece in around) - calls, 0)))
 
     def _instances(self, steps: list[Node], staging: Staging, iters: int) -> float:
         # What `auto` reads off a model's input says less than what the user or a library's entry point was given.
@@ -310,13 +312,14 @@ def busy_ns(roots: Collection[Node]) -> int:
     return total if total <= 1.25 * period else period  # a loop's own period is an estimate
 
 
-def _event_loop_idle_ns(layout: Layout) -> float:
-    pieces = (piece for where, pieces in layout.outside.items() if where != TASK for piece in pieces)
-    return sum(
-        piece.time_ns * (piece.waiting or 0)
-        for piece in pieces
-        if any("/asyncio/" in place.file.replace("\\", "/") for place in piece.stack)
-    )
+def _in_event_loop(layout: Layout) -> list[Piece]:
+    """The time that threads spent in an event loop. While it runs a task, the thread's own piece has no stack."""
+    return [
+        piece
+        for where, pieces in layout.outside.items()
+        for piece in (pieces if where != TASK else ())
+        if not piece.stack or any("/asyncio/" in place.file.replace("\\", "/") for place in piece.stack)
+    ]
 
 
 def _is_worker(shard: Shard) -> bool:

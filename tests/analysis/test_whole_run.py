@@ -729,3 +729,25 @@ def test_a_row_that_cannot_be_placed_is_still_named(bm, parts):
         for step in (infer, parts[2]):
             step()
     assert (bm.rows()["nms"], "next comes nms" in advice(bm)) == ((None, 15), True)
+
+
+def test_tasks_last_no_longer_than_their_event_loop(bm, parts):
+    _, model, _ = parts
+
+    async def handle(turn):
+        await turn.wait()
+        model()
+
+    async def main():
+        loop, turns = asyncio.get_running_loop(), [asyncio.Event() for _ in range(4)]
+        tasks = [asyncio.create_task(handle(turn)) for turn in turns]
+        for task in tasks:
+            bm.probe.after_new_task(task)
+        for turn, task in zip(turns, tasks, strict=True):
+            loop.call_soon(bm.wait, 97)
+            loop.call_soon(turn.set)
+            await task
+
+    bm.clock.work(1)
+    asyncio.run(main())
+    assert throughput(bm.report()._overview.pipelines[0]) == pytest.approx(4 / 0.4, rel=0.01)
