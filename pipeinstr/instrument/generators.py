@@ -110,7 +110,7 @@ def adopt(span: Span, result: Any, arguments: tuple[Any, ...]) -> Any:
     span.goes_on = True
     if type(result) is not CoroutineType:
         return watch(stream(span, result, arguments))
-    timed: Any = _await_to_end(Stepper(span, None), _Unawaited(result))
+    timed: Any = _await_to_end(Stepper(span, None), Unawaited(result))
     timed.__name__, timed.__qualname__ = result.__name__, result.__qualname__
     return timed
 
@@ -196,7 +196,7 @@ class TimedAsyncGenerator(TimedAsyncIterator):
         return await self._self_stepper.await_step(self.__wrapped__.aclose(), yields=False)
 
 
-class _Unawaited:
+class Unawaited:
     """Closes a coroutine whose wrapper was cancelled before it began, which would otherwise warn."""
 
     def __init__(self, coroutine: CoroutineType[Any, Any, Any]) -> None:
@@ -207,7 +207,7 @@ class _Unawaited:
             self.coroutine.close()
 
 
-async def _await_to_end(stepper: Stepper, unawaited: _Unawaited) -> Any:
+async def _await_to_end(stepper: Stepper, unawaited: Unawaited) -> Any:
     return await stepper.await_step(unawaited.coroutine, yields=False)
 
 

@@ -1,0 +1,32 @@
+"""requests 2: each call, by method and host."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pipeinstr.adapters.http_bodies import follow_socket
+from pipeinstr.adapters.http_names import describe_request
+from pipeinstr.adapters.remote_calls import RemoteCall, time_method
+from pipeinstr.record.recorder import Recorder
+
+
+def install(recorder: Recorder, requests: Any) -> None:
+    # `request` holds the preparation too, which can take longer than a nearby server does.
+    time_method(recorder, requests.Session, "request", _describe_request, _follow_body)
+    time_method(recorder, requests.Session, "send", _describe_send, _follow_body)
+
+
+def _describe_request(_: Any, /, method: Any = None, url: Any = "", *__: Any, **___: Any) -> tuple[str, int] | None:
+    return describe_request(_as_text(method), _as_text(url))
+
+
+def _describe_send(_: Any, /, request: Any = None, *__: Any, **___: Any) -> tuple[str, int] | None:
+    return describe_request(getattr(request, "method", None), _as_text(getattr(request, "url", "")))
+
+
+def _as_text(value: Any) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _follow_body(call: RemoteCall, response: Any) -> None:
+    follow_socket(call, getattr(getattr(response, "raw", None), "_fp", None))
