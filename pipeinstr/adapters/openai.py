@@ -1,0 +1,100 @@
+"""The openai client: its calls of a model, with their token counts and when each streamed token came."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from typing import Any
+
+from pipeinstr.adapters.http_bodies import follow_httpx_body
+from pipeinstr.adapters.remote_calls import RemoteCall, TimedAsyncPieces, TimedPieces, time_method
+from pipeinstr.instrument.patching import Patcher
+from pipeinstr.model.labels import INFERENCE
+from pipeinstr.record.recorder import Recorder
+
+# As the program spells each: its module in openai.resources, its class, and the argument that may hold a batch.
+_RESOURCES = {
+    "chat.completions": ("chat.completions", "Completions", None),
+    "responses": ("responses", "Responses", None),
+    "completions": ("completions", "Completions", "prompt"),
+    "embeddings": ("embeddings", "Embeddings", "input"),
+}
+_COUNTERS = {"prompt tokens": ("prompt_tokens", "input_tokens"), "new tokens": ("completion_tokens", "output_tokens")}
+_OUTPUT_FIELDS = ("content", "tool_calls", "function_call", "refusal", "reasoning", "reasoning_content", "audio")
+
+
+def install(recorder: Recorder, openai: Any) -> None:
+    def look(call: RemoteCall, result: Any) -> None:
+        if isinstance(result, openai.Stream | openai.AsyncStream):
+            # Every way of reading the stream draws on this, so the program can keep the stream itself.
+            kind = TimedPieces if isinstance(result, openai.Stream) else TimedAsyncPieces
+            result._iterator = kind(result._iterator, call, _look_at_chunk)
+            call.keep_open()
+        elif hasattr(result, "http_response"):
+            _look_at_raw_response(call, result.http_response)
+        else:
+            _count_tokens(call, _field(result, "usage"))
+
+    def patch(resource: str, class_name: str, batch: str | None, module: Any) -> None:
+        for prefix in ("", "Async"):
+            cls = getattr(module, prefix + class_name)
+            for method in ("create", "parse") if hasattr(cls, "parse") else ("create",):
+                describe = partial(_describe, f"{resource}.{method}", batch)
+                time_method(recorder, cls, method, describe, look, stage=INFERENCE, is_async=bool(prefix))
+
+    patcher = Patcher(recorder)
+    for resource, (module_name, class_name, batch) in _RESOURCES.items():  # each is imported at its first use
+        target = f"openai.resources.{module_name}"
+        patcher.on_import(target, partial(patch, resource, class_name, batch), target)
+
+
+def _describe(name: str, batch: str | None, /, *_: Any, **kwargs: Any) -> tuple[str, int]:
+    inputs = batch and kwargs.get(batch)
+    if isinstance(inputs, list | tuple) and inputs and not isinstance(inputs[0], int):  # numbers are one input's tokens
+        return name, len(inputs)
+    return name, 1
+
+
+def _look_at_chunk(call: RemoteCall, chunk: Any) -> None:
+    if _has_output(chunk):
+        call.mark_token()
+    _count_tokens(call, _field(chunk, "usage") or _field(_field(chunk, "response"), "usage"))
+
+
+def _has_output(chunk: Any) -> bool:
+    """A stream opens with a role or a status, which a server may send before its model has begun."""
+    choices = _field(chunk, "choices")
+    if not isinstance(choices, list):
+        return str(_field(chunk, "type")).endswith(".delta")
+    return any(
+        any(_field(delta, name) for name in _OUTPUT_FIELDS)
+        if (delta := _field(choice, "delta"))
+        else _field(choice, "text")
+        for choice in choices
+    )
+
+
+def _look_at_raw_response(call: RemoteCall, response: Any) -> None:
+    """For `with_raw_response` and `with_streaming_response`, which leave the parsing to the program."""
+    if not response.is_closed:
+        follow_httpx_body(call, response)
+        return
+    body = response.content
+    if (at := body.rfind(b'"usage"')) >= 0:  # parsing all of a batch of embeddings would take long
+        try:
+            usage, _ = json.JSONDecoder().raw_decode(body[at : at + 4096].partition(b":")[2].decode("latin-1").lstrip())
+        except ValueError:
+            return
+        _count_tokens(call, usage)
+
+
+def _count_tokens(call: RemoteCall, usage: Any) -> None:
+    for counter, fields in _COUNTERS.items() if usage else ():
+        for field in fields:
+            if isinstance(total := _field(usage, field), int):
+                call.count_up_to(counter, total)
+
+
+def _field(value: Any, name: str) -> Any:
+    """The client does not check replies, so a server that is only nearly compatible may give anything."""
+    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
