@@ -64,8 +64,12 @@ def _scoped(scope: _Scope) -> Iterator[None]:
         _scope.set(before)
 
 
-# TorchScript reads each method's closure, so it must get the method itself.
-HOOKS = [Surround("torch.jit._recursive:create_script_module", modules_untimed)]
+# These must get a module's own methods: TorchScript reads their closures, and the file that `forward` is in tells
+# torch.compile where to start.
+HOOKS = [
+    Surround("torch.jit._recursive:create_script_module", modules_untimed),
+    Surround("torch._dynamo.eval_frame:OptimizedModule._initialize", modules_untimed),
+]
 
 
 def install(recorder: Recorder, torch: Any) -> None:

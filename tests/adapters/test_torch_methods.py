@@ -185,3 +185,23 @@ def test_a_librarys_methods(auto):
         "CLIPModel.get_image_features": ("inference", 5),
         "CLIPModel.get_text_features": ("inference", 2),
     }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "compiled",
+    [
+        "torch.compile(stock, backend=backend)",
+        "torch.compile(stock.forward, backend=backend)",
+        "torch.compile(Clip().encode_image, backend=backend)",
+    ],
+)
+def test_the_first_thing_compiled_gives_the_graphs_that_it_gives_untimed(auto, compiled):
+    program = f"""
+def backend(graph, inputs):
+    print("graph of", len(graph.graph.nodes))
+    return graph.forward
+stock = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+({compiled})(x)
+"""
+    assert "graph of" in auto(CLIP, program).stdout
