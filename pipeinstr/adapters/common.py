@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from pipeinstr.instrument.hook import Call
-from pipeinstr.model.labels import EMPTY_SLOTS, PADDED_TOKENS, REAL_TOKENS
+from pipeinstr.model.labels import EMPTY_SLOTS, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS
 
 _MODELS_TOLD_APART = 16
 _BATCH_KEYS = ("input_ids", "pixel_values", "input_features", "input_values", "attention_mask")
@@ -39,8 +39,11 @@ def token_counts(inputs: Any) -> dict[str, float]:
         return {}
     padded = mask.shape[0] * mask.shape[1]
     # For a short mask, a list is several times quicker than two tensor operations on cold caches.
-    real = padded - sum(row.count(0) for row in mask.tolist()) if padded <= 2048 else int((mask != 0).sum())
-    return {REAL_TOKENS: real, PADDED_TOKENS: padded}
+    lengths = [len(row) - row.count(0) for row in mask.tolist()] if padded <= 2048 else (mask != 0).sum(1).tolist()
+    past_the_longest = padded - len(lengths) * max(lengths, default=0)
+    return {REAL_TOKENS: sum(lengths), PADDED_TOKENS: padded} | (
+        {PAST_THE_LONGEST: past_the_longest} if past_the_longest else {}
+    )
 
 
 def add_to_callers_items(call: Call, items: int) -> None:

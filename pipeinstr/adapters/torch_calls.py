@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pipeinstr.adapters.common import batch_of, model_name
+from pipeinstr.adapters.torch_evidence import ModelCalls
 from pipeinstr.adapters.torch_method_kinds import has_tensor, only_runs_network
 from pipeinstr.adapters.torch_methods import MethodWatcher, hide_from_dynamo
 from pipeinstr.instrument import compile_guard, torch_modules
@@ -110,6 +111,7 @@ class _Calls:
     def __init__(self, recorder: Recorder, original: Function) -> None:
         self._recorder = recorder
         self._original = original
+        self._evidence = ModelCalls(recorder, sys.modules["torch"])
         self._timed: dict[tuple[str, type, str | None, Function], Function] = {}
         self._described: dict[int, tuple[str, bool]] = {}
         self._runs_network: dict[int, dict[Function, bool]] = {}  # by module, then by method
@@ -120,9 +122,12 @@ class _Calls:
             call, inner = self._plan(module, scope)
         try:
             _scope.set(inner)
-            return call(module, *args, **kwargs)
+            result = call(module, *args, **kwargs)
         finally:
             _scope.set(scope)
+        if scope is None or not scope.levels_left:
+            self._evidence.look(module, result)
+        return result
 
     def run_method(self, name: str, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = None
@@ -133,9 +138,11 @@ class _Calls:
             return method(*args, **kwargs)
         try:
             _scope.set(inner)
-            return call(*args, **kwargs)
+            result = call(*args, **kwargs)
         finally:
             _scope.set(None)
+        self._evidence.look(args[0], result)
+        return result
 
     def _plan_method(
         self, method_name: str, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]

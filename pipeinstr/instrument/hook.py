@@ -93,6 +93,10 @@ class Call:
         elif self._span.path is not None:  # it is about to start
             self._span.path.counter(name).add_amount(amount)
 
+    def observe(self, kind: str, subject: str = "", detail: str = "", amount: int = 0) -> None:
+        """Keep a piece of evidence for the findings. The kinds are in model/evidence.py."""
+        self._recorder.observe(kind, subject, detail, amount)
+
     def mark_item(self) -> None:
         """The running call has an item ready, as if it had yielded."""
         span = self._recorder.current_span()

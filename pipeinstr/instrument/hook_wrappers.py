@@ -12,6 +12,7 @@ from pipeinstr.instrument import torch_modules
 from pipeinstr.instrument.compile_guard import guard
 from pipeinstr.instrument.decoration import decoration_of, wrap_site
 from pipeinstr.instrument.hook import BuiltInHook, Call, Hook, LoadingHook, Surround
+from pipeinstr.instrument.loads import count_load
 from pipeinstr.instrument.portable import OnlyHere, reduce_portably
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
@@ -104,6 +105,8 @@ class _HookSite(Site):
         elif self.sees_results or extras.before or callable(hook.name):
             options = replace(options, form=HOOK)
         super().__init__(recorder, location, options, self._before if extras.before else None)
+        if options.form == LOADING:
+            self.prepare = count_load
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self.recorder.token, self._hook.target, self._method_name, self.op.name, self.op.location)

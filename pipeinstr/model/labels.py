@@ -10,11 +10,13 @@ ENTRY_POINT_NAME = "_entry_point_"
 STAGES = PREPROCESSING, INFERENCE, POSTPROCESSING = ("preprocessing", "inference", "postprocessing")
 # Counters that adapters fill and findings read.
 REAL_TOKENS, PADDED_TOKENS, EMPTY_SLOTS = "real tokens", "padded tokens", "empty batch slots"
+PAST_THE_LONGEST = "padding past the longest text"
 
 # The ways of timing that cost differently. The last two are for each step of a generator and each call of `count`.
 FORMS = CALL, CALL_WITH_ITEMS, BLOCK, HOOK, RESUME, COUNT = ("call", "items", "block", "hook", "resume", "count")
 
 LOADING = "loading"  # in place of a form, for a hook on what loads a model
+REMOTE = "remote"  # likewise, for a hook on a call over the network
 
 _inference_operations: list[str] = []
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
+from pipeinstr.model.evidence import Evidence
 from pipeinstr.model.stacks import NONE, WholeRun, tree_key
 from pipeinstr.model.tree import Node, descend, merge_trees
 
@@ -14,6 +15,7 @@ WARMUP = "warmup"
 INTERRUPTED = "interrupted"  # the rest of a call that was running at a reset
 TRACED = "traced"
 
+_MAX_EVIDENCE = 500
 _WORTH_A_REPORT = 200  # samples, in a run with no timed call
 
 # What became of a target. Any other text says why it did not match.
@@ -92,6 +94,7 @@ class Shard:
     trees: dict[str, Node] = field(default_factory=dict)  # by phase, and by call site: see stacks.tree_key
     wall_ns: int = 0  # since the recording began
     whole_run: WholeRun | None = None
+    evidence: list[Evidence] = field(default_factory=list)
 
     def tree(self, phase: str) -> Node:
         """The sum over all call sites, whose operations come in the order of their first calls."""
@@ -170,6 +173,9 @@ def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
         probes=shards[0].probes,
         trees=trees,
         whole_run=whole_run,
+        evidence=list({astuple(seen)[:-1]: seen for shard in shards for seen in shard.evidence}.values())[
+            :_MAX_EVIDENCE
+        ],
     )
 
 

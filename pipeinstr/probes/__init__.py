@@ -11,9 +11,11 @@ def install_probes(recorder: Recorder) -> None:
     config, tracer = recorder.config, None
     # With repeats, most of the program's own passes are not recorded, so its loops cannot be accounted for.
     if (config.auto or config.samples) and not config.iters:
+        from pipeinstr.probes.program_evidence import ProgramEvidence
         from pipeinstr.probes.whole_run import WholeRunProbe
 
         recorder.probes.append(whole_run := WholeRunProbe(recorder))
+        recorder.probes.append(ProgramEvidence(recorder))
         recorder.locate = whole_run.locate
     if recorder.config.trace:
         from pipeinstr.probes.tracer import Tracer

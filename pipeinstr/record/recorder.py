@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary, ref
 from pipeinstr import unpatched
 from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount
+from pipeinstr.model.evidence import SUMS, Evidence
 from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, Probes, Shard
 from pipeinstr.model.sample import KEY_BITS
 from pipeinstr.model.stacks import NONE
@@ -25,6 +26,7 @@ from pipeinstr.record.snapshot import Unfinished, build_trees
 GLOBAL_TOKEN = "global"
 NEVER = 1 << 62
 _MAX_NOTES = 50
+_MAX_EVIDENCE = 50  # of each kind
 _MAX_NOTES_COUNTED = 1000
 _LONG_CALL_NS = 2_000_000_000  # a running call counts once it is this old, so that a long one is not invisible
 _NOT_TRACING_NS = 50_000  # starting a trace takes torch far longer than this
@@ -92,6 +94,8 @@ class Recorder(Core):
         self.compiled: dict[str, None] = {}  # names of operations that torch traced
         self.targets: dict[str, str] = {}  # what became of each of INFER_BENCHMARK_TARGETS
         self.warming_up = False
+        self._latest_outermost = ""
+        self._evidence: dict[str, dict[tuple[str, str, str], int]] = {}  # by kind
         # Gives an outermost call's site and the loop that it is in. Probes are then told of the end of each.
         self.locate: Callable[[Span], tuple[int, object]] | None = None
         self.rewrap: Callable[..., Any] | None = None  # changes each wrapper, for the settings in compat/
@@ -116,6 +120,7 @@ class Recorder(Core):
         if self.publisher is not None:
             self.publisher.look_for_reset()
         span.site.before_outermost(span)
+        self._latest_outermost = span.site.op.name
         site, loop = (NONE, None) if self.locate is None else self.locate(span)
         phase = span.phase = span.phase or self.schedule.phase_of_next(span.site.op, loop)
         top = self.recording.top(phase, site)
@@ -246,6 +251,15 @@ class Recorder(Core):
         self._close_abandoned()
         self._streams[ref(owner, self._abandoned.append)] = span
 
+    def observe(self, kind: str, subject: str = "", detail: str = "", amount: int = 0) -> None:
+        """Keep a piece of evidence, about the outermost call that is running or else has just run."""
+        span = self.current_span()
+        operation = self._latest_outermost if span is None else (span.root or span).site.op.name
+        of_kind, key = self._evidence.setdefault(kind, {}), (operation, subject, detail)
+        if key in of_kind or len(of_kind) < _MAX_EVIDENCE:
+            self.has_news |= key not in of_kind
+            of_kind[key] = of_kind.get(key, 0) + amount if kind in SUMS else amount
+
     def note(self, sentence: str) -> None:
         if sentence not in self._notes:
             if len(self._notes) < _MAX_NOTES:
@@ -258,7 +272,12 @@ class Recorder(Core):
 
     @property
     def note_count(self) -> int:
-        return len(self._notes) + len(self.compiled) + len(self.recording.trees)
+        return (
+            len(self._notes)
+            + len(self.compiled)
+            + len(self.recording.trees)
+            + sum(map(len, list(self._evidence.values())))
+        )
 
     def notes(self) -> list[str]:
         notes, trees = list(self._notes), dict(self.recording.trees)
@@ -314,6 +333,8 @@ class Recorder(Core):
             targets=dict(self.targets),
             probes=self.probe_results,
         )
+        for kind, seen in list(self._evidence.items()):
+            shard.evidence += [Evidence(kind, *key, amount) for key, amount in list(seen.items())]
         for probe in self.probes:
             probe.describe(shard)
         return shard
@@ -408,6 +429,7 @@ class Recorder(Core):
 
     def _start_recording(self) -> None:
         pages = Pages() if self.publisher is None else self.publisher.new_pages()
+        self._evidence = {kind: seen for kind, seen in list(self._evidence.items()) if kind not in SUMS}
         self._began = self.clock()
         self._cut_spans: dict[Span, None] = {}
         self._notes: dict[str, None] = {}

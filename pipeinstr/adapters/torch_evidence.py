@@ -1,0 +1,134 @@
+"""Looks at how torch is used: at each model's first few calls, for backward passes, and for repeated compiling.
+
+It reads only attributes that are on the host, and keeps no tensor.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import wrapt
+
+from pipeinstr.instrument.wrappers import disguise
+from pipeinstr.interrupts import ignoring
+from pipeinstr.model import evidence
+from pipeinstr.record.recorder import Recorder
+
+_CALLS_LOOKED_AT = 3
+_SETTLED_AFTER_CALLS = 2  # torch.compile may need one more try, to find that a size varies
+_BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
+
+
+def install(recorder: Recorder, torch: Any) -> None:
+    _watch_for_backward(recorder, torch.autograd)
+    wrapt.register_post_import_hook(lambda dynamo: _watch_compiling(recorder, dynamo), "torch._dynamo")
+
+
+class ModelCalls:
+    def __init__(self, recorder: Recorder, torch: Any) -> None:
+        self._recorder, self._torch = recorder, torch
+        self._looks: dict[int, int] = {}  # by module
+
+    def look(self, module: Any, result: Any) -> None:
+        """Call this after each outermost call of a module."""
+        looks = self._looks.get(id(module), 0)
+        if looks < _CALLS_LOOKED_AT and not self._recorder.paused:
+            self._looks[id(module)] = looks + 1
+            with ignoring(Exception):  # a module may give any of these names its own meaning
+                if not looks:
+                    weakref.finalize(module, self._looks.pop, id(module), None).atexit = False
+                self._look(getattr(module, "_orig_mod", module), result, is_first=not looks)
+
+    def _look(self, module: Any, result: Any, is_first: bool) -> None:
+        observe, name = self._recorder.observe, getattr(module, "original_name", type(module).__name__)
+        if any(tensor.grad_fn is not None for tensor in _tensors_in(result, self._torch.Tensor)):
+            observe(evidence.GRADIENTS, name)
+        if not is_first:
+            return
+        for layer in module.modules():
+            if layer.training and (kind := _random_in_training(layer)):
+                observe(evidence.TRAINING_MODE, name, kind)
+                break
+        sizes: Counter[str] = Counter()
+        for parameter in module.parameters():
+            sizes[str(parameter.dtype).removeprefix("torch.") if parameter.is_cpu else "elsewhere"] += parameter.numel()
+        dtype = max(sizes, key=sizes.__getitem__, default="elsewhere")
+        if dtype in ("float16", "float64") or (dtype == "bfloat16" and not _cpu_has_bfloat16()):
+            observe(evidence.SLOW_DTYPE, name, dtype)
+        if dtype != "elsewhere":
+            observe(evidence.THREADS, "torch", amount=self._torch.get_num_threads())
+
+
+def _random_in_training(layer: Any) -> str:
+    """What kind of layer it is, if training mode changes its results."""
+    kinds = " ".join(cls.__name__ for cls in type(layer).__mro__) + getattr(layer, "original_name", "")
+    if "BatchNorm" in kinds and "Frozen" not in kinds and getattr(layer, "track_running_stats", True):
+        return "batch norm"
+    rate = getattr(layer, "p" if "Dropout" in kinds else "dropout", 0)
+    is_one_layer_rnn = getattr(layer, "num_layers", 0) == 1 and "RNNBase" in kinds
+    return "dropout" if isinstance(rate, float) and rate > 0 and not is_one_layer_rnn else ""
+
+
+def _tensors_in(value: Any, tensor: type, depth: int = 3) -> Iterator[Any]:
+    if isinstance(value, tensor):
+        yield value
+    elif depth and isinstance(value, Mapping | list | tuple):
+        for element in list(value.values() if isinstance(value, Mapping) else value[:16]):
+            yield from _tensors_in(element, tensor, depth - 1)
+
+
+@cache
+def _cpu_has_bfloat16() -> bool:
+    """True where we cannot tell, so as to raise no false alarm."""
+    with ignoring(OSError):
+        return not _BFLOAT16_FLAGS.isdisjoint(Path("/proc/cpuinfo").read_text("latin-1").split())
+    return True
+
+
+def _watch_for_backward(recorder: Recorder, autograd: Any) -> None:
+    """`backward` and `grad` both go through one function. After its first call, torch has its own back."""
+    original = getattr(autograd, "_engine_run_backward", None)
+    if original is None:  # we would not see it, so we must not say that there is none
+        recorder.observe(evidence.BACKWARD)
+        return
+    observe, kind = recorder.observe, evidence.BACKWARD
+
+    def run_backward(*args: Any, **kwargs: Any) -> Any:
+        if autograd._engine_run_backward is watching:
+            autograd._engine_run_backward = original
+        observe(kind)
+        return original(*args, **kwargs)
+
+    autograd._engine_run_backward = watching = disguise(run_backward, original)
+
+
+def _watch_compiling(recorder: Recorder, dynamo: Any) -> None:
+    started: list[int] = []
+
+    def on_start(*_: object) -> None:
+        span = recorder.current_span()
+        is_late = span is not None and (span.root or span).path.word("calls") >= _SETTLED_AFTER_CALLS
+        started[:] = [recorder.clock()] * is_late
+
+    def on_end(*_: object) -> None:
+        for start in started:
+            recorder.observe(evidence.RECOMPILES, amount=1)
+            recorder.observe(evidence.RECOMPILE_NS, amount=max(recorder.clock() - start, 0))
+
+    def register() -> None:
+        dynamo.on_compile_start(on_start)
+        dynamo.on_compile_end(on_end)
+
+    def clear_all_but_ours() -> None:
+        clear()
+        register()
+
+    with ignoring(AttributeError):  # an older torch, on which recompiling goes unseen
+        register()
+        handler, clear = dynamo.callback_handler, dynamo.callback_handler.clear
+        handler.clear = clear_all_but_ours  # torch.compiler.reset() clears them

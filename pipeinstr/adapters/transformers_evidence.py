@@ -1,0 +1,23 @@
+"""Looks at whether `generate` uses its cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from pipeinstr.instrument.hook import Call, Surround
+from pipeinstr.model.evidence import NO_KV_CACHE
+
+
+@contextmanager
+def _decoding(call: Call, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[None]:
+    """By now the arguments, the generation config and the model's config have all had their say."""
+    if kwargs.get("use_cache") is False:
+        call.observe(NO_KV_CACHE, type(model).__name__)
+    yield
+
+
+HOOKS = [
+    Surround(f"transformers.generation.utils:GenerationMixin.{name}", _decoding) for name in ("_sample", "_beam_search")
+]
