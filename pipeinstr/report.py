@@ -37,6 +37,11 @@ class Report:
         return self._overview.operations()
 
     @property
+    def findings(self) -> list[dict[str, Any]]:
+        """Why it is slow, largest first: dicts of `code`, `text`, `share` and `location`."""
+        return [finding._asdict() for finding in self._overview.findings]
+
+    @property
     def verdict(self) -> str:
         """One to three sentences: the largest cost with its share and place, and what to do next."""
         return self._overview.verdict

@@ -96,8 +96,6 @@ def loss_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator[str]
         yield f"Ran only as warm-up: {listed(sorted(missing))}. Lower INFER_BENCHMARK_WARMUP to measure it."
     if run.warming_up:
         yield "All of this is warm-up. Call benchmark.stop_warmup() to start measuring."
-    if failed := [f"{node.name} ({node.errors:,} of {node.calls:,})" for node in nodes if node.errors]:
-        yield f"Calls that raised are in the times: {listed(failed)}. Fix or filter the inputs to time successes alone."
     if late := [node for node in nodes if node.late_ns]:
         yield (
             f"{sum(node.late_ns for node in late) / NS_PER_MS:,.3f} ms of {listed(node.name for node in late)} came "

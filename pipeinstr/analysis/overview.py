@@ -6,17 +6,18 @@ from functools import cached_property
 from typing import Any
 
 from pipeinstr.analysis.costs import Cost, costs_of_background, costs_of_rows
-from pipeinstr.analysis.findings import findings
+from pipeinstr.analysis.findings import Case, Finding, find
 from pipeinstr.analysis.notes import guess_notes, loss_notes, sampling_notes, stage_notes
 from pipeinstr.analysis.operations import path_records
 from pipeinstr.analysis.outermost import reported_operations
 from pipeinstr.analysis.pipelines import Pipeline, find_pipelines
-from pipeinstr.analysis.processes import straggler_notes
 from pipeinstr.analysis.verdict import verdict
 from pipeinstr.analysis.whole_run import Wall, WholeRunView
 from pipeinstr.model.labels import LOADING
 from pipeinstr.model.run import WARMUP, Run
 from pipeinstr.model.tree import Node, descend
+
+_MAX_PIPELINES = 10
 
 
 class Overview:
@@ -44,10 +45,9 @@ class Overview:
         return trees + [root for root in self.roots if root.id in is_setup]
 
     @cached_property
-    def findings(self) -> list[str]:
+    def findings(self) -> list[Finding]:
         """Largest first."""
-        found = [finding for pipeline in self.pipelines[:3] for finding in findings(pipeline, self.run)]
-        return [text for _, text in sorted(found, key=lambda finding: -finding[0])]
+        return find([Case(p, self.run, self.background, bool(self.sampler)) for p in self.pipelines[:_MAX_PIPELINES]])
 
     @cached_property
     def stages(self) -> dict[Node, str | None]:
@@ -78,9 +78,9 @@ class Overview:
         return path_records(self.roots, self.stages)
 
     def notes(self, with_stages: bool = True) -> list[str]:
-        notes = [*self.findings, *stage_notes(self.pipelines), *self._sampling_notes()] if with_stages else []
+        notes = [f.text for f in self.findings if with_stages or f.code in ("errors", "straggler")]
+        notes += [*stage_notes(self.pipelines), *self._sampling_notes()] if with_stages else []
         notes += [*self._selection_notes, *guess_notes(self.run, self.roots), *self.losses()]
-        notes += [note for pipeline in self.pipelines[:10] for note in straggler_notes(pipeline, self.run)]
         return list(dict.fromkeys(notes))
 
     def losses(self) -> list[str]:

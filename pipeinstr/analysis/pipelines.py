@@ -10,7 +10,7 @@ from typing import Any
 from pipeinstr.analysis.sampled_rows import Row
 from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
+from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, REMOTE, STAGES
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, descend, path_name, walk
@@ -97,7 +97,9 @@ def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_si
     """The pipelines, with the one that `gather` shows first."""
     candidates = [root for root in roots if root.name != ENTRY_POINT_NAME or label_of(root, inference_names)]
     members = [root for root in candidates if label_of(root, inference_names) or not root.children]
-    if not any(label_of(root, inference_names) or looks_like_inference(root) for root in members):
+    if not any(
+        label_of(root, inference_names) or looks_like_inference(root) or root.form == REMOTE for root in members
+    ):
         members = []
     grouped = set(members)
     pipelines = [_from_entry(root, inference_names, batch_size) for root in roots if root not in grouped]

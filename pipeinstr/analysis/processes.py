@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.pipelines import Pipeline
 from pipeinstr.analysis.stages import Staging
 from pipeinstr.model.run import MEASURED, Run, Shard
 from pipeinstr.model.tree import descend
-
-_STRAGGLER_RATIO = 1.25
 
 
 @dataclass(frozen=True)
@@ -65,18 +62,6 @@ def ratio_to_others(share: Share, shares: list[Share]) -> float | None:
     """Its time per iteration over the median of the other processes'."""
     typical = statistics.median([other.mean_ns for other in shares if other is not share] or [0])
     return share.mean_ns / typical if typical else None
-
-
-def straggler_notes(pipeline: Pipeline, run: Run) -> Iterator[str]:
-    shares = shares_of(pipeline, run) if len(run.shards) > 1 else []
-    if len(shares) > 1:
-        slowest = max(shares, key=lambda share: share.mean_ns)
-        ratio = ratio_to_others(slowest, shares) or 0
-        if ratio >= _STRAGGLER_RATIO and slowest.pipeline.iters >= 3 and slowest.mean_ns >= NS_PER_MS / 10:
-            yield (
-                f"Straggler: {slowest.name} takes {ratio:.1f} times as long per iteration of {pipeline.name} as the "
-                "others. See its stages under Processes, and check its inputs and what else runs on its device."
-            )
 
 
 def wall_ns(pipeline: Pipeline) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING, is_named_like_inference
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING, REMOTE, is_named_like_inference
 from pipeinstr.model.tree import Node, descend
 
 
@@ -31,7 +31,7 @@ def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) ->
     """The stage of each of `siblings`, which make up one iteration, and of all below them."""
     nodes = list(descend(siblings))
     labels = {node: label for node in nodes if (label := label_of(node, inference_names))}
-    guessed = [] if INFERENCE in labels.values() else _guess_inference(siblings, labels)
+    guessed = [] if INFERENCE in labels.values() else _guess_inference(siblings, labels) or _remote_calls(nodes)
     labels.update(dict.fromkeys(guessed, INFERENCE))
 
     holds_inference: set[Node] = set()
@@ -51,6 +51,11 @@ def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) ->
             stages[node] = stage
             families.append((node.children, stage))
     return Staging(stages, guessed)
+
+
+def _remote_calls(nodes: list[Node]) -> list[Node]:
+    """Where there is no model, it is at the other end of the network."""
+    return [node for node in nodes if node.form == REMOTE]
 
 
 def _guess_inference(siblings: Sequence[Node], labels: dict[Node, str]) -> list[Node]:

@@ -39,7 +39,7 @@ def _page(overview: Overview, rows: int) -> str:
     run, (main, *rest) = overview.run, overview.pipelines
     in_full = [main, *[pipeline for pipeline in rest if pipeline.steps][: _PIPELINES_IN_FULL - 1]]
     parts = [f'<p class="soft">{text(_origin(run), 300)}</p>', _figures(main)]
-    if findings := [overview.verdict, *views.wall_line(overview), *overview.findings]:
+    if findings := [overview.verdict, *views.wall_line(overview), *(finding.text for finding in overview.findings)]:
         parts.append(section("Findings", "", list_html(findings[:rows])))
     for pipeline in in_full:
         if pipeline is not main:
@@ -52,7 +52,7 @@ def _page(overview: Overview, rows: int) -> str:
     if others := [root for p in overview.pipelines for root in (*p.roots * (p not in in_full), *p.setup)]:
         tables.append(views.short_table("Other Outermost Operations", others))
     parts.append(blocks_html(tables, rows))
-    if notes := [note for note in overview.notes() if note not in overview.findings]:
+    if notes := [note for note in overview.notes() if note not in findings]:
         parts.append(section("Notes", "What was guessed, and what was left out.", list_html(notes[:rows])))
     return document(_title(main), "".join(parts) + blocks_html([_machine(run)], rows))
 

@@ -1,0 +1,69 @@
+"""Batches that are too small, or full of padding."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pipeinstr.analysis.findings.case import Case, Finding
+from pipeinstr.model.evidence import INDEPENDENT_PASSES
+from pipeinstr.model.labels import EMPTY_SLOTS, INFERENCE, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS, REMOTE
+from pipeinstr.model.tree import Node, descend
+
+_MANY_CALLS = 16
+_WAITS_FOR_INPUT = 0.1
+_EMPTY_SHARE = 0.25
+_PADDING_SHARE = 0.1
+
+
+def batch_of_one(case: Case) -> Iterator[Finding]:
+    pipeline = case.pipeline
+    waited = sum(row.time_ns * (row.waiting or 0) for row in pipeline.sampled.values() if (row.waiting or 0) >= 0.5)
+    is_offline = case.whole == "the loop" and case.share(waited) < _WAITS_FOR_INPUT
+    in_offline_loop = {root for root, _ in case.seen(INDEPENDENT_PASSES)} if is_offline else set()
+    for root in () if case.trains else case.outermost:
+        model = next((node for node in descend([root]) if pipeline.staging.stages.get(node) == INFERENCE), None)
+        if model is None or model.form == REMOTE or model.calls < _MANY_CALLS or model.items != model.calls:
+            continue
+        if root in in_offline_loop and root.calls >= _MANY_CALLS and root.items <= root.calls:
+            remedy = "Gather the inputs, and pass several in each call."
+            remedy += " A pipeline needs batch_size for that." * root.name.endswith("Pipeline")
+        elif root is not model and root.items >= _MANY_CALLS * root.calls and root.items * 2 > model.calls:
+            remedy = f"Give {root.name} a batch_size above 1."
+        else:
+            continue
+        share = case.share(root.total_ns)
+        text = f"{root.name} runs the model {model.calls:,} times with one input{case.where(root)}: {case.size(share)}."
+        yield Finding("batch-of-one", f"{text} {remedy}", share, case.location(root))
+
+
+def small_batches(case: Case) -> Iterator[Finding]:
+    for root in case.outermost:
+        for node in descend([root]):
+            slots = node.items + node.counters.get(EMPTY_SLOTS, 0)
+            if node.calls and slots > 0 and node.items <= (1 - _EMPTY_SHARE) * slots:
+                share = case.share(node.total_ns)
+                text = (
+                    f"Batches of {root.name}{case.where(root)} hold {node.items / node.calls:.1f} inputs on average, "
+                    f"and {1 - node.items / slots:.0%} of the slots that batch_size asks for are empty. They take "
+                    f"{case.size(share)}. Pass more inputs at once."
+                )
+                yield Finding("small-batches", text, share, case.location(root))
+
+
+def padding(case: Case) -> Iterator[Finding]:
+    # A tokenizer and the model that it feeds may both have counted the same tokens.
+    counted = [(root, node) for root in case.outermost for node in descend([root])]
+    root, node = max(counted, key=lambda pair: pair[1].counters.get(PADDED_TOKENS, 0), default=(Node(), Node()))
+    real, padded = node.counters.get(REAL_TOKENS, 0), node.counters.get(PADDED_TOKENS, 0)
+    if not 0 < real <= (1 - _PADDING_SHARE) * padded:
+        return
+    if 2 * node.counters.get(PAST_THE_LONGEST, 0) >= padded - real:
+        remedy = 'Texts are padded to a fixed length: pad to the longest in the batch instead, with padding="longest".'
+    else:
+        remedy = "Batches mix long texts with short ones: sort the inputs by length, or use smaller batches."
+    model = case.inference_share(root) or case.share(case.pipeline.summary_ns["Inference"])
+    text = (
+        f"{1 - real / padded:.0%} of the tokens{case.where(root)} are padding ({padded - real:,} of {padded:,}), and "
+        f"the model, which takes {case.size(model)}, computes on them all. {remedy}"
+    )
+    yield Finding("padding", text, model * (1 - real / padded), case.location(root))

@@ -1,0 +1,93 @@
+"""What a rule looks at, and what it gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from pipeinstr.analysis.costs import Cost
+from pipeinstr.analysis.pipelines import END_TO_END, Pipeline, staged_ns
+from pipeinstr.analysis.verdict import percent
+from pipeinstr.model.evidence import BACKWARD, Evidence
+from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.run import Run
+from pipeinstr.model.stacks import Place
+from pipeinstr.model.tree import Node, descend, portable
+
+_MATTERS = 0.02
+
+
+class Finding(NamedTuple):
+    code: str
+    text: str
+    share: float | None  # of End-to-End that it concerns
+    location: str | None
+
+    @property
+    def matters(self) -> bool:
+        """Whether a brief report has room for it. A mistake that changes results matters however small it is."""
+        return self.code in ("train-mode", "errors") or (self.share or 0) >= _MATTERS
+
+
+@dataclass
+class Case:
+    """One pipeline, with all else that the run knows of it."""
+
+    pipeline: Pipeline
+    run: Run
+    background: list[Cost]
+    is_sampled: bool
+
+    @property
+    def whole(self) -> str:
+        return "the loop" if self.pipeline.name.startswith("Loop at") else END_TO_END
+
+    @cached_property
+    def outermost(self) -> list[Node]:
+        pipeline = self.pipeline
+        return [step for step in pipeline.steps if step not in pipeline.sampled] if pipeline.is_loop else pipeline.roots
+
+    def share(self, time_ns: float) -> float:
+        return min(time_ns / (self.pipeline.end_to_end_ns or 1), 1)
+
+    def size(self, share: float) -> str:
+        return f"{percent(share)} of {self.whole}"
+
+    def inference_share(self, root: Node) -> float:
+        stages = self.pipeline.staging.stages
+        return self.share(sum(staged_ns(node) for node in descend([root]) if stages.get(node) == INFERENCE))
+
+    def seen(self, kind: str) -> list[tuple[Node, Evidence]]:
+        """Each piece of evidence of this kind, with the outermost operation that it was seen in."""
+        found = [item for shard in self.run.shards for item in shard.evidence if item.kind == kind]
+        return [(root, item) for root in self.outermost for item in found if item.operation == root.name]
+
+    @cached_property
+    def trains(self) -> bool:
+        return any(item.kind == BACKWARD for shard in self.run.shards for item in shard.evidence)
+
+    def location(self, root: Node) -> str | None:
+        """The user's line that calls an outermost operation, or else the operation's own if it is the user's."""
+        place = self._caller(root)
+        return place.location if place else root.location if ":" in root.location and not self.run.auto else None
+
+    def where(self, root: Node) -> str:
+        """As in " in handle (app.py:4)", or nothing."""
+        location, place = self.location(root), self._caller(root)
+        if location is None:
+            return ""
+        function = "<" if place is None else place.function.rpartition("<locals>.")[2]
+        return f" at {short(location)}" if function.startswith("<") else f" in {function} ({short(location)})"
+
+    def _caller(self, root: Node) -> Place | None:
+        sites = [self.pipeline.sites[root.id]] if root.id in self.pipeline.sites else []
+        for shard in self.run.shards:
+            for number, site in enumerate(shard.whole_run.sites if shard.whole_run else ()):
+                tops = (top for key, top in shard.trees.items() if key.endswith(f"@{number}"))
+                sites += [site] * any(child.id == root.id for top in tops for child in top.children)
+        return next((place for site in sites for place in reversed(site.stack) if place.is_yours), None)
+
+
+def short(location: str) -> str:
+    return portable("", location, None)[1]

@@ -1,0 +1,151 @@
+"""What the runtime adds, and what makes the figures themselves less than they seem."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator
+
+from pipeinstr.analysis.findings.case import Case, Finding
+from pipeinstr.analysis.iterations import extremes
+from pipeinstr.analysis.notes import counted, listed
+from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS
+from pipeinstr.analysis.processes import Share, shares_of, wall_ns
+from pipeinstr.model import evidence
+from pipeinstr.model.tree import descend
+
+_COLD_RATIO = 2
+_GC_SHARE = 0.05
+_UNTIMED_SHARE = 0.15
+_STRAGGLER_RATIO = 1.25
+_ENOUGH_ITERATIONS = 3
+_THREAD_SETTINGS = {
+    "torch": "OMP_NUM_THREADS or torch.set_num_threads",
+    "onnxruntime": "intra_op_num_threads in the session's options",
+}
+
+
+def cold_start(case: Case) -> Iterator[Finding]:
+    found, root = extremes(case.pipeline), case.pipeline.pacer
+    if found is not None and found.cold is not None and found.median.duration_ns:
+        cold, median = found.cold.duration_ns, found.median.duration_ns
+        # Past the slowest of the rest too, or it is only a large input.
+        if cold >= _COLD_RATIO * median and cold > found.slowest.duration_ns and cold - median >= NS_PER_MS:
+            share = case.share(cold - median)
+            text = (
+                f"The cold first call of {root.name} took {cold / NS_PER_MS:,.1f} ms, {cold / median:.1f} times the "
+                f"median, and adds {case.size(share)}. Set INFER_BENCHMARK_WARMUP=1 to leave it out."
+            )
+            yield Finding("cold-start", text, share, case.location(root))
+
+
+def threads(case: Case) -> Iterator[Finding]:
+    pipeline = case.pipeline
+    shares = [share for share in shares_of(pipeline, case.run) if share.shard.processes == 1]
+    for share in shares if pipeline.staging.has_inference else ():
+        cores = share.shard.process.cores
+        peers = [_threads_used(case, other) for other in shares if other is share or _run_together(share, other)]
+        total, (most, runtime) = sum(count for count, _ in peers), max(peers)
+        if 0 < cores < total and most > 1:
+            where = f" in {len(peers)} processes" if len(peers) > 1 else ""
+            part = case.share(pipeline.summary_ns["Inference"])
+            text = (
+                f"{total} compute threads{where} share {counted(cores, 'core')}, and slow each other down in the "
+                f"model, which takes {case.size(part)}. "
+                f"Set {_THREAD_SETTINGS.get(runtime, 'its thread count')} to {max(cores // len(peers), 1)}."
+            )
+            yield Finding("threads", text, part, case.location(pipeline.pacer))
+            return
+
+
+def recompiles(case: Case) -> Iterator[Finding]:
+    for root in dict.fromkeys(root for root, _ in case.seen(evidence.RECOMPILES)):
+        count, time = (
+            sum(seen.amount for its, seen in case.seen(kind) if its is root)
+            for kind in (evidence.RECOMPILES, evidence.RECOMPILE_NS)
+        )
+        text = (
+            f"torch.compile compiles {root.name} again {counted(count, 'time')} after its second call"
+            f"{case.where(root)}: {case.size(case.share(time))}. Keep the inputs' shapes and the Python values that it "
+            "reads the same, or pass dynamic=True. TORCH_LOGS=recompiles says what changed."
+        )
+        yield Finding("recompiles", text, case.share(time), case.location(root))
+
+
+def gc(case: Case) -> Iterator[Finding]:
+    names = {root.name for root in case.outermost}
+    by_process = (
+        max(
+            (seen.amount for seen in shard.evidence if seen.kind == evidence.GC_NS and seen.operation in names),
+            default=0,
+        )
+        for shard in case.run.shards
+    )
+    # It is known only for the whole period, which for a timed entry point may hold much else.
+    period = case.pipeline.end_to_end_ns if case.whole == "the loop" else wall_ns(case.pipeline)
+    share = min(sum(by_process) / max(period, case.pipeline.end_to_end_ns, 1), 1)
+    if share >= _GC_SHARE:
+        places = (place for row in case.pipeline.sampled.values() for piece in row.pieces for place in piece.stack)
+        asked = next((place for place in places if place.text == "gc.collect"), None)
+        remedy = "Call gc.freeze() once everything is loaded, or make fewer objects in each pass."
+        remedy = "Do not call gc.collect() in every pass." if asked else remedy
+        location = asked.location if asked else case.location(case.pipeline.pacer)
+        yield Finding("gc", f"Garbage collection takes {case.size(share)}. {remedy}", share, location)
+
+
+def untimed(case: Case) -> Iterator[Finding]:
+    pipeline, period = case.pipeline, wall_ns(case.pipeline)
+    other = case.share(pipeline.summary_ns["Other"])
+    remedy = "Time more of the code with @benchmark.timeit or INFER_BENCHMARK_TARGETS"
+    remedy += "." if case.is_sampled else ", or set INFER_BENCHMARK_SAMPLING=1."
+    if pipeline.steps and other >= _UNTIMED_SHARE:
+        text = f"Other is {other:.0%} of {END_TO_END} in {pipeline.name}: no timed step covers it. {remedy}"
+        yield Finding("untimed", text, other, pipeline.entry and pipeline.entry.location)  # type: ignore[arg-type]
+    elif not (pipeline.is_loop or case.is_sampled) and pipeline.iters >= _ENOUGH_ITERATIONS and period:
+        covered = sum(
+            root.total_ns for shard in case.run.shards for top in shard.trees.values() for root in top.children
+        )
+        if (between := 1 - covered / period) >= _UNTIMED_SHARE:
+            text = f"No timed call covers {between:.0%} of the time from the first iteration to the last. {remedy}"
+            yield Finding("untimed", text, None, None)
+
+
+def straggler(case: Case) -> Iterator[Finding]:
+    shares = shares_of(case.pipeline, case.run) if len(case.run.shards) > 1 else []
+    shares = [share for share in shares if share.pipeline.iters >= _ENOUGH_ITERATIONS]
+    slowest = max(shares, key=lambda share: share.mean_ns, default=None)
+    if slowest is not None and slowest.mean_ns >= NS_PER_MS / 10:
+        peers = [share.mean_ns for share in shares if share is not slowest and _did_the_same(share, slowest)]
+        typical = statistics.median(peers or [0])
+        if typical and slowest.mean_ns >= _STRAGGLER_RATIO * typical:
+            text = (
+                f"Straggler: {slowest.name} takes {slowest.mean_ns / typical:.1f} times as long per iteration of "
+                f"{case.pipeline.name} as the others. Check its inputs, and what else runs on its device."
+            )
+            yield Finding("straggler", text, case.share((slowest.mean_ns - typical) * slowest.pipeline.iters), None)
+
+
+def errors(case: Case) -> Iterator[Finding]:
+    failed = [(root, node) for root in case.outermost for node in descend([root]) if node.errors]
+    if failed:
+        names = listed(f"{node.name} ({node.errors:,} of {node.calls:,})" for _, node in failed)
+        text = f"Calls that raised are in the times: {names}. Fix or filter the inputs to time successes alone."
+        yield Finding("errors", text, None, case.location(failed[0][0]))
+
+
+def _threads_used(case: Case, share: Share) -> tuple[int, str]:
+    """By the runtime that ran the model. Without `auto` that is not known, and is taken to be torch if it is there."""
+    names, process = {root.name for root in case.outermost}, share.shard.process
+    seen = [(e.amount, e.subject) for e in share.shard.evidence if e.kind == evidence.THREADS and e.operation in names]
+    return max(seen, default=(1 if case.run.auto or process.devices else process.threads.get("torch", 1), "torch"))
+
+
+def _run_together(one: Share, other: Share) -> bool:
+    ours, theirs = one.pipeline.roots[0], other.pipeline.roots[0]
+    middle = (ours.started_ns + ours.ended_ns) // 2
+    return one.shard.process.host == other.shard.process.host and theirs.started_ns <= middle <= theirs.ended_ns
+
+
+def _did_the_same(one: Share, other: Share) -> bool:
+    """With about as many inputs in each iteration."""
+    sizes = [max(node.items for node in descend(s.pipeline.roots)) / s.pipeline.iters for s in (one, other)]
+    return max(sizes) <= _STRAGGLER_RATIO * min(sizes)

@@ -1,0 +1,142 @@
+"""Mistakes planted in programs that were never edited, and the same programs mended."""
+
+import os
+
+import pytest
+
+pytest.importorskip("torch")
+pytestmark = pytest.mark.warm("torch")
+
+NET = """
+import torch
+from torch import nn
+torch.manual_seed(0)
+torch.set_num_threads(1)
+class Net(nn.Module):
+    def __init__(self, rate=0.0):
+        super().__init__()
+        self.layer, self.dropout = nn.Linear(4, 4), nn.Dropout(rate)
+    def forward(self, x):
+        work(10)
+        return self.dropout(self.layer(x))
+batches, singles = torch.ones(4, 8, 4), torch.ones(20, 1, 4)
+"""
+NO_GRADIENTS = "torch.set_grad_enabled(False)\n"
+
+
+@pytest.fixture
+def findings(auto):
+    def run(*parts):
+        return {finding["code"]: finding for finding in auto(NET, *parts, fake_time=True).findings}
+
+    return run
+
+
+def line_of(tmp_path, text):
+    lines = (tmp_path / "program.py").read_text().splitlines()
+    return f"program.py:{next(number for number, line in enumerate(lines, 1) if text in line)}"
+
+
+def test_gradients_and_training_mode(findings, tmp_path):
+    found = findings("net = Net(0.5)\nfor x in batches:\n    print(net(x).sum())")
+    assert set(found) == {"autograd", "train-mode"}
+    assert found["train-mode"]["location"].endswith(line_of(tmp_path, "print(net"))
+    assert "its dropout changes the results" in found["train-mode"]["text"]
+    assert found["autograd"]["share"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        NO_GRADIENTS + "net = Net(0.5).eval()\nfor x in batches: print(net(x).sum())",
+        NO_GRADIENTS + "net = Net()\nfor x in batches: print(net(x).sum())",
+        "net = Net().requires_grad_(False)\nfor x in batches: print(net(x).sum())",
+        "net = Net(0.5)\nfor x in singles: net(x).sum().backward()\nprint(net.layer.weight.grad)",
+        "net = Net(0.5)\nfor x in singles: print(torch.autograd.grad(net(x).sum(), net.layer.weight))",
+        NO_GRADIENTS + "net, x = Net(), singles[0]\nfor _ in range(20):\n    y = net(x)\n    x = y.tanh()",
+        NO_GRADIENTS + "net, frames = Net(), list(singles)\nwhile frames:\n    net(frames.pop())",
+    ],
+    ids=["mended", "no-dropout", "frozen", "training", "saliency", "token-steps", "camera"],
+)
+def test_no_false_alarm(findings, program):
+    assert findings(program) == {}
+
+
+@pytest.mark.parametrize("loop", ["for x in singles:\n    y = net(x)", "ys = [net(x) for x in singles]"])
+def test_a_batch_of_one(findings, loop):
+    [finding] = findings(NO_GRADIENTS, "net = Net()", loop).values()
+    assert finding["code"] == "batch-of-one"
+    assert "20 times with one input" in finding["text"]
+
+
+def test_a_slow_dtype(findings):
+    found = findings(NO_GRADIENTS, "net = Net().double()\nfor x in batches: net(x.double())")
+    assert list(found) == ["slow-dtype"]
+    assert "float64 weights" in found["slow-dtype"]["text"]
+
+
+def test_more_threads_than_cores(findings):
+    many = os.cpu_count() + 3
+    found = findings(NO_GRADIENTS, f"torch.set_num_threads({many})\nnet = Net()\nfor x in batches: net(x)")
+    assert found["threads"]["text"].startswith(f"{many} compute threads share")
+
+
+SLOW_FILES = """
+class Slow:
+    def __reduce__(self):
+        return work, (40,)
+for number in range(4):
+    torch.save(Slow(), f"{number}.pt")
+net = Net()
+"""
+
+
+def test_loading_the_same_file_in_each_pass(findings):
+    loop = "for x in batches:\n    torch.load('0.pt', weights_only=False)\n    net(x)"
+    found = findings(NO_GRADIENTS, SLOW_FILES, loop)
+    assert list(found) == ["reload"]
+    assert "is loaded 4 times" in found["reload"]["text"]
+
+
+def test_loading_another_file_in_each_pass_is_no_reload(findings):
+    loop = "for n, x in enumerate(batches):\n    torch.load(f'{n}.pt', weights_only=False)\n    net(x)"
+    assert findings(NO_GRADIENTS, SLOW_FILES, loop) == {}
+
+
+def test_the_evidence_keeps_no_tensor_or_model_alive(auto):
+    program = """
+import weakref
+net = Net(0.5)
+x = torch.ones(2, 4)
+refs = [weakref.ref(value) for value in (net(x), x, net)]
+del net, x
+print([ref() for ref in refs])
+"""
+    assert auto(NET, program, fake_time=True).stdout.startswith("[None, None, None]")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("sizes", "is_found"), [((2, 3, 4, 5, 6), True), ((2, 2, 2, 2, 2), False)])
+def test_recompiles(auto, sizes, is_found):
+    program = f"""
+import torch
+net = torch.compile(torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.ReLU()), backend="eager", dynamic=False)
+with torch.no_grad():
+    for size in {sizes}:
+        net(torch.ones(size, 4))
+"""
+    found = {finding["code"]: finding["text"] for finding in auto(program, compare=False).findings}
+    assert ("again 3 times" in found.get("recompiles", "")) == ("recompiles" in found) == is_found
+
+
+@pytest.mark.warm("transformers")
+@pytest.mark.parametrize("use_cache", [True, False])
+def test_generating_without_the_cache(auto, use_cache):
+    pytest.importorskip("transformers")
+    program = f"""
+import torch, transformers
+model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=9)).eval()
+model.generate(torch.ones(1, 3, dtype=torch.long), min_new_tokens=20, max_new_tokens=20, use_cache={use_cache})
+"""
+    codes = {finding["code"] for finding in auto(program, compare=False).findings}
+    assert codes - {"untimed"} == (set() if use_cache else {"kv-cache-off"})
