@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
@@ -29,6 +29,14 @@ _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 Wrap = Callable[[Function, str | None], Any]
 
 
+@dataclass(frozen=True)
+class Replacement:
+    """Puts `wrap(recorder, function, method)` in the target's place, and in that of its overrides in all subclasses."""
+
+    target: str
+    wrap: Callable[[Recorder, Function, str | None], Function]
+
+
 class _CannotTime(TypeError):
     """The target exists. The message says why it cannot be timed."""
 
@@ -45,7 +53,7 @@ class Patcher:
 
         wrapt.register_post_import_hook(run, module_name)
 
-    def add(self, hook: Hook | Surround) -> None:
+    def add(self, hook: Hook | Surround | Replacement) -> None:
         module_name, qualname = _parts(hook.target)
 
         def patch(module: Any) -> None:
@@ -76,7 +84,7 @@ class Patcher:
         if module_name != "__main__":
             self.on_import(module_name, patch, hook.target)
 
-    def _patch(self, hook: Hook | Surround, module: Any, qualname: str) -> None:
+    def _patch(self, hook: Hook | Surround | Replacement, module: Any, qualname: str) -> None:
         *path, attribute = qualname.split(".")
         owner = module
         for name in path:
@@ -87,12 +95,14 @@ class Patcher:
         def wrap(function: Function, method: str | None) -> Any:
             if isinstance(hook, Surround):
                 return surrounded(self.recorder, hook, function)
+            if isinstance(hook, Replacement):
+                return hook.wrap(self.recorder, function, method)
             return hooked(self.recorder, hook, function, method)
 
         if not isinstance(owner, type):
             original = getattr(owner, attribute)
             setattr(owner, attribute, self._wrapped_attribute(original, hook, wrap, qualname))
-            if isinstance(hook, LoadingHook):
+            if isinstance(hook, LoadingHook | Replacement):
                 _replace_in_packages(_parts(hook.target)[0], attribute, original, getattr(owner, attribute))
             return
         names = _public_methods(owner) if attribute == "*" else [attribute]
@@ -104,8 +114,8 @@ class Patcher:
             else:
                 for_each_subclass(owner, partial(self._wrap_override, hook.target, name, wrap))
 
-    def _wrapped_attribute(self, value: Any, hook: Hook | Surround, wrap: Wrap, name: str) -> Any:
-        if inspect.isfunction(value) or isinstance(hook, Surround):
+    def _wrapped_attribute(self, value: Any, hook: Hook | Surround | Replacement, wrap: Wrap, name: str) -> Any:
+        if inspect.isfunction(value) or isinstance(hook, Surround | Replacement):
             return wrap(value, None)
         name = hook.name if isinstance(hook.name, str) else name
         return time_target(self.recorder, value, replace(options_for(self.recorder, hook), name=name))
@@ -148,11 +158,13 @@ def _has(owner: Any, qualname: str) -> bool:
 
 
 def _replace_in_packages(module_name: str, name: str, original: Any, wrapper: Any) -> None:
-    """`torch.load` is `torch.serialization.load`, which the package took before it was hooked."""
-    while module_name := module_name.rpartition(".")[0]:
-        namespace = getattr(sys.modules.get(module_name), "__dict__", {})
-        if namespace.get(name) is original:
-            namespace[name] = wrapper
+    """`torch.load` is `torch.serialization.load`, which the package's modules took before it was hooked."""
+    package = module_name.partition(".")[0]
+    for other, module in sys.modules.copy().items():
+        if other.partition(".")[0] == package and issubclass(type(module), ModuleType):
+            namespace = object.__getattribute__(module, "__dict__")  # asking a lazy module would load it
+            if namespace.get(name) is original:
+                namespace[name] = wrapper
 
 
 def _is_method(attribute: Any) -> bool:
