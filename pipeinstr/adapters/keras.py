@@ -1,0 +1,106 @@
+"""Keras 3: the outermost call of a model is inference, unless it is being built, traced or trained."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from functools import partial
+from typing import Any
+
+from pipeinstr.adapters.common import batch_of
+from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
+from pipeinstr.adapters.outermost import Names, choosing, networks, run_without_rows, timed_when_needed, training
+from pipeinstr.instrument.hook import BuiltInHook
+from pipeinstr.instrument.patching import Replacement
+from pipeinstr.instrument.wrappers import Function
+from pipeinstr.model.labels import INFERENCE
+from pipeinstr.record.recorder import Recorder
+
+_MODEL = "keras.src.models.model:Model"
+_LAYER = "keras.src.layers.layer:Layer.__call__"
+_COMMON = "keras.src.backend.common"
+_LAYERS_OF_NO_NETWORK = ("keras.src.layers.preprocessing", "keras.src.layers.core.input_layer")
+_is_network_by_id: dict[int, bool] = {}
+
+
+def _describe(model: Any) -> str:
+    """The class, unless that is one which all models share and this one was given a name."""
+    kind = type(model).__name__
+    return str(model.name) if kind in ("Functional", "Sequential") and not model.name.startswith(kind.lower()) else kind
+
+
+_names = Names(_describe)
+
+
+def _is_network(model: Any) -> bool:
+    """A model of preprocessing layers alone goes by its position."""
+    if id(model) not in _is_network_by_id:
+        modules = [type(layer).__module__ for layer in model.layers]
+        weakref.finalize(model, _is_network_by_id.pop, id(model), None).atexit = False
+        _is_network_by_id[id(model)] = not modules or not all(m.startswith(_LAYERS_OF_NO_NETWORK) for m in modules)
+    return _is_network_by_id[id(model)]
+
+
+def _is_traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if sys.modules[f"{_COMMON}.symbolic_scope"].in_symbolic_scope():
+        return True
+    if sys.modules[f"{_COMMON}.keras_tensor"].any_symbolic_tensors(args[1:], kwargs):
+        return True
+    return not sys.modules["tensorflow"].executing_eagerly() if _backend() == "tensorflow" else is_jax_tracing()
+
+
+def _backend() -> str:
+    return str(sys.modules["keras.src.backend.config"].backend())
+
+
+def _batch_size(_: Any, /, *args: Any, **kwargs: Any) -> int:
+    """0 for a dataset or a generator."""
+    inputs = args[0] if args else kwargs.get("x", kwargs.get("inputs"))
+    shape = getattr(inputs, "shape", None)
+    size = batch_of(inputs) if shape is None else next(iter(shape), 0)
+    return size if isinstance(size, int) else 0
+
+
+def _prediction(method: str) -> Replacement:
+    target = f"{_MODEL}.{method}"
+
+    def name(model: Any, /, *_: Any, **__: Any) -> str:
+        return _names.of(model, method)
+
+    def wrap(recorder: Recorder, function: Function, _: str | None) -> Function:
+        # The other methods give numpy arrays, and so have waited.
+        is_lazy = method == "__call__" and _backend() == "jax"
+        extras = waits(recorder) if is_lazy else {}
+        hook = partial(BuiltInHook, target, name=name, items=_batch_size, unless_staged=True, **extras)
+        as_network = timed_when_needed(recorder, hook(stage=INFERENCE), function, method)
+        by_position = timed_when_needed(recorder, hook(), function, method)
+
+        def choose(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function | None:
+            if networks.is_inside() or not args:
+                return None
+            if kwargs.get("training") is True or _is_traced(args, kwargs):
+                return partial(run_without_rows, function)
+            if _is_network(args[0]):
+                return partial(networks.run, as_network())
+            return partial(run_without_rows, by_position())  # or torch's adapter would take it for a network
+
+        return choosing(recorder, target, function, choose)
+
+    return Replacement(target, wrap)
+
+
+def _hidden_while_traced(recorder: Recorder, function: Function, _: str | None) -> Function:
+    """On the torch backend each layer is a module, so building a model would give every one a row."""
+    untimed = partial(run_without_rows, function)
+
+    def choose(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function | None:
+        return untimed if not networks.is_inside() and _is_traced(args, kwargs) else None
+
+    return choosing(recorder, _LAYER, function, choose) if _backend() == "torch" else function
+
+
+HOOKS = [
+    Replacement(_LAYER, _hidden_while_traced),
+    *(_prediction(method) for method in ("__call__", "predict", "predict_on_batch")),
+    *(training(f"{_MODEL}.{method}") for method in ("fit", "evaluate", "train_on_batch", "test_on_batch")),
+]
