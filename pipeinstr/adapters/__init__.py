@@ -24,12 +24,23 @@ _BUILT_IN = {
     "transformers_pipelines": "transformers",
     "transformers_generate": "transformers",
     "transformers_tokenizers": "transformers",
+    "transformers_processors": "transformers",
     "transformers_evidence": "transformers",
+    "tokenizers": "tokenizers",
     "sentence_transformers": "sentence_transformers",
     "onnxruntime": "onnxruntime",
     "rapidocr": "rapidocr_onnxruntime",
     "ultralytics": "ultralytics",
     "diffusers": "diffusers",
+    "sklearn": "sklearn",
+    "xgboost": "xgboost",
+    "lightgbm": "lightgbm",
+    "keras": "keras",
+    "jax": "jax",
+    "openai": "openai",
+    "http_requests": "requests",
+    "http_httpx": "httpx",
+    "http_urllib": "urllib.request",
 }
 
 
