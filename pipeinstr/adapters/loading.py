@@ -33,6 +33,21 @@ def _constructor(cls: str) -> LoadingHook:
     return LoadingHook(f"{cls}.__init__", name=name)
 
 
+def _unless_training(target: str, name: str, applies: Callable[..., Any] = lambda *_, **__: True) -> LoadingHook:
+    """Training reloads its own model, to go on from it or to free its data."""
+
+    def name_unless_training(*args: Any, **kwargs: Any) -> str | None:
+        from pipeinstr.adapters.outermost import is_training
+
+        return name if applies(*args, **kwargs) and not is_training() else None
+
+    return LoadingHook(target, name=name_unless_training)
+
+
+def _is_saved_booster(_: Any, /, *args: Any, **kwargs: Any) -> bool:
+    return any(source is not None for source in (*args[2:], kwargs.get("model_file"), kwargs.get("model_str")))
+
+
 # By the package whose import puts them in place. In a lazy package, a target names the module that defines it, since
 # asking the package for it would import that module.
 HOOKS_BY_PACKAGE = {
@@ -83,4 +98,16 @@ HOOKS_BY_PACKAGE = {
     "ultralytics": [_constructor("ultralytics.engine.model:Model")],
     "timm": [LoadingHook("timm.models._factory:create_model", name="timm.create_model")],
     "joblib": [LoadingHook("joblib.numpy_pickle:load", name="joblib.load")],
+    "xgboost": [
+        _unless_training("xgboost.core:Booster.load_model", "xgboost.load_model"),
+        _unless_training("xgboost.sklearn:XGBModel.load_model", "xgboost.load_model"),
+    ],
+    "lightgbm": [
+        _unless_training("lightgbm.basic:Booster.__init__", "lightgbm.Booster()", _is_saved_booster),
+        _unless_training("lightgbm.basic:Booster.model_from_string", "lightgbm.model_from_string"),
+    ],
+    "keras": [
+        _unless_training("keras.src.saving.saving_api:load_model", "keras.load_model"),
+        _unless_training("keras.src.models.model:Model.load_weights", "keras.load_weights"),
+    ],
 }
