@@ -8,7 +8,7 @@ PACKAGE := setup.cfg setup.py pipeinstr.pth $(wildcard pipeinstr/record/_core*.[
 export HF_HUB_DISABLE_TELEMETRY = 1
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test quick lint test-pythons test-vision test-asan bench
+.PHONY: demo test quick lint test-pythons test-vision test-libraries test-asan bench
 
 # `make demo TEXTS=my.txt` classifies your own file, one text a line.
 demo: $(VENV)/demo.done
@@ -40,6 +40,10 @@ test-pythons:
 test-vision: .venv-vision/done
 	.venv-vision/bin/pytest --quiet tests/adapters/test_vision.py
 
+# These libraries take about 1 GB, so they too have an environment of their own.
+test-libraries: .venv-libraries/done
+	.venv-libraries/bin/python $(PYTEST) $(patsubst %,tests/adapters/test_%.py,boosters jax keras)
+
 # In a copy without torch, so that the usual build stays as it is. Python does not free all at exit, so leaks are off.
 test-asan:
 	rm -rf build/asan && mkdir -p build/asan && git ls-files | tar -cf - -T - | tar -xf - -C build/asan
@@ -66,4 +70,12 @@ $(VENV)/dev.done: $(VENV)/demo.done requirements-dev.txt requirements-test.txt
 .venv-vision/done: requirements-vision.txt requirements-test.txt $(PACKAGE)
 	$(PYTHON) -m venv .venv-vision
 	.venv-vision/bin/python -m pip install --quiet -r requirements-vision.txt -e .
+	touch $@
+
+# For Keras's torch backend it borrows the torch of $(VENV), whose packages come after its own.
+.venv-libraries/done: requirements-libraries.txt requirements-test.txt $(VENV)/demo.done
+	$(PYTHON) -m venv .venv-libraries
+	rm -f .venv-libraries/lib/*/site-packages/borrowed.pth
+	.venv-libraries/bin/python -m pip install --quiet -r requirements-libraries.txt -e .
+	echo $(abspath $(VENV))/lib/*/site-packages > $$(echo .venv-libraries/lib/*/site-packages)/borrowed.pth
 	touch $@
