@@ -150,7 +150,8 @@ def _name_of(stack: Stack) -> str:
         # A variable may hold any function, and its name says more.
         is_variable = callee is not None and callee.is_yours and place.text.isidentifier() and called.isidentifier()
         return called if is_variable and not called.startswith("__") and called != "wrapper" else place.text
-    if place.text and not (callee is not None and callee.is_yours and called.isidentifier() and "(" in place.text):
+    is_function = callee is not None and callee.is_yours and called.isidentifier() and not called.startswith("__")
+    if place.text and not (is_function and "(" in place.text):
         return place.text
     return called if called and not called.startswith("<") else f"{place.function} line {place.line}"
 
