@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.findings.case import Case, Finding, short
 from pipeinstr.analysis.sampled_rows import Piece, Row, rows_of_thread
 from pipeinstr.analysis.verdict import percent
@@ -15,7 +16,13 @@ _A_FIFTH = 0.2
 _MOSTLY = 0.5
 _CALLS_IN_TURN = 3
 _LOADER = re.compile(r"torch[/\\]utils[/\\]data[/\\]")
+_FETCHER = re.compile(r"torch[/\\]utils[/\\]data[/\\]_utils[/\\]fetch\.py$")
 _QUEUE = re.compile(r"[/\\](queues?|pool|futures[/\\]_base)\.py$")
+# What a thread calls when it has nothing to do until a request, a frame or its next turn comes.
+_IDLE = re.compile(
+    r"(^|[._])(sleep|wait|recv|receive|accept|listen|poll|select|serve|input|grab|capture|consume|next)\w*$"
+    r"|(^|\.)(read|readline|get|put|join|result|acquire)$|^(for|while|with) "
+)
 
 
 def starved(case: Case) -> Iterator[Finding]:
@@ -26,7 +33,13 @@ def starved(case: Case) -> Iterator[Finding]:
         if share < _A_FIFTH:
             continue
         waits = (Row("", row.place, None, pieces=pieces).waiting or 0) >= _MOSTLY
-        cause = _busy_producer(case, bool(in_loader)) if waits or not in_loader else _loader_without_workers(pieces)
+        reads_here = any(_FETCHER.search(place.file) for piece in pieces for place in piece.stack)
+        if in_loader and (reads_here or not waits):
+            cause = _loader_without_workers(pieces)
+        else:
+            cause = _busy_producer(case, bool(in_loader))
+            if not cause and (in_loader or any(map(_is_in_a_queue, pieces))):
+                cause = _blocked_producer(case, bool(in_loader))
         if cause:
             what = "its DataLoader" if in_loader else "a queue"
             text = f"The loop waits for {what} at {short(row.place.location)}: {case.size(share)}. {cause}"
@@ -50,8 +63,11 @@ def remote_wait(case: Case) -> Iterator[Finding]:
 def _is_taking_from_a_queue(piece: Piece) -> bool:
     last_yours = next((place for place in reversed(piece.stack) if place.is_yours), None)
     is_get = last_yours is not None and last_yours.text.endswith(".get") and (piece.waiting or 0) >= _MOSTLY
-    in_queue = (p for p in piece.stack if _QUEUE.search(p.file) and p.function.endswith(("get", "next", "result")))
-    return is_get or any(in_queue)
+    return is_get or _is_in_a_queue(piece)
+
+
+def _is_in_a_queue(piece: Piece) -> bool:
+    return any(_QUEUE.search(p.file) and p.function.endswith(("get", "next", "result")) for p in piece.stack)
 
 
 def _busy_producer(case: Case, is_loader: bool) -> str:
@@ -62,11 +78,29 @@ def _busy_producer(case: Case, is_loader: bool) -> str:
         return "Give it more workers, or make loading cheaper." if is_loader else ""
     if sum(cost.share * (1 - (cost.waiting or 0)) for cost in costs if cost.where == busiest.where) < _MOSTLY:
         return ""
-    who = "Its workers spend" if busiest.where == "workers" else f"The {busiest.where} spends"
-    inside = f", {busiest.inside}" if busiest.inside else ""
     more = "raise num_workers" if is_loader else "add producers"
     remedy = f"Make that cheaper, or {more} if there are cores to spare."
-    return f"{who} {percent(busiest.share)} in {busiest.name}{inside}. {remedy}"
+    return f"{_spends(busiest)}. {remedy}"
+
+
+def _blocked_producer(case: Case, is_loader: bool) -> str:
+    """One that waits for a disk or a network. Nothing if it may be waiting for requests instead."""
+    costs = [cost for cost in case.background if not is_loader or cost.where == "workers"]
+    longest = max(costs, key=lambda cost: cost.ms, default=None)
+    if longest is None or not (is_loader or (longest.share >= _MOSTLY and not _is_idle(longest))):
+        return ""
+    more = "raise num_workers" if is_loader else "add producers"
+    return f"{_spends(longest)}, waiting. If the inputs are there to be fetched, {more} so that the waits overlap."
+
+
+def _is_idle(cost: Cost) -> bool:
+    return cost.sampled and bool(_IDLE.search(cost.name))
+
+
+def _spends(cost: Cost) -> str:
+    who = "Its workers spend" if cost.where == "workers" else f"The {cost.where} spends"
+    place = f" ({short(cost.location)})" * (":" in cost.location and not _LOADER.search(cost.location))
+    return f"{who} {percent(cost.share)} in {cost.name}{place}" + f", {cost.inside}" * bool(cost.inside)
 
 
 def _loader_without_workers(pieces: list[Piece]) -> str:
