@@ -1,11 +1,17 @@
 """The rules that need no library. tests/adapters/test_evidence.py has the others."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from support import SampledRig
 
+from pipeinstr.analysis.costs import Cost
+from pipeinstr.analysis.findings import Case
+from pipeinstr.analysis.findings.waiting import starved
+from pipeinstr.analysis.overview import Overview
 from pipeinstr.model import evidence
+from pipeinstr.model.stacks import OWN, Place
 from pipeinstr.report import Report
 
 
@@ -94,3 +100,77 @@ def test_a_mistake_that_changes_results_is_shown_however_small(capsys):
         net()
     bm.collect()
     assert "Net runs in training mode" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("times", [(15, *[5] * 40), (30, 5, 25, 5, 5)], ids=["slight", "no-slower-than-another"])
+def test_a_first_call_that_does_not_stand_out_is_not_cold(bm, times):
+    for ms in times:
+        bm.op("predict", 0, bm.op("net", ms, stage="inference"))()
+    assert texts(bm.report()) == {}
+
+
+def test_garbage_is_not_charged_to_another_caller_of_the_model():
+    bm = SampledRig()
+    net = bm.op("net", 10, stage="inference")
+    for _ in range(20):
+        net()
+    net()
+    run = bm.report()._run
+    run.shards[0].evidence.append(evidence.Evidence(evidence.GC_NS, "net", amount=5_000_000))
+    assert "gc" not in texts(Report(run))
+
+
+def test_a_call_of_gc_collect_is_named():
+    bm = SampledRig()
+    net, gc = bm.op("net", 10, stage="inference"), SimpleNamespace(collect=bm.work)
+    for _ in range(4):
+        gc.collect(30)
+        net()
+    assert "takes 75% of the loop, in gc.collect() at test_findings.py:" in texts(bm.report())["gc"]
+
+
+def test_our_own_time_is_not_untimed():
+    bm = SampledRig()
+    net = bm.op("net", 10, stage="inference")
+    for _ in range(8):
+        net()
+        bm.work(5)
+    run = bm.report()._run
+    for seen in (seen for gap in run.shards[0].whole_run.gaps for seen in gap.seen):
+        seen.stack += (Place("", OWN),)
+    assert Report(run).breakdown()[1]["name"] == "Other"
+    assert "untimed" not in texts(Report(run))
+
+
+def starved_by(name, place, waiting):
+    """What is said of a loop that waits in `place`, while something else spends all its time in `name`."""
+    bm = SampledRig()
+    net = bm.op("net", 10, stage="inference")
+    for _ in range(4):
+        bm.wait(30)
+        net()
+    run = bm.report()._run
+    for seen in (seen for gap in run.shards[0].whole_run.gaps for seen in gap.seen):
+        seen.stack += (place,)
+    where = "workers" if "torch" in place.file else "thread feed"
+    producer = Cost(name, "app.py:7", None, 160, 1, sampled=True, waiting=waiting, where=where)
+    return "".join(finding.text for finding in starved(Case(Overview(run).pipelines[0], run, [producer], True)))
+
+
+QUEUE, LOADER = Place("/lib/queue.py", "Queue.get"), Place("/lib/torch/utils/data/dataloader.py", "__next__")
+
+
+def test_a_producer_that_waits_for_storage_starves_the_loop():
+    assert "The thread feed spends 100% in fetch_page (app.py:7), waiting" in starved_by("fetch_page", QUEUE, 1)
+    assert "raise num_workers so that the waits overlap" in starved_by("time.sleep", LOADER, 1)
+    assert "Make that cheaper" in starved_by("decode", QUEUE, 0)
+
+
+@pytest.mark.parametrize("name", ["time.sleep", "socket.recv", "camera.read", "wait_for_request", "for line in stdin"])
+def test_a_producer_that_waits_for_requests_starves_nothing(name):
+    assert starved_by(name, QUEUE, 1) == ""
+
+
+def test_a_loader_that_waits_for_storage_itself_has_no_workers():
+    fetcher = Place("/lib/torch/utils/data/_utils/fetch.py", "fetch")
+    assert "It has no workers" in starved_by("unrelated", fetcher, 1)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import statistics
+from collections import Counter
 from collections.abc import Iterator
 
-from pipeinstr.analysis.findings.case import Case, Finding
+from pipeinstr.analysis.findings.case import Case, Finding, short
 from pipeinstr.analysis.iterations import extremes
 from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS
 from pipeinstr.analysis.processes import Share, shares_of, wall_ns
 from pipeinstr.model import evidence
+from pipeinstr.model.run import Shard
+from pipeinstr.model.stacks import NONE, OWN
 from pipeinstr.model.tree import descend
 
-_COLD_RATIO = 2
+_COLD_RATIO, _VERY_COLD_RATIO, _PAST_THE_SLOWEST, _COLD_SHARE = 2, 10, 1.5, 0.1
 _GC_SHARE = 0.05
 _UNTIMED_SHARE = 0.15
 _STRAGGLER_RATIO = 1.25
@@ -28,12 +31,16 @@ def cold_start(case: Case) -> Iterator[Finding]:
     found, root = extremes(case.pipeline), case.pipeline.pacer
     if found is not None and found.cold is not None and found.median.duration_ns:
         cold, median = found.cold.duration_ns, found.median.duration_ns
-        # Past the slowest of the rest too, or it is only a large input.
-        if cold >= _COLD_RATIO * median and cold > found.slowest.duration_ns and cold - median >= NS_PER_MS:
-            share = case.share(cold - median)
+        share = case.share(cold - median)
+        # Well past the slowest of the rest too, or it is only a large input or a busy machine.
+        stands_out = cold >= max(_COLD_RATIO * median, _PAST_THE_SLOWEST * found.slowest.duration_ns)
+        # Nearly every model's first call is a little slow.
+        is_large = share >= _COLD_SHARE or cold >= _VERY_COLD_RATIO * median
+        if stands_out and is_large and cold - median >= NS_PER_MS:
             text = (
                 f"The cold first call of {root.name} took {cold / NS_PER_MS:,.1f} ms, {cold / median:.1f} times the "
-                f"median, and adds {case.size(share)}. Set INFER_BENCHMARK_WARMUP=1 to leave it out."
+                f"median, and adds {case.size(share)}{case.where(root)}. Unless its input was larger, warm up with a "
+                "call before the real ones. INFER_BENCHMARK_WARMUP=1 leaves it out of these figures."
             )
             yield Finding("cold-start", text, share, case.location(root))
 
@@ -72,24 +79,25 @@ def recompiles(case: Case) -> Iterator[Finding]:
 
 
 def gc(case: Case) -> Iterator[Finding]:
-    names = {root.name for root in case.outermost}
-    by_process = (
-        max(
-            (seen.amount for seen in shard.evidence if seen.kind == evidence.GC_NS and seen.operation in names),
-            default=0,
-        )
-        for shard in case.run.shards
-    )
+    collecting_ns = sum(_collecting_ns(case, shard) for shard in case.run.shards)
     # It is known only for the whole period, which for a timed entry point may hold much else.
     period = case.pipeline.end_to_end_ns if case.whole == "the loop" else wall_ns(case.pipeline)
-    share = min(sum(by_process) / max(period, case.pipeline.end_to_end_ns, 1), 1)
-    if share >= _GC_SHARE:
-        places = (place for row in case.pipeline.sampled.values() for piece in row.pieces for place in piece.stack)
-        asked = next((place for place in places if place.text == "gc.collect"), None)
+    share = min(collecting_ns / max(period, case.pipeline.end_to_end_ns, 1), 1)
+    asked: Counter[str] = Counter()
+    for piece in (piece for row in case.pipeline.sampled.values() for piece in row.pieces):
+        asked.update({place.location: round(piece.time_ns) for place in piece.stack if place.text == "gc.collect"})
+    asked_share = case.share(sum(asked.values()))
+    if asked_share >= max(_GC_SHARE, share / 2):
+        location = max(asked, key=asked.__getitem__)
+        text = (
+            f"Garbage collection takes {case.size(asked_share)}, in gc.collect() at {short(location)}. "
+            "Drop that call, or make it far less often."
+        )
+        yield Finding("gc", text, asked_share, location)
+    elif share >= _GC_SHARE:
         remedy = "Call gc.freeze() once everything is loaded, or make fewer objects in each pass."
-        remedy = "Do not call gc.collect() in every pass." if asked else remedy
-        location = asked.location if asked else case.location(case.pipeline.pacer)
-        yield Finding("gc", f"Garbage collection takes {case.size(share)}. {remedy}", share, location)
+        text = f"Garbage collection takes {case.size(share)}. {remedy}"
+        yield Finding("gc", text, share, case.location(case.pipeline.pacer))
 
 
 def untimed(case: Case) -> Iterator[Finding]:
@@ -97,7 +105,7 @@ def untimed(case: Case) -> Iterator[Finding]:
     other = case.share(pipeline.summary_ns["Other"])
     remedy = "Time more of the code with @benchmark.timeit or INFER_BENCHMARK_TARGETS"
     remedy += "." if case.is_sampled else ", or set INFER_BENCHMARK_SAMPLING=1."
-    if pipeline.steps and other >= _UNTIMED_SHARE:
+    if pipeline.steps and other - case.share(_own_ns(case)) >= _UNTIMED_SHARE:
         text = f"Other is {other:.0%} of {END_TO_END} in {pipeline.name}: no timed step covers it. {remedy}"
         yield Finding("untimed", text, other, pipeline.entry and pipeline.entry.location)  # type: ignore[arg-type]
     elif not (pipeline.is_loop or case.is_sampled) and pipeline.iters >= _ENOUGH_ITERATIONS and period:
@@ -130,6 +138,25 @@ def errors(case: Case) -> Iterator[Finding]:
         names = listed(f"{node.name} ({node.errors:,} of {node.calls:,})" for _, node in failed)
         text = f"Calls that raised are in the times: {names}. Fix or filter the inputs to time successes alone."
         yield Finding("errors", text, None, case.location(failed[0][0]))
+
+
+def _collecting_ns(case: Case, shard: Shard) -> int:
+    """The evidence names only an operation. Of the pipelines that call it, it belongs to the one that does so most."""
+    called = [child for top in shard.trees.values() for child in top.children]
+    names = {root.name for root in case.outermost if all(c.calls <= root.calls for c in called if c.name == root.name)}
+    return max((e.amount for e in shard.evidence if e.kind == evidence.GC_NS and e.operation in names), default=0)
+
+
+def _own_ns(case: Case) -> float:
+    """The time between a loop's timed calls in which samples found our own code."""
+    own = 0.0
+    ours = {site.stack for site in case.pipeline.sites.values()} if case.pipeline.is_loop else set()
+    for whole in (shard.whole_run for shard in case.run.shards if shard.whole_run):
+        for gap in whole.gaps:
+            if all(site != NONE and whole.sites[site].stack in ours for site in gap.sites):
+                in_ours = sum(seen.time_ns for seen in gap.seen if seen.stack and seen.stack[-1].function == OWN)
+                own += gap.total_ns * in_ours / (sum(seen.time_ns for seen in gap.seen) or 1)
+    return own
 
 
 def _threads_used(case: Case, share: Share) -> tuple[int, str]:
