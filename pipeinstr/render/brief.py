@@ -36,7 +36,7 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
     # A guess at what the model is decides every stage.
     guesses = [note for note in stage_notes([main]) if "inference" in note.partition(".")[0]]
     lines += [f"Note: {note}" for note in (*guesses, *overview.losses())]
-    findings = [f"- {finding}" for finding in overview.findings[:_FINDINGS]]
+    findings = [f"- {finding.text}" for finding in overview.findings if finding.matters][:_FINDINGS]
     ending = [Lines([*lines, _THE_REST]), Lines([overview.verdict, *findings])]
     detail, summary = views.detail_table(main), views.summary_table(main, "Summary Data")
     return [
