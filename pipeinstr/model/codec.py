@@ -14,7 +14,20 @@ from typing import Any
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.labels import STAGES
 from pipeinstr.model.sample import EVENT_FIELDS, Iteration
-from pipeinstr.model.stacks import NONE, UNKNOWN, CallSite, Gap, LoopPart, Place, Seen, Stack, WholeRun
+from pipeinstr.model.stacks import (
+    MAIN,
+    NONE,
+    TASK,
+    THREAD,
+    UNKNOWN,
+    CallSite,
+    Gap,
+    LoopPart,
+    Place,
+    Seen,
+    Stack,
+    WholeRun,
+)
 from pipeinstr.model.tree import MAX_DEPTH, Node, walk
 
 _LIMIT = 1 << 63
@@ -176,13 +189,16 @@ def _decode_whole_run(data: Any) -> WholeRun:
 
     def site(row: Any) -> CallSite:
         fields = {key: value for key, value in each(row, dict).items() if key != "stack"}
-        return replace(decode_fields(CallSite, fields), stack=stack(row.get("stack")))  # type: ignore[no-any-return]
+        found = decode_fields(CallSite, fields)
+        _require(found.where in (MAIN, THREAD, TASK), "main, thread or task")
+        return replace(found, stack=stack(row.get("stack")))  # type: ignore[no-any-return]
 
     def gap(row: Any) -> Gap:
         numbers = [*record(each(row, dict).get("sites"), None, None), row.get("survivor")]
         _require(all(type(n) is int for n in numbers) and numbers[2] >= UNKNOWN, "whole numbers")
         _require(all(NONE <= number < len(sites) for number in numbers[:2]), "the numbers of two sites")
         found = decode_fields(Gap, {key: row[key] for key in row.keys() - {"sites", "survivor", "seen"}})
+        _require(found.where in (MAIN, THREAD, TASK), "main, thread or task")
         _require(len(found.is_measured) == 2, "two values of is_measured")
         return replace(found, sites=numbers[:2], survivor=numbers[2], seen=samples(row.get("seen")))  # type: ignore[no-any-return]
 

@@ -80,6 +80,14 @@ def test_format_2_opens_whole():
     assert "Set-up" in str(report)
 
 
+@pytest.mark.parametrize("key", ["sites", "gaps"])
+def test_an_unknown_kind_of_thread_is_refused(tmp_path, key):
+    document = json.loads(SAMPLE_2.read_text())
+    document["shards"][0]["whole_run"][key][0]["where"] = "Main"
+    (tmp_path / "run.json").write_text(json.dumps(document))
+    assert "expected main, thread or task" in refusal(tmp_path)
+
+
 def test_what_is_recorded_of_the_machine(script, tmp_path):
     script(PIPELINE, "predict()", INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=".", OMP_NUM_THREADS=3, TOKEN="s3cret")
     text = (tmp_path / "run.json").read_text()
