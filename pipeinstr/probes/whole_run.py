@@ -144,6 +144,8 @@ class WholeRunProbe(Probe):
                 timeline.last_end = now if timeline.where != THREAD and not self._recorder.paused else None
 
     def after_discard(self) -> None:
+        for sentence in list(self._sampler_notes):
+            self._recorder.note(sentence)
         with self._lock:
             if self._sampler is not None:
                 self._sampler.drain()
@@ -173,9 +175,15 @@ class WholeRunProbe(Probe):
         self._publish_at, self._drained_at = self._began + _PUBLISH_NS[0], self._began
         self._looked_at = self._began  # at the tasks
         self._has_exit_hook = False
+        self._sampler_notes: list[str] = []
         is_sampled = recorder.config.samples and recorder.has_real_clock
-        self._sampler = start_sampler(recorder.note) if is_sampled else None
+        self._sampler = start_sampler(self._note_on_sampler) if is_sampled else None
         self._job = None if self._sampler is None else background.every(_DRAIN_S, self._work_in_background)
+
+    def _note_on_sampler(self, sentence: str) -> None:
+        """It holds for the rest of the process, so it is given again after a reset."""
+        self._sampler_notes.append(sentence)
+        self._recorder.note(sentence)
 
     def _start_figures(self) -> None:
         self._gaps: defaultdict[tuple[Any, ...], LiveGap] = defaultdict(LiveGap)
