@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pipeinstr.analysis.sampled_rows import Piece, scaled
-from pipeinstr.model.labels import LOADING
+from pipeinstr.model.labels import LOADING, REMOTE
 from pipeinstr.model.run import MEASURED, Shard
 from pipeinstr.model.stacks import FIRST_EVALUATION, HEAD, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun, tree_key
 from pipeinstr.model.tree import Node
@@ -139,7 +139,9 @@ class _Finder:
         # One place may call several operations in turn, as in `for step in steps: x = step(x)`.
         if (now.order > was.order and not is_other_arm) or (before == after and gap.sites[1] > gap.sites[0]):
             return False
-        common = [loop for loop in now.loops if any(loop[:2] == other[:2] for other in was.loops)]
+        # Making a loop's iterable again means that a loop around it went round.
+        inside = (loop for loop in now.loops if loop[2] != FIRST_EVALUATION)
+        common = [loop for loop in inside if any(loop[:2] == other[:2] for other in was.loops)]
         if common and not (now.repeats and now == was):
             return LoopId(now.file, *common[-1][:2])
         caller = next((place for place in reversed(after[: depth + 1]) if place.is_yours), None)
@@ -166,6 +168,10 @@ class _Finder:
     def _entry_loop(self, steps: list[Step]) -> LoopId:
         first, *rest = ([loop for loop, _ in self._loops_around(step.site.stack, is_call=True)] for step in steps)
         common = [loop for loop in first if all(loop in others for others in rest)]
+        # A loop over a remote call's chunks reads one reply, which is one pass of the loop around it.
+        remote = (step.site.stack for step in steps if step.node.form == REMOTE)
+        heads = {(p.file, *at) for stack in remote for p in stack for *at, part in p.loops if part == HEAD}
+        common = [loop for loop in common if loop[:3] not in heads] or common
         if common[0].is_function and any(step.site.is_job for step in steps):
             return common[0]
         # A loop over the steps themselves is one pass of the loop around it.
@@ -184,7 +190,8 @@ class _Finder:
         loop.passes *= loop.scale
         # A generator that the loop runs over is asked once more than there are passes.
         heads = [step for step in loop.steps if any((*loop.id[1:3], HEAD) in place.loops for place in step.stack)]
-        loop.passes = max((step.node.yields for step in heads if step.node.is_stream), default=0) or loop.passes or 1
+        streams = (step.node for step in heads if step.node.is_stream and step.node.form != REMOTE)
+        loop.passes = max((node.yields for node in streams), default=0) or loop.passes or 1
 
     def _begins_pass(self, gap: Gap, entry: LoopId, sites: set[int]) -> bool:
         repeated = self._repeated[id(gap)]
