@@ -54,6 +54,7 @@ class Reporter:
             call_tree_view=config.call_tree_view,
             auto=config.auto,
             prints_in_full=config.report == "full",
+            repeats=bool(config.iters),
         )
         self.store: Store | None = None
         if is_global and is_main_interpreter():

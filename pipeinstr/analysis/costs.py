@@ -9,7 +9,7 @@ from typing import Any
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline, staged_ns
 from pipeinstr.analysis.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
 from pipeinstr.analysis.whole_run import Background, WholeRunView
-from pipeinstr.model.labels import HOOK, LOADING
+from pipeinstr.model.labels import HOOK_FORMS, LOADING, REMOTE
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, descend, path_name, walk
 
@@ -31,6 +31,7 @@ class Cost:
     is_loading: bool = False
     where: str = ""
     rows: int = 1  # that it is the sum of
+    is_remote: bool = False
 
     def as_dict(self) -> dict[str, Any]:
         keys = ("name", "location", "stage", "ms", "share", "sampled", "waiting", *["where"] * bool(self.where))
@@ -52,7 +53,7 @@ def costs_of(pipeline: Pipeline) -> list[Cost]:
         elif time or cost.stage:
             site = pipeline.sites.get(path[0].id)  # type: ignore[union-attr]
             waiting = site.waiting if site is not None and len(path) == 1 and not node.children else None
-            if site is not None and node.form in (HOOK, LOADING):  # the user's line says more than the library's
+            if site is not None and node.form in HOOK_FORMS:  # the user's line says more than the library's
                 cost = replace(cost, location=_called_at(site) or cost.location)
             operation = node.name if cost.stage else OTHER
             costs.append(
@@ -62,6 +63,7 @@ def costs_of(pipeline: Pipeline) -> list[Cost]:
                     operation=operation,
                     defined_at=node.location,
                     is_loading=node.form == LOADING,
+                    is_remote=node.form == REMOTE,
                 )
             )
     return _largest_first(costs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.model.labels import COUNT, HOOK, INFERENCE, LOADING, RESUME
+from pipeinstr.model.labels import COUNT, HOOK, HOOK_FORMS, INFERENCE, LOADING, RESUME
 from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 
@@ -138,7 +138,7 @@ def _cost_of_timing(run: Run, nodes: list[Node]) -> Iterator[str]:
     added: dict[Node, int] = {}
     for node in reversed(nodes):
         uses = ((node.form, node.calls), (RESUME, node.yields), (COUNT, node.count_calls))
-        added[node] = sum(costs.get(HOOK if form == LOADING else form, plain) * times for form, times in uses)
+        added[node] = sum(costs.get(HOOK if form in HOOK_FORMS else form, plain) * times for form, times in uses)
         added[node] += sum(added[child] for child in node.children)
     if short := [node for node in nodes if node.calls and added[node] > _COST_SHARE * node.total_ns]:
         names = listed(f"{node.name} (about {added[node] / node.calls / 1000:,.1f} us a call)" for node in short)

@@ -9,6 +9,7 @@ from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.model.labels import INFERENCE, STAGES
+from pipeinstr.model.run import Run
 from pipeinstr.model.stacks import TASK, THREAD
 from pipeinstr.model.tree import UNKNOWN_LOCATION, portable
 
@@ -53,9 +54,14 @@ def verdict(whole: WholeRunView, program: list[Cost], background: list[Cost], wa
     if sampler and (main.entry is not None or wall.other <= _NOTHING_LEFT_OUT * sum(wall)):
         advice = _advice(main, costs)
     else:
-        advice = _coverage(main, costs, wall, bool(sampler))
+        advice = _coverage(main, costs, wall, "" if sampler else how_to_sample(whole.run))
     advice = _elsewhere(whole, program, wall, bool(sampler)) or advice
     return f"{_headline(main)}. {finding}. {advice}."
+
+
+def how_to_sample(run: Run) -> str:
+    steps = ["unset INFER_BENCHMARK_ITERS"] * run.repeats
+    return " and ".join(steps + ["set INFER_BENCHMARK_SAMPLING=1"] * (not (run.auto and run.repeats)))
 
 
 def duration(time_ns: float) -> str:
@@ -144,6 +150,8 @@ def _advice(main: Pipeline, costs: list[Cost]) -> str:
     model = min(summary["Inference"] / _period_ns(main), 1)
     if largest.is_loading:
         return "Load it once, before the work begins"
+    if largest.is_remote:
+        return "That is the network and the server, so make fewer or smaller calls, or more at once"
     if largest.operation == OTHER:
         return "Run it for longer, or time more of its steps with @benchmark.timeit"
     if not main.staging.has_inference or "Overlap" in summary:
@@ -194,12 +202,13 @@ def _elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall, is_sampled:
     return ""
 
 
-def _coverage(main: Pipeline, costs: list[Cost], wall: Wall, is_sampled: bool) -> str:
+def _coverage(main: Pipeline, costs: list[Cost], wall: Wall, to_sample: str) -> str:
+    """`to_sample` says how to turn sampling on, if it is off."""
     total = sum(wall)
     left_out = wall.other / total if total else 0
     covers = f"{percent(left_out)} of the run's {duration(total)} is outside "
     covers += "the loop" if main.is_loop else "any timed call"
     if left_out <= _NOTHING_LEFT_OUT and main.entry is not None:
-        is_other = costs[0].operation == OTHER
-        return f"{'Time more steps or set INFER_BENCHMARK_SAMPLING=1' if is_other else _advice(main, costs)} ({covers})"
-    return covers[0].upper() + covers[1:] + ": set INFER_BENCHMARK_SAMPLING=1 to see where that goes" * (not is_sampled)
+        advice = f"Time more steps or {to_sample}" if costs[0].operation == OTHER else _advice(main, costs)
+        return f"{advice} ({covers})"
+    return covers[0].upper() + covers[1:] + f": {to_sample} to see where that goes" * bool(to_sample)

@@ -20,7 +20,7 @@ from pipeinstr.analysis.sampled_rows import (
 )
 from pipeinstr.analysis.stages import Staging, assign_stages
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import ENTRY_POINT_NAME, HOOK, INFERENCE, LOADING, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.labels import ENTRY_POINT_NAME, HOOK_FORMS, INFERENCE, LOADING, POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.run import MEASURED, TRACED, Run, Shard
 from pipeinstr.model.stacks import IMPORT, MAIN, OWN, TASK, THREAD, CallSite, Seen, Stack, tree_key
 from pipeinstr.model.tree import Node, descend, merge_trees, portable
@@ -49,7 +49,7 @@ class Background:
 
 class WholeRunView:
     def __init__(self, run: Run) -> None:
-        self._run = run
+        self.run = run
         self._names = frozenset(run.inference_operations)
         self._layouts = [(shard, lay_out(shard, shard.whole_run)) for shard in run.shards if shard.whole_run]
         self._taken: set[tuple[str, int]] = set()  # the sites, by shard, that are in a loop, set-up or background
@@ -118,7 +118,7 @@ class WholeRunView:
         return Wall(imports, loading, work, total - imports - loading - work)
 
     def _first_shard(self) -> Shard | None:
-        shards = [shard for shard in self._run.shards if shard.wall_ns or shard.trees]
+        shards = [shard for shard in self.run.shards if shard.wall_ns or shard.trees]
         return min(shards, key=lambda shard: (_is_worker(shard), shard.process.rank or 0), default=None)
 
     def _loops(self) -> list[list[Loop]]:
@@ -225,10 +225,12 @@ class WholeRunView:
     def _instances(self, steps: list[Node], staging: Staging, iters: int) -> float:
         # What `auto` reads off a model's input says less than what the user or a library's entry point was given.
         given = (
-            s.items for s in steps if s.items and not (s.form == HOOK and (s.label == INFERENCE or not s.children))
+            s.items
+            for s in steps
+            if s.items and not (s.form in HOOK_FORMS and (s.label == INFERENCE or not s.children))
         )
         inputs = (node.items for node in descend(steps) if node.items and staging.stages[node] == INFERENCE)
-        return next(given, 0) or iters * (self._run.batch_size or 0) or next(inputs, 0) or iters
+        return next(given, 0) or iters * (self.run.batch_size or 0) or next(inputs, 0) or iters
 
     def _split_own_times(self, pipeline: Pipeline) -> None:
         """Give an entry point and each sub-pipeline rows for the time that they spend outside their timed calls."""

@@ -120,6 +120,7 @@ class Run:
     auto: bool = False
     shards: list[Shard] = field(default_factory=list)
     prints_in_full: bool = False
+    repeats: bool = False  # INFER_BENCHMARK_ITERS was set, with which nothing is sampled
 
     def tree(self, phase: str) -> Node:
         """The sum of every shard's tree for `phase`."""
@@ -155,6 +156,7 @@ def merge_runs(runs: Sequence[Run]) -> Run:
         any(run.auto for run in runs),
         [shard for shard in latest.values() if shard.id not in absorbed],
         any(run.prints_in_full for run in runs),
+        any(run.repeats for run in runs),
     )
 
 

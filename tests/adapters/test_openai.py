@@ -97,3 +97,20 @@ def test_async_streams(timed):
     report = timed(program)
     assert paths_of(report, "calls", "errors") == {"chat.completions.create": (2, 0), "completions.create": (1, 0)}
     assert paths_of(report, "total_ms", "yields", "counters")["chat.completions.create"] == (2 * STREAMED, 6, tokens(2))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "client.chat.completions.create(**chat)",
+        "for chunk in client.chat.completions.create(**chat, stream=True): pass",
+        "stream = client.chat.completions.create(**chat, stream=True)\n    for chunk in stream: pass",
+    ],
+    ids=["whole", "streamed", "streamed-later"],
+)
+def test_a_loop_of_remote_calls(timed, call):
+    report = timed(f"for prompt in 'abcd':\n    {call}")
+    assert ": 4 passes, " in report.verdict
+    assert "chat.completions.create (program.py:" in report.verdict
+    assert "Work on the model" not in report.verdict
+    assert [finding["code"] for finding in report.findings] == ["remote-wait"]

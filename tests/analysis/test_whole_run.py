@@ -751,3 +751,18 @@ def test_tasks_last_no_longer_than_their_event_loop(bm, parts):
     bm.clock.work(1)
     asyncio.run(main())
     assert throughput(bm.report()._overview.pipelines[0]) == pytest.approx(4 / 0.4, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("mode", "advice"),
+    [("auto", "unset INFER_BENCHMARK_ITERS to"), (1, "unset INFER_BENCHMARK_ITERS and set INFER_BENCHMARK_SAMPLING=1")],
+)
+def test_with_repeats_the_verdict_says_how_to_sample(auto, mode, advice):
+    program = "work(500); benchmark.timeit(lambda: benchmark.timeit(work)(5))()"
+    assert advice in auto(program, fake_time=True, compare=False, INFER_BENCHMARK=mode, INFER_BENCHMARK_ITERS=2).verdict
+
+
+def test_the_note_on_the_fallback_sampler_outlasts_a_reset(auto):
+    program = "from pipeinstr import benchmark; benchmark.reset(); benchmark.timeit(lambda: 0)()"
+    notes = auto(program, compare=False, PIPEINSTR_PURE_PYTHON=1).notes
+    assert any("coarser fallback" in note for note in notes)
