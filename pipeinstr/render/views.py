@@ -19,8 +19,8 @@ from pipeinstr.render.devices import device_blocks
 from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
 
 NOTHING_KNOWN_RAN = (
-    "pipeinstr: nothing was recorded, since the program called no known library (torch modules, transformers, "
-    "sentence-transformers, onnxruntime, RapidOCR, ultralytics, diffusers). Name its functions with "
+    "pipeinstr: nothing was recorded, since the program ran no model of a known library (such as torch, "
+    "transformers, onnxruntime, scikit-learn, Keras, JAX or openai). Name its functions with "
     "INFER_BENCHMARK_TARGETS=module:qualname."
 )
 NO_DATA = "pipeinstr: no data, since no timed call has run. Put @benchmark.timeit on the predictor and its steps."
