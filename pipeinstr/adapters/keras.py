@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import weakref
 from functools import partial
+from types import MethodType
 from typing import Any
 
 from pipeinstr.adapters.common import batch_of
@@ -67,7 +68,7 @@ def _prediction(method: str) -> Replacement:
     def name(model: Any, /, *_: Any, **__: Any) -> str:
         return _names.of(model, method)
 
-    def wrap(recorder: Recorder, function: Function, _: str | None) -> Function:
+    def wrap(recorder: Recorder, function: Function, _: str | None) -> Any:
         # The other methods give numpy arrays, and so have waited.
         is_lazy = method == "__call__" and _backend() == "jax"
         extras = waits(recorder) if is_lazy else {}
@@ -84,9 +85,22 @@ def _prediction(method: str) -> Replacement:
                 return partial(networks.run, as_network())
             return partial(run_without_rows, by_position())  # or torch's adapter would take it for a network
 
-        return choosing(recorder, target, function, choose)
+        wrapper = choosing(recorder, target, function, choose)
+        return _TimedOnInstances(function, wrapper) if (method, _backend()) == ("__call__", "tensorflow") else wrapper
 
     return Replacement(target, wrap)
+
+
+class _TimedOnInstances:
+    """`tf.function(model)` rewrites the source of the class's `__call__`, so the class must give Keras's own."""
+
+    def __init__(self, function: Function, wrapper: Function) -> None:
+        of_layers = sys.modules["keras.src.layers.layer"].Layer.__call__
+        self._original = of_layers if getattr(function, "__wrapped__", None) is of_layers else function
+        self._wrapper = wrapper
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self._original if instance is None else MethodType(self._wrapper, instance)
 
 
 def _hidden_while_traced(recorder: Recorder, function: Function, _: str | None) -> Function:
