@@ -65,7 +65,7 @@ class _Methods:
         if inspect.isfunction(function) and is_plain(function) and function not in self._wrappers:
             wrapper = without_rows(self._recorder, _TARGET, function) if _trains(name) else self._timed(function, name)
             self._wrappers.add(wrapper)
-            setattr(*((attribute, "fn") if is_conditional else (cls, name)), wrapper)
+            setattr(attribute if is_conditional else cls, "fn" if is_conditional else name, wrapper)
 
     def _timed(self, function: Function, name: str) -> Function:
         stage = INFERENCE if _predicts(name) else None  # a transform goes by its position
@@ -119,7 +119,7 @@ def _hook(method: str, stage: str | None) -> BuiltInHook:
 
 def rows_given(_: Any, /, *args: Any, **kwargs: Any) -> int:
     """The rows of a method's first argument, or 0 where only reading it would tell."""
-    data = args[0] if args else kwargs.get("X", kwargs.get("data", next(iter(kwargs.values()), None)))
+    data: Any = args[0] if args else kwargs.get("X", kwargs.get("data", next(iter(kwargs.values()), None)))
     with ignoring(Exception):
         if isinstance(data, list | tuple):
             return len(data)
