@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeinstr.adapters import loading
 from pipeinstr.instrument.hook import Hook
-from pipeinstr.instrument.hook_wrappers import noting_misfit
+from pipeinstr.instrument.hook_wrappers import noting_misfit, tested_versions
 from pipeinstr.instrument.patching import Patcher
 from pipeinstr.record.recorder import Recorder
 
@@ -42,6 +42,31 @@ _BUILT_IN = {
     "http_httpx": "httpx",
     "http_urllib": "urllib.request",
 }
+# The oldest and the newest version that each package's adapters and loading hooks were tested with. They are put in
+# place for any version, and one that does not fit becomes a note which names these. For the standard library, Python's.
+TESTED_VERSIONS = {
+    "asyncio": ("3.10", "3.13"),
+    "concurrent": ("3.10", "3.13"),
+    "urllib": ("3.10", "3.13"),
+    "torch": ("2.13.0", "2.13.0"),
+    "transformers": ("5.27.1", "5.27.1"),
+    "tokenizers": ("0.23.3", "0.23.3"),
+    "safetensors": ("0.8.0", "0.8.0"),
+    "sentence_transformers": ("6.3.0", "6.3.0"),
+    "onnxruntime": ("1.32.0", "1.32.0"),
+    "rapidocr_onnxruntime": ("1.4.4", "1.4.4"),
+    "ultralytics": ("8.4.190", "8.4.190"),
+    "diffusers": ("0.43.0", "0.43.0"),
+    "joblib": ("1.6.0", "1.6.0"),
+    "sklearn": ("1.6.1", "1.9.1"),
+    "xgboost": ("2.1.4", "3.2.0"),
+    "lightgbm": ("4.6.0", "4.7.0"),
+    "keras": ("3.8.0", "3.16.0"),
+    "jax": ("0.5.3", "0.10.2"),
+    "openai": ("3.76.1", "3.76.1"),
+    "requests": ("2.34.2", "2.34.2"),
+    "httpx": ("0.29.0", "0.29.0"),
+}
 
 
 def install(recorder: Recorder) -> None:
@@ -55,6 +80,7 @@ def install(recorder: Recorder) -> None:
 
 
 def _install_adapters(patcher: Patcher) -> None:
+    tested_versions.update(TESTED_VERSIONS)
     for adapter, library in _BUILT_IN.items():
         patcher.on_import(library, partial(_install_built_in, patcher, adapter), library)
     for package, hooks in loading.HOOKS_BY_PACKAGE.items():

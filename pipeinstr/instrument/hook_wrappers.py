@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -16,7 +17,7 @@ from pipeinstr.instrument.loads import count_load
 from pipeinstr.instrument.portable import OnlyHere, reduce_portably
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.interrupts import raise_if_interrupt
+from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.model.labels import HOOK, LOADING
 from pipeinstr.model.run import MEASURED
 from pipeinstr.record.core import Span
@@ -25,6 +26,7 @@ from pipeinstr.record.recorder import Recorder, recorders
 
 _MAX_SITES = 1000
 _hooks: dict[str, Hook] = {}  # by target, for wrappers that another process pickled
+tested_versions: dict[str, tuple[str, str]] = {}  # the oldest and the newest, by package. The adapters fill it
 
 
 class noting_misfit:
@@ -43,10 +45,30 @@ class noting_misfit:
         raise_if_interrupt(error)
         self._recorder.note(
             f"The hook on {self._target} does not fit the installed version ({type(error).__name__}: "
-            f"{str(error)[:200]}), so some figures are missing. Upgrade pipeinstr, or name the code with "
-            "INFER_BENCHMARK_TARGETS."
+            f"{str(error)[:200]}), so some figures are missing. {_versions(self._target)}Upgrade pipeinstr, or name "
+            "the code with INFER_BENCHMARK_TARGETS."
         )
         return True
+
+
+def _versions(target: str) -> str:
+    """A sentence on the tested and the installed version of the target's package, or nothing if none was tested."""
+    package = re.split("[.:]", target)[0]
+    if package not in tested_versions:
+        return ""
+    oldest, newest = tested_versions[package]
+    tested = oldest if oldest == newest else f"{oldest} to {newest}"
+    if package in sys.stdlib_module_names:
+        return f"It is tested with Python {tested}, and this is {sys.version.split()[0]}. "
+    return f"It is tested with {package} {tested}, and this is {_installed_version(package)}. "
+
+
+def _installed_version(package: str) -> str:
+    with ignoring(Exception):
+        from importlib.metadata import version
+
+        return str(getattr(sys.modules.get(package), "__version__", None) or version(package))
+    return "an unknown version"
 
 
 def hooked(recorder: Recorder, hook: Hook, function: Function, method: str | None) -> Any:

@@ -1,0 +1,26 @@
+import re
+
+from support import ROOT
+
+from pipeinstr.adapters import _BUILT_IN, TESTED_VERSIONS
+
+PACKAGES = {"scikit_learn": "sklearn", "xgboost_cpu": "xgboost"}
+
+
+def test_every_adapter_states_its_versions():
+    assert {library.partition(".")[0] for library in _BUILT_IN.values()} <= set(TESTED_VERSIONS)
+
+
+def test_the_newest_tested_version_is_the_pinned_one():
+    pins = "".join((ROOT / f"requirements-{group}.txt").read_text() for group in ("demo", "dev", "libraries"))
+    for name, version in re.findall(r"^(\w+)==([\d.]+)", pins.replace("-", "_"), re.MULTILINE):
+        assert TESTED_VERSIONS.get(PACKAGES.get(name, name), [version])[-1] == version, name
+
+
+def test_a_misfit_names_the_tested_and_the_installed_version(script, tmp_path):
+    (tmp_path / "lightgbm").mkdir()
+    (tmp_path / "lightgbm/__init__.py").write_text("__version__ = '99.1'")
+    (tmp_path / "lightgbm/engine.py").touch()
+    done = script("import lightgbm.engine", INFER_BENCHMARK="auto")
+    oldest, newest = TESTED_VERSIONS["lightgbm"]
+    assert f"tested with lightgbm {oldest} to {newest}, and this is 99.1." in " ".join(done.stderr.split())
