@@ -1,4 +1,4 @@
-"""Looks at how torch is used: at each model's first few calls, for backward passes, and for repeated compiling.
+"""Looks at how torch is used: at a few of each model's calls, for backward passes, and for repeated compiling.
 
 It reads only attributes that are on the host, and keeps no tensor.
 """
@@ -8,6 +8,7 @@ from __future__ import annotations
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -29,39 +30,56 @@ def install(recorder: Recorder, torch: Any) -> None:
     wrapt.register_post_import_hook(lambda dynamo: _watch_compiling(recorder, dynamo), "torch._dynamo")
 
 
+@dataclass(slots=True)
+class _Model:
+    calls: int = 0
+    is_on_cpu: bool = False
+    mistakes: set[tuple[str, str]] = field(default_factory=set)  # the kind and detail of each that was ever seen
+
+
 class ModelCalls:
     def __init__(self, recorder: Recorder, torch: Any) -> None:
         self._recorder, self._torch = recorder, torch
-        self._looks: dict[int, int] = {}  # by module
+        self._models: dict[int, _Model] = {}  # by module
 
     def look(self, module: Any, result: Any) -> None:
         """Call this after each outermost call of a module."""
-        looks = self._looks.get(id(module), 0)
-        if looks < _CALLS_LOOKED_AT and not self._recorder.paused:
-            self._looks[id(module)] = looks + 1
-            with ignoring(Exception):  # a module may give any of these names its own meaning
-                if not looks:
-                    weakref.finalize(module, self._looks.pop, id(module), None).atexit = False
-                self._look(getattr(module, "_orig_mod", module), result, is_first=not looks)
-
-    def _look(self, module: Any, result: Any, is_first: bool) -> None:
-        observe, name = self._recorder.observe, getattr(module, "original_name", type(module).__name__)
-        if any(tensor.grad_fn is not None for tensor in _tensors_in(result, self._torch.Tensor)):
-            observe(evidence.GRADIENTS, name)
-        if not is_first:
+        if self._recorder.paused:
             return
-        for layer in module.modules():
-            if layer.training and (kind := _random_in_training(layer)):
-                observe(evidence.TRAINING_MODE, name, kind)
-                break
+        model = self._models.get(id(module)) or self._models.setdefault(id(module), _Model())
+        model.calls += 1
+        # A warm-up is often run in another way than the work, so look again each time that the calls have doubled.
+        if model.calls <= _CALLS_LOOKED_AT or model.calls.bit_count() == 1:
+            with ignoring(Exception):  # a module may give any of these names its own meaning
+                if model.calls == 1:
+                    weakref.finalize(module, self._models.pop, id(module), None).atexit = False
+                self._look(model, getattr(module, "_orig_mod", module), result)
+
+    def _look(self, model: _Model, module: Any, result: Any) -> None:
+        observe, name = self._recorder.observe, getattr(module, "original_name", type(module).__name__)
+        mistakes = set()
+        if any(tensor.grad_fn is not None for tensor in _tensors_in(result, self._torch.Tensor)):
+            mistakes.add((evidence.GRADIENTS, ""))
+        if model.calls == 1 or module.training or model.mistakes:
+            kinds = (_random_in_training(layer) for layer in module.modules() if layer.training)
+            if kind := next(filter(None, kinds), ""):
+                mistakes.add((evidence.TRAINING_MODE, kind))
+        model.mistakes |= mistakes
+        for kind, detail in model.mistakes:  # an amount takes back what an earlier look saw
+            observe(kind, name, detail, amount=int((kind, detail) not in mistakes))
+        if model.calls == 1:
+            self._look_at_weights(model, module, name)
+        if model.is_on_cpu:
+            observe(evidence.THREADS, "torch", amount=self._torch.get_num_threads())
+
+    def _look_at_weights(self, model: _Model, module: Any, name: str) -> None:
         sizes: Counter[str] = Counter()
         for parameter in module.parameters():
             sizes[str(parameter.dtype).removeprefix("torch.") if parameter.is_cpu else "elsewhere"] += parameter.numel()
         dtype = max(sizes, key=sizes.__getitem__, default="elsewhere")
         if dtype in ("float16", "float64") or (dtype == "bfloat16" and not _cpu_has_bfloat16()):
-            observe(evidence.SLOW_DTYPE, name, dtype)
-        if dtype != "elsewhere":
-            observe(evidence.THREADS, "torch", amount=self._torch.get_num_threads())
+            self._recorder.observe(evidence.SLOW_DTYPE, name, dtype)
+        model.is_on_cpu = dtype != "elsewhere"
 
 
 def _random_in_training(layer: Any) -> str:

@@ -9,10 +9,10 @@ from pipeinstr.analysis.findings.case import Case, Finding
 from pipeinstr.model import evidence
 from pipeinstr.model.labels import LOADING
 from pipeinstr.model.stacks import Stack
-from pipeinstr.model.tree import descend
+from pipeinstr.model.tree import Node, descend
 
 _RELOADS = 3
-_FLOAT32 = "Convert it with .float(), or load it with dtype=torch.float32."
+_FLOAT32 = "Convert it and its inputs with .float(), or load it with dtype=torch.float32."
 
 
 def reload(case: Case) -> Iterator[Finding]:
@@ -40,7 +40,7 @@ def reload(case: Case) -> Iterator[Finding]:
 
 
 def autograd(case: Case) -> Iterator[Finding]:
-    for root, seen in () if case.trains else case.seen(evidence.GRADIENTS):
+    for root, seen in _set_for_training(case, evidence.GRADIENTS):
         if share := case.inference_share(root):
             text = (
                 f"{seen.subject} runs with gradients on{case.where(root)}, and backward is never called. It takes "
@@ -50,7 +50,7 @@ def autograd(case: Case) -> Iterator[Finding]:
 
 
 def train_mode(case: Case) -> Iterator[Finding]:
-    for root, seen in () if case.trains else case.seen(evidence.TRAINING_MODE):
+    for root, seen in _set_for_training(case, evidence.TRAINING_MODE):
         share = case.inference_share(root)
         text = (
             f"{seen.subject} runs in training mode{case.where(root)}, so its {seen.detail} changes the results. It "
@@ -73,13 +73,18 @@ def kv_cache_off(case: Case) -> Iterator[Finding]:
 def slow_dtype(case: Case) -> Iterator[Finding]:
     for root, seen in case.seen(evidence.SLOW_DTYPE):
         share = case.inference_share(root)
-        why = "twice the work of float32" if seen.detail == "float64" else "which most CPUs have to emulate"
+        why = "twice the size of float32" if seen.detail == "float64" else "which most CPUs have to emulate"
         why = "which this CPU has to emulate" if seen.detail == "bfloat16" else why
         text = (
             f"{seen.subject} runs on the CPU with {seen.detail} weights{case.where(root)}, {why}. "
             f"It takes {case.size(share)}. {_FLOAT32}"
         )
         yield Finding("slow-dtype", text, share, case.location(root))
+
+
+def _set_for_training(case: Case, kind: str) -> list[tuple[Node, evidence.Evidence]]:
+    """Evidence with an amount was gone at a later call, as after a warm-up."""
+    return [] if case.trains else [(root, seen) for root, seen in case.seen(kind) if not seen.amount]
 
 
 def _builds_a_model(stack: Stack) -> bool:
