@@ -24,6 +24,10 @@ from pipeinstr.unpatched import time
 
 _LOOPS = (ast.For, ast.While, ast.AsyncFor)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
+_Step = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr
+_STORING_METHODS = ("append", "extend", "insert", "update", "add", "copy_")
+_CACHE_ARGUMENTS = ("past_key_values", "cache", "kv_cache", "cache_position", "start_pos", "input_pos")
 
 
 class ProgramEvidence(Probe):
@@ -73,63 +77,80 @@ def _time_collections() -> tuple[deque[int], deque[int]]:
 
 
 def _passes_are_independent(lines: Iterable[tuple[str, int]]) -> bool:
-    """`lines` are where the user's frames are, innermost first. The first that is in a loop decides."""
+    """`lines` are where the user's frames are, innermost first. They are read as far as the first that is in a loop."""
     for file, line in lines:
         tree = source._parsed(file)
         if tree is None:
             return False
         around = [node for node in ast.walk(tree) if getattr(node, "lineno", line + 1) <= line <= node.end_lineno]  # type: ignore[attr-defined]
-        start = max(
-            (at for at, node in enumerate(around) if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)),
-            default=0,
-        )
+        if any(isinstance(node, ast.Call) and _is_given_a_cache(node) for node in around):
+            return False
+        start = max((at for at, node in enumerate(around) if isinstance(node, _FUNCTIONS)), default=0)
         loops = [node for node in around[start:] if isinstance(node, _LOOPS + _COMPREHENSIONS)]
         if loops:
             loop = loops[-1]
+            if isinstance(loop, ast.For):
+                return not (_reads_a_camera(loop) or _feeds_back(loop, line, set(_names_in(loop.target))))
             # A `while` runs until something happens, so its next input is seldom at hand.
-            return isinstance(loop, _COMPREHENSIONS) or (
-                isinstance(loop, ast.For) and not _waits_or_feeds_back(loop, line)
-            )
+            return isinstance(loop, _COMPREHENSIONS)
+        function = next((node for node in around[start:] if isinstance(node, _FUNCTIONS)), None)
+        if function and (_reads_a_camera(function) or _feeds_back(function, line, _locals_of(function))):
+            return False
     return True
 
 
-def _waits_or_feeds_back(loop: ast.For, line: int) -> bool:
-    """Whether a pass reads a camera, or the call's result finds its way into the next pass's arguments."""
-    steps = sorted(
-        (node for node in ast.walk(loop) if isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr)),
-        key=lambda node: node.lineno,
+def _is_given_a_cache(call: ast.Call) -> bool:
+    """The model changes it in place, so no assignment shows that each step needs the one before."""
+    return any(keyword.arg in _CACHE_ARGUMENTS for keyword in call.keywords)
+
+
+def _reads_a_camera(body: ast.AST) -> bool:
+    return any(
+        isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple) and _method_of(node.value) == "read"
+        for node in ast.walk(body)
     )
-    if any(
-        isinstance(s, ast.Assign) and isinstance(s.targets[0], ast.Tuple) and _method_of(s.value) == "read"
-        for s in steps
-    ):
-        return True
+
+
+def _locals_of(function: ast.AST) -> set[str]:
+    nodes = list(ast.walk(function))
+    assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    return assigned - {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+
+
+def _feeds_back(body: ast.AST, line: int, renewed: set[str]) -> bool:
+    """Whether the call's result finds its way into its arguments when a loop's or a function's body next runs.
+
+    The variables in `renewed` start afresh each time.
+    """
+    steps = sorted((node for node in ast.walk(body) if isinstance(node, _Step)), key=lambda node: node.lineno)
     at = next((at for at, step in enumerate(steps) if step.lineno <= line <= (step.end_lineno or 0)), None)
     if at is None:
         return False
-    derived = set(_changed_by(steps[at]))
-    for step in [*steps[at + 1 :], loop, *steps[:at]]:
-        if step is loop:
-            derived -= set(_names_in(loop.target))
-        elif step.value is not None and not derived.isdisjoint(_names_in(step.value)):  # type: ignore[union-attr]
-            derived |= set(_changed_by(step))
-        elif isinstance(step, ast.Assign):
-            derived -= {target.id for target in step.targets if isinstance(target, ast.Name)}
+    derived = _after(steps[at + 1 :], set(_changed_by(steps[at])))
+    derived = _after(steps[:at], derived - renewed)
     calls = (node for node in ast.walk(steps[at]) if isinstance(node, ast.Call))
-    return any(name in derived for call in calls for value in (*call.args, *call.keywords) for name in _names_in(value))
+    return any(_reads(value, derived) for call in calls for value in (*call.args, *call.keywords))
 
 
-def _changed_by(step: ast.stmt) -> Iterator[str]:
+def _after(steps: Iterable[_Step], derived: set[str]) -> set[str]:
+    """The variables that depend on `derived` once these steps have run."""
+    for step in steps:
+        if step.value is not None and _reads(step.value, derived):
+            derived = derived | set(_changed_by(step))
+        elif isinstance(step, ast.Assign):
+            derived = derived - {target.id for target in step.targets if isinstance(target, ast.Name)}
+    return derived
+
+
+def _reads(node: ast.AST, variables: set[str]) -> bool:
+    names = set(_names_in(node))
+    return bool(names & variables) or ("self" in names and any(name.startswith("self.") for name in variables))
+
+
+def _changed_by(step: _Step) -> Iterator[str]:
     """The variables that it assigns, or stores into, as `tokens.append(token)` does."""
     targets = [*getattr(step, "targets", ()), *([step.target] if hasattr(step, "target") else ())]
-    if isinstance(step, ast.Expr) and _method_of(step.value) in (
-        "append",
-        "extend",
-        "insert",
-        "update",
-        "add",
-        "copy_",
-    ):
+    if isinstance(step, ast.Expr) and _method_of(step.value) in _STORING_METHODS:
         targets.append(step.value.func.value)  # type: ignore[attr-defined]
     for target in targets:
         while isinstance(target, ast.Subscript):
@@ -142,4 +163,14 @@ def _method_of(node: ast.AST | None) -> str:
 
 
 def _names_in(node: ast.AST) -> Iterator[str]:
-    return (inner.id for inner in ast.walk(node) if isinstance(inner, ast.Name))
+    """Each attribute of `self` is a variable of its own. A method that is given nothing may read any of them."""
+    match node:
+        case ast.Call(func=ast.Attribute(value=ast.Name(id="self")), args=[], keywords=[]):
+            yield "self"
+        case ast.Attribute(value=ast.Name(id="self")):
+            yield f"self.{node.attr}"
+        case ast.Name():
+            yield node.id
+        case _:
+            for child in ast.iter_child_nodes(node):
+                yield from _names_in(child)

@@ -140,3 +140,79 @@ model.generate(torch.ones(1, 3, dtype=torch.long), min_new_tokens=20, max_new_to
 """
     codes = {finding["code"] for finding in auto(program, compare=False).findings}
     assert codes - {"untimed"} == (set() if use_cache else {"kv-cache-off"})
+
+
+def test_a_careless_warm_up_is_not_held_against_the_loop(findings):
+    warm_up = f"torch.set_num_threads({os.cpu_count() + 3})\nnet = Net(0.5)\nnet(batches[0])"
+    mending = NO_GRADIENTS + "net.eval()\ntorch.set_num_threads(1)"
+    assert findings(warm_up, mending, "for x in batches: net(x)") == {}
+
+
+def test_a_careful_warm_up_does_not_hide_the_loop(findings):
+    warm_up = "net = Net(0.5).eval()\nwith torch.no_grad():\n    for x in batches: net(x)"
+    assert set(findings(warm_up, "net.train()\nfor x in [*batches] * 2: net(x)")) == {"autograd", "train-mode"}
+
+
+STATE_IN_AN_OBJECT = """
+class Writer:
+    def __init__(self): self.x = singles[0]
+    def context(self): return self.x
+    def step(self):
+        y = net({})
+        self.x = y.tanh()
+writer = Writer()
+for _ in range(20):
+    writer.step()
+"""
+STATE_IN_A_LIST = """
+def step(tokens):
+    x = tokens[-1]
+    tokens.append(net(x))
+tokens = [singles[0]]
+for _ in range(20):
+    step(tokens)
+"""
+STATE_IN_A_CACHE = """
+class Cached(Net):
+    def forward(self, x, past_key_values): return super().forward(x)
+net, cache = Cached(), []
+for x in singles:
+    net(x, past_key_values=cache)
+"""
+RESULTS_IN_AN_OBJECT = """
+class Job:
+    def run(self):
+        self.net, self.results = net, []
+        for x in singles:
+            self.results.append(self.net(x))
+Job().run()
+"""
+A_LOCAL_USED_TWICE = """
+def predict(x):
+    x = net(x)
+    return x
+for x in singles:
+    predict(x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("program", "codes"),
+    [
+        (STATE_IN_AN_OBJECT.format("self.x"), []),
+        (STATE_IN_AN_OBJECT.format("self.context()"), []),
+        (STATE_IN_A_LIST, []),
+        (STATE_IN_A_CACHE, []),
+        (RESULTS_IN_AN_OBJECT, ["batch-of-one"]),
+        (A_LOCAL_USED_TWICE, ["batch-of-one"]),
+    ],
+    ids=["attribute", "method", "list", "cache", "results", "local"],
+)
+def test_steps_that_need_the_one_before_cannot_be_batched(findings, program, codes):
+    assert list(findings(NO_GRADIENTS, "net = Net()", program)) == codes
+
+
+def test_without_sampling_a_gap_may_be_a_wait_for_the_next_frame(auto):
+    loop = "net = Net()\nfor x in singles:\n    work(20)\n    net(x)"
+    report = auto(NET, NO_GRADIENTS, loop, fake_time=True, INFER_BENCHMARK_SAMPLING=0)
+    assert [finding["code"] for finding in report.findings] == ["untimed"]
