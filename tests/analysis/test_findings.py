@@ -11,7 +11,9 @@ from pipeinstr.analysis.findings import Case
 from pipeinstr.analysis.findings.waiting import starved
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.model import evidence
+from pipeinstr.model.labels import REMOTE
 from pipeinstr.model.stacks import OWN, Place
+from pipeinstr.model.tree import descend
 from pipeinstr.report import Report
 
 
@@ -174,3 +176,32 @@ def test_a_producer_that_waits_for_requests_starves_nothing(name):
 def test_a_loader_that_waits_for_storage_itself_has_no_workers():
     fetcher = Place("/lib/torch/utils/data/_utils/fetch.py", "fetch")
     assert "It has no workers" in starved_by("unrelated", fetcher, 1)
+
+
+def test_padding_that_no_model_sees_is_no_finding(bm):
+    bm.op("predict", 0, bm.op("tokenize", 5, lambda: count_tokens(bm), stage="preprocessing"))()
+    assert "padding" not in texts(bm.report())
+
+
+def test_a_library_that_sorts_by_length_is_not_told_to(bm):
+    bm.op("SentenceTransformer.encode", 0, bm.op("forward", 5, lambda: count_tokens(bm), stage="inference"))()
+    assert texts(bm.report())["padding"].endswith("pass more in each call, or lower batch_size.")
+
+
+@pytest.mark.parametrize(("calls_in_a_request", "is_found"), [(1, False), (3, True)])
+def test_one_network_call_for_each_request_is_no_wait_in_turn(bm, calls_in_a_request, is_found):
+    handle = bm.op("handle", 0, *[bm.op("POST host", 30, stage="inference")] * calls_in_a_request)
+    for _ in range(5):
+        handle()
+    run = bm.report()._run
+    for node in descend(list(run.shards[0].trees.values())):
+        node.form = REMOTE if node.name == "POST host" else node.form
+    assert ("remote-wait" in texts(Report(run))) == is_found
+
+
+def test_a_few_inputs_in_each_call_that_run_one_by_one():
+    bm = SampledRig()
+    classify = bm.op("classify", 0, *[bm.op("forward", 2, stage="inference", items=1)] * 4, items=4)
+    for _ in range(5):
+        classify()
+    assert texts(bm.report())["batch-of-one"].endswith("Give classify a batch_size above 1.")

@@ -13,13 +13,16 @@ _MANY_CALLS = 16
 _WAITS_FOR_INPUT = 0.1
 _EMPTY_SHARE = 0.25
 _PADDING_SHARE = 0.1
+_SORTS_BY_LENGTH = ("SentenceTransformer.encode", "SparseEncoder.encode", "CrossEncoder.predict")
 
 
 def batch_of_one(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
     waited = sum(row.time_ns * (row.waiting or 0) for row in pipeline.sampled.values() if (row.waiting or 0) >= 0.5)
+    waited = waited if case.is_sampled else pipeline.summary_ns["Other"]  # any of which may be waiting
     is_offline = case.whole == "the loop" and case.share(waited) < _WAITS_FOR_INPUT
     in_offline_loop = {root for root, _ in case.seen(INDEPENDENT_PASSES)} if is_offline else set()
+    inputs_at_once = 2 if is_offline else _MANY_CALLS
     for root in () if case.trains else case.outermost:
         model = next((node for node in descend([root]) if pipeline.staging.stages.get(node) == INFERENCE), None)
         if model is None or model.form == REMOTE or model.calls < _MANY_CALLS or model.items != model.calls:
@@ -27,7 +30,7 @@ def batch_of_one(case: Case) -> Iterator[Finding]:
         if root in in_offline_loop and root.calls >= _MANY_CALLS and root.items <= root.calls:
             remedy = "Gather the inputs, and pass several in each call."
             remedy += " A pipeline needs batch_size for that." * root.name.endswith("Pipeline")
-        elif root is not model and root.items >= _MANY_CALLS * root.calls and root.items * 2 > model.calls:
+        elif root is not model and root.items >= inputs_at_once * root.calls and root.items * 2 > model.calls:
             remedy = f"Give {root.name} a batch_size above 1."
         else:
             continue
@@ -55,13 +58,15 @@ def padding(case: Case) -> Iterator[Finding]:
     counted = [(root, node) for root in case.outermost for node in descend([root])]
     root, node = max(counted, key=lambda pair: pair[1].counters.get(PADDED_TOKENS, 0), default=(Node(), Node()))
     real, padded = node.counters.get(REAL_TOKENS, 0), node.counters.get(PADDED_TOKENS, 0)
-    if not 0 < real <= (1 - _PADDING_SHARE) * padded:
+    model = case.inference_share(root) or case.share(case.pipeline.summary_ns["Inference"])
+    if not model or not 0 < real <= (1 - _PADDING_SHARE) * padded:
         return
     if 2 * node.counters.get(PAST_THE_LONGEST, 0) >= padded - real:
         remedy = 'Texts are padded to a fixed length: pad to the longest in the batch instead, with padding="longest".'
+    elif root.name.startswith(_SORTS_BY_LENGTH):
+        remedy = "It sorts the texts of each call by length itself: pass more in each call, or lower batch_size."
     else:
         remedy = "Batches mix long texts with short ones: sort the inputs by length, or use smaller batches."
-    model = case.inference_share(root) or case.share(case.pipeline.summary_ns["Inference"])
     text = (
         f"{1 - real / padded:.0%} of the tokens{case.where(root)} are padding ({padded - real:,} of {padded:,}), and "
         f"the model, which takes {case.size(model)}, computes on them all. {remedy}"

@@ -57,7 +57,7 @@ def threads(case: Case) -> Iterator[Finding]:
             part = case.share(pipeline.summary_ns["Inference"])
             text = (
                 f"{total} compute threads{where} share {counted(cores, 'core')}, and slow each other down in the "
-                f"model, which takes {case.size(part)}. "
+                f"model{case.where(pipeline.pacer)}, which takes {case.size(part)}. "
                 f"Set {_THREAD_SETTINGS.get(runtime, 'its thread count')} to {max(cores // len(peers), 1)}."
             )
             yield Finding("threads", text, part, case.location(pipeline.pacer))

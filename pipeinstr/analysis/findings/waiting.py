@@ -51,11 +51,14 @@ def remote_wait(case: Case) -> Iterator[Finding]:
     calls = [(root, node) for root in case.outermost for node in descend([root]) if node.form == REMOTE]
     count, share = sum(node.calls for _, node in calls), case.share(sum(node.total_ns for _, node in calls))
     is_concurrent = "Overlap" in pipeline.summary_ns or any(shard.peak_concurrency > 1 for shard in case.run.shards)
-    if count >= _CALLS_IN_TURN and share >= _A_FIFTH and not is_concurrent and len(pipeline.parts) <= 1:
+    # A service that makes one call for each request has no two that it could make together.
+    are_in_turn = count >= _CALLS_IN_TURN and (case.whole == "the loop" or count >= 2 * pipeline.iters)
+    if are_in_turn and share >= _A_FIFTH and not is_concurrent and len(pipeline.parts) <= 1:
         root, largest = max(calls, key=lambda pair: pair[1].total_ns)
         text = (
             f"{count:,} network calls are made one after another{case.where(root)}, mostly {largest.name}: "
-            f"{case.size(share)}. Make them side by side, with a thread pool or asyncio.gather, or send more in each."
+            f"{case.size(share)}. Unless each needs the last one's reply, make them side by side, with a thread pool "
+            "or asyncio.gather, or send more in each."
         )
         yield Finding("remote-wait", text, share, case.location(root))
 
