@@ -14,6 +14,7 @@ from pipeinstr.analysis.ratios import Ratio, ratio_of_means
 from pipeinstr.model.run import Process, Run
 from pipeinstr.model.tree import descend, path_name, walk
 
+_SMALLEST_SAMPLED = 0.01  # of End-to-End
 _STAGES = ("Preprocessing", "Inference", "Postprocessing", "Other", "Overlap")
 _CONDITIONS: dict[str, Callable[[Process], Sequence[str]]] = {
     "machine": lambda p: [f"host {p.host}", p.cpu, f"{p.cores} cores", *p.devices],
@@ -90,7 +91,11 @@ def compare(base_runs: Sequence[Run], new_runs: Sequence[Run], threshold: float)
     base, new = ([next((p for p in launch if p.name == name), launch[0]) for launch in side] for side in found)
     summaries = [[_per_instance(p, p.summary_ns) for p in side] for side in (base, new)]
     details = [[_per_instance(p, _detail_ns(p)) for p in side] for side in (base, new)]
-    before, after = ({path: None for launch in side for path in launch} for side in details)
+    # Samples hit so small a row only by chance, so it would seem to come and go.
+    least = _SMALLEST_SAMPLED * min(launch[END_TO_END] for side in summaries for launch in side)
+    times = (row for side in details for launch in side for row in launch.items())
+    kept = {path for path, ms in times if ms >= least or not path.endswith(" (sampled)")}
+    before, after = ({path: None for launch in side for path in launch if path in kept} for side in details)
     stages = [stage for stage in _STAGES if any(stage in launch for side in summaries for launch in side)]
     warnings = list(_differences(base_runs, new_runs, base, new))
     if others := [p.name for side in found for launch in side for p in launch if p not in (*base, *new)]:

@@ -15,6 +15,7 @@ import pytest
 from support import Rig, SampledRig, summary, table_rows
 
 import pipeinstr
+from pipeinstr.analysis.comparison import compare
 from pipeinstr.analysis.processes import throughput
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.sites import Options
@@ -766,3 +767,28 @@ def test_the_note_on_the_fallback_sampler_outlasts_a_reset(auto):
     program = "from pipeinstr import benchmark; benchmark.reset(); benchmark.timeit(lambda: 0)()"
     notes = auto(program, compare=False, PIPEINSTR_PURE_PYTHON=1).notes
     assert any("coarser fallback" in note for note in notes)
+
+
+def test_compare_does_not_list_a_sampled_row_that_is_hit_by_chance():
+    def launch(tiny_ms, added_ms):
+        bm = SampledRig()
+        net = bm.named("net", INFERENCE)(lambda: bm.work(20))
+
+        def prepare():
+            bm.work(20)
+
+        def tiny(ms):
+            bm.work(ms)
+
+        def added():
+            bm.work(added_ms)
+
+        for number in range(10):
+            prepare()
+            tiny(tiny_ms * (number == 5))
+            net()
+            added()
+        return bm.report()._run
+
+    comparison = compare([launch(0, 0)], [launch(1, 5)], 0.05)
+    assert (comparison.added, comparison.removed) == (["added (sampled)"], [])
