@@ -40,6 +40,7 @@ _BUILT_IN = {
     "openai": "openai",
     "http_requests": "requests",
     "http_httpx": "httpx",
+    "http_httpx2": "httpx2",
     "http_urllib": "urllib.request",
 }
 # The oldest and the newest version that each package's adapters and loading hooks were tested with. They are put in
@@ -50,7 +51,7 @@ TESTED_VERSIONS = {
     "urllib": ("3.10", "3.13"),
     "torch": ("2.13.0", "2.13.0"),
     "transformers": ("5.27.1", "5.27.1"),
-    "tokenizers": ("0.23.3", "0.23.3"),
+    "tokenizers": ("0.20.3", "0.23.3"),
     "safetensors": ("0.8.0", "0.8.0"),
     "sentence_transformers": ("6.3.0", "6.3.0"),
     "onnxruntime": ("1.32.0", "1.32.0"),
@@ -63,9 +64,11 @@ TESTED_VERSIONS = {
     "lightgbm": ("4.6.0", "4.7.0"),
     "keras": ("3.8.0", "3.16.0"),
     "jax": ("0.5.3", "0.10.2"),
-    "openai": ("3.76.1", "3.76.1"),
-    "requests": ("2.34.2", "2.34.2"),
-    "httpx": ("0.29.0", "0.29.0"),
+    "openai": ("1.60.0", "3.76.1"),
+    "requests": ("2.28.2", "2.34.2"),
+    "httpx": ("0.27.2", "0.29.0"),
+    "httpx2": ("2.18.2", "2.18.2"),
+    "huggingface_hub": ("2.8.0", "2.8.0"),
 }
 
 

@@ -85,6 +85,10 @@ HOOKS_BY_PACKAGE = {
         "models.auto_model:AutoModel",
         "schedulers.scheduling_utils:SchedulerMixin",
     ),
+    "huggingface_hub": [
+        LoadingHook("huggingface_hub.file_download:hf_hub_download", name="hf_hub_download"),
+        LoadingHook("huggingface_hub._snapshot_download:snapshot_download", name="snapshot_download"),
+    ],
     "safetensors": [
         LoadingHook("safetensors.torch:load_file", name="safetensors.load_file"),
         LoadingHook("safetensors.torch:load_model", name="safetensors.load_model"),

@@ -108,6 +108,17 @@ def test_a_download_is_part_of_loading(timed):
     assert timed(program) == {"joblib.load": (1, 0, REPLY_MS)}
 
 
+def test_a_download_from_the_hub_is_loading(timed):
+    pytest.importorskip("huggingface_hub")
+    program = """
+        import contextlib
+        from huggingface_hub import hf_hub_download
+        with contextlib.suppress(Exception):  # the server is no hub
+            hf_hub_download("a/model", "model.onnx", endpoint=f"http://{host}", cache_dir="cache", token=False)
+        """
+    assert list(timed(program)) == ["hf_hub_download"]
+
+
 def test_a_request_is_never_repeated(timed):
     program = "from urllib.request import urlopen; urlopen(url, body).read()"
     assert timed(program, INFER_BENCHMARK_ITERS=3) == {"POST 127.0.0.1": (1, 0, WHOLE)}
