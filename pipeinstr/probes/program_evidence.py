@@ -40,8 +40,9 @@ class ProgramEvidence(Probe):
         if path.depth == 1 and path.form != LOADING:
             frames = ((frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe()))
             with ignoring(Exception):
-                if _passes_are_independent((file, line) for file, line in frames if source.is_yours(file)):
-                    self._recorder.observe(INDEPENDENT_PASSES)
+                are_so = _passes_are_independent((file, line) for file, line in frames if source.is_yours(file))
+                if are_so is not None:  # an amount denies it
+                    self._recorder.observe(INDEPENDENT_PASSES, amount=int(not are_so))
 
     def after_call(self, span: Span, now: int) -> int:
         """Imports collect much garbage, so only what comes between the first call of a path and its last counts."""
@@ -76,26 +77,30 @@ def _time_collections() -> tuple[deque[int], deque[int]]:
     return starts, stops
 
 
-def _passes_are_independent(lines: Iterable[tuple[str, int]]) -> bool:
-    """`lines` are where the user's frames are, innermost first. They are read as far as the first that is in a loop."""
+def _passes_are_independent(lines: Iterable[tuple[str, int]]) -> bool | None:
+    """False if each needs the one before, and None if the next input may not be at hand for another reason.
+
+    `lines` are where the user's frames are, innermost first. They are read as far as the first that is in a loop.
+    """
     for file, line in lines:
         tree = source._parsed(file)
         if tree is None:
-            return False
+            return None
         around = [node for node in ast.walk(tree) if getattr(node, "lineno", line + 1) <= line <= node.end_lineno]  # type: ignore[attr-defined]
         if any(isinstance(node, ast.Call) and _is_given_a_cache(node) for node in around):
             return False
         start = max((at for at, node in enumerate(around) if isinstance(node, _FUNCTIONS)), default=0)
-        loops = [node for node in around[start:] if isinstance(node, _LOOPS + _COMPREHENSIONS)]
-        if loops:
-            loop = loops[-1]
-            if isinstance(loop, ast.For):
-                return not (_reads_a_camera(loop) or _feeds_back(loop, line, set(_names_in(loop.target))))
+        loop = next((node for node in reversed(around[start:]) if isinstance(node, _LOOPS + _COMPREHENSIONS)), None)
+        if isinstance(loop, _COMPREHENSIONS):
+            return True
+        if body := loop or next((node for node in around[start:] if isinstance(node, _FUNCTIONS)), None):
+            if _feeds_back(body, line):
+                return False
             # A `while` runs until something happens, so its next input is seldom at hand.
-            return isinstance(loop, _COMPREHENSIONS)
-        function = next((node for node in around[start:] if isinstance(node, _FUNCTIONS)), None)
-        if function and (_reads_a_camera(function) or _feeds_back(function, line, _locals_of(function))):
-            return False
+            if isinstance(loop, ast.While | ast.AsyncFor) or _reads_a_camera(body):
+                return None
+        if loop:
+            return True
     return True
 
 
@@ -111,23 +116,23 @@ def _reads_a_camera(body: ast.AST) -> bool:
     )
 
 
-def _locals_of(function: ast.AST) -> set[str]:
-    nodes = list(ast.walk(function))
+def _renewed_in(body: ast.AST) -> set[str]:
+    """The variables that start afresh each time: a loop's targets, or a function's locals."""
+    if isinstance(body, _LOOPS):
+        return set() if isinstance(body, ast.While) else set(_names_in(body.target))
+    nodes = list(ast.walk(body))
     assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     return assigned - {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
 
 
-def _feeds_back(body: ast.AST, line: int, renewed: set[str]) -> bool:
-    """Whether the call's result finds its way into its arguments when a loop's or a function's body next runs.
-
-    The variables in `renewed` start afresh each time.
-    """
+def _feeds_back(body: ast.AST, line: int) -> bool:
+    """Whether the call's result finds its way into its arguments when a loop's or a function's body next runs."""
     steps = sorted((node for node in ast.walk(body) if isinstance(node, _Step)), key=lambda node: node.lineno)
     at = next((at for at, step in enumerate(steps) if step.lineno <= line <= (step.end_lineno or 0)), None)
     if at is None:
         return False
     derived = _after(steps[at + 1 :], set(_changed_by(steps[at])))
-    derived = _after(steps[:at], derived - renewed)
+    derived = _after(steps[:at], derived - _renewed_in(body))
     calls = (node for node in ast.walk(steps[at]) if isinstance(node, ast.Call))
     return any(_reads(value, derived) for call in calls for value in (*call.args, *call.keywords))
 

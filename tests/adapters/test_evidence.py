@@ -216,3 +216,19 @@ def test_without_sampling_a_gap_may_be_a_wait_for_the_next_frame(auto):
     loop = "net = Net()\nfor x in singles:\n    work(20)\n    net(x)"
     report = auto(NET, NO_GRADIENTS, loop, fake_time=True, INFER_BENCHMARK_SAMPLING=0)
     assert [finding["code"] for finding in report.findings] == ["untimed"]
+
+
+@pytest.mark.parametrize("head", ["for _ in range(8)", "while len(ys) < 8"])
+@pytest.mark.parametrize(("next_input", "codes"), [("ys[-1][:2]", []), ("batches[0][:2]", ["cold-start"])])
+def test_reading_the_prompt_is_no_cold_start(findings, head, next_input, codes):
+    program = f"""
+class Reader(Net):
+    def forward(self, x):
+        work(10 * len(x))
+        return x
+net, x, ys = Reader(), torch.ones(50, 4), []
+{head}:
+    ys.append(net(x))
+    x = {next_input}
+"""
+    assert list(findings(NO_GRADIENTS, program)) == codes

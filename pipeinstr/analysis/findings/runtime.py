@@ -29,6 +29,8 @@ _THREAD_SETTINGS = {
 
 def cold_start(case: Case) -> Iterator[Finding]:
     found, root = extremes(case.pipeline), case.pipeline.pacer
+    if any(its is root and seen.amount for its, seen in case.seen(evidence.INDEPENDENT_PASSES)):
+        return  # the first of a run of token steps reads the whole prompt
     if found is not None and found.cold is not None and found.median.duration_ns:
         cold, median = found.cold.duration_ns, found.median.duration_ns
         share = case.share(cold - median)
