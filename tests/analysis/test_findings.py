@@ -144,12 +144,12 @@ def test_our_own_time_is_not_untimed():
     assert "untimed" not in texts(Report(run))
 
 
-def starved_by(name, place, waiting):
+def starved_by(name, place, waiting, loop_waits=True):
     """What is said of a loop that waits in `place`, while something else spends all its time in `name`."""
     bm = SampledRig()
     net = bm.op("net", 10, stage="inference")
     for _ in range(4):
-        bm.wait(30)
+        (bm.wait if loop_waits else bm.work)(30)
         net()
     run = bm.report()._run
     for seen in (seen for gap in run.shards[0].whole_run.gaps for seen in gap.seen):
@@ -205,3 +205,7 @@ def test_a_few_inputs_in_each_call_that_run_one_by_one():
     for _ in range(5):
         classify()
     assert texts(bm.report())["batch-of-one"].endswith("Give classify a batch_size above 1.")
+
+
+def test_a_loader_with_workers_that_is_not_waited_for_is_not_said_to_have_none():
+    assert starved_by("decode", LOADER, 0, loop_waits=False) == ""

@@ -32,10 +32,11 @@ def starved(case: Case) -> Iterator[Finding]:
         share = case.share(sum(piece.time_ns for piece in pieces))
         if share < _A_FIFTH:
             continue
-        waits = (Row("", row.place, None, pieces=pieces).waiting or 0) >= _MOSTLY
-        reads_here = any(_FETCHER.search(place.file) for piece in pieces for place in piece.stack)
-        if in_loader and (reads_here or not waits):
+        waiting = Row("", row.place, None, pieces=pieces).waiting
+        if any(_FETCHER.search(place.file) for piece in pieces for place in piece.stack):
             cause = _loader_without_workers(pieces)
+        elif in_loader and waiting is not None and share * waiting < _A_FIFTH:
+            continue  # it starts workers, or takes over their batches, or shares a core with them
         else:
             cause = _busy_producer(case, bool(in_loader))
             if not cause and (in_loader or any(map(_is_in_a_queue, pieces))):
