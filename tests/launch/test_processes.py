@@ -3,6 +3,8 @@
 import os
 import re
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from support import PIPELINE, paths_of, run_python, started, table_rows, torchrun, wait_until, write_script
@@ -25,11 +27,12 @@ def slowly():
 
 
 @pytest.fixture
-def places(tmp_path):
+def places():
     """Variables for a launch whose temporary files must all be gone at its end."""
-    (tmp_path / "tmp").mkdir()
-    yield {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_REPORT": "full", "TMPDIR": tmp_path / "tmp"}
-    assert not list(tmp_path.glob("tmp/pipeinstr*"))
+    # Not in tmp_path, whose name may be too long for the Unix sockets that multiprocessing makes there.
+    with tempfile.TemporaryDirectory() as folder:
+        yield {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_REPORT": "full", "TMPDIR": folder}
+        assert not list(Path(folder).glob("pipeinstr*"))
 
 
 def iters_printed(done):
