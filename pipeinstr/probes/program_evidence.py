@@ -83,7 +83,7 @@ def _passes_are_independent(lines: Iterable[tuple[str, int]]) -> bool | None:
     `lines` are where the user's frames are, innermost first. They are read as far as the first that is in a loop.
     """
     for file, line in lines:
-        tree = source._parsed(file)
+        tree = source.parsed(file)
         if tree is None:
             return None
         around = [node for node in ast.walk(tree) if getattr(node, "lineno", line + 1) <= line <= node.end_lineno]  # type: ignore[attr-defined]

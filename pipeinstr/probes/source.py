@@ -52,7 +52,7 @@ def read(frame: Frame) -> Reading:
     if reading is None:
         file = _shown_as(frame.file) if is_yours(frame.file) else frame.file
         place = Place(file, frame.function, frame.first_line, frame.line, frame.order, is_yours(frame.file))
-        tree = _parsed(frame.file) if place.is_yours else None
+        tree = parsed(frame.file) if place.is_yours else None
         reading = frame.memo = Reading(place) if tree is None else _read_source(frame, place, tree)
     return reading
 
@@ -68,7 +68,7 @@ def _shown_as(file: str) -> str:
 
 
 @lru_cache(maxsize=32)
-def _parsed(file: str) -> ast.AST | None:
+def parsed(file: str) -> ast.AST | None:
     # Python has warned of this source once already. Not catch_warnings, which would hide other threads' warnings.
     filters: Any = warnings.filters
     filters.insert(0, _NO_WARNINGS)
