@@ -72,7 +72,8 @@ class Overview:
 
     @cached_property
     def verdict(self) -> str:
-        return verdict(self._whole, self.program, self.background, self.wall, self.sampler)
+        is_misused = any(finding.explains_inference for finding in self.findings)
+        return verdict(self._whole, self.program, self.background, self.wall, self.sampler, is_misused)
 
     def operations(self) -> list[dict[str, Any]]:
         return path_records(self.roots, self.stages)

@@ -36,8 +36,10 @@ class _Rival(NamedTuple):
         return _takes(by_operation(self.costs)[0], "that")
 
 
-def verdict(whole: WholeRunView, program: list[Cost], background: list[Cost], wall: Wall, sampler: str) -> str:
-    """`program` is the costs of the code outside all entry points."""
+def verdict(
+    whole: WholeRunView, program: list[Cost], background: list[Cost], wall: Wall, sampler: str, is_misused: bool
+) -> str:
+    """`program` is the costs of the code outside all entry points. `is_misused`: a large finding is on the model."""
     main = whole.pipelines[0] if whole.pipelines else None
     if main is None or not main.end_to_end_ns:
         if program:
@@ -52,9 +54,9 @@ def verdict(whole: WholeRunView, program: list[Cost], background: list[Cost], wa
             f"{_takes(costs[0], 'that')}"
         )
     if sampler and (main.entry is not None or wall.other <= _NOTHING_LEFT_OUT * sum(wall)):
-        advice = _advice(main, costs)
+        advice = _advice(main, costs, is_misused)
     else:
-        advice = _coverage(main, costs, wall, "" if sampler else how_to_sample(whole.run))
+        advice = _coverage(main, costs, wall, "" if sampler else how_to_sample(whole.run), is_misused)
     advice = _elsewhere(whole, program, wall, bool(sampler)) or advice
     return f"{_headline(main)}. {finding}. {advice}."
 
@@ -144,7 +146,7 @@ def _is_waiting(cost: Cost) -> bool:
     return (cost.waiting or 0) >= _WAITING and cost.stage != INFERENCE and not cost.is_loading
 
 
-def _advice(main: Pipeline, costs: list[Cost]) -> str:
+def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
     """Only for a total that leaves no time out."""
     largest, summary = costs[0], main.summary_ns
     model = min(summary["Inference"] / _period_ns(main), 1)
@@ -156,6 +158,8 @@ def _advice(main: Pipeline, costs: list[Cost]) -> str:
         return "Run it for longer, or time more of its steps with @benchmark.timeit"
     if not main.staging.has_inference or "Overlap" in summary:
         return "Work on that first"
+    if largest.stage == INFERENCE and is_misused:
+        return "Start with how the model is used, as the findings say"
     if largest.stage == INFERENCE and model >= _MOSTLY_MODEL:
         return "Work on the model" + f", since all the rest is {percent(1 - model)}" * (model < 0.995)
     saving = f"A faster model would save {'at most ' * (model >= 0.005)}{percent(model)}"
@@ -202,13 +206,13 @@ def _elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall, is_sampled:
     return ""
 
 
-def _coverage(main: Pipeline, costs: list[Cost], wall: Wall, to_sample: str) -> str:
+def _coverage(main: Pipeline, costs: list[Cost], wall: Wall, to_sample: str, is_misused: bool) -> str:
     """`to_sample` says how to turn sampling on, if it is off."""
     total = sum(wall)
     left_out = wall.other / total if total else 0
     covers = f"{percent(left_out)} of the run's {duration(total)} is outside "
     covers += "the loop" if main.is_loop else "any timed call"
     if left_out <= _NOTHING_LEFT_OUT and main.entry is not None:
-        advice = f"Time more steps or {to_sample}" if costs[0].operation == OTHER else _advice(main, costs)
+        advice = f"Time more steps or {to_sample}" if costs[0].operation == OTHER else _advice(main, costs, is_misused)
         return f"{advice} ({covers})"
     return covers[0].upper() + covers[1:] + f": {to_sample} to see where that goes" * bool(to_sample)

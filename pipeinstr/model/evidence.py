@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-# Seen on a model's first few calls. The subject is the model's class.
+# Seen on a few of a model's calls. The subject is the model's class. For the first two and INDEPENDENT_PASSES, an
+# amount of 1 says that the opposite was seen.
 GRADIENTS = "gradients"  # its output needs a gradient
 TRAINING_MODE = "training mode"  # the detail names a layer that this changes
 SLOW_DTYPE = "slow dtype"

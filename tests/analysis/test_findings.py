@@ -209,3 +209,9 @@ def test_a_few_inputs_in_each_call_that_run_one_by_one():
 
 def test_a_loader_with_workers_that_is_not_waited_for_is_not_said_to_have_none():
     assert starved_by("decode", LOADER, 0, loop_waits=False) == ""
+
+
+@pytest.mark.parametrize(("is_padded", "advice"), [(True, "how the model is used"), (False, "Work on the model")])
+def test_the_verdict_heeds_a_large_finding_on_the_model(bm, is_padded, advice):
+    bm.op("predict", 0, bm.op("net", 9, lambda: is_padded and count_tokens(bm), stage="inference"))()
+    assert advice in bm.report().verdict

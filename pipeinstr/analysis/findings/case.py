@@ -15,7 +15,8 @@ from pipeinstr.model.run import Run
 from pipeinstr.model.stacks import Place
 from pipeinstr.model.tree import Node, descend, portable
 
-_MATTERS = 0.02
+_MATTERS, _EXPLAINS = 0.02, 0.25
+_ON_THE_MODEL = ("batch-of-one", "small-batches", "padding", "kv-cache-off", "slow-dtype", "threads", "recompiles")
 
 
 class Finding(NamedTuple):
@@ -28,6 +29,11 @@ class Finding(NamedTuple):
     def matters(self) -> bool:
         """Whether a brief report has room for it. A mistake that changes results matters however small it is."""
         return self.code in ("train-mode", "errors") or (self.share or 0) >= _MATTERS
+
+    @property
+    def explains_inference(self) -> bool:
+        """Whether to mend it before looking for a faster model."""
+        return self.code in _ON_THE_MODEL and (self.share or 0) >= _EXPLAINS
 
 
 @dataclass

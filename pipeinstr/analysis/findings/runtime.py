@@ -11,6 +11,7 @@ from pipeinstr.analysis.iterations import extremes
 from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS
 from pipeinstr.analysis.processes import Share, shares_of, wall_ns
+from pipeinstr.analysis.verdict import how_to_sample
 from pipeinstr.model import evidence
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import NONE, OWN
@@ -106,7 +107,7 @@ def untimed(case: Case) -> Iterator[Finding]:
     pipeline, period = case.pipeline, wall_ns(case.pipeline)
     other = case.share(pipeline.summary_ns["Other"])
     remedy = "Time more of the code with @benchmark.timeit or INFER_BENCHMARK_TARGETS"
-    remedy += "." if case.is_sampled else ", or set INFER_BENCHMARK_SAMPLING=1."
+    remedy += "." if case.is_sampled else f", or {how_to_sample(case.run)}."
     if pipeline.steps and other - case.share(_own_ns(case)) >= _UNTIMED_SHARE:
         text = f"Other is {other:.0%} of {END_TO_END} in {pipeline.name}: no timed step covers it. {remedy}"
         yield Finding("untimed", text, other, pipeline.entry and pipeline.entry.location)  # type: ignore[arg-type]
