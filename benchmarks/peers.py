@@ -3,6 +3,7 @@
 import importlib.util
 import logging
 import sys
+import threading
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -55,3 +56,4 @@ def viztracer_running():
     yield
     tracer.stop()
     tracer.clear()
+    threading.setprofile(None)  # or its hook stays on every later thread, and slows the other timers there
