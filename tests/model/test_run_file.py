@@ -80,6 +80,15 @@ def test_format_2_opens_whole():
     assert "Set-up" in str(report)
 
 
+def test_format_2_keeps_its_evidence():
+    findings = pipeinstr.load(SAMPLE_2.with_name("with-evidence.json")).findings
+    assert [(finding["code"], finding["location"]) for finding in findings] == [
+        ("autograd", "three_mistakes.py:14"),
+        ("batch-of-one", "three_mistakes.py:14"),
+        ("padding", "three_mistakes.py:13"),
+    ]
+
+
 @pytest.mark.parametrize("key", ["sites", "gaps"])
 def test_an_unknown_kind_of_thread_is_refused(tmp_path, key):
     document = json.loads(SAMPLE_2.read_text())
