@@ -108,3 +108,9 @@ def test_predict_with_traces_and_memory(tmp_path):
     assert len(table_rows(done.stderr, "Memory")) == 4
     summaries = [pipeinstr.summarize_trace(path) for path in tmp_path.glob("traces/*")]
     assert [len(summary["annotations"]) for summary in summaries] == [4] * 3
+
+
+def test_three_mistakes(tmp_path):
+    run_with_transformers("three_mistakes.py", INFER_BENCHMARK="auto", INFER_BENCHMARK_OUTPUT_DIR=tmp_path)
+    codes = {finding["code"] for finding in pipeinstr.load(tmp_path).findings}
+    assert codes - {"cold-start", "gc"} == {"autograd", "batch-of-one", "padding"}
