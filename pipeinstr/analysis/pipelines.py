@@ -10,7 +10,7 @@ from typing import Any
 from pipeinstr.analysis.sampled_rows import Row
 from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, REMOTE, STAGES
+from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, QUEUE, REMOTE, STAGES
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, descend, path_name, walk
@@ -63,6 +63,15 @@ class Pipeline:
         return [(path_name(path), path[-1]) for path in walk(self.steps) if self.staging.stages[path[-1]]]
 
     @cached_property
+    def queues(self) -> list[Node]:
+        return [node for node in descend(self.roots) if node.form == QUEUE]
+
+    @cached_property
+    def queue_ns(self) -> int:
+        """The part of Other that was spent in queues."""
+        return sum(map(staged_ns, self.queues))
+
+    @cached_property
     def summary_ns(self) -> dict[str, int]:
         by_stage: dict[str | None, int] = dict.fromkeys((*STAGES, None), 0)
         overlap = 0
@@ -71,7 +80,7 @@ class Pipeline:
             overlap += node.overlap_ns
         summary = {stage.capitalize(): by_stage[stage] for stage in STAGES}
         summary |= {"Core": sum(summary.values()), "Other": by_stage[None], END_TO_END: self.end_to_end_ns}
-        return summary | {"Overlap": overlap} if overlap else summary
+        return summary | {name: time for name, time in (("Overlap", overlap), ("Queue", self.queue_ns)) if time}
 
     def detail_rows(self) -> list[tuple[Any, ...]]:
         return [self._row(name, staged_ns(node)) for name, node in self.detail]

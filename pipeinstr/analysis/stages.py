@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING, REMOTE, is_named_like_inference
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING, QUEUE, REMOTE, is_named_like_inference
 from pipeinstr.model.tree import Node, descend
 
 
 @dataclass(frozen=True)
 class Staging:
-    stages: dict[Node, str | None]  # None for a sub-pipeline, whose own time is Other
+    stages: dict[Node, str | None]  # None for a sub-pipeline or a queue, whose own time is Other
     guessed: list[Node]  # taken for inference without a label
 
     @property
@@ -48,7 +48,7 @@ def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) ->
             stage = labels.get(node) or inherited or (None if node in holds_inference else by_position)
             if node in holds_inference:
                 by_position = POSTPROCESSING
-            stages[node] = stage
+            stages[node] = None if node.form == QUEUE else stage
             families.append((node.children, stage))
     return Staging(stages, guessed)
 

@@ -17,6 +17,7 @@ FORMS = CALL, CALL_WITH_ITEMS, BLOCK, HOOK, RESUME, COUNT = ("call", "items", "b
 
 LOADING = "loading"  # in place of a form, for a hook on what loads a model
 REMOTE = "remote"  # likewise, for a hook on a call over the network
+QUEUE = "queue"  # likewise, for a wait for its turn. Its own time is queue time, which is part of Other
 HOOK_FORMS = (HOOK, LOADING, REMOTE)
 
 _inference_operations: list[str] = []
