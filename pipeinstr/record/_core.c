@@ -348,7 +348,7 @@ static int stop(Span *span, int how, int64_t *now) {
         return close_call(span, how);
     }
     if (core->watching || *now >= core->watch_at || (core->watching_outermost && !span->parent)) {
-        PyObject *later = ASK(core, "after_call", "OL", span, (long long)*now);
+        PyObject *later = ASK(core, "after_call", "OLii", span, (long long)*now, ends, how == RAISED);
         if (later) *now = PyLong_AsLongLong(later);
         hold(&raised, discard(later));
     }

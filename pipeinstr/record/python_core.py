@@ -521,7 +521,7 @@ class Span:
         self.is_usual = False
         try:
             if core.watching or now >= core.watch_at or (core.watching_outermost and self.parent is None):
-                now = core.after_call(self, now)
+                now = core.after_call(self, now, how <= _RAISED, how == _RAISED)
             self._close_if_moved()
             if self.children:
                 core.settle_children(self, now, True)

@@ -98,6 +98,8 @@ class Recorder(Core):
         self._evidence: dict[str, dict[tuple[str, str, str], int]] = {}  # by kind
         # Gives an outermost call's site and the loop that it is in. Probes are then told of the end of each.
         self.locate: Callable[[Span], tuple[int, object]] | None = None
+        # Is told, after the probes, whether a call that stops has ended and whether it has raised.
+        self.after_stop: Callable[[Span, bool, bool], None] | None = None
         self.rewrap: Callable[..., Any] | None = None  # changes each wrapper, for the settings in compat/
         reading = self.clock()
         if not isinstance(reading, int):
@@ -162,9 +164,11 @@ class Recorder(Core):
         for probe in self.probes:
             probe.before_call(span)
 
-    def after_call(self, span: Span, now: int) -> int:
+    def after_call(self, span: Span, now: int, ends: bool, raised: bool) -> int:
         for probe in reversed(self.probes):
             now = probe.after_call(span, now)
+        if self.after_stop is not None:
+            self.after_stop(span, ends, raised)
         self.heed_probes()
         return now
 
