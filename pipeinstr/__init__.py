@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pipeinstr.api import Benchmark, benchmark
+from pipeinstr.api import Benchmark, benchmark, prometheus_collector
 from pipeinstr.model.labels import (
     ENTRY_POINT_NAME,
     add_inference_operations,
@@ -31,6 +31,7 @@ __all__ = [
     "get_inference_operations",
     "load",
     "merge",
+    "prometheus_collector",
     "set_inference_operations",
     "summarize_trace",
     "visualize_memory_profile",

@@ -248,6 +248,10 @@ class Benchmark:
         self._reporter = Reporter(recorder, _costs_ns, is_global=self._is_global)
         self._recorder = recorder
         install_probes(recorder)
+        if config.otel:
+            from pipeinstr.export import otel
+
+            otel.install(recorder)
         if config.iters or config.cache_reads:
             from pipeinstr import compat
 
@@ -274,6 +278,13 @@ class _GlobalBenchmark(Benchmark):
 
     def __reduce__(self) -> str:
         return "benchmark"
+
+
+def prometheus_collector() -> Any:
+    """The whole launch's metrics, as a collector to register with prometheus_client. It has none while timing is off."""
+    from pipeinstr.export.collector import Collector
+
+    return Collector(lambda: None if benchmark._recorder is None else benchmark._reporter)
 
 
 def _costs_ns() -> dict[str, int]:

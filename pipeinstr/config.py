@@ -31,6 +31,7 @@ class Config:
     memory: bool = False
     sampling: bool | None = None
     report: str = "brief"
+    otel: bool = False
     pure_python: bool = False
 
     def __init__(self, **values: object) -> None:
@@ -146,6 +147,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
     "INFER_BENCHMARK_MEMORY": ("memory", parse_switch),
     "INFER_BENCHMARK_SAMPLING": ("sampling", parse_switch),
     "INFER_BENCHMARK_REPORT": ("report", _report),
+    "INFER_BENCHMARK_OTEL": ("otel", parse_switch),
     "PIPEINSTR_PURE_PYTHON": ("pure_python", parse_switch),
 }
 

@@ -12,7 +12,7 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    container: python:3.11-bookworm # Debian, for its chromium
+    container: python:3.11-bookworm # Debian, for the chromium and prometheus that .ci/run installs
     steps:
       - uses: actions/checkout@v4
       - run: bash .ci/run

@@ -65,8 +65,9 @@ class WholeRunView:
         self._entry_loops = [loop for parts in entries for loop in parts]
         self._taken |= {(loop.shard.id, step.number) for loop in self._entry_loops for step in loop.steps}
         self._sort_the_rest(has_model_loop)
-        self._rest = replace(run, shards=[self._without_taken(shard) for shard in run.shards])
-        roots = reported_operations(self._rest)[0]
+        # Without the calls that are in a loop, set-up or background.
+        self.rest = replace(run, shards=[self._without_taken(shard) for shard in run.shards])
+        roots = reported_operations(self.rest)[0]
         self.setup += [root for root in roots if root.form == LOADING]  # those that have no site
         self.pipelines += find_pipelines([root for root in roots if root.form != LOADING], self._names, run.batch_size)
         self.pipelines.sort(key=precedence)
@@ -105,7 +106,7 @@ class WholeRunView:
         layout = next((layout for its, layout in self._layouts if its is shard), Layout([], [], {}))
         imports = sum(p.time_ns for p in layout.outside.get(MAIN, ()) if p.stack and p.stack[-1].function == IMPORT)
         loading = sum(s.node.total_ns for s in layout.other_steps if s.node.form == LOADING and s.site.where == MAIN)
-        rest = next(other for other in self._rest.shards if other.id == shard.id).tree(MEASURED).children
+        rest = next(other for other in self.rest.shards if other.id == shard.id).tree(MEASURED).children
         work = busy_ns([root for root in rest if root.form != LOADING])
         for pipeline in self.pipelines:
             work += sum(busy_ns(part.roots) for its, part in pipeline.parts if its is shard)

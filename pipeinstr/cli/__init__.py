@@ -19,6 +19,7 @@ _INTERRUPTED = 130
 _COMMANDS = {
     "run": "run a program, timing the libraries that it uses",
     "report": "show a saved or running launch",
+    "serve": "serve a launch's page and Prometheus metrics over HTTP",
     "merge": "join the output folders of several hosts",
     "compare": "tell whether a change made a program slower, and where",
     "sweep": "try every combination of some settings, and find the best",
@@ -53,7 +54,8 @@ def _dispatch(argv: list[str]) -> int:
     )
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, allow_abbrev=False, description=f"{summary.capitalize()}.")
+        description = f"{summary[0].upper()}{summary[1:]}."
+        command = commands.add_parser(name, help=summary, allow_abbrev=False, description=description)
         if argv[:1] == [name]:  # only the chosen one is imported
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)

@@ -9,8 +9,8 @@ from pipeinstr.render.formats import FORMATS
 from pipeinstr.stderr import printable
 
 
-def add_format_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--format", choices=FORMATS, default="text", help="default: text")
+def add_format_argument(parser: argparse.ArgumentParser, *more: str) -> None:
+    parser.add_argument("--format", choices=(*FORMATS, *more), default="text", help="default: text")
 
 
 def print_text(text: str) -> None:

@@ -19,12 +19,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path", type=Path, metavar="PATH", help="an output folder, a run.json or a torch.profiler trace"
     )
-    add_format_argument(parser)
+    add_format_argument(parser, "prometheus")
 
 
 def main(arguments: argparse.Namespace) -> int:
     source = _read(arguments.path.expanduser())
-    if isinstance(source, Trace):
+    if arguments.format == "prometheus":
+        from pipeinstr.export.prometheus import run_text
+
+        if isinstance(source, Trace):
+            raise ValueError(f"{arguments.path} is a trace, and only a run has Prometheus metrics")
+        text = run_text(source)
+    elif isinstance(source, Trace):
         extra = source.summary() if arguments.format == "json" else None
         text = render(list(trace_blocks(source)), arguments.format, arguments.path.name, extra)
     else:

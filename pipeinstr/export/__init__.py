@@ -1,0 +1,1 @@
+"""Hands figures to monitoring systems: Prometheus metrics and OpenTelemetry spans. Each needs an extra."""

@@ -1,0 +1,110 @@
+"""What each process of a run adds to the metrics, sorted into entry points and stages as the report sorts it."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from pipeinstr.analysis.pipelines import Pipeline, staged_ns
+from pipeinstr.analysis.whole_run import WholeRunView
+from pipeinstr.export.names import ERRORS, ITEMS, ITERATION_SECONDS, OPERATION_SECONDS, OTHER, as_text
+from pipeinstr.model.histogram import Histogram, bucket_of
+from pipeinstr.model.labels import QUEUE
+from pipeinstr.model.run import MEASURED, Run, Shard
+from pipeinstr.model.tree import Node, descend, path_name, walk
+
+# The same in every launch and on every host, so that histograms can be added: six a decade, from 100 µs to 100 s.
+BOUNDS_NS = (*(step * 10**power for power in range(4, 10) for step in (10, 15, 20, 30, 50, 70)), 10**11)
+_LAST_BUCKETS = [bucket_of(bound) for bound in BOUNDS_NS]
+OWN_TIME = "own"  # in place of a metric: one path's self time, before it is given to a stage
+
+Series = tuple[str, str, str]  # the metric; the entry point; and a path, a stage, a path's id or nothing
+# A counter's one value; or a histogram's cumulative counts, then its count and its sum. Times are in nanoseconds.
+Values = list[float]
+
+
+@dataclass
+class Figures:
+    by_shard: dict[str, dict[Series, Values]] = field(default_factory=lambda: defaultdict(dict))
+    shares: dict[Series, dict[str, float]] = field(default_factory=dict)  # of each own time, by stage
+
+
+def figures_of(run: Run) -> Figures:
+    """Warm-up, set-up and traced calls are left out, as they are from the report's tables."""
+    figures, view = Figures(), WholeRunView(run)
+    outside_loops = [(shard, shard.tree(MEASURED).children) for shard in view.rest.shards]
+    for pipeline in () if run.warming_up else view.pipelines:
+        entry = as_text(pipeline.name)
+        for node in descend(pipeline.roots):
+            if node not in pipeline.sampled:
+                figures.shares[OWN_TIME, entry, str(node.id)] = _stage_shares(pipeline, node)
+        if pipeline.is_loop:
+            parts = [(shard, _of_loop(part, entry)) for shard, part in pipeline.parts]
+        else:
+            parts = list(_parts_of(pipeline, entry, outside_loops, run.batch_size or 1))
+        for shard, pairs in parts:
+            for series, values in pairs:
+                add(figures.by_shard[shard.id], series, values)
+    return figures
+
+
+def add(totals: dict[Series, Values], series: Series, values: Values) -> None:
+    known = totals.get(series)
+    totals[series] = list(values) if known is None else [a + b for a, b in zip(known, values, strict=True)]
+
+
+def _parts_of(
+    pipeline: Pipeline, entry: str, roots_by_shard: list[tuple[Shard, list[Node]]], batch_size: int
+) -> Iterator[tuple[Shard, list[tuple[Series, Values]]]]:
+    """A pipeline of timed calls alone, in each process that had a part in it."""
+    ids = {root.id for root in pipeline.roots}
+    counts_items = next((node for node in (pipeline.pacer, *pipeline.roots) if node.items), None)
+    for shard, all_roots in roots_by_shard:
+        if roots := [root for root in all_roots if root.id in ids]:
+            nodes = defaultdict(Node, {node.id: node for node in descend(roots)})
+            pacer = nodes[pipeline.pacer.id]
+            iters, times = (pacer.iters, pacer.iterations) if pipeline.entry else (pacer.calls, pacer.durations)
+            items = iters * batch_size if counts_items is None else nodes[counts_items.id].items
+            own_times = [((OWN_TIME, entry, str(node.id)), [float(staged_ns(node))]) for node in descend(roots)]
+            yield shard, [*_of_calls(entry, roots, times or pacer.durations, items), *own_times]
+
+
+def _of_loop(part: Pipeline, entry: str) -> list[tuple[Series, Values]]:
+    pairs = list(_of_calls(entry, [step for step in part.steps if step.id], part.latencies, part.instances))
+    for node in descend(part.roots):
+        if node not in part.sampled:
+            pairs.append(((OWN_TIME, entry, str(node.id)), [sum(map(staged_ns, _with_sampled_rows(part, node)))]))
+    return pairs
+
+
+def _of_calls(entry: str, roots: list[Node], iterations: Histogram, items: float) -> Iterator[tuple[Series, Values]]:
+    yield (ITERATION_SECONDS, entry, ""), _cumulative(iterations)
+    yield (ITEMS, entry, ""), [items]
+    yield (ERRORS, entry, ""), [sum(root.errors for root in roots)]
+    for path in walk(roots):
+        if path[-1].id:  # a sampled row has none, and no calls either
+            yield (OPERATION_SECONDS, entry, as_text(path_name(path))), _cumulative(path[-1].durations)
+
+
+def _stage_shares(pipeline: Pipeline, node: Node) -> dict[str, float]:
+    """A path's own time belongs to one stage, unless samples have split it."""
+    times: dict[str, float] = defaultdict(float)
+    for piece in _with_sampled_rows(pipeline, node):
+        times[QUEUE if piece.form == QUEUE else pipeline.staging.stages.get(piece) or OTHER] += staged_ns(piece)
+    total = sum(times.values())
+    return {stage: time / total if total else 1 / len(times) for stage, time in times.items()}
+
+
+def _with_sampled_rows(pipeline: Pipeline, node: Node) -> Iterable[Node]:
+    return node, *(child for child in node.children if child in pipeline.sampled)
+
+
+def _cumulative(histogram: Histogram) -> Values:
+    """One of our buckets that holds a bound counts as below it. So a call up to 1.6% over a bound may do so too."""
+    counts = [0] * (len(BOUNDS_NS) + 1)
+    for bucket, count in histogram.buckets.items():
+        counts[bisect_left(_LAST_BUCKETS, bucket)] += count
+    return [*accumulate(counts), histogram.total]

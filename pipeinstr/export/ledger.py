@@ -1,0 +1,110 @@
+"""Keeps the metrics from falling, though the figures that they come from can.
+
+Figures fall when a process resets, when its journal is read in the middle of a write or not at all, and when a path
+moves to another stage or entry point. So the ledger remembers how much of each process's figures it has counted, and
+adds only what is new. New time goes to the stage that its path has now, and earlier time stays where it was put.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, field
+
+from pipeinstr.export.figures import OWN_TIME, Series, Values, add, figures_of
+from pipeinstr.export.names import EXPORTED_STAGES, OPERATION_SECONDS, OTHER, STAGE_SECONDS
+from pipeinstr.model.run import Run, Shard
+from pipeinstr.model.tree import OVERFLOW_NAME
+
+MAX_ENTRIES, MAX_PATHS = 100, 500  # those that come later share the name OVERFLOW_NAME
+_MAX_MISSING = 100  # accounts that are kept for processes whose figures are gone
+
+
+@dataclass
+class _Account:
+    """How much has been counted of one process's recording."""
+
+    started_ns: int = 0  # its first call's start
+    ended_ns: int = 0  # its last call's end
+    counted: dict[Series, Values] = field(default_factory=dict)
+
+
+class Ledger:
+    def __init__(self, launch: str = "") -> None:
+        self.launch = launch
+        self.totals: dict[Series, Values] = {}
+        self._accounts: dict[str, _Account] = {}  # by shard, with the most recently seen last
+
+    def update(self, run: Run) -> None:
+        """Count what is new in `run`. Another launch starts from zero, as any restarted service does."""
+        if run.launch and run.launch != self.launch:
+            self.launch, self.totals, self._accounts = run.launch, {}, {}
+        figures = figures_of(run)
+        names = _Names(self.totals)
+        for _, entry, _ in figures.shares:  # in the report's order, so that the largest get names of their own
+            names.of_entry(entry)
+        for shard in run.shards:
+            counted = self._account_of(shard).counted
+            for series, values in figures.by_shard[shard.id].items():
+                before = counted.get(series) or [0] * len(values)
+                counted[series] = highest = list(map(max, before, values))
+                new = [a - b for a, b in zip(highest, before, strict=True)]
+                if series[0] == OWN_TIME:
+                    entry, shares = names.of_entry(series[1]), figures.shares.get(series, {OTHER: 1})
+                    for stage in EXPORTED_STAGES:
+                        add(self.totals, (STAGE_SECONDS, entry, stage), [new[0] * shares.get(stage, 0)])
+                else:
+                    add(self.totals, names.of_series(series), new)
+        for shard_id in list(self._accounts)[: -len(run.shards) - _MAX_MISSING]:
+            del self._accounts[shard_id]
+
+    def dumps(self) -> str:
+        accounts = {name: (a.started_ns, a.ended_ns, list(a.counted.items())) for name, a in self._accounts.items()}
+        return json.dumps([self.launch, list(self.totals.items()), accounts], separators=(",", ":"))
+
+    @classmethod
+    def loads(cls, text: str) -> Ledger:
+        launch, totals, accounts = json.loads(text)
+        ledger = cls(launch)
+        ledger.totals = {tuple(series): values for series, values in totals}
+        for name, (started_ns, ended_ns, counted) in accounts.items():
+            ledger._accounts[name] = _Account(started_ns, ended_ns, {tuple(series): v for series, v in counted})
+        return ledger
+
+    def _account_of(self, shard: Shard) -> _Account:
+        """A sum of ended processes takes over their accounts. A recording that was reset starts a new one."""
+        roots = [root for top in shard.trees.values() for root in top.children if root.ended_ns]
+        started_ns = min((root.started_ns for root in roots), default=0)
+        account = _Account()
+        for name in (shard.id, *shard.absorbed):
+            earlier = self._accounts.pop(name, None)
+            # Only a reset leaves no call from before the end of the last one that we saw.
+            if earlier is not None and not (started_ns >= earlier.ended_ns and started_ns > earlier.started_ns > 0):
+                account.started_ns = min(filter(None, (account.started_ns, earlier.started_ns)), default=0)
+                account.ended_ns = max(account.ended_ns, earlier.ended_ns)
+                for series, values in earlier.counted.items():
+                    add(account.counted, series, values)
+        account.started_ns = min(filter(None, (account.started_ns, started_ns)), default=0)
+        account.ended_ns = max([account.ended_ns, *(root.ended_ns for root in roots)])
+        self._accounts[shard.id] = account
+        return account
+
+
+class _Names:
+    """Bounds the number of label values. One that has been given out is kept."""
+
+    def __init__(self, totals: dict[Series, Values]) -> None:
+        self._entries = {entry for _, entry, _ in totals}
+        self._paths = {series for series in totals if series[0] == OPERATION_SECONDS}
+
+    def of_entry(self, entry: str) -> str:
+        if len(self._entries) < MAX_ENTRIES:
+            self._entries.add(entry)
+        return entry if entry in self._entries else OVERFLOW_NAME
+
+    def of_series(self, series: Series) -> Series:
+        metric, entry, path = series[0], self.of_entry(series[1]), series[2]
+        if metric != OPERATION_SECONDS:
+            return metric, entry, path
+        if entry == series[1] and len(self._paths) < MAX_PATHS:
+            self._paths.add(series)
+        return series if series in self._paths else (metric, entry, OVERFLOW_NAME)

@@ -1,0 +1,131 @@
+"""Makes an OpenTelemetry span of each timed call, through whichever provider the program has set up.
+
+Our spans never become the current one. If they did, what the program sets on its current span would land on ours, and
+its server middleware would take a request for an inner span and ignore the caller's `traceparent`.
+"""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+from pipeinstr import stderr
+from pipeinstr.export import extras
+from pipeinstr.export.live_stages import LiveStages
+from pipeinstr.export.names import as_text
+from pipeinstr.interrupts import ignoring
+from pipeinstr.record.core import Span
+from pipeinstr.record.recorder import Probe, Recorder
+from pipeinstr.unpatched import time
+from pipeinstr.version import VERSION
+
+_API = "opentelemetry.trace"
+_SWEEP_FROM = 16  # open calls
+
+
+def install(recorder: Recorder) -> None:
+    """The API is only looked for. A program that never imports it has no traces to add to."""
+    is_installed = False
+    with ignoring(ImportError, ValueError):
+        is_installed = _API in sys.modules or find_spec(_API) is not None
+    if not is_installed:
+        stderr.warn(extras.OTEL)
+        return
+    probe = SpanProbe(recorder)
+    recorder.probes.append(probe)
+    recorder.after_stop = probe.after_stop
+    recorder.heed_probes()
+
+
+@dataclass(slots=True)
+class _OpenCall:
+    exported: Any  # its OpenTelemetry span
+    programs: Any  # the program's current span when it last started or resumed
+    stopped_ns: int | None = None
+
+
+class SpanProbe(Probe):
+    sees_every_call = True
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._stages = LiveStages()
+        self._tracer: Any = None
+        self._open: dict[Span, _OpenCall] = {}
+        self._sweep_at = _SWEEP_FROM
+
+    def before_call(self, span: Span) -> None:
+        trace = sys.modules.get(_API)
+        if not hasattr(trace, "get_tracer"):
+            return
+        try:
+            self._start(span, trace)
+        except Exception as error:
+            stderr.warn_of_fault("start an OpenTelemetry span", error)
+
+    def after_stop(self, span: Span, ends: bool, raised: bool) -> None:
+        if (call := self._open.get(span)) is not None:
+            call.stopped_ns = time.time_ns()
+            if ends:
+                self._end(span, raised)
+
+    def before_report(self, final: bool) -> None:
+        self._end_dropped()
+
+    def after_fork(self) -> None:
+        self._open = {}  # the parent ends them
+
+    def _start(self, span: Span, trace: Any) -> None:
+        programs = trace.get_current_span()
+        if (resumed := self._open.get(span)) is not None:
+            resumed.programs = programs
+            return
+        if _is_suppressed():
+            return
+        # The parent is the nearer of the timed call around it and the program's own span. A thread that was given
+        # the call with `bind` has no span of the program's.
+        outer = None if span.parent is None else self._open.get(span.parent)
+        context = None
+        if outer is not None and (programs is outer.programs or programs is trace.INVALID_SPAN):
+            context = trace.set_span_in_context(outer.exported)
+        self._tracer = self._tracer or trace.get_tracer("pipeinstr", VERSION)
+        self._open[span] = _OpenCall(self._tracer.start_span(as_text(span.site.op.name), context), programs)
+        if len(self._open) >= self._sweep_at:
+            self._end_dropped()
+
+    def _end(self, span: Span, raised: bool) -> None:
+        try:
+            if (call := self._open.pop(span, None)) is None:  # another thread came first
+                return
+            if call.exported.is_recording():
+                call.exported.set_attributes(self._attributes(span))
+                if raised:  # without the message, which may hold a user's input
+                    call.exported.set_status(sys.modules[_API].StatusCode.ERROR)
+            call.exported.end(call.stopped_ns)
+        except Exception as error:
+            stderr.warn_of_fault("end an OpenTelemetry span", error)
+
+    def _attributes(self, span: Span) -> dict[str, Any]:
+        attributes: dict[str, Any] = {"pipeinstr.stage": self._stages.stage_of(span.path)}
+        file, _, line = span.site.op.location.rpartition(":")
+        if file and line.isdecimal():
+            attributes |= {"code.file.path": as_text(file), "code.line.number": int(line)}
+        if span.items:
+            attributes["pipeinstr.items"] = int(span.items) if float(span.items).is_integer() else span.items
+        return attributes
+
+    def _end_dropped(self) -> None:
+        """No probe is told when a generator is dropped between two steps. Its span ends where its last step did."""
+        for span in list(self._open):
+            if span.has_ended:
+                self._end(span, False)
+        self._sweep_at = max(2 * len(self._open), _SWEEP_FROM)
+
+
+def _is_suppressed() -> bool:
+    """The SDK says so while it exports. `auto` times the exporter's HTTP call, whose span would be exported in turn."""
+    context = sys.modules["opentelemetry.context"]
+    key = getattr(context, "_SUPPRESS_INSTRUMENTATION_KEY", None)
+    return key is not None and bool(context.get_value(key))

@@ -1,0 +1,71 @@
+"""A ledger's totals as prometheus_client's metric families, and as its text."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from pipeinstr.export import extras
+from pipeinstr.export.figures import BOUNDS_NS
+from pipeinstr.export.ledger import Ledger
+from pipeinstr.export.names import ERRORS, ITEMS, ITERATION_SECONDS, OPERATION_SECONDS, STAGE_SECONDS
+from pipeinstr.model.run import Run
+
+try:
+    from prometheus_client import CollectorRegistry, generate_latest
+    from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+    from prometheus_client.registry import Collector
+    from prometheus_client.utils import floatToGoString
+except ImportError as error:
+    raise ImportError(extras.PROMETHEUS) from error
+
+if TYPE_CHECKING:
+    from prometheus_client import Metric
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_NS_PER_S = 1e9
+_BOUNDS = [*(floatToGoString(bound / _NS_PER_S) for bound in BOUNDS_NS), "+Inf"]  # type: ignore[no-untyped-call]
+
+
+def families(ledger: Ledger) -> list[Metric]:
+    entry = ["entry"]
+    histograms = {
+        name: HistogramMetricFamily(name, meaning, labels=labels)
+        for name, meaning, labels in (
+            (ITERATION_SECONDS, "Time of one request or iteration of an entry point.", entry),
+            (OPERATION_SECONDS, "Time of one timed call, with the calls inside it.", [*entry, "path"]),
+        )
+    }
+    counters = {
+        name: CounterMetricFamily(name, meaning, labels=labels)
+        for name, meaning, labels in (
+            (STAGE_SECONDS, "Time that an entry point has spent in each stage.", [*entry, "stage"]),
+            (ITEMS, "Items that an entry point has handled.", entry),
+            (ERRORS, "Calls of an entry point that failed.", entry),
+        )
+    }
+    for (name, *labels), values in ledger.totals.items():  # a family ignores a label that it does not have
+        if name in histograms:
+            histograms[name].add_metric(labels, list(zip(_BOUNDS, values[:-1], strict=True)), values[-1] / _NS_PER_S)
+        else:
+            counters[name].add_metric(labels, values[0] / _NS_PER_S if name == STAGE_SECONDS else values[0])
+    return [*histograms.values(), *counters.values()]
+
+
+def ledger_text(ledger: Ledger) -> str:
+    registry = CollectorRegistry()
+    registry.register(_Fixed(families(ledger)))
+    return generate_latest(registry).decode()
+
+
+def run_text(run: Run) -> str:
+    ledger = Ledger()
+    ledger.update(run)
+    return ledger_text(ledger)
+
+
+class _Fixed(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
