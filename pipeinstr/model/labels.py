@@ -11,13 +11,21 @@ STAGES = PREPROCESSING, INFERENCE, POSTPROCESSING = ("preprocessing", "inference
 # Counters that adapters fill and findings read.
 REAL_TOKENS, PADDED_TOKENS, EMPTY_SLOTS = "real tokens", "padded tokens", "empty batch slots"
 PAST_THE_LONGEST = "padding past the longest text"
+# A request's counters. The wait before the application is measured for only some of them.
+WAITS_MEASURED, WAITS, WAIT_MS = "waits measured", "found the server full", "ms before the application"
+PROXY_STAMPS, PROXY_WAIT_MS = "with X-Request-Start", "ms since X-Request-Start"
+LOOP_HOLDS, LOOP_HOLD_MS = "times it blocked the event loop", "ms it blocked the event loop"
+POOL_FULL = "found the thread pool full"
 
 # The ways of timing that cost differently. The last two are for each step of a generator and each call of `count`.
 FORMS = CALL, CALL_WITH_ITEMS, BLOCK, HOOK, RESUME, COUNT = ("call", "items", "block", "hook", "resume", "count")
 
 LOADING = "loading"  # in place of a form, for a hook on what loads a model
 REMOTE = "remote"  # likewise, for a hook on a call over the network
+BATCH = "batch"  # likewise, for work done once for several requests, and for its mirror in each of them
 QUEUE = "queue"  # likewise, for a wait for its turn. Its own time is queue time, which is part of Other
+REQUEST = "request"  # likewise, for a request to a web application
+HANDLER = "handler"  # and for the user's function or generator that answers one
 HOOK_FORMS = (HOOK, LOADING, REMOTE)
 
 _inference_operations: list[str] = []

@@ -310,12 +310,28 @@ static int place(Span *span, Span *parent, int *asked) {
     return placed;
 }
 
+static void tally(Span *root) {
+    if (root->tally) return;
+    Path *path = root->tally = (Path *)Py_NewRef(tally_of(root->path));
+    if (++path->running > path->peak_running) path->peak_running = path->running;
+}
+
+static void untally(Span *root) {
+    if (root->tally) root->tally->running--;
+    Py_CLEAR(root->tally);
+}
+
+static int tell_of_stop(Span *span, int how, int64_t now) {
+    return is_set(span->listener) ? discard(ASK(span->listener, "stops", "OiL", span, how, (long long)now)) : 0;
+}
+
 static int start(Span *span, int64_t now, int asked, int carries_on) {
     Core *core = span->site->core;
     Span *parent = span->parent;
     STORE(span->root, parent && parent->root ? parent->root : parent);
-    if (core->watching && discard(ASK(core, "before_call", "O", span)) < 0) return -1;
-    if ((asked || core->watching) && read_clock(core, &now) < 0) return -1;
+    int is_watched = core->watching && !span->is_passive;
+    if (is_watched && discard(ASK(core, "before_call", "O", span)) < 0) return -1;
+    if ((asked || is_watched) && read_clock(core, &now) < 0) return -1;
     if (span->state == RUNNING || span->state == ENDED) return 0;
     now = Py_MAX(now, span->mark);
     if (parent) {
@@ -325,6 +341,7 @@ static int start(Span *span, int64_t now, int asked, int carries_on) {
     } else {
         link_span(&core->running, span);
         if (core->running.count > core->peak_concurrency) core->peak_concurrency = core->running.count, core->has_news = 1;
+        if (core->running.count > 1) tally(core->running.first), tally(span);
         if (!carries_on) span->resume_start = now;
         if (!carries_on && span->may_open_iteration) Py_CLEAR(span->last_child);
     }
@@ -333,7 +350,9 @@ static int start(Span *span, int64_t now, int asked, int carries_on) {
     span->start = span->mark = span->settled_until = now;
     span->thread = PyThread_get_thread_ident();
     span->state = RUNNING;
-    if (set_current(core, span) < 0) return -1;
+    if (!span->is_passive && set_current(core, span) < 0) return -1;
+    if (parent && is_set(parent->listener) && discard(ASK(parent->listener, "child_starts", "OL", span, (long long)now)) < 0)
+        return -1;
     return span->children.count ? discard(ASK(core, "settle_children", "OLO", span, (long long)now, Py_False)) : 0;
 }
 
@@ -345,13 +364,14 @@ static int stop(Span *span, int how, int64_t *now) {
     if (span->state != RUNNING) {
         if (!ends || span->state == ENDED) return 0;
         span->state = ENDED;
-        return close_call(span, how);
+        return close_call(span, how) < 0 ? -1 : tell_of_stop(span, how, *now);
     }
-    if (core->watching || *now >= core->watch_at || (core->watching_outermost && !span->parent)) {
+    if ((core->watching || *now >= core->watch_at || (core->watching_outermost && !span->parent)) && !span->is_passive) {
         PyObject *later = ASK(core, "after_call", "OLii", span, (long long)*now, ends, how == RAISED);
         if (later) *now = PyLong_AsLongLong(later);
         hold(&raised, discard(later));
     }
+    hold(&raised, tell_of_stop(span, how, *now));
     hold(&raised, close_if_moved(span));
     if (span->children.count)
         hold(&raised, discard(ASK(core, "settle_children", "OLO", span, (long long)*now, Py_True)));
@@ -363,6 +383,7 @@ static int stop(Span *span, int how, int64_t *now) {
     Entry entry = settle(span, end, how);
     span->state = ends ? ENDED : SUSPENDED;
     unlink_span(parent ? &parent->children : &core->running, span);
+    untally(span);
     hold(&raised, parent ? emit(span, &entry) : push(&span->buffer, &entry));
     if (!parent) hold(&raised, end_resume(span, how));
     if (ends) hold(&raised, end_last_iteration(span));
@@ -707,6 +728,29 @@ static PyObject *span_add_item(Span *self, PyObject *wait) {
     return none_unless(emit(self, &entry));
 }
 
+/* ---- Passive spans ---- */
+
+static PyObject *span_begin(Span *self, PyObject *const *args, Py_ssize_t count) {
+    Span *parent = has_arguments(count, 3) ? expect_span(args[0]) : NULL;
+    int64_t now = parent ? PyLong_AsLongLong(args[2]) : 0;
+    if (PyErr_Occurred()) return NULL;
+    if (!PyObject_TypeCheck(args[1], &PathType)) return PyErr_Format(PyExc_TypeError, "expected a path");
+    if (parent->state != RUNNING || self->state == RUNNING || self->state == ENDED) Py_RETURN_FALSE;
+    self->is_passive = 1;
+    STORE(self->path, args[1]);
+    STORE(parent->last_child, args[1]);
+    STORE(self->parent, parent);
+    return start(self, now, 0, 0) < 0 ? NULL : Py_NewRef(Py_True);
+}
+
+static PyObject *span_finish(Span *self, PyObject *args) {
+    int how;
+    long long reading;
+    if (!PyArg_ParseTuple(args, "iL", &how, &reading)) return NULL;
+    int64_t now = reading;
+    return none_unless(stop(self, how, &now));
+}
+
 /* ---- What the recorder calls ---- */
 
 static PyObject *span_cut(Span *self, PyObject *reading) {
@@ -738,6 +782,7 @@ static PyObject *span_forget(Span *self, PyObject *unused) {
 
 static PyObject *span_drop(Span *self, PyObject *unused) {
     if (self->state == RUNNING) unlink_span(self->parent ? &self->parent->children : &self->site->core->running, self);
+    untally(self);
     self->state = ENDED;
     return span_forget(self, NULL);
 }
@@ -745,7 +790,31 @@ static PyObject *span_drop(Span *self, PyObject *unused) {
 static PyObject *span_move(Span *self, PyObject *path) {
     if (!PyObject_TypeCheck(path, &PathType)) return PyErr_Format(PyExc_TypeError, "expected a path");
     STORE(self->path, path);
+    if (self->tally) untally(self), tally(self);
     STORE(self->root, self->parent && self->parent->root ? self->parent->root : self->parent);
+    Py_RETURN_NONE;
+}
+
+static int refile_path(Span *span, Py_ssize_t at, int is_home, PyObject *twin_of) {
+    Path *path = is_home ? span->buffer.entries[at].home : span->buffer.entries[at].path;
+    if (!path) return 0;
+    Py_INCREF(path);
+    PyObject *twin = PyObject_CallOneArg(twin_of, (PyObject *)path);
+    if (twin && PyObject_TypeCheck(twin, &PathType) && at < span->buffer.size) { /* Python may have emptied the buffer */
+        Path **field = is_home ? &span->buffer.entries[at].home : &span->buffer.entries[at].path;
+        if (*field == path) STORE(*field, twin);
+    }
+    Py_DECREF(path);
+    return discard(twin);
+}
+
+static PyObject *span_refile(Span *self, PyObject *const *args, Py_ssize_t count) {
+    if (!has_arguments(count, 2)) return NULL;
+    if (!PyObject_TypeCheck(args[0], &SiteType)) return PyErr_Format(PyExc_TypeError, "expected a site");
+    STORE(self->site, args[0]);
+    for (Py_ssize_t at = self->buffer.added; at < self->buffer.size; at++)
+        if (refile_path(self, at, 0, args[1]) < 0 || (at < self->buffer.size && refile_path(self, at, 1, args[1]) < 0))
+            return NULL;
     Py_RETURN_NONE;
 }
 
@@ -795,6 +864,8 @@ static PyMethodDef span_methods[] = {
     METHOD(span, cut, METH_O), METHOD(span, flush, METH_NOARGS), METHOD(span, close, METH_NOARGS),
     METHOD(span, forget, METH_NOARGS), METHOD(span, drop, METH_NOARGS), METHOD(span, move, METH_O),
     METHOD(span, open_iteration, METH_NOARGS), METHOD(span, running_children, METH_NOARGS),
+    METHOD(span, begin, METH_FASTCALL), METHOD(span, finish, METH_VARARGS),
+    METHOD(span, refile, METH_FASTCALL),
     {NULL},
 };
 static PyMethodDef block_methods[] = {

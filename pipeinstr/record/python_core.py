@@ -262,7 +262,7 @@ class Site:
         span._look_at_arguments(args, kwargs)
         span._start(core.clock(), False)
         span.is_usual = not (span.is_late or span.is_in_consumer or span.items or span.site.prepare or core.watching)
-        span.is_usual &= not span.site.sees_results
+        span.is_usual &= not (span.site.sees_results or span.tally or span.listener)
         return span
 
 
@@ -295,6 +295,8 @@ class Span:
     memo: Any = None  # for hooks
     block: ref[Block] | None = None  # that is to end it
     phase: Any = None
+    listener: Any = None  # is told `child_starts(child, now)` and `stops(span, how, now)`: see mirrors.py
+    is_passive = False  # no code runs in it, so it is never the current span, and probes are not told of it
 
     # A call that is settled in several entries.
     home: Any = None  # the path where it is counted
@@ -312,6 +314,7 @@ class Span:
     waiting_consumer: Span | None = None
 
     # Outermost spans.
+    tally: Any = None  # the path among whose running calls it is counted
     iteration_path: Any = None
     iteration_start = iteration_ns = resume_start = resume_ns = 0
     earlier_resumes: Summary | None = None
@@ -371,6 +374,20 @@ class Span:
         """Count an item that was ready after `wait`, as if the call had yielded it."""
         self._emit((None, 0, 0, 0, 0, 0, (self._next_item_flag(), self.home or self.path, 0, 0, 0, wait)))
 
+    # Passive spans.
+
+    def begin(self, parent: Span, path: Any, now: int) -> bool:
+        """Start or resume from any thread, unless `parent` has stopped."""
+        if parent.state != _RUNNING or self.state in (_RUNNING, _ENDED):
+            return False
+        self.is_passive, parent.is_usual = True, False
+        self.parent, self.path, parent.last_child = parent, path, path
+        self._start(now, False)
+        return True
+
+    def finish(self, how: int, now: int) -> None:
+        self._stop(how, now)
+
     # What the recorder's rules need.
 
     def cut(self, now: int) -> None:
@@ -401,12 +418,23 @@ class Span:
     def drop(self) -> None:
         """End without a trace: in a forked child, the calls that are running are the parent's."""
         (self.parent.children if self.parent else self.site._core._running).pop(self, None)
+        self._untally()
         self.state, self.is_usual = _ENDED, False
         self.forget()
 
     def move(self, path: Any) -> None:
         self.is_usual = False
         self.path, self.root = path, self.parent and (self.parent.root or self.parent)
+        if self.tally is not None:
+            self._untally()
+            self._tally()
+
+    def refile(self, site: Any, twin_of: Callable[[Any], Any]) -> None:
+        """Take another site, and give each entry that waits in the buffer the twin of its path."""
+        self.site = site
+        for at, (path, *times, more) in enumerate(pending := self.pending):
+            more = more and (more[0], more[1] and twin_of(more[1]), *more[2:])
+            pending[at] = (path and twin_of(path), *times, more)  # type: ignore[assignment]
 
     def open_iteration(self) -> tuple[Any, int, int, tuple[bytes, bytes]] | None:
         """The path, start, time and words of the iteration that this has begun and not ended."""
@@ -459,12 +487,13 @@ class Span:
     def _start(self, now: int, carries_on: bool) -> None:
         core, parent = self.site._core, self.parent
         self.root = parent and (parent.root or parent)
-        if core.watching:
+        if core.watching and not self.is_passive:
             core.before_call(self)
             now = core.clock()
         self.thread = _get_ident()
         now = max(now, self.mark)
-        core.current.set(self)
+        if not self.is_passive:
+            core.current.set(self)
         if parent is None:
             if not carries_on:
                 self.resume_start = now
@@ -482,8 +511,26 @@ class Span:
         self.state = _RUNNING
         if parent is None and len(siblings) > core.peak_concurrency:
             core.peak_concurrency, core.has_news = len(siblings), True
+        if parent is None and len(siblings) > 1:  # a call that runs alone is counted only once another joins it
+            (list(siblings) if len(siblings) == 2 else [self])[0]._tally()
+            self._tally()
+        if parent is not None and parent.listener is not None:
+            parent.listener.child_starts(self, now)
         if self.children:
             core.settle_children(self, now, False)
+
+    def _tally(self) -> None:
+        if self.tally is None and self in self.site._core._running:
+            path = self.tally = self.path.tally or self.path
+            self.is_usual = False
+            path.running += 1
+            if path.running > path.peak_running:
+                path.peak_running = path.running
+
+    def _untally(self) -> None:
+        if self.tally is not None:
+            self.tally.running -= 1
+            self.tally = None
 
     def _advance(self, now: int) -> int:
         """Share out the time since `mark`: its own if no child ran, and overlap for each child past the first."""
@@ -517,11 +564,16 @@ class Span:
             if how <= _RAISED and self.state != _ENDED:
                 self.state = _ENDED
                 self._close_call(how)
+                if self.listener is not None:
+                    self.listener.stops(self, how, now)
             return now
         self.is_usual = False
         try:
-            if core.watching or now >= core.watch_at or (core.watching_outermost and self.parent is None):
+            is_watched = core.watching or now >= core.watch_at or (core.watching_outermost and self.parent is None)
+            if is_watched and not self.is_passive:
                 now = core.after_call(self, now, how <= _RAISED, how == _RAISED)
+            if self.listener is not None:
+                self.listener.stops(self, how, now)
             self._close_if_moved()
             if self.children:
                 core.settle_children(self, now, True)
@@ -539,6 +591,7 @@ class Span:
             return
         self.state = state
         del siblings[self]
+        self._untally()
         if parent is not None:
             self._emit(entry)
         elif state == _ENDED and not self.may_open_iteration:
