@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import statistics
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from pipeinstr.analysis.pipelines import Pipeline
 from pipeinstr.analysis.stages import Staging
 from pipeinstr.model.run import MEASURED, Run, Shard
-from pipeinstr.model.tree import descend
+from pipeinstr.model.tree import Node, descend
+
+_ALIKE = 1.25  # two amounts of work are alike up to this ratio
+_RARE = 0.1  # or if they differ by less than this in an iteration
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,27 @@ class Share:
     @property
     def mean_ns(self) -> float:
         return self.pipeline.end_to_end_ns / self.pipeline.iters
+
+    @cached_property
+    def work(self) -> dict[tuple[int, str], float]:
+        """What it did in an iteration: the calls, inputs, yields and errors of each timed path."""
+        pipeline = self.pipeline
+        timed = [node for node in descend(pipeline.roots) if node not in pipeline.sampled]
+        return {
+            (node.id, kind): amount / pipeline.iters
+            for node in timed
+            for kind in ("calls", "items", "yields", "errors")
+            if (amount := getattr(node, kind)) and not (pipeline.is_loop and node is pipeline.entry)
+        }
+
+    @cached_property
+    def outermost(self) -> list[Node]:
+        """All the process's outermost operations, of any pipeline."""
+        return self.shard.tree(MEASURED).children
+
+    @cached_property
+    def period_ns(self) -> tuple[int, int]:
+        return _period_ns(self.pipeline)
 
 
 def shares_of(pipeline: Pipeline, run: Run) -> list[Share]:
@@ -59,15 +84,41 @@ def process_name(shard: Shard, with_host: bool = False) -> str:
 
 
 def ratio_to_others(share: Share, shares: list[Share]) -> float | None:
-    """Its time per iteration over the median of the other processes'."""
-    typical = statistics.median([other.mean_ns for other in shares if other is not share] or [0])
+    """Its time per iteration over the median of its peers'."""
+    typical = statistics.median([peer.mean_ns for peer in peers_of(share, shares)] or [0])
     return share.mean_ns / typical if typical else None
+
+
+def peers_of(share: Share, shares: list[Share]) -> list[Share]:
+    """The processes that did the same work beside it. A server's master, which warmed up before it forked, has none."""
+    return [other for other in shares if other is not share and _ran_beside(share, other) and _did_alike(share, other)]
+
+
+def _ran_beside(one: Share, other: Share) -> bool:
+    """A worker that came later may have met another load. Ranks belong together, and their hosts' clocks may differ."""
+    if one.shard.process.rank is not None and other.shard.process.rank is not None:
+        return True
+    (start, end), (other_start, other_end) = one.period_ns, other.period_ns
+    return start <= other_end and other_start <= end
+
+
+def _did_alike(one: Share, other: Share) -> bool:
+    for key in one.work.keys() | other.work.keys():
+        less, more = sorted((one.work.get(key, 0), other.work.get(key, 0)))
+        if more > _ALIKE * less and more - less >= _RARE:
+            return False
+    return True
 
 
 def wall_ns(pipeline: Pipeline) -> int:
     """From the start of the first iteration to the end of the last."""
+    start, end = _period_ns(pipeline)
+    return end - start
+
+
+def _period_ns(pipeline: Pipeline) -> tuple[int, int]:
     timed = [root for root in pipeline.roots if root.ended_ns]
-    return max((root.ended_ns for root in timed), default=0) - min((root.started_ns for root in timed), default=0)
+    return min((root.started_ns for root in timed), default=0), max((root.ended_ns for root in timed), default=0)
 
 
 def throughput(pipeline: Pipeline) -> float | None:

@@ -6,7 +6,7 @@ time that was measured.
 
 from __future__ import annotations
 
-from pipeinstr.analysis.findings import batching, model_use, runtime, waiting
+from pipeinstr.analysis.findings import batching, model_use, runtime, slowdown, stragglers, waiting
 from pipeinstr.analysis.findings.case import Case, Finding
 
 __all__ = ["Case", "Finding", "find"]
@@ -16,7 +16,7 @@ _RULES = (
     *(batching.batch_of_one, batching.small_batches, batching.padding),
     *(waiting.starved, waiting.remote_wait),
     *(runtime.cold_start, runtime.threads, runtime.recompiles, runtime.gc),
-    *(runtime.untimed, runtime.straggler, runtime.errors),
+    *(runtime.untimed, stragglers.straggler, runtime.errors, slowdown.slowdown),
 )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
 from collections import Counter
 from collections.abc import Iterator
 
@@ -20,7 +19,6 @@ from pipeinstr.model.tree import descend
 _COLD_RATIO, _VERY_COLD_RATIO, _PAST_THE_SLOWEST, _COLD_SHARE = 2, 10, 1.5, 0.1
 _GC_SHARE = 0.05
 _UNTIMED_SHARE = 0.15
-_STRAGGLER_RATIO = 1.25
 _ENOUGH_ITERATIONS = 3
 _THREAD_SETTINGS = {
     "torch": "OMP_NUM_THREADS or torch.set_num_threads",
@@ -120,21 +118,6 @@ def untimed(case: Case) -> Iterator[Finding]:
             yield Finding("untimed", text, None, None)
 
 
-def straggler(case: Case) -> Iterator[Finding]:
-    shares = shares_of(case.pipeline, case.run) if len(case.run.shards) > 1 else []
-    shares = [share for share in shares if share.pipeline.iters >= _ENOUGH_ITERATIONS]
-    slowest = max(shares, key=lambda share: share.mean_ns, default=None)
-    if slowest is not None and slowest.mean_ns >= NS_PER_MS / 10:
-        peers = [share.mean_ns for share in shares if share is not slowest and _did_the_same(share, slowest)]
-        typical = statistics.median(peers or [0])
-        if typical and slowest.mean_ns >= _STRAGGLER_RATIO * typical:
-            text = (
-                f"Straggler: {slowest.name} takes {slowest.mean_ns / typical:.1f} times as long per iteration of "
-                f"{case.pipeline.name} as the others. Check its inputs, and what else runs on its device."
-            )
-            yield Finding("straggler", text, case.share((slowest.mean_ns - typical) * slowest.pipeline.iters), None)
-
-
 def errors(case: Case) -> Iterator[Finding]:
     failed = [(root, node) for root in case.outermost for node in descend([root]) if node.errors]
     if failed:
@@ -173,9 +156,3 @@ def _run_together(one: Share, other: Share) -> bool:
     ours, theirs = one.pipeline.roots[0], other.pipeline.roots[0]
     middle = (ours.started_ns + ours.ended_ns) // 2
     return one.shard.process.host == other.shard.process.host and theirs.started_ns <= middle <= theirs.ended_ns
-
-
-def _did_the_same(one: Share, other: Share) -> bool:
-    """With about as many inputs in each iteration."""
-    sizes = [max(node.items for node in descend(s.pipeline.roots)) / s.pipeline.iters for s in (one, other)]
-    return max(sizes) <= _STRAGGLER_RATIO * min(sizes)
