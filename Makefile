@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := -m pytest --quiet --numprocesses 2 --dist worksteal
-PACKAGE := setup.cfg setup.py pipeinstr.pth $(wildcard pipeinstr/record/_core*.[ch] pipeinstr/probes/_sampler*.[ch])
+PACKAGE := setup.cfg setup.py pipeinstr.pth $(wildcard pipeinstr/record/_core*.[ch] pipeinstr/probes/_sampler*.[ch] pipeinstr/launch/*.c)
 export HF_HUB_DISABLE_TELEMETRY = 1
 export ORT_DISABLE_TELEMETRY = 1
 

@@ -1,7 +1,8 @@
-"""Builds the optional compiled recorder and sampler, and adds the start-up file to wheels. The rest is in setup.cfg."""
+"""Builds the optional compiled modules, and adds the start-up file to wheels. The rest is in setup.cfg."""
 
 import base64
 import hashlib
+import sys
 import zipfile
 from pathlib import Path
 
@@ -47,5 +48,8 @@ SAMPLER = Extension(
     depends=[f"pipeinstr/probes/_sampler_{part}.h" for part in ("memory", "log", "code", "stack", "threads")],
     optional=True,
 )
+# It has no twin: without it, a server that does not handle SIGTERM dies with no report.
+SIGTERM = Extension("pipeinstr.launch._sigterm", ["pipeinstr/launch/_sigterm.c"], libraries=["rt"], optional=True)
+EXTENSIONS = [RECORDER, SAMPLER, *([SIGTERM] if sys.platform == "linux" else [])]
 
-setup(ext_modules=[RECORDER, SAMPLER], cmdclass={"build_py": BuildPy, "editable_wheel": EditableWheel})
+setup(ext_modules=EXTENSIONS, cmdclass={"build_py": BuildPy, "editable_wheel": EditableWheel})

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from pipeinstr.interrupts import ignoring
+from pipeinstr.launch.endings import watch_servers
 from pipeinstr.launch.identity import is_alive, is_main_interpreter
 from pipeinstr.launch.live_folder import LiveFolder
 from pipeinstr.launch.membership import Launch, join_launch
@@ -62,7 +63,8 @@ class Reporter:
             self.settings = replace(self.settings, launch=launch.id, job=launch.job, started_ns=launch.started_ns)
             self.store = Store(recorder, launch, lambda: self.settings)
             run_in_forked_child(self._after_fork)
-            atexit.register(self._at_exit)
+            atexit.register(self.at_exit)
+            watch_servers(self._before_signal, lambda: bool(self.store and self.store.launch.is_first))
         self._printed = PrintedViews(self.store.live_folders if self.store else ())
 
     def run(self) -> Run:
@@ -135,6 +137,14 @@ class Reporter:
             if self._prints():
                 print_blocks(profile_blocks(self._overview()))
 
+    def at_exit(self) -> None:
+        util, process = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
+        if util is not None and process is not None and not util.is_exiting() and process.active_children():
+            # multiprocessing's own exit hook is still to come. It waits for the children, then runs this.
+            util.Finalize(None, self._leave_launch, exitpriority=-1000)
+        else:
+            self._leave_launch()
+
     def _overview(self, batch_size: int | None = None) -> Overview:
         from pipeinstr.analysis.overview import Overview
 
@@ -160,13 +170,15 @@ class Reporter:
         self.store = self.store.forked()
         self._printed.clear()
 
-    def _at_exit(self) -> None:
-        util, process = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
-        if util is not None and process is not None and not util.is_exiting() and process.active_children():
-            # multiprocessing's own exit hook is still to come. It waits for the children, then runs this.
-            util.Finalize(None, self._leave_launch, exitpriority=-1000)
-        else:
+    def _before_signal(self, is_fatal: bool) -> None:
+        """A server has been told to stop by a signal, and will run no exit hook."""
+        assert self.store
+        if is_fatal:
             self._leave_launch()
+            return
+        with warning_on_fault("make the report"):  # it goes on until it is killed outright
+            folder = self.store.launch.output_dir
+            close_launch(self.run, folder, self.store.live_folders, self._printed, keep_journals=True)
 
     def _leave_launch(self) -> None:
         """The first process reports as it ends. So does the last, if it outlives the first or that one is untimed."""

@@ -1,0 +1,106 @@
+"""Gets the report out of a server that ends by a signal, and so runs no exit hook. It still dies of that signal.
+
+uvicorn shuts down and then raises the signal again, so we report just before it does. LitServe, and the development
+servers of Flask and Django, do not handle SIGTERM at all, so _sigterm.c holds it back while they serve.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import wrapt
+
+from pipeinstr.interrupts import ignoring
+
+# Reports. Its argument says whether the signal will end the process.
+BeforeSignal = Callable[[bool], None]
+
+# The calls in which a server waits for ever, by the module whose import brings them.
+_SERVING_CALLS = {
+    "litserve": "LitServer.run",
+    "socketserver": "BaseServer.serve_forever",  # Flask's and Django's are built on it
+}
+_TO_WAKE_MS = 250  # a main thread that does not answer by then is stuck
+_TO_REPORT_MS = 8000  # Docker waits 10 s
+
+
+def watch_servers(before_signal: BeforeSignal, is_first: Callable[[], bool]) -> None:
+    """Hook each server as it is imported. Only the first process holds SIGTERM back: the others' calls are on disk."""
+
+    def hook_uvicorn(module: ModuleType) -> None:
+        if getattr(module, "signal", None) is signal:
+            vars(module)["signal"] = _SignalModule(before_signal)
+
+    def serve(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
+        with _holding_sigterm(before_signal) if is_first() else nullcontext():
+            return function(*args, **kwargs)
+
+    def hook_serving_call(name: str, module: ModuleType) -> None:
+        with ignoring(AttributeError):  # a version that lacks it, or the user's own module of that name
+            wrapt.wrap_function_wrapper(module, name, serve)
+
+    wrapt.register_post_import_hook(hook_uvicorn, "uvicorn.server")
+    for module_name, name in _SERVING_CALLS.items():
+        wrapt.register_post_import_hook(partial(hook_serving_call, name), module_name)
+
+
+class _SignalModule:
+    """`signal` as uvicorn sees it. The real one stays as it is for everybody else."""
+
+    def __init__(self, before_signal: BeforeSignal) -> None:
+        self._before_signal = before_signal
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(signal, name)
+
+    def raise_signal(self, number: int) -> None:
+        try:
+            if signal.getsignal(number) == signal.SIG_DFL and _dies_by_default():
+                self._before_signal(True)
+        finally:
+            signal.raise_signal(number)
+
+
+@contextmanager
+def _holding_sigterm(before_signal: BeforeSignal) -> Iterator[None]:
+    """Does nothing off the main thread, if the program handles or ignores SIGTERM, or without the compiled module."""
+
+    def on_wake(*_: object) -> None:
+        # The report is made on the main thread so that it stands still, and cannot end the process in another way.
+        sigterm.resend_after(_TO_REPORT_MS)
+        try:
+            before_signal(_dies_by_default())
+        finally:
+            os.kill(os.getpid(), signal.SIGTERM)
+            if not _dies_by_default():
+                sigterm.resend_after(0)
+                sigterm.hold(wake, _TO_WAKE_MS)
+
+    wake = 0
+    with ignoring(ImportError, ValueError, StopIteration):
+        sigterm = import_module("pipeinstr.launch._sigterm")
+        spare = next(
+            n for n in range(signal.SIGRTMAX - 1, signal.SIGRTMIN, -1) if signal.getsignal(n) == signal.SIG_DFL
+        )
+        signal.signal(spare, on_wake)
+        wake = spare
+    is_held = wake and sigterm.hold(wake, _TO_WAKE_MS)
+    try:
+        yield
+    finally:
+        if is_held:
+            sigterm.release()
+        if wake and signal.getsignal(wake) is on_wake:
+            signal.signal(wake, signal.SIG_DFL)
+
+
+def _dies_by_default() -> bool:
+    """The system drops a signal that a container's first process does not handle."""
+    return os.getpid() != 1
