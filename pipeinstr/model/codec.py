@@ -29,6 +29,7 @@ from pipeinstr.model.stacks import (
     WholeRun,
 )
 from pipeinstr.model.tree import MAX_DEPTH, Node, walk
+from pipeinstr.model.windows import SLOTS, Window
 
 _LIMIT = 1 << 63
 
@@ -44,6 +45,9 @@ def encode(value: Any) -> Any:
         return [value.total, value.low, value.high, *(number for pair in value.buckets.items() for number in pair)]
     if isinstance(value, Iteration):
         return [*value[:-2], value.own.tolist(), value.events.tolist()]
+    if isinstance(value, Window):
+        rows = {key: [int(n) if n.is_integer() else n for n in row] for key, row in value.rows.items()}
+        return [value.start_ns, value.length_ns, rows]
     if isinstance(value, WholeRun):
         return _encode_whole_run(value)
     if isinstance(value, list):
@@ -133,6 +137,18 @@ def _decode_iteration(data: Any) -> Iteration:
     return Iteration(key, shard, start, duration, cold, own, events)
 
 
+def _decode_window(data: Any) -> Window:
+    _require(type(data) is list and len(data) == len(Window._fields) and type(data[2]) is dict, "a window")
+    start, length = decode(int, data[0]), decode(int, data[1])
+    _require(length > 0, "a window with a length")
+    for key, row in data[2].items():
+        _require(type(row) is list and len(row) % 2 == 0 and {*map(type, row)} <= {int, float}, "slots and amounts")
+        _require(all(type(slot) is int and 0 <= slot < SLOTS for slot in row[::2]), "the numbers of slots")
+        least = -_LIMIT if " " in key else 0  # only a counter can fall
+        _require(all(least <= amount < _LIMIT for amount in row[1::2]), "amounts in range")
+    return Window(start, length, {key: array("d", row) for key, row in data[2].items()})
+
+
 def _decode_numbers(data: Any) -> array[int]:
     _require(type(data) is list and all(type(n) is int and 0 <= n < _LIMIT for n in data), "a list of whole numbers")
     return array("q", data)
@@ -215,6 +231,7 @@ _SPECIAL: dict[Any, Callable[[Any], Any]] = {
     Histogram: _decode_histogram,
     Iteration: _decode_iteration,
     WholeRun: _decode_whole_run,
+    Window: _decode_window,
 }
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import astuple, dataclass, field
 
 from pipeinstr.model.evidence import Evidence
 from pipeinstr.model.stacks import NONE, WholeRun, tree_key
 from pipeinstr.model.tree import Node, descend, merge_trees
+from pipeinstr.model.windows import Window, aligned, thinned
 
 # Each outermost call, with all inside it, is filed under one phase.
 MEASURED = "measured"
@@ -95,6 +96,7 @@ class Shard:
     wall_ns: int = 0  # since the recording began
     whole_run: WholeRun | None = None
     evidence: list[Evidence] = field(default_factory=list)
+    windows: list[Window] = field(default_factory=list)  # of the measured calls, oldest first
 
     def tree(self, phase: str) -> Node:
         """The sum over all call sites, whose operations come in the order of their first calls."""
@@ -125,6 +127,15 @@ class Run:
     def tree(self, phase: str) -> Node:
         """The sum of every shard's tree for `phase`."""
         return merge_trees(shard.tree(phase) for shard in self.shards)
+
+    def windows(self, keys: Set[str]) -> list[Window]:
+        """The sum of every shard's windows, oldest first, with only the rows that have these keys."""
+        parts = (
+            window._replace(rows={key: window.rows[key] for key in keys & window.rows.keys()})
+            for shard in self.shards
+            for window in shard.windows
+        )
+        return aligned(parts)
 
     def fingerprint(self) -> int:
         """0 for an empty run; changes whenever something is recorded."""
@@ -175,6 +186,7 @@ def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
         probes=shards[0].probes,
         trees=trees,
         whole_run=whole_run,
+        windows=thinned(aligned(window for shard in shards for window in shard.windows)),
         evidence=list({astuple(seen)[:-1]: seen for shard in shards for seen in shard.evidence}.values())[
             :_MAX_EVIDENCE
         ],
