@@ -12,6 +12,7 @@ from typing import Any
 
 from pipeinstr.analysis.costs import costs_of
 from pipeinstr.analysis.overview import Overview
+from pipeinstr.analysis.windows import window_records
 from pipeinstr.launch.output_folder import read_folder
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, merge_runs
@@ -68,6 +69,13 @@ class Report:
         """The first process's run in ms: `imports`, `loading`, `work`, `other`, and their sum `total`."""
         wall = self._overview.wall
         return {name: time / 1e6 for name, time in (*wall._asdict().items(), ("total", sum(wall)))}
+
+    def windows(self) -> list[dict[str, Any]]:
+        """One dict for each window of time and each call path that ran in it, oldest first.
+
+        The latest windows are 10 seconds long, and older ones are joined.
+        """
+        return window_records(self._run, self._overview.roots)
 
     def save(self, dir: str | os.PathLike[str]) -> None:
         """Write the files into the folder `dir`, creating it if need be."""
