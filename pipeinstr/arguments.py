@@ -22,6 +22,14 @@ def number(text: str) -> float:
     return float(text)
 
 
+def nanoseconds(text: str) -> int:
+    """From a length of time, such as 5m."""
+    found = re.fullmatch(r"(\d{0,12}\.?\d{1,12})([smh])", text)
+    if found is None or not (length := round(float(found[1]) * {"s": 1e9, "m": 60e9, "h": 3600e9}[found[2]])):
+        raise argparse.ArgumentTypeError(f"expected a length of time above 0, such as 30s, 5m or 2h, not {text!r}")
+    return length
+
+
 def positive_number(text: str) -> float:
     if not number(text):
         raise argparse.ArgumentTypeError(f"expected a number above 0, not {text!r}")

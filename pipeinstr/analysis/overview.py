@@ -21,6 +21,8 @@ _MAX_PIPELINES = 10
 
 
 class Overview:
+    span = ""  # a sentence, if it is of only a part of the run
+
     def __init__(self, run: Run) -> None:
         self.run = run
         self.roots, self._selection_notes = reported_operations(run)  # the timed calls alone

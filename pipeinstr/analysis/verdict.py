@@ -61,6 +61,13 @@ def verdict(
     return f"{_headline(main)}. {finding}. {advice}."
 
 
+def verdict_on_timed_calls(pipelines: list[Pipeline]) -> str:
+    """Where nothing is known of the time around them, and so no advice is safe."""
+    if not pipelines or not (main := pipelines[0]).end_to_end_ns:
+        return "Nothing was measured."
+    return f"{_headline(main)}. {_largest(by_operation(costs_of(main))[0], main, [], is_sampled=False)}."
+
+
 def how_to_sample(run: Run) -> str:
     steps = ["unset INFER_BENCHMARK_ITERS"] * run.repeats
     return " and ".join(steps + ["set INFER_BENCHMARK_SAMPLING=1"] * (not (run.auto and run.repeats)))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from pipeinstr.analysis.latest import LatestOverview
 from pipeinstr.analysis.overview import Overview
+from pipeinstr.arguments import nanoseconds
 from pipeinstr.cli.output import add_format_argument, print_formatted
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run
@@ -19,12 +21,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "path", type=Path, metavar="PATH", help="an output folder, a run.json or a torch.profiler trace"
     )
+    parser.add_argument(
+        "--last", type=nanoseconds, metavar="TIME", help="report only the latest windows, as in 30s, 5m or 2h"
+    )
     add_format_argument(parser, "prometheus")
 
 
 def main(arguments: argparse.Namespace) -> int:
     source = _read(arguments.path.expanduser())
-    if arguments.format == "prometheus":
+    if arguments.last is not None:
+        if isinstance(source, Trace):
+            raise ValueError(f"{arguments.path} is a trace, and only a run has the windows that --last needs")
+        if arguments.format == "prometheus":
+            raise ValueError("Prometheus counters are for the whole run: drop --last, and use rate() in the query")
+        text = render_report(LatestOverview(source, arguments.last), arguments.format)
+    elif arguments.format == "prometheus":
         from pipeinstr.export.prometheus import run_text
 
         if isinstance(source, Trace):

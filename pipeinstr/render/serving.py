@@ -23,7 +23,8 @@ def throughput_line(pipeline: Pipeline, run: Run) -> Iterator[Block]:
         peak = max(shard.peak_concurrency for shard in shards)
         where = " in one process" if len(shards) > 1 else ""
         seconds = readable_number(wall_ns(pipeline) / 1e9)
-        yield f"Throughput: {readable_number(rate)} instances/s over {seconds} s. Peak concurrency: {peak}{where}."
+        at_once = f" Peak concurrency: {peak}{where}." if peak else ""  # it is not kept by time
+        yield f"Throughput: {readable_number(rate)} instances/s over {seconds} s.{at_once}"
 
 
 def stage_latency_table(pipeline: Pipeline) -> Iterator[Table]:
@@ -62,7 +63,9 @@ def processes_table(pipeline: Pipeline, run: Run) -> Iterator[Table]:
         own = part.pipeline
         stages = [own.summary_ns[stage] / own.iters / NS_PER_MS for stage in _STAGE_COLUMNS.values()]
         ratio = ratio_to_others(part, shares)
-        rows.append([part.name, own.iters, *stages, part.mean_ns / NS_PER_MS, ratio, part.shard.peak_concurrency])
+        rows.append(
+            [part.name, own.iters, *stages, part.mean_ns / NS_PER_MS, ratio, part.shard.peak_concurrency or None]
+        )
     columns = {"Process": Kind.TEXT, "Iters": Kind.COUNT} | dict.fromkeys([*_STAGE_COLUMNS, END_TO_END], Kind.TIME)
     columns |= {"x Others": Kind.RATIO, "At Once": Kind.COUNT}
     if len(rows) > 1 or (rows and pipeline.steps):

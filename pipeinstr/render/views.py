@@ -35,7 +35,8 @@ _SMALLEST_SHARE = 0.005
 
 def whole_report(overview: Overview) -> list[Block]:
     """The views that the run was made for."""
-    return report_blocks(overview, overview.run.stage_view, TREE_PARTS if overview.run.call_tree_view else ())
+    blocks = report_blocks(overview, overview.run.stage_view, TREE_PARTS if overview.run.call_tree_view else ())
+    return [overview.span, *blocks] if overview.span else blocks
 
 
 def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, ...] = ()) -> list[Block]:

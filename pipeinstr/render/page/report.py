@@ -39,6 +39,8 @@ def _page(overview: Overview, rows: int) -> str:
     run, (main, *rest) = overview.run, overview.pipelines
     in_full = [main, *[pipeline for pipeline in rest if pipeline.steps][: _PIPELINES_IN_FULL - 1]]
     parts = [f'<p class="soft">{text(_origin(run), 300)}</p>', _figures(main)]
+    if overview.span:
+        parts.insert(1, f"<p><b>{text(overview.span, 300)}</b></p>")
     if findings := [overview.verdict, *views.wall_line(overview), *(finding.text for finding in overview.findings)]:
         parts.append(section("Findings", "", list_html(findings[:rows])))
     for pipeline in in_full:
