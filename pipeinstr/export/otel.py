@@ -16,6 +16,7 @@ from pipeinstr.export import extras
 from pipeinstr.export.live_stages import LiveStages
 from pipeinstr.export.names import as_text
 from pipeinstr.interrupts import ignoring
+from pipeinstr.model.labels import BATCH, REQUEST
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Probe, Recorder
 from pipeinstr.unpatched import time
@@ -41,8 +42,9 @@ def install(recorder: Recorder) -> None:
 
 @dataclass(slots=True)
 class _OpenCall:
-    exported: Any  # its OpenTelemetry span
-    programs: Any  # the program's current span when it last started or resumed
+    programs: Any  # the program's current span when it last started or resumed, or when a request's step did
+    started_ns: int
+    exported: Any = None  # its OpenTelemetry span. A request's waits until its parent is known
     stopped_ns: int | None = None
 
 
@@ -84,32 +86,53 @@ class SpanProbe(Probe):
             return
         if _is_suppressed():
             return
-        # The parent is the nearer of the timed call around it and the program's own span. A thread that was given
-        # the call with `bind` has no span of the program's.
-        outer = None if span.parent is None else self._open.get(span.parent)
-        context = None
-        if outer is not None and (programs is outer.programs or programs is trace.INVALID_SPAN):
-            context = trace.set_span_in_context(outer.exported)
-        self._tracer = self._tracer or trace.get_tracer("pipeinstr", VERSION)
-        self._open[span] = _OpenCall(self._tracer.start_span(as_text(span.site.op.name), context), programs)
+        call = _OpenCall(programs, time.time_ns())
+        if span.site.form != REQUEST or programs is not trace.INVALID_SPAN:  # or else its middleware may yet open one
+            self._export(span, call, self._parent_of(span, programs, trace))
+        self._open[span] = call
         if len(self._open) >= self._sweep_at:
             self._end_dropped()
 
+    def _parent_of(self, span: Span, programs: Any, trace: Any) -> Any:
+        """The nearer of the timed call around it and the program's own span, which a bound thread does not have."""
+        if span.site.form == BATCH and not programs.is_recording():  # its task inherited some request's, long ago
+            return trace.INVALID_SPAN
+        if span.parent is None or (outer := self._open.get(span.parent)) is None:
+            return programs
+        if outer.exported is None:
+            outer.programs = programs
+            if programs is not trace.INVALID_SPAN and getattr(programs, "kind", None) != trace.SpanKind.SERVER:
+                return programs  # a step of the framework's, which is no parent for the whole request
+            self._export(span.parent, outer, programs)
+        return outer.exported if programs is outer.programs or programs is trace.INVALID_SPAN else programs
+
+    def _export(self, span: Span, call: _OpenCall, parent: Any) -> None:
+        trace = sys.modules[_API]
+        self._tracer = self._tracer or trace.get_tracer("pipeinstr", VERSION)
+        name, context = as_text(span.site.op.name), trace.set_span_in_context(parent)
+        call.exported = self._tracer.start_span(name, context, start_time=call.started_ns)
+
     def _end(self, span: Span, raised: bool) -> None:
         try:
+            trace = sys.modules[_API]
             if (call := self._open.pop(span, None)) is None:  # another thread came first
                 return
+            if call.exported is None:
+                current = trace.get_current_span()
+                self._export(span, call, call.programs if current is trace.INVALID_SPAN else current)
             if call.exported.is_recording():
+                if span.site.form == REQUEST:  # it has found its route since
+                    call.exported.update_name(as_text(span.path.op.name))
                 call.exported.set_attributes(self._attributes(span))
                 if raised:  # without the message, which may hold a user's input
-                    call.exported.set_status(sys.modules[_API].StatusCode.ERROR)
+                    call.exported.set_status(trace.StatusCode.ERROR)
             call.exported.end(call.stopped_ns)
         except Exception as error:
             stderr.warn_of_fault("end an OpenTelemetry span", error)
 
     def _attributes(self, span: Span) -> dict[str, Any]:
         attributes: dict[str, Any] = {"pipeinstr.stage": self._stages.stage_of(span.path)}
-        file, _, line = span.site.op.location.rpartition(":")
+        file, _, line = span.path.op.location.rpartition(":")
         if file and line.isdecimal():
             attributes |= {"code.file.path": as_text(file), "code.line.number": int(line)}
         if span.items:
