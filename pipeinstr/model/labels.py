@@ -11,10 +11,12 @@ STAGES = PREPROCESSING, INFERENCE, POSTPROCESSING = ("preprocessing", "inference
 # Counters that adapters fill and findings read.
 REAL_TOKENS, PADDED_TOKENS, EMPTY_SLOTS = "real tokens", "padded tokens", "empty batch slots"
 PAST_THE_LONGEST = "padding past the longest text"
+UNMATCHED, POOL_WAIT = "(unmatched)", "wait for a thread"  # a request that has no route yet, and a step of one
 # A request's counters. The wait before the application is measured for only some of them.
 WAITS_MEASURED, WAITS, WAIT_MS = "waits measured", "found the server full", "ms before the application"
 PROXY_STAMPS, PROXY_WAIT_MS = "with X-Request-Start", "ms since X-Request-Start"
 LOOP_HOLDS, LOOP_HOLD_MS = "times it blocked the event loop", "ms it blocked the event loop"
+BLOCKING_NS = 50_000_000  # a shorter hold of the event loop is not counted there
 POOL_FULL = "found the thread pool full"
 
 # The ways of timing that cost differently. The last two are for each step of a generator and each call of `count`.
@@ -26,6 +28,8 @@ BATCH = "batch"  # likewise, for work done once for several requests, and for it
 QUEUE = "queue"  # likewise, for a wait for its turn. Its own time is queue time, which is part of Other
 REQUEST = "request"  # likewise, for a request to a web application
 HANDLER = "handler"  # and for the user's function or generator that answers one
+DELEGATED = "delegated"  # and for a wait for another process, which records that work as an entry point of its own
+WAIT_FORMS = (QUEUE, DELEGATED)
 HOOK_FORMS = (HOOK, LOADING, REMOTE)
 
 _inference_operations: list[str] = []

@@ -30,6 +30,7 @@ class Node:
     calls: int = 0
     errors: int = 0
     items: float = 0
+    sizes: Histogram = field(default_factory=Histogram)  # of a batch: its items, call by call
     counters: dict[str, float] = field(default_factory=dict)
     count_calls: int = 0  # how often its counters were added to
     durations: Histogram = field(default_factory=Histogram)
@@ -53,6 +54,7 @@ class Node:
     iterations: Histogram = field(default_factory=Histogram)
     started_ns: int = 0  # Unix time
     ended_ns: int = 0
+    peak_concurrency: int = 0  # the most calls of it that ran at once in one process; 0 in older runs
     sample: Sample | None = None
 
     children: list[Node] = field(default_factory=list, repr=False)
@@ -78,6 +80,7 @@ class Node:
         self.add_counters(other.counters)
         if other.peak_bytes is not None:
             self.peak_bytes = max(self.peak_bytes or 0, other.peak_bytes)
+        self.peak_concurrency = max(self.peak_concurrency, other.peak_concurrency)
         if other.ended_ns:
             self.started_ns = min(self.started_ns or other.started_ns, other.started_ns)
             self.ended_ns = max(self.ended_ns, other.ended_ns)
@@ -104,7 +107,7 @@ SUMMED = (
     "device_ns",
     "device_calls",
 )
-HISTOGRAMS = ("durations", "first_item", "item_gap", "iterations")
+HISTOGRAMS = ("durations", "first_item", "item_gap", "iterations", "sizes")
 
 
 def _from_flat(rows: list[tuple[int, dict[str, Any]]]) -> Node:

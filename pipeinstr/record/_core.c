@@ -731,14 +731,15 @@ static PyObject *span_add_item(Span *self, PyObject *wait) {
 /* ---- Passive spans ---- */
 
 static PyObject *span_begin(Span *self, PyObject *const *args, Py_ssize_t count) {
-    Span *parent = has_arguments(count, 3) ? expect_span(args[0]) : NULL;
-    int64_t now = parent ? PyLong_AsLongLong(args[2]) : 0;
+    if (!has_arguments(count, 3)) return NULL;
+    Span *parent = as_span(args[0]);
+    int64_t now = PyLong_AsLongLong(args[2]);
     if (PyErr_Occurred()) return NULL;
     if (!PyObject_TypeCheck(args[1], &PathType)) return PyErr_Format(PyExc_TypeError, "expected a path");
-    if (parent->state != RUNNING || self->state == RUNNING || self->state == ENDED) Py_RETURN_FALSE;
+    if ((parent && parent->state != RUNNING) || self->state == RUNNING || self->state == ENDED) Py_RETURN_FALSE;
     self->is_passive = 1;
     STORE(self->path, args[1]);
-    STORE(parent->last_child, args[1]);
+    if (parent) STORE(parent->last_child, args[1]);
     STORE(self->parent, parent);
     return start(self, now, 0, 0) < 0 ? NULL : Py_NewRef(Py_True);
 }

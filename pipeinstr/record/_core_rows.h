@@ -7,7 +7,7 @@ enum { DURATIONS, FIRST_ITEM, ITEM_GAP, ITERATIONS, HISTOGRAMS };
 
 #define ROW_WORDS(X) \
     X(calls) X(errors) X(total_ns) X(self_ns) X(late_ns) X(overlap_ns) X(yields) X(iters) X(is_stream) \
-    X(started_ns) X(ended_ns) X(device_ns) X(device_calls) X(peak_bytes)
+    X(started_ns) X(ended_ns) X(device_ns) X(device_calls) X(peak_bytes) X(peak_concurrency)
 #define DECLARE_WORD(name) int64_t name;
 
 typedef struct { int64_t count, total, low, high; } Totals;
@@ -15,12 +15,12 @@ typedef struct { ROW_WORDS(DECLARE_WORD) double items; Totals totals[HISTOGRAMS]
 
 static int max_events, max_pending, latest_calls; /* from configure() */
 
-#define PATH_OBJECTS(X) X(tree) X(children) X(counters) X(last_child) X(latest) X(pages_in_use)
+#define PATH_OBJECTS(X) X(tree) X(children) X(counters) X(last_child) X(latest) X(pages_in_use) X(tally)
 
 typedef struct {
     PyObject_HEAD
     PATH_OBJECTS(DECLARE_OBJECT)
-    long long id, epoch_ns, key_bar, timeline_bar, slow_bar;
+    long long id, epoch_ns, key_bar, timeline_bar, slow_bar, running, peak_running;
     /* These point into `pages_in_use`, which keeps the memory alive: a reset may come at any call into Python. */
     Row *row;
     int64_t **octaves[HISTOGRAMS];
@@ -56,6 +56,7 @@ static void path_dealloc(Path *self) {
 
 static PyMemberDef path_fields[] = {
     FIELD(Path, tree, T_OBJECT), FIELD(Path, last_child, T_OBJECT), FIELD(Path, latest, T_OBJECT),
+    FIELD(Path, tally, T_OBJECT),
     FIXED(Path, children, T_OBJECT), FIXED(Path, counters, T_OBJECT),
     FIELD(Path, id, T_LONGLONG), FIELD(Path, epoch_ns, T_LONGLONG),
     FIELD(Path, key_bar, T_LONGLONG), FIELD(Path, timeline_bar, T_LONGLONG), FIELD(Path, slow_bar, T_LONGLONG),
@@ -63,6 +64,8 @@ static PyMemberDef path_fields[] = {
 };
 static PyMethodDef path_methods[] = {METHOD(path, forget_pages, METH_NOARGS), {NULL}};
 static PyTypeObject PathType = {GC_TYPE(Path, path, path_new), .tp_methods = path_methods};
+
+static Path *tally_of(Path *path) { return is_set(path->tally) ? (Path *)path->tally : path; }
 
 /* Asks Python for the row (histogram -1) or for an octave of a histogram. Gives 1, or -1 on an error. */
 static int load_page(Path *path, int histogram, int octave) {
@@ -171,6 +174,7 @@ static int try_to_add(const Entry *entry) {
             int64_t start = entry->start + path->epoch_ns, end = entry->end + path->epoch_ns;
             if (start < row->started_ns || !row->started_ns) row->started_ns = start;
             if (end > row->ended_ns) row->ended_ns = end;
+            row->peak_concurrency = Py_MAX(tally_of(path)->peak_running, 1);
         }
     }
     if (home) {

@@ -33,15 +33,16 @@ typedef struct {
     char sees_results;
 } Site;
 
-#define SPAN_OBJECTS(X) X(last_child) X(feeders) X(feeds) X(phase) X(memo)
-#define SPAN_LINKS(X) X(parent) X(root) X(paused_inside) X(waiting_consumer) X(path) X(home) X(settled_at) X(iteration_path)
+#define SPAN_OBJECTS(X) X(last_child) X(feeders) X(feeds) X(phase) X(memo) X(listener)
+#define SPAN_LINKS(X) X(parent) X(root) X(paused_inside) X(waiting_consumer) X(path) X(home) X(settled_at) \
+    X(iteration_path) X(tally)
 
 struct Span {
     PyObject_HEAD
     Buffer buffer; /* a span that is used again keeps its memory */
     Site *site;
     Span *parent, *root, *paused_inside, *waiting_consumer, *previous, *next;
-    Path *path, *home, *settled_at, *iteration_path;
+    Path *path, *home, *settled_at, *iteration_path, *tally;
     SPAN_OBJECTS(DECLARE_OBJECT)
     long long start, mark, settled_until;
     unsigned long thread;
@@ -51,7 +52,7 @@ struct Span {
     long long resume_start, resume_ns, iteration_start, iteration_ns;
     double items, items_counted;
     char state, is_late, is_stream, has_yielded, goes_on, left_out_of_order, is_in_consumer;
-    char ran_operation, may_open_iteration, is_partly_added;
+    char ran_operation, may_open_iteration, is_partly_added, is_passive;
 };
 
 typedef struct {
@@ -184,7 +185,9 @@ static PyObject *span_is(Span *self, void *state) { return PyBool_FromLong(self-
 static PyMemberDef span_fields[] = {
     FIXED(Span, site, T_OBJECT), FIXED(Span, parent, T_OBJECT), FIXED(Span, root, T_OBJECT),
     FIXED(Span, path, T_OBJECT), FIXED(Span, home, T_OBJECT), FIXED(Span, settled_at, T_OBJECT),
-    FIXED(Span, paused_inside, T_OBJECT), FIXED(Span, start, T_LONGLONG), FIXED(Span, elapsed, T_LONGLONG), FIXED(Span, settled_until, T_LONGLONG),
+    FIXED(Span, paused_inside, T_OBJECT), FIXED(Span, start, T_LONGLONG), FIXED(Span, elapsed, T_LONGLONG),
+    FIELD(Span, settled_until, T_LONGLONG), FIELD(Span, own, T_LONGLONG),
+    FIELD(Span, overlap, T_LONGLONG), FIELD(Span, listener, T_OBJECT),
     FIXED(Span, thread, T_ULONG), FIXED(Span, may_open_iteration, T_BOOL), FIXED(Span, is_partly_added, T_BOOL),
     FIELD(Span, last_child, T_OBJECT), FIELD(Span, feeders, T_OBJECT), FIELD(Span, feeds, T_OBJECT),
     FIELD(Span, phase, T_OBJECT), FIELD(Span, memo, T_OBJECT), FIELD(Span, items, T_DOUBLE),

@@ -11,9 +11,19 @@ from weakref import WeakValueDictionary
 
 from pipeinstr.model.sample import EVENT_FIELDS, MAX_EVENTS, Iteration, Sample
 from pipeinstr.model.stacks import NONE, tree_key
-from pipeinstr.model.tree import MAX_COUNTERS, MAX_DEPTH, MAX_PATHS, OVERFLOW_NAME, UNKNOWN_LOCATION, portable
+from pipeinstr.model.tree import (
+    HISTOGRAMS,
+    MAX_COUNTERS,
+    MAX_DEPTH,
+    MAX_PATHS,
+    OVERFLOW_NAME,
+    UNKNOWN_LOCATION,
+    portable,
+)
 from pipeinstr.record import core
+from pipeinstr.record.python_rows import add_value
 from pipeinstr.record.rows import COUNTER, ITEMS_WORD, PAGE_WORDS, ROW, ROW_WORDS, Pages, PathName
+from pipeinstr.record.windows import RowKeys, WindowLog, row_keys
 
 _KEPT_WORDS = 2_000_000  # past this, only the costliest entry points keep a whole sample
 _WHOLE_SAMPLES = 32
@@ -60,6 +70,8 @@ class Recording:
         self.trees: dict[str, Tree] = {}
         self.paths: list[Path] = []  # parents before their children
         self.is_retired = False
+        self.windows = WindowLog()
+        self._row_keys: tuple[int, RowKeys] = 0, {}  # with the number of paths that they are for
         # For a journal, which is told what is new. Anything but an addition has it start afresh.
         self.new_paths: list[PathName] | None = None
         self.new_iterations: list[tuple[int, Iteration]] | None = None
@@ -89,6 +101,11 @@ class Recording:
                 names += [child.name_at(position) for position, child in enumerate(children)]
                 families += children
         return names
+
+    def row_keys(self) -> RowKeys:
+        if self._row_keys[0] != (count := len(self.paths)):
+            self._row_keys = count, row_keys(self.names())
+        return self._row_keys[1]
 
     def outermost(self) -> Iterator[Path]:
         return (path for top in self._tops() for path in top.order[:])
@@ -138,6 +155,7 @@ class Tree:
         self.phase = phase
         self.size = 0
         self.latest: dict[Operation, bytearray] = {}
+        self.tallies: dict[Operation, Path] = {}
         self.unplaced: tuple[Path, Path] | None = None  # a new outermost path, and the one that ran before it
         self.tops: dict[int, Path] = {}  # by call site
 
@@ -206,6 +224,10 @@ class Path(core.Path):
     def add_peak(self, size: int) -> None:
         self.page(ROW, 0)[ROW_WORDS.index("peak_bytes")] = max(self.word("peak_bytes"), size + 1)
 
+    def add_size(self, size: int) -> None:
+        """For a batch."""
+        add_value(self, HISTOGRAMS.index("sizes"), size)
+
     def add_amount(self, amount: float) -> None:
         """For a counter."""
         row = self.page(ROW, 0)
@@ -236,6 +258,7 @@ class Path(core.Path):
         if op not in self.by_operation:
             path = Path(tree, self, op, form)
             path.latest = tree.latest.setdefault(op, bytearray())
+            path.tally = None if self.depth else tree.tallies.setdefault(op, path)
             position = self._position_for(path, span)
             if op not in self.by_operation:  # no calls in these lines, so that nothing comes between them
                 self.by_operation[op] = path

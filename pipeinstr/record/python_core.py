@@ -376,12 +376,13 @@ class Span:
 
     # Passive spans.
 
-    def begin(self, parent: Span, path: Any, now: int) -> bool:
+    def begin(self, parent: Span | None, path: Any, now: int) -> bool:
         """Start or resume from any thread, unless `parent` has stopped."""
-        if parent.state != _RUNNING or self.state in (_RUNNING, _ENDED):
+        if (parent is not None and parent.state != _RUNNING) or self.state in (_RUNNING, _ENDED):
             return False
-        self.is_passive, parent.is_usual = True, False
-        self.parent, self.path, parent.last_child = parent, path, path
+        self.is_passive, self.parent, self.path = True, parent, path
+        if parent is not None:
+            parent.is_usual, parent.last_child = False, path
         self._start(now, False)
         return True
 

@@ -28,6 +28,7 @@ Entry = tuple[Any, int, int, int, int, int, Any]
 _CALLS, _ERRORS, _TOTAL, _SELF, _LATE, _OVERLAP, _YIELDS, _ITERS, _IS_STREAM, _STARTED, _ENDED, *_ = range(
     len(ROW_WORDS)
 )
+_PEAK_CONCURRENCY = ROW_WORDS.index("peak_concurrency")
 _HISTOGRAM_FOR = {ENDS: 0, YIELDS_FIRST: 1, YIELDS_AGAIN: 2, ENDS_ITERATION: 3}
 _HISTOGRAM_FLAGS = sum(_HISTOGRAM_FOR)
 _DRAIN_AFTER = 512
@@ -45,6 +46,8 @@ class Path:
     slow_bar: int  # and so is one that is slower
     last_child: Any = None  # of a tree's top: the outermost path that was entered last
     latest: bytearray | None = None  # its operation's latest durations
+    tally: Any = None  # the path that counts its operation's outermost calls from all call sites, if not this one
+    running = peak_running = 0  # of those
 
     def __new__(cls, *_: Any) -> Any:
         self = super().__new__(cls)
@@ -167,19 +170,24 @@ def add_entry(entry: Entry) -> None:
         floats = row.cast("B").cast("d")
         floats[ITEMS_WORD] += items
     if flags & _HISTOGRAM_FLAGS:
-        histogram, bucket = _HISTOGRAM_FOR[flags & _HISTOGRAM_FLAGS], bucket_of(value)
-        page = home.page(histogram, bucket // PAGE_WORDS)
-        page[bucket % PAGE_WORDS] += 1
-        _add_totals(row, histogram, 1, value, value, value)
+        add_value(home, _HISTOGRAM_FOR[flags & _HISTOGRAM_FLAGS], value)
     if flags & ENDS:
         if home.plain:  # they came first
             drain({home: None})
         _remember(home.latest, [value])
 
 
+def add_value(path: Any, histogram: int, value: int) -> None:
+    bucket = bucket_of(value)
+    row, page = path.page(ROW, 0), path.page(histogram, bucket // PAGE_WORDS)
+    page[bucket % PAGE_WORDS] += 1
+    _add_totals(row, histogram, 1, value, value, value)
+
+
 def _add_period(path: Path, row: memoryview, start: int, end: int) -> None:
     row[_STARTED] = min(row[_STARTED] or start + path.epoch_ns, start + path.epoch_ns)
     row[_ENDED] = max(row[_ENDED], end + path.epoch_ns)
+    row[_PEAK_CONCURRENCY] = (path.tally or path).peak_running or 1
 
 
 def _add_totals(row: memoryview, histogram: int, count: int, total: int, low: int, high: int) -> None:

@@ -14,7 +14,8 @@ from pipeinstr import unpatched
 from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount
 from pipeinstr.model.evidence import SUMS, Evidence
-from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, Probes, Shard
+from pipeinstr.model.labels import REQUEST, UNMATCHED
+from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, WARMUP, Probes, Shard
 from pipeinstr.model.sample import KEY_BITS
 from pipeinstr.model.stacks import NONE
 from pipeinstr.record.core import Core, Span
@@ -22,6 +23,7 @@ from pipeinstr.record.paths import OVERFLOW, Operation, Path, Recording
 from pipeinstr.record.rows import LATEST_CALLS, Pages
 from pipeinstr.record.schedule import UNRECORDED, Schedule
 from pipeinstr.record.snapshot import Unfinished, build_trees
+from pipeinstr.stderr import warn_of_fault
 
 GLOBAL_TOKEN = "global"
 NEVER = 1 << 62
@@ -100,6 +102,7 @@ class Recorder(Core):
         self.locate: Callable[[Span], tuple[int, object]] | None = None
         # Is told, after the probes, whether a call that stops has ended and whether it has raised.
         self.after_stop: Callable[[Span, bool, bool], None] | None = None
+        self.watch_await: Callable[[Any], Any] | None = None  # gives what to await for an async generator's step
         self.rewrap: Callable[..., Any] | None = None  # changes each wrapper, for the settings in compat/
         reading = self.clock()
         if not isinstance(reading, int):
@@ -123,7 +126,8 @@ class Recorder(Core):
             self.publisher.look_for_reset()
         span.site.before_outermost(span)
         self._latest_outermost = span.site.op.name
-        site, loop = (NONE, None) if self.locate is None else self.locate(span)
+        # A request is an entry point wherever it is called from.
+        site, loop = (NONE, None) if self.locate is None or span.site.form == REQUEST else self.locate(span)
         phase = span.phase = span.phase or self.schedule.phase_of_next(span.site.op, loop)
         top = self.recording.top(phase, site)
         if (known := top.by_operation.get(span.site.op)) is not None:
@@ -220,6 +224,22 @@ class Recorder(Core):
         self.watching, self.watch_at = watching, watch_at
         self.watching_outermost = self.locate is not None
 
+    def turn_window(self, now: int) -> None:
+        """Close the open window if its time is over. Call this before adding to the rows."""
+        with self.lock:
+            recording = self.recording
+            log, unix_ns = recording.windows, now + recording.epoch_ns
+            if unix_ns < log.end_ns:
+                return
+            try:
+                self.drain()
+                turned = log.turned(unix_ns, recording.pages.copy(), recording.row_keys())
+            except Exception as error:
+                warn_of_fault("close a window of time", error)
+                turned = log._replace(length_ns=2 * (unix_ns - log.start_ns))
+            if recording.windows is log:  # or else a signal handler has come in between
+                recording.windows, self.has_news = turned, True
+
     def set_paused(self, paused: bool) -> None:
         if paused != self.paused:
             self.paused = paused
@@ -234,6 +254,38 @@ class Recorder(Core):
                 under = top if span is root or span.parent is None else span.parent.path
                 span.move(under.child(span.path.op, span.path.form, span))
             root.path.parent.last_child = root.path
+
+    def rename(self, root: Span, site: Any) -> None:
+        """Make a running outermost call, with all that has run inside it, a call of `site`."""
+        was = root.path
+        top = was.parent
+        if self.config.warmup and top.tree.phase in (MEASURED, WARMUP):
+            root.phase = self.schedule.phase_of_next(site.op)
+            top = self.recording.top(root.phase, top.site)
+
+        def twin_of(path: Path) -> Path:
+            if path is was:
+                return top.by_operation.get(site.op) or self._new_child(top, site.op, site.form, root)
+            if path.parent is None:  # it is from before a reset
+                return path
+            under = twin_of(path.parent)
+            if not path.form:
+                return under.counter(path.op.name)
+            return under.by_operation.get(path.op) or self._new_child(under, path.op, path.form, root)
+
+        root.refile(site, twin_of)
+        root.move(twin_of(was))
+        if root.last_child is not None:
+            root.last_child = twin_of(root.last_child)
+            for span in _running_below(root):
+                span.move(twin_of(span.path))
+
+    def _new_child(self, under: Path, op: Operation, form: str, span: Span) -> Path:
+        with self.lock:
+            path = under.child(op, form, span)
+        for probe in self.probes:
+            probe.after_new_path(path)
+        return path
 
     def mark_as_model(self, op: Operation) -> None:
         """`op` has turned out to be a torch module with weights."""
@@ -310,6 +362,8 @@ class Recorder(Core):
         running = [root for root in self.running_outermost() if root.path.tree.phase != UNRECORDED]
         counted = [root for root in running if self._counts_already(root)]
         now = self.clock()
+        if counted:
+            self.turn_window(now)
         for root in counted:
             for span in (root, *_running_below(root)):
                 self._cut(span, now)
@@ -349,7 +403,8 @@ class Recorder(Core):
             shard = self.describe_shard(unfinished)
             memory = recording.pages.copy()
             samples = {path.number: path.sample.copy() for path in recording.outermost() if path.sample is not None}
-            names = recording.names()
+            names, windows, keys = recording.names(), recording.windows, recording.row_keys()
+        shard.windows = windows.with_open_window(memory, keys)
         shard.taken_ns = unpatched.time.time_ns()
         shard.trees = build_trees(names, memory, samples, unfinished)
         return shard
@@ -470,6 +525,8 @@ class Recorder(Core):
 
     def _counts_already(self, root: Span) -> bool:
         """Whether a running call goes into a report. Half a call skews the averages, so most do not."""
+        if root.path.op.name == UNMATCHED:  # it may yet get its route
+            return False
         return not root.path.word("calls") or root.is_partly_added or self.clock() - root.start >= _LONG_CALL_NS
 
 

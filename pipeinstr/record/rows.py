@@ -7,7 +7,7 @@ file that it was mapped to after its process was killed.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pipeinstr.model.histogram import Histogram
@@ -20,6 +20,7 @@ MAX_PENDING = 512  # calls that wait in an outermost call's buffer, before they 
 ROW_WORDS = (
     *("calls", "errors", "total_ns", "self_ns", "late_ns", "overlap_ns", "yields", "iters", "is_stream"),
     *("started_ns", "ended_ns", "device_ns", "device_calls", "peak_bytes"),  # the last is one more, so that 0 is none
+    "peak_concurrency",
 )
 ITEMS_WORD = len(ROW_WORDS)
 ROW = -1  # in place of a histogram's number
@@ -97,6 +98,17 @@ def read_trees(paths: Iterable[PathName], memory: bytes) -> tuple[dict[str, Node
             owner.counters[counter.name] = counter.items
             owner.count_calls += counter.calls
     return trees, nodes
+
+
+def changed_pages(before: bytes, after: bytes) -> Iterator[tuple[int, int, memoryview, memoryview]]:
+    """Each page that differs between two copies of the memory: its path's number, its kind, and its words in both."""
+    for offset in range(0, len(after) - CHUNK_BYTES + 1, CHUNK_BYTES):
+        old, new = before[offset : offset + CHUNK_BYTES] or bytes(CHUNK_BYTES), after[offset : offset + CHUNK_BYTES]
+        old_words, new_words = memoryview(old).cast("q"), memoryview(new).cast("q")
+        for start in _PAGE_STARTS if old != new else ():
+            first, end = start + _HEADING_WORDS, start + _STRIDE
+            if new_words[start] and old[8 * first : 8 * end] != new[8 * first : 8 * end]:
+                yield new_words[start], new_words[start + 1], old_words[first:end], new_words[first:end]
 
 
 def tidy_trees(trees: dict[str, Node]) -> dict[str, Node]:
