@@ -115,6 +115,19 @@ class Benchmark:
         _check_options(name, stage, items)
         return _UntimedBlock()
 
+    def enqueue(self) -> object:
+        """Mark, inside a request, that its work now waits. Pass the ticket that this returns to `batch`."""
+        if self._recorder is None or self._guard.is_tracing():
+            return object()
+        return self._batches.enqueue(self._line_of(sys._getframe(1)))
+
+    def batch(self, tickets: Iterable[object]) -> _UntimedBlock:
+        """Time a block that works for several requests, on any task or thread. Each of them is given all of it."""
+        if self._recorder is None or self._guard.is_tracing():
+            return _UntimedBlock()
+        block: Any = self._batches.batch(self._line_of(sys._getframe(1)), tickets)
+        return block  # type: ignore[no-any-return]
+
     def watch_generator(self, gen: Steps, name: str) -> Steps:
         """Time a generator or iterator that already exists. Use the returned one in its place."""
         if self._recorder is None:
@@ -236,7 +249,7 @@ class Benchmark:
 
     def _open(self) -> Recorder:
         """Make the recorder, with its probes and hooks, and the reporter."""
-        from pipeinstr.instrument import blocks, compile_guard
+        from pipeinstr.instrument import batches, blocks, compile_guard
         from pipeinstr.probes import install_probes
         from pipeinstr.record.recorder import GLOBAL_TOKEN, Recorder
         from pipeinstr.reporter import Reporter
@@ -245,6 +258,7 @@ class Benchmark:
         recorder = Recorder(config, self._clock, GLOBAL_TOKEN if self._is_global else None)
         self._guard, self._token, self._count = compile_guard.guard, recorder.token, recorder.count
         self._blocks = blocks.Blocks(recorder)
+        self._batches, self._line_of = batches.Batches(recorder), blocks.line_of
         self._reporter = Reporter(recorder, _costs_ns, is_global=self._is_global)
         self._recorder = recorder
         install_probes(recorder)
@@ -281,7 +295,7 @@ class _GlobalBenchmark(Benchmark):
 
 
 def prometheus_collector() -> Any:
-    """The whole launch's metrics, as a collector to register with prometheus_client. It has none while timing is off."""
+    """The whole launch's metrics, as a collector for a prometheus_client registry. Empty while timing is off."""
     from pipeinstr.export.collector import Collector
 
     return Collector(lambda: None if benchmark._recorder is None else benchmark._reporter)

@@ -9,7 +9,7 @@ from typing import Any
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline, staged_ns
 from pipeinstr.analysis.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
 from pipeinstr.analysis.whole_run import Background, WholeRunView
-from pipeinstr.model.labels import HOOK_FORMS, LOADING, REMOTE
+from pipeinstr.model.labels import HOOK_FORMS, LOADING, QUEUE, REMOTE, WAIT_FORMS
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, descend, path_name, walk
 
@@ -32,6 +32,7 @@ class Cost:
     where: str = ""
     rows: int = 1  # that it is the sum of
     is_remote: bool = False
+    is_queue: bool = False
 
     def as_dict(self) -> dict[str, Any]:
         keys = ("name", "location", "stage", "ms", "share", "sampled", "waiting", *["where"] * bool(self.where))
@@ -55,7 +56,7 @@ def costs_of(pipeline: Pipeline) -> list[Cost]:
             waiting = site.waiting if site is not None and len(path) == 1 and not node.children else None
             if site is not None and node.form in HOOK_FORMS:  # the user's line says more than the library's
                 cost = replace(cost, location=_called_at(site) or cost.location)
-            operation = node.name if cost.stage else OTHER
+            operation = node.name if cost.stage or node.form in WAIT_FORMS else OTHER
             costs.append(
                 replace(
                     cost,
@@ -64,6 +65,7 @@ def costs_of(pipeline: Pipeline) -> list[Cost]:
                     defined_at=node.location,
                     is_loading=node.form == LOADING,
                     is_remote=node.form == REMOTE,
+                    is_queue=node.form == QUEUE,
                 )
             )
     return _largest_first(costs)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from pipeinstr.analysis.pipelines import Pipeline
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import STAGES
+from pipeinstr.model.labels import QUEUE, STAGES, WAIT_FORMS
 from pipeinstr.model.sample import Iteration, Sample
-from pipeinstr.model.tree import descend
+from pipeinstr.model.tree import descend, path_name, walk
 
 OTHER = "Other"
 
@@ -29,11 +29,14 @@ def sample_of(pipeline: Pipeline) -> Sample:
 def stage_histograms(pipeline: Pipeline) -> dict[str, Histogram]:
     """Each stage's time per iteration, over the uniform sample."""
     stage_of = {node.id: pipeline.staging.stages.get(node) for node in descend(pipeline.roots)}
-    histograms = {stage: Histogram() for stage in (*STAGES, None)}
+    histograms = {stage: Histogram() for stage in (*STAGES, None, *[QUEUE] * bool(pipeline.queue_ns))}
+    queues = {node.id for node in pipeline.queues if pipeline.queue_ns}
     for iteration in sample_of(pipeline).uniform:
         times = dict.fromkeys(histograms, 0)
         for node_id, time in iteration.own_ns().items():
             times[stage_of.get(node_id)] += time
+            if node_id in queues:
+                times[QUEUE] += time
         for stage, time in times.items():
             histograms[stage].add(time)
     return {(stage or OTHER).capitalize(): histogram for stage, histogram in histograms.items()}
@@ -52,7 +55,8 @@ def median_of(iterations: Sequence[Iteration]) -> Iteration:
 
 
 def own_times(pipeline: Pipeline, iteration: Iteration) -> list[tuple[str, int]]:
-    """The iteration's time by Detail row, then its Other."""
+    """The iteration's time by Detail row and by wait, then the rest of its Other."""
     own, inside = iteration.own_ns(), set(descend([pipeline.pacer])) - pipeline.sampled.keys()
-    rows = [(name, own.pop(node.id, 0)) for name, node in pipeline.detail if node in inside]
+    shown = (path for path in walk(pipeline.steps) if pipeline.staging.stages[path[-1]] or path[-1].form in WAIT_FORMS)
+    rows = [(path_name(path), own.pop(path[-1].id, 0)) for path in shown if path[-1] in inside]
     return [*rows, (OTHER, sum(own.values()))]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pipeinstr.analysis.sampled_rows import Piece, scaled
-from pipeinstr.model.labels import LOADING, REMOTE
+from pipeinstr.model.labels import BATCH, LOADING, REMOTE
 from pipeinstr.model.run import MEASURED, Shard
 from pipeinstr.model.stacks import FIRST_EVALUATION, HEAD, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun, tree_key
 from pipeinstr.model.tree import Node
@@ -86,7 +86,8 @@ class _Finder:
 
     def lay_out(self) -> Layout:
         members: dict[LoopId, list[Step]] = {}
-        for step in self._steps.values():
+        batches = {step.number for step in self._steps.values() if step.node.form == BATCH}  # each is an entry point
+        for step in (step for step in self._steps.values() if step.number not in batches):
             for outermost, depth in self._loops_around(step.site.stack, is_call=True)[:1]:
                 members.setdefault(outermost, []).append(step._replace(stack=step.site.stack[depth:]))
         loops = {
@@ -97,7 +98,8 @@ class _Finder:
         loop_of = {step.number: outermost for outermost, loop in loops.items() for step in loop.steps}
         for outermost, loop in loops.items():  # a site whose calls were all warm-up still bounds its gaps
             for number, site in enumerate(self._whole.sites):
-                if [found for found, _ in self._loops_around(site.stack, is_call=True)[:1]] == [outermost]:
+                around = [found for found, _ in self._loops_around(site.stack, is_call=True)[:1]]
+                if around == [outermost] and number not in batches:
                     loop_of[number] = outermost
             self._count_passes(loop, {number for number, found in loop_of.items() if found == outermost})
         outside: dict[str, list[Piece]] = {}

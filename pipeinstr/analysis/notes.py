@@ -31,7 +31,7 @@ def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
             f"Nothing is labelled inference, so this was taken for it: {listed(guessed)}. "
             f"To choose yourself, use {_MARK_INFERENCE}."
         )
-    if names := [pipeline.name for pipeline in pipelines if pipeline.steps and not pipeline.staging.has_inference]:
+    if names := [p.name for p in pipelines if p.steps and not (p.staging.has_inference or p.is_repeat)]:
         yield (
             f"No inference operation was found in {listed(names)}, so unlabelled steps count as preprocessing. "
             f"Mark the model's call with {_MARK_INFERENCE} or add_inference_operations(name)."
@@ -40,6 +40,11 @@ def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
         yield (
             f"Nothing is timed inside {listed(pipeline.name for pipeline in pipelines)}, so all the time is Other. "
             f"Put @benchmark.timeit on the steps, and mark the model's call with {_MARK_INFERENCE}."
+        )
+    if names := [pipeline.name for pipeline in pipelines if pipeline.delegated_ns]:
+        yield (
+            f"The model of {listed(names)} runs in a worker process, so the request only waits for it. What the "
+            "worker did meanwhile, from the queue to the reply, is an entry point of its own."
         )
     for pipeline in pipelines:
         if pipeline.entry is None:
@@ -69,7 +74,7 @@ def sampling_notes(pipelines: list[Pipeline]) -> Iterator[str]:
                 f"The rows of {pipeline.name} that are marked (sampled) share out measured time by "
                 f"{counted(samples, 'sample')}. To time one exactly, name it in INFER_BENCHMARK_TARGETS."
             )
-        elif pipeline.summary_ns["Other"] >= _UNSAMPLED_SHARE * pipeline.end_to_end_ns > 0:
+        elif pipeline.untimed_ns >= _UNSAMPLED_SHARE * pipeline.end_to_end_ns > 0:
             yield f"There are too few samples to say where the Other of {pipeline.name} goes. Run it for longer."
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from pipeinstr.analysis.sampled_rows import Row
 from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, QUEUE, REMOTE, STAGES
+from pipeinstr.model.labels import BATCH, DELEGATED, ENTRY_POINT_NAME, HANDLER, INFERENCE, QUEUE, REMOTE, REQUEST, STAGES
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, descend, path_name, walk
@@ -34,10 +34,15 @@ class Pipeline:
     sampled: dict[Node, Row] = field(default_factory=dict)  # the nodes below it that stand for sampled rows
     sites: dict[int, CallSite] = field(default_factory=dict)  # of a loop's steps, by id
     parts: list[tuple[Shard, Pipeline]] = field(default_factory=list)  # of a loop, in each process
+    is_repeat: bool = False  # others hold its time too, so a sum over entry points leaves it out: see `ranked`
 
     @property
     def name(self) -> str:
         return "(loop)" if self.entry is None else self.entry.name
+
+    @property
+    def is_request(self) -> bool:
+        return self.entry is not None and self.entry.form == REQUEST
 
     @property
     def roots(self) -> list[Node]:
@@ -60,7 +65,8 @@ class Pipeline:
     @cached_property
     def detail(self) -> list[tuple[str, Node]]:
         """The paths that have a stage, by their name below the entry point."""
-        return [(path_name(path), path[-1]) for path in walk(self.steps) if self.staging.stages[path[-1]]]
+        staged = ((path_name(path), path[-1]) for path in walk(self.steps) if self.staging.stages[path[-1]])
+        return [(name, node) for name, node in staged if node.form != HANDLER or node.self_ns or not node.children]
 
     @cached_property
     def queues(self) -> list[Node]:
@@ -70,6 +76,30 @@ class Pipeline:
     def queue_ns(self) -> int:
         """The part of Other that was spent in queues."""
         return sum(map(staged_ns, self.queues))
+
+    @cached_property
+    def delegated_ns(self) -> int:
+        """The part of Other that was spent waiting for another process of the launch."""
+        return sum(staged_ns(node) for node in descend(self.roots) if node.form == DELEGATED)
+
+    @property
+    def untimed_ns(self) -> int:
+        """The part of Other that nothing explains."""
+        return self.summary_ns["Other"] - self.queue_ns - self.delegated_ns
+
+    @property
+    def is_batch(self) -> bool:
+        return self.entry is not None and self.entry.form == BATCH
+
+    @cached_property
+    def batches(self) -> set[str]:
+        """The locations of the batches that it waited for."""
+        return {node.location for node in descend(self.steps) if node.form == BATCH}
+
+    @property
+    def peak_concurrency(self) -> int:
+        """In one process. For a loop it is that of its busiest step, and in older runs 0."""
+        return max((node.peak_concurrency for node in (*self.roots, *self.steps)), default=0)
 
     @cached_property
     def summary_ns(self) -> dict[str, int]:
@@ -105,6 +135,8 @@ def operation_rows(nodes: Sequence[Node]) -> list[tuple[str, str]]:
 def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_size: int | None) -> list[Pipeline]:
     """The pipelines, with the one that `gather` shows first."""
     candidates = [root for root in roots if root.name != ENTRY_POINT_NAME or label_of(root, inference_names)]
+    candidates = [root for root in candidates if root.form != REQUEST]
+    candidates = [root for root in candidates if root.form != BATCH]
     members = [root for root in candidates if label_of(root, inference_names) or not root.children]
     if not any(
         label_of(root, inference_names) or looks_like_inference(root) or root.form == REMOTE for root in members
@@ -114,6 +146,16 @@ def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_si
     pipelines = [_from_entry(root, inference_names, batch_size) for root in roots if root not in grouped]
     if members:
         pipelines.append(_from_bare_loop(members, inference_names, batch_size))
+    return ranked(pipelines)
+
+
+def ranked(pipelines: list[Pipeline]) -> list[Pipeline]:
+    """The main one first. This also marks the repeats: batches that requests mirror, and waits for a worker."""
+    mirrored = {location for pipeline in pipelines for location in pipeline.batches}
+    has_model = any(pipeline.staging.has_inference and not pipeline.delegated_ns for pipeline in pipelines)
+    for pipeline in pipelines:
+        is_mirrored = pipeline.is_batch and pipeline.roots[0].location in mirrored
+        pipeline.is_repeat = is_mirrored or (has_model and pipeline.delegated_ns > 0)
     return sorted(pipelines, key=precedence)
 
 
@@ -137,11 +179,11 @@ def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch
     return Pipeline(None, steps, staging, pacer, iters, items or iters * (batch_size or 1), setup)
 
 
-def precedence(pipeline: Pipeline) -> tuple[int, int]:
+def precedence(pipeline: Pipeline) -> tuple[int, bool, int]:
     if pipeline.entry is None:
         rank = 2
     elif pipeline.entry.name == ENTRY_POINT_NAME:
         rank = 0
     else:
         rank = 1 if pipeline.staging.has_inference else 3
-    return rank, -pipeline.end_to_end_ns
+    return rank, pipeline.is_repeat and pipeline.is_batch, -pipeline.end_to_end_ns

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING, QUEUE, REMOTE, is_named_like_inference
+from pipeinstr.model.labels import (
+    BATCH,
+    INFERENCE,
+    POSTPROCESSING,
+    PREPROCESSING,
+    REMOTE,
+    WAIT_FORMS,
+    is_named_like_inference,
+)
 from pipeinstr.model.tree import Node, descend
 
 
 @dataclass(frozen=True)
 class Staging:
-    stages: dict[Node, str | None]  # None for a sub-pipeline or a queue, whose own time is Other
+    stages: dict[Node, str | None]  # None for a sub-pipeline or a wait, whose own time is Other
     guessed: list[Node]  # taken for inference without a label
 
     @property
@@ -31,7 +39,7 @@ def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) ->
     """The stage of each of `siblings`, which make up one iteration, and of all below them."""
     nodes = list(descend(siblings))
     labels = {node: label for node in nodes if (label := label_of(node, inference_names))}
-    guessed = [] if INFERENCE in labels.values() else _guess_inference(siblings, labels) or _remote_calls(nodes)
+    guessed = [] if INFERENCE in labels.values() else _guess_inference(siblings, labels) or _stand_ins(nodes)
     labels.update(dict.fromkeys(guessed, INFERENCE))
 
     holds_inference: set[Node] = set()
@@ -48,14 +56,14 @@ def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) ->
             stage = labels.get(node) or inherited or (None if node in holds_inference else by_position)
             if node in holds_inference:
                 by_position = POSTPROCESSING
-            stages[node] = None if node.form == QUEUE else stage
+            stages[node] = None if node.form in WAIT_FORMS else stage
             families.append((node.children, stage))
     return Staging(stages, guessed)
 
 
-def _remote_calls(nodes: list[Node]) -> list[Node]:
-    """Where there is no model, it is at the other end of the network."""
-    return [node for node in nodes if node.form == REMOTE]
+def _stand_ins(nodes: list[Node]) -> list[Node]:
+    """Where there is no model, it is at the other end of the network, or in a batch that has nothing timed in it."""
+    return [node for node in nodes if node.form == REMOTE or (node.form == BATCH and not node.children)]
 
 
 def _guess_inference(siblings: Sequence[Node], labels: dict[Node, str]) -> list[Node]:

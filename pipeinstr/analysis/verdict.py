@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
+from pipeinstr.analysis.batches import busy_share
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
 from pipeinstr.analysis.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.model.labels import INFERENCE, STAGES
 from pipeinstr.model.run import Run
@@ -20,6 +22,9 @@ _START_UP_RATIO = 3  # start-up is the answer once it is this many times the wor
 _NOTHING_LEFT_OUT = 0.1  # of the run, for advice on a share to hold
 _MUCH_OUTSIDE = 1 / 3  # of the work
 _FULL_LOOP = 0.7
+_MUCH_BLOCKED = 0.2  # of the time in which a route was being served
+_BUSY_BATCHER = 0.7
+_VISIBLE, _SLIGHT = 0.005, 0.05
 _MOSTLY_MODEL = 2 / 3
 _WORTH_SAYING_NS = 20_000_000
 
@@ -53,11 +58,14 @@ def verdict(
             f"They mostly wait for each other, since they keep the event loop busy for {duration(_period_ns(main))}: "
             f"{_takes(costs[0], 'that')}"
         )
-    if sampler and (main.entry is not None or wall.other <= _NOTHING_LEFT_OUT * sum(wall)):
+    if costs[0].is_queue:
+        advice = _queue_advice(main, costs, whole)
+    elif main.is_request or (sampler and (main.entry is not None or wall.other <= _NOTHING_LEFT_OUT * sum(wall))):
         advice = _advice(main, costs, is_misused)
     else:
         advice = _coverage(main, costs, wall, "" if sampler else how_to_sample(whole.run), is_misused)
     advice = _elsewhere(whole, program, wall, bool(sampler)) or advice
+    finding, advice = _of_a_full_server(whole, finding) or (finding, advice)
     return f"{_headline(main)}. {finding}. {advice}."
 
 
@@ -85,18 +93,25 @@ def percent(share: float) -> str:
 def _headline(main: Pipeline) -> str:
     summary, whole = main.summary_ns, main.end_to_end_ns
     shares = [f"{stage} {summary[stage.capitalize()] / whole:.0%}" for stage in STAGES]
-    shares += [f"other {summary[OTHER] / whole:.0%}"] * (summary[OTHER] / whole >= 0.005)
+    rest = {"queue": main.queue_ns / whole, "other": (summary[OTHER] - main.queue_ns) / whole}
+    shares += [f"{name} {share:.0%}" for name, share in rest.items() if share >= _VISIBLE]
     one, many = ("pass", "passes") if main.name.startswith("Loop at") and main.is_loop else ("iteration", "iterations")
+    one, many = ("request", "requests") if main.is_request else (one, many)
     count = f"1 {one}" if main.iters == 1 else f"{main.iters:,} {many}"
     name = "The timed steps" if main.entry is None else main.name
-    side_by_side = ", side by side" * ("Overlap" in summary)
+    side_by_side = ", side by side" * _is_side_by_side(main)
     each = duration(whole / main.iters) + " each" * (main.iters > 1)
     return f"{name}: {count}, {each} ({', '.join(shares)}{side_by_side})"
 
 
+def _is_side_by_side(main: Pipeline) -> bool:
+    """A request that its batcher wakes from inside the block may overlap the block's last microseconds."""
+    return main.summary_ns.get("Overlap", 0) > (_SLIGHT * main.end_to_end_ns if main.batches else 0)
+
+
 def _period_ns(main: Pipeline) -> int:
     """What a saving is a share of. Tasks take turns on one thread, so their times overlap and their work does not."""
-    if main.parts and all(site.where == TASK for site in main.sites.values()):
+    if main.parts and not (main.queues or main.batches) and all(site.where == TASK for site in main.sites.values()):
         return sum(busy_ns(part.roots) for _, part in main.parts) or main.end_to_end_ns
     return main.end_to_end_ns
 
@@ -117,6 +132,8 @@ def _largest(largest: Cost, main: Pipeline, beside: list[Cost], is_sampled: bool
     if largest.operation == OTHER:
         why = "there are too few samples to say where" if is_sampled else "no timed step covers it"
         return f"Other is {percent(largest.share)} of it, and {why}"
+    if largest.is_queue:
+        return f"Waiting in {_named(largest)} takes {percent(largest.share)} of it"
     sentence = _takes(largest, "it")
     sentence += f", called from {largest.rows} places" * (largest.rows > 1)
     busiest = max(beside, key=_busy_ms, default=None)
@@ -163,12 +180,14 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
         return "That is the network and the server, so make fewer or smaller calls, or more at once"
     if largest.operation == OTHER:
         return "Run it for longer, or time more of its steps with @benchmark.timeit"
-    if not main.staging.has_inference or "Overlap" in summary:
+    if not main.staging.has_inference or _is_side_by_side(main):
         return "Work on that first"
     if largest.stage == INFERENCE and is_misused:
         return "Start with how the model is used, as the findings say"
     if largest.stage == INFERENCE and model >= _MOSTLY_MODEL:
         return "Work on the model" + f", since all the rest is {percent(1 - model)}" * (model < 0.995)
+    if main.queue_ns >= _SLIGHT * main.end_to_end_ns:
+        return f"Work on that first, which may shorten the queue too ({percent(main.queue_ns / main.end_to_end_ns)})"
     saving = f"A faster model would save {'at most ' * (model >= 0.005)}{percent(model)}"
     rest = next((cost for cost in costs if cost.stage != INFERENCE and cost.operation != OTHER), None)
     if largest.stage == INFERENCE and rest is not None:
@@ -176,11 +195,48 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
     return saving
 
 
+def _of_a_full_server(whole: WholeRunView, finding: str) -> tuple[str, str] | None:
+    """On a full event loop the largest row is a victim's `await`, so the finding is whichever step holds the loop."""
+    main, arrival = whole.pipelines[0], arrival_of(whole.pipelines[0])
+    blocker = max(whole.pipelines, key=lambda pipeline: blocking_of(pipeline)[1])
+    times, blocked_ns = blocking_of(blocker)
+    clients = f"clients waited about {duration(arrival.wait_ns)} more than this"
+    if main.is_request and blocked_ns >= _MUCH_BLOCKED * busy_ns(main.roots) > 0:
+        holder = holder_of(blocker, whole.run, only_long=True)
+        who = blocker.name if holder is None else holder.named + f" in {blocker.name}" * (blocker is not main)
+        finding = f"{who} holds the event loop for {duration(blocked_ns / times)} at a time, while other requests wait"
+        return finding, "Move it to a thread" + f": the server was full, and {clients}" * arrival.is_saturated
+    if not arrival.is_saturated:
+        return None
+    holders = [(holder, p) for p in whole.pipelines if (holder := holder_of(p, whole.run, only_long=False))]
+    if sum(holder.time_ns for holder, _ in holders) >= _WAITING * busy_ns(main.roots):
+        holder, route = max(holders, key=lambda pair: pair[0].time_ns)
+        finding = f"The event loop is full, mostly with {holder.named}" + f" in {route.name}" * (route is not main)
+    return finding, f"The server was full and {clients}, so make that faster or add workers"
+
+
+def _queue_advice(main: Pipeline, costs: list[Cost], whole: WholeRunView) -> str:
+    """A queue is long because what serves it is full, or because a batcher waits for more requests."""
+    work = next((cost for cost in costs if not cost.is_queue and cost.operation != OTHER), None)
+    faster = "the work" if work is None else _named(work)
+    batch = next((p for p in whole.pipelines if p.is_batch and p.roots[0].location in main.batches), None)
+    if batch is None or not (busy := busy_share(batch, whole.run)):
+        return f"Serve more at once, or make {faster} faster"
+    seen = f"Batches hold {round(batch.batch_size, 1):,} on average and run {percent(busy)} of the time"
+    # A batcher cannot have waited for more requests for longer than it was idle.
+    idle_ns = batch.end_to_end_ns / batch.iters * (1 - busy) / busy
+    if busy >= _BUSY_BATCHER or main.queue_ns / main.iters > 2 * idle_ns:
+        return f"{seen}, so requests wait for earlier ones: allow larger batches, add workers, or make {faster} faster"
+    return f"{seen}, so shorten the batcher's wait for more requests, or allow larger batches if they come in bursts"
+
+
 def _elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall, is_sampled: bool) -> str:
     """What to say in place of advice on the main entry point, if much of the run lies outside it."""
-    main, *others = whole.pipelines
+    main, others = whole.pipelines[0], [other for other in whole.pipelines[1:] if not other.is_repeat]
+    if main.is_request:  # a service starts once, and its main thread waits for as long as it runs
+        program, wall = [], Wall()
     outside = _Rival("your code outside it", sum(cost.ms for cost in program) * NS_PER_MS, program)
-    setup_costs = costs_of_setup(whole)
+    setup_costs = [] if main.is_request else costs_of_setup(whole)
     setup = _Rival("set-up", sum(cost.ms for cost in setup_costs) * NS_PER_MS, setup_costs)
     is_outside_longer = outside.time_ns > max(wall.work, _WORTH_SAYING_NS)
     also = (

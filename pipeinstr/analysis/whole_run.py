@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.loops import Layout, Loop, LoopId, Step, lay_out
 from pipeinstr.analysis.outermost import reported_operations
-from pipeinstr.analysis.pipelines import Pipeline, find_pipelines, precedence
+from pipeinstr.analysis.pipelines import Pipeline, find_pipelines, ranked
 from pipeinstr.analysis.sampled_rows import (
     ENOUGH_SAMPLES,
     Piece,
     Row,
+    rows_around_handler,
     rows_beside,
     rows_of_thread,
     scaled,
@@ -20,11 +21,25 @@ from pipeinstr.analysis.sampled_rows import (
 )
 from pipeinstr.analysis.stages import Staging, assign_stages
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import ENTRY_POINT_NAME, HOOK_FORMS, INFERENCE, LOADING, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.labels import (
+    BATCH,
+    ENTRY_POINT_NAME,
+    HANDLER,
+    POOL_WAIT,
+    HOOK_FORMS,
+    INFERENCE,
+    LOADING,
+    POSTPROCESSING,
+    PREPROCESSING,
+    QUEUE,
+    REQUEST,
+    WAIT_FORMS,
+)
 from pipeinstr.model.run import MEASURED, TRACED, Run, Shard
-from pipeinstr.model.stacks import IMPORT, MAIN, OWN, TASK, THREAD, CallSite, Seen, Stack, tree_key
+from pipeinstr.model.stacks import IMPORT, MAIN, OWN, REQUESTS, TASK, THREAD, CallSite, Seen, Stack, tree_key
 from pipeinstr.model.tree import Node, descend, merge_trees, portable
 
+_WARM_UP_CALLS = 20
 _IDLE = 0.8  # a row that waits for this much of its time, while the work runs elsewhere, is waiting for that work
 
 
@@ -58,7 +73,8 @@ class WholeRunView:
         self.setup: list[Node] = []
         self.sites: dict[int, CallSite] = {}  # of the outermost calls that are in no loop, by id
 
-        loops = self._loops()
+        self._requests = [root for root in run.tree(MEASURED).children if root.form == REQUEST and root.calls]
+        loops = [parts for parts in self._loops() if not self._prepare_service([s for p in parts for s in p.steps])]
         has_model_loop = any(self._holds_inference(loop.steps) for parts in loops for loop in parts)
         entries = [parts for parts in loops if not (has_model_loop and self._feeds(parts[0].shard, parts[0].steps))]
         self.pipelines = [self._loop_pipeline(parts) for parts in entries]
@@ -70,7 +86,7 @@ class WholeRunView:
         roots = reported_operations(self.rest)[0]
         self.setup += [root for root in roots if root.form == LOADING]  # those that have no site
         self.pipelines += find_pipelines([root for root in roots if root.form != LOADING], self._names, run.batch_size)
-        self.pipelines.sort(key=precedence)
+        self.pipelines = ranked(self.pipelines)
         for pipeline in self.pipelines:
             if not pipeline.is_loop and pipeline.entry is None:
                 pipeline.sites = self.sites
@@ -107,11 +123,12 @@ class WholeRunView:
         imports = sum(p.time_ns for p in layout.outside.get(MAIN, ()) if p.stack and p.stack[-1].function == IMPORT)
         loading = sum(s.node.total_ns for s in layout.other_steps if s.node.form == LOADING and s.site.where == MAIN)
         rest = next(other for other in self.rest.shards if other.id == shard.id).tree(MEASURED).children
-        work = busy_ns([root for root in rest if root.form != LOADING])
+        repeats = {root.id for pipeline in self.pipelines if pipeline.is_repeat for root in pipeline.roots}
+        work = busy_ns([root for root in rest if root.form != LOADING and root.id not in repeats])
         for pipeline in self.pipelines:
             work += sum(busy_ns(part.roots) for its, part in pipeline.parts if its is shard)
         if not work:  # it is all done by other processes
-            work = busy_ns([root for pipeline in self.pipelines for root in pipeline.roots])
+            work = busy_ns([root for pipeline in self.pipelines if not pipeline.is_repeat for root in pipeline.roots])
         total = shard.wall_ns or work
         imports = min(round(imports), total)
         loading = min(loading, total - imports)
@@ -135,6 +152,15 @@ class WholeRunView:
     def _holds_inference(self, steps: Iterable[Step]) -> bool:
         return assign_stages([step.node for step in steps], self._names).has_inference
 
+    def _prepare_service(self, steps: list[Step]) -> bool:
+        """A service warms its model up, or builds an index, before it serves. A long job is an entry point even so."""
+        first_request = min((root.started_ns for root in self._requests), default=0)
+        served_ns = sum(root.total_ns for root in self._requests)
+        return all(
+            0 < node.ended_ns <= first_request and (node.calls <= _WARM_UP_CALLS or node.total_ns < served_ns)
+            for node in (step.node for step in steps)
+        )
+
     def _feeds(self, shard: Shard, steps: list[Step]) -> bool:
         return (_is_worker(shard) or steps[0].site.where != MAIN) and not self._holds_inference(steps)
 
@@ -150,8 +176,11 @@ class WholeRunView:
                     for piece in (piece for between in loop.between for piece in between.pieces if piece.stack):
                         self._beside(shard, loop.steps[0].site.where, loop.steps[0].site.stack).pieces.append(piece)
             for step in (*layout.other_steps, *(s for loop in layout.loops if loop not in loops for s in loop.steps)):
+                if step.node.form == BATCH:
+                    continue
                 is_in_no_loop = step in layout.other_steps and step.node.name != ENTRY_POINT_NAME
-                if step.node.form == LOADING or (is_in_no_loop and step.site.first_ns <= last_start):
+                is_before_loop = is_in_no_loop and step.site.first_ns <= last_start
+                if step.node.form == LOADING or is_before_loop or self._prepare_service([step]):
                     setup += [step.node] * bool(step.node.calls)
                 elif has_model_loop and self._feeds(shard, [step]):
                     self._beside(shard, step.site.where, step.site.stack).steps.append(step)
@@ -238,11 +267,18 @@ class WholeRunView:
         stages = pipeline.staging.stages
         wholes = [shard.whole_run for shard, _ in self._layouts if shard.whole_run is not None]
         for node in list(descend(pipeline.steps if pipeline.is_loop else pipeline.roots)):
-            seen = [one for whole in wholes for one in whole.inside.get(node.location, ())]
-            if stages.get(node) is None and node not in pipeline.sampled and seen:
+            location = REQUESTS if node.form == REQUEST else node.location
+            seen = [one for whole in wholes for one in whole.inside.get(location, ())]
+            if node.form == REQUEST:
+                pieces = _own_pieces(node, seen)
+                self._add_rows(pipeline, node, pieces, rows_around_handler(pieces))
+            elif node.form == HANDLER and (stage := stages.get(node)) is not None:  # it has no model in it
+                pieces = _own_pieces(node, seen)
+                self._add_rows(pipeline, node, pieces, [replace(row, stage=stage) for row in rows_beside(pieces, ())])
+            elif stages.get(node) is None and node not in pipeline.sampled and node.form not in WAIT_FORMS and seen:
                 models = [child for child in node.children if INFERENCE in map(stages.get, descend([child]))]
                 calls = [call for model in models for whole in wholes if (call := whole.called_from.get(str(model.id)))]
-                pieces = scaled(seen, node.self_ns - node.late_ns)
+                pieces = _own_pieces(node, seen)
                 # Where the model is called from another thread or task, there is nothing to place them by.
                 self._add_rows(pipeline, node, pieces, rows_beside(pieces, calls, is_placed=bool(calls) or not models))
 
@@ -262,6 +298,24 @@ class WholeRunView:
         pipeline.sampled |= nodes
         before = [node for node in nodes if node.label == PREPROCESSING]
         parent.children[:] = [*before, *parent.children, *(node for node in nodes if node.label != PREPROCESSING)]
+
+
+def _own_pieces(node: Node, seen: list[Seen]) -> list[Piece]:
+    """While a call is in a queue or a batch, samples find it waiting in its own code. That is not its own time."""
+    own = node.self_ns - node.late_ns
+    waited = sum(c.total_ns for c in node.children if c.form in (QUEUE, BATCH) and c.name != POOL_WAIT)
+    if not waited:
+        return scaled(seen, own)
+    pieces = scaled(seen, own + waited)
+    # The wait is in one place or few, so the longest waits give it up first.
+    for at in sorted(range(len(pieces)), key=lambda at: -pieces[at].time_ns * (pieces[at].waiting or 0)):
+        piece = pieces[at]
+        if taken := min(waited, piece.time_ns * (piece.waiting or 0)):
+            left = piece.time_ns - taken
+            pieces[at] = piece._replace(time_ns=left, samples=round(piece.samples * left / piece.time_ns))
+            waited -= round(taken)
+    total = sum(piece.time_ns for piece in pieces)
+    return [piece._replace(time_ns=piece.time_ns * own / total) for piece in pieces if piece.time_ns]
 
 
 def _measured_pieces(loop: Loop, model_call: Stack | None) -> Iterator[Piece]:

@@ -5,22 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from pipeinstr.analysis.batches import size_counts
 from pipeinstr.analysis.notes import counted, stage_notes
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import throughput
-from pipeinstr.analysis.verdict import duration
+from pipeinstr.analysis.verdict import duration, percent
 from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.labels import QUEUE
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import views
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
 from pipeinstr.render.console import to_text
 from pipeinstr.render.devices import device_blocks
+from pipeinstr.render.serving import arrival_line
 from pipeinstr.render.table import Block, Lines, Table, readable_number
 
 _DETAIL_ROWS, _FINDINGS, _STREAMS, _ENTRY_POINTS = 10, 3, 5, 5
 _MAX_LINES, _FEWEST_DETAIL_ROWS = 40, 4
+_SIZES = 8
 _SMALLEST_SAMPLED = 0.005
 _THE_REST = "For every table and note, set INFER_BENCHMARK_REPORT=full."
 
@@ -32,7 +36,8 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
         return views.report_blocks(overview, True, tree_parts)
     main, *others = overview.pipelines
     is_whole = is_collected or not run.auto
-    lines = [*_latency_line(main), *views.wall_line(overview), *_stream_lines(overview.roots), *_entry_lines(others)]
+    lines = [*_latency_line(main), *arrival_line(main), *_queue_line(main), *_sizes_line(main)]
+    lines += [*views.wall_line(overview), *_stream_lines(overview.roots), *_entry_lines(others)]
     # A guess at what the model is decides every stage.
     guesses = [note for note in stage_notes([main]) if "inference" in note.partition(".")[0]]
     lines += [f"Note: {note}" for note in (*guesses, *overview.losses())]
@@ -78,6 +83,19 @@ def _latency_line(pipeline: Pipeline) -> Iterator[str]:
     yield from [" ".join(parts)] * bool(parts)
 
 
+def _queue_line(pipeline: Pipeline) -> Iterator[str]:
+    queue = max(pipeline.queues, key=lambda node: node.total_ns, default=None)
+    if queue is not None and queue.durations and pipeline.queue_ns >= _SMALLEST_SAMPLED * pipeline.end_to_end_ns:
+        which = "" if queue.name == QUEUE else f" ({queue.name})"
+        yield f"Queue wait{which}: {_percentiles(queue.durations)}."
+
+
+def _sizes_line(pipeline: Pipeline) -> Iterator[str]:
+    if pipeline.entry is not None and (sizes := pipeline.entry.sizes):
+        counts = ", ".join(f"{size} ({percent(count / sizes.count)})" for size, count in size_counts(sizes, _SIZES))
+        yield f"Batch sizes: {counts}; mean {sizes.total / sizes.count:,.1f}."
+
+
 def _stream_lines(roots: list[Node]) -> Iterator[str]:
     streams = sorted((path for path in walk(roots) if path[-1].yields), key=lambda path: -path[-1].total_ns)
     for path in streams[:_STREAMS]:
@@ -91,10 +109,15 @@ def _stream_lines(roots: list[Node]) -> Iterator[str]:
 
 def _entry_lines(pipelines: list[Pipeline]) -> Iterator[str]:
     for pipeline in pipelines[:_ENTRY_POINTS]:
-        each, model = pipeline.end_to_end_ns / pipeline.iters, pipeline.summary_ns["Inference"]
-        share = f", inference {model / pipeline.end_to_end_ns:.0%}" if model else ""
+        each = pipeline.end_to_end_ns / pipeline.iters
+        times = {"inference": pipeline.summary_ns["Inference"], "queue": pipeline.queue_ns}
+        times["waiting for the worker"] = pipeline.delegated_ns
+        shares = {name: time / pipeline.end_to_end_ns for name, time in times.items() if time}
+        share = "".join(f", {name} {part:.0%}" for name, part in shares.items() if part >= 0.005 or name == "inference")
         name = pipeline.name if pipeline.entry else ", ".join(step.name for step in pipeline.steps[:3])
-        yield f"Also {name}: {counted(pipeline.iters, 'iteration')}, {duration(each)} each{share}."
+        count = counted(pipeline.iters, "request" if pipeline.is_request else "iteration")
+        yield f"Also {name}: {count}, {duration(each)} each{share}."
+        yield from _sizes_line(pipeline)
     yield from _more(len(pipelines) - _ENTRY_POINTS, "entry point")
 
 

@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from pipeinstr.analysis.batches import size_counts
 from pipeinstr.analysis.iterations import extremes, own_times, sample_of, stage_histograms
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import ratio_to_others, shares_of, throughput, wall_ns
+from pipeinstr.analysis.requests import arrival_of
+from pipeinstr.analysis.verdict import duration
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
@@ -20,11 +23,17 @@ def throughput_line(pipeline: Pipeline, run: Run) -> Iterator[Block]:
     rate = throughput(pipeline)
     if rate is not None:
         shards = [part.shard for part in shares_of(pipeline, run)] or run.shards
-        peak = max(shard.peak_concurrency for shard in shards)
+        peak = pipeline.peak_concurrency or max(shard.peak_concurrency for shard in shards)
         where = " in one process" if len(shards) > 1 else ""
         seconds = readable_number(wall_ns(pipeline) / 1e9)
         at_once = f" Peak concurrency: {peak}{where}." if peak else ""  # it is not kept by time
         yield f"Throughput: {readable_number(rate)} instances/s over {seconds} s.{at_once}"
+    yield from arrival_line(pipeline)
+
+
+def arrival_line(pipeline: Pipeline) -> Iterator[str]:
+    if (wait_ns := arrival_of(pipeline).proxy_wait_ns) is not None:
+        yield f"Wait before the application, by X-Request-Start: {duration(wait_ns)} on average, not in End-to-End."
 
 
 def stage_latency_table(pipeline: Pipeline) -> Iterator[Table]:
@@ -54,6 +63,13 @@ def slowest_table(pipeline: Pipeline) -> Iterator[Table]:
     yield Table("Slowest Iteration", columns, rows, "own time in ms, against the median iteration", "Slowest")
 
 
+def batch_sizes_table(pipeline: Pipeline) -> Iterator[Table]:
+    if pipeline.entry is not None and (sizes := pipeline.entry.sizes):
+        rows = [[size, count, count / sizes.count] for size, count in size_counts(sizes)]
+        columns = {"Size": Kind.TEXT, "Batches": Kind.COUNT, "Share": Kind.SHARE}
+        yield Table("Batch Sizes", columns, rows, f"mean {readable_number(sizes.total / sizes.count)}")
+
+
 def processes_table(pipeline: Pipeline, run: Run) -> Iterator[Table]:
     if sum(bool(shard.trees) for shard in run.shards) < 2:
         return
@@ -63,9 +79,8 @@ def processes_table(pipeline: Pipeline, run: Run) -> Iterator[Table]:
         own = part.pipeline
         stages = [own.summary_ns[stage] / own.iters / NS_PER_MS for stage in _STAGE_COLUMNS.values()]
         ratio = ratio_to_others(part, shares)
-        rows.append(
-            [part.name, own.iters, *stages, part.mean_ns / NS_PER_MS, ratio, part.shard.peak_concurrency or None]
-        )
+        peak = own.peak_concurrency or part.shard.peak_concurrency or None
+        rows.append([part.name, own.iters, *stages, part.mean_ns / NS_PER_MS, ratio, peak])
     columns = {"Process": Kind.TEXT, "Iters": Kind.COUNT} | dict.fromkeys([*_STAGE_COLUMNS, END_TO_END], Kind.TIME)
     columns |= {"x Others": Kind.RATIO, "At Once": Kind.COUNT}
     if len(rows) > 1 or (rows and pipeline.steps):

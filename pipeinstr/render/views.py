@@ -85,7 +85,9 @@ def warmup_tables(pipelines: list[Pipeline]) -> Iterator[Block]:
 
 
 def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[Block]:
-    in_full = ([pipeline for pipeline in pipelines if pipeline.steps] or pipelines)[:_MAX_TABLE_SETS]
+    in_full = ([pipeline for pipeline in pipelines if pipeline.steps or pipeline.is_batch] or pipelines)[
+        :_MAX_TABLE_SETS
+    ]
     for pipeline in in_full:
         if len(in_full) > 1:
             yield Heading(pipeline.name)
@@ -96,6 +98,7 @@ def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[Block]:
         yield _latency_table(pipeline)
         yield from serving.stage_latency_table(pipeline)
         yield from serving.slowest_table(pipeline)
+        yield from serving.batch_sizes_table(pipeline)
         if pipeline.setup:
             yield short_table("Set-up", pipeline.setup)
     if others := [root for pipeline in pipelines if pipeline not in in_full for root in pipeline.roots]:

@@ -12,11 +12,13 @@ from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS
 from pipeinstr.analysis.processes import Share, shares_of, wall_ns
 from pipeinstr.analysis.verdict import how_to_sample
 from pipeinstr.model import evidence
+from pipeinstr.model.labels import BATCH
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import NONE, OWN
 from pipeinstr.model.tree import descend
 
 _COLD_RATIO, _VERY_COLD_RATIO, _PAST_THE_SLOWEST, _COLD_SHARE = 2, 10, 1.5, 0.1
+_COLD_REQUEST_NS = 50 * NS_PER_MS  # a framework's own first request takes several milliseconds
 _GC_SHARE = 0.05
 _UNTIMED_SHARE = 0.15
 _ENOUGH_ITERATIONS = 3
@@ -37,7 +39,7 @@ def cold_start(case: Case) -> Iterator[Finding]:
         stands_out = cold >= max(_COLD_RATIO * median, _PAST_THE_SLOWEST * found.slowest.duration_ns)
         # Nearly every model's first call is a little slow.
         is_large = share >= _COLD_SHARE or cold >= _VERY_COLD_RATIO * median
-        if stands_out and is_large and cold - median >= NS_PER_MS:
+        if stands_out and is_large and cold - median >= (_COLD_REQUEST_NS if case.pipeline.is_request else NS_PER_MS):
             text = (
                 f"The cold first call of {root.name} took {cold / NS_PER_MS:,.1f} ms, {cold / median:.1f} times the "
                 f"median, and adds {case.size(share)}{case.where(root)}. Unless its input was larger, warm up with a "
@@ -103,16 +105,19 @@ def gc(case: Case) -> Iterator[Finding]:
 
 def untimed(case: Case) -> Iterator[Finding]:
     pipeline, period = case.pipeline, wall_ns(case.pipeline)
-    other = case.share(pipeline.summary_ns["Other"])
+    # With samples, all of a request is in rows, unless it took too little time for them.
+    if pipeline.is_repeat or (pipeline.is_request and case.is_sampled):
+        return
+    other = case.share(pipeline.untimed_ns)
+    what = "Other outside the queue" if pipeline.queue_ns else "Other"
     remedy = "Time more of the code with @benchmark.timeit or INFER_BENCHMARK_TARGETS"
     remedy += "." if case.is_sampled else f", or {how_to_sample(case.run)}."
     if pipeline.steps and other - case.share(_own_ns(case)) >= _UNTIMED_SHARE:
-        text = f"Other is {other:.0%} of {END_TO_END} in {pipeline.name}: no timed step covers it. {remedy}"
+        text = f"{what} is {other:.0%} of {END_TO_END} in {pipeline.name}: no timed step covers it. {remedy}"
         yield Finding("untimed", text, other, pipeline.entry and pipeline.entry.location)  # type: ignore[arg-type]
     elif not (pipeline.is_loop or case.is_sampled) and pipeline.iters >= _ENOUGH_ITERATIONS and period:
-        covered = sum(
-            root.total_ns for shard in case.run.shards for top in shard.trees.values() for root in top.children
-        )
+        roots = (root for shard in case.run.shards for top in shard.trees.values() for root in top.children)
+        covered = sum(root.total_ns for root in roots if root.form != BATCH or root.location not in pipeline.batches)
         if (between := 1 - covered / period) >= _UNTIMED_SHARE:
             text = f"No timed call covers {between:.0%} of the time from the first iteration to the last. {remedy}"
             yield Finding("untimed", text, None, None)
@@ -120,7 +125,16 @@ def untimed(case: Case) -> Iterator[Finding]:
 
 def errors(case: Case) -> Iterator[Finding]:
     failed = [(root, node) for root in case.outermost for node in descend([root]) if node.errors]
-    if failed:
+    if case.pipeline.is_request:  # a handler raises to give a 404 too
+        route = case.outermost[0]
+        if route.errors:
+            inside = listed(node.name for _, node in failed if node is not route)
+            text = (
+                f"{route.errors:,} of {route.calls:,} requests to {route.name} failed with a 5xx reply or an exception"
+                f"{inside and f' (raised in {inside})'}, and are in the times."
+            )
+            yield Finding("errors", text, None, case.location(route))
+    elif failed:
         names = listed(f"{node.name} ({node.errors:,} of {node.calls:,})" for _, node in failed)
         text = f"Calls that raised are in the times: {names}. Fix or filter the inputs to time successes alone."
         yield Finding("errors", text, None, case.location(failed[0][0]))
