@@ -1,4 +1,4 @@
-"""What a reader needs besides a process's rows file: its paths' names, its kept iterations, its settings and notes.
+"""What a reader needs besides a process's rows file: its paths' names, kept iterations, windows, settings and notes.
 
 It is a file of JSON lines: one with everything, then one for each batch of additions. A killed process leaves at worst
 a torn last line. The file is written afresh when the additions outgrow the whole.
@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 
 from pipeinstr import atomic
 from pipeinstr.launch.rows_file import read_rows
-from pipeinstr.model import codec, runfile
+from pipeinstr.model import codec, runfile, windows
 from pipeinstr.model.run import Run
 from pipeinstr.model.sample import Iteration, Sample
+from pipeinstr.model.windows import Window
 from pipeinstr.record.paths import Recording
 from pipeinstr.record.rows import PathName
 from pipeinstr.record.snapshot import Unfinished, build_trees
+from pipeinstr.record.windows import RowKeys, WindowLog, difference, row_keys
 from pipeinstr.unpatched import time
 
 _VERSION = 2
@@ -42,13 +44,20 @@ class Journal:
         self._room = -1
         self._written: tuple[Recording, int] | None = None
         self._heading_state: object = None
+        self._windows = WindowLog()
+
+    def lacks_window(self, recording: Recording) -> bool:
+        """Until it is written, a reader takes the latest calls for part of an earlier window."""
+        return recording.windows is not self._windows
 
     def write(
         self, recording: Recording, unfinished: Unfinished | None, heading_state: object, heading: Callable[[], Heading]
     ) -> None:
         """Add what is new. The heading is written again if `heading_state` has changed."""
         entry: dict[str, Any] = {"taken_ns": time.time_ns()}
-        is_fresh = self._room < 0 or self._written != (recording, recording.revision)
+        log = recording.windows
+        closed, self._windows = log.closed_since(self._windows.turns), log
+        is_fresh = self._room < 0 or self._written != (recording, recording.revision) or closed is None
         room, self._room = self._room, -1  # a write that fails or is interrupted forces a rewrite
         self._written = recording, recording.revision
         paths, recording.new_paths = recording.new_paths or [], []
@@ -56,6 +65,10 @@ class Journal:
         if is_fresh:
             entry["journal"], paths = _VERSION, recording.names()
             iterations = [(path.number, kept) for path in recording.outermost() for kept in path.sample or ()]
+            # Joined windows have lost detail, so their exact sum is given too.
+            entry["before_open_window"] = codec.encode(difference(0, 1, b"", log.memory, recording.row_keys()))
+        entry["windows"] = codec.encode([*(log.closed if is_fresh else closed or ())])
+        entry["open_window"] = [log.start_ns, log.length_ns]
         if is_fresh or heading_state != self._heading_state:
             run, *rest = heading()
             entry["heading"], self._heading_state = [codec.encode(run), *rest], heading_state
@@ -95,9 +108,22 @@ def read_journal(path: Path) -> Heading:
         shard = heading.run.shards[0]
         shard.taken_ns = codec.decode(int, latest["taken_ns"])
         shard.trees = build_trees(list(names.values()), memory, samples, Unfinished(calls, _decoded(iterations)))
+        shard.windows = _read_windows(entries, memory, row_keys(names.values())) if shard.trees else []
         return heading
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise runfile.BadFile(path, f"not a readable journal ({type(error).__name__})") from None
+
+
+def _read_windows(entries: list[dict[str, Any]], memory: bytes, keys: RowKeys) -> list[Window]:
+    """The open window is what the rows hold beyond the closed ones."""
+    if "open_window" not in entries[0]:  # an earlier release wrote it
+        return []
+    first, *additions = (codec.decode(list[Window], entry["windows"]) for entry in entries)
+    added = [window for closed in additions for window in closed]
+    start, length = codec.decode(list[int], entries[-1]["open_window"])
+    before = codec.decode(Window, entries[0]["before_open_window"])
+    latest = windows.without(difference(start, length, b"", memory, keys), [before, *added])
+    return windows.thinned([window for window in (*first, *added, latest) if window.rows and window.length_ns])
 
 
 def _encoded(iterations: list[tuple[int, Iteration]]) -> list[Any]:

@@ -69,6 +69,7 @@ class Store:
     def publish(self) -> None:
         recorder, recording = self.recorder, self.recorder.recording
         is_pressing = recording.new_paths or self._revision_written != self._revision() or not self._rows.is_mapped
+        is_pressing = is_pressing or (self._journal is not None and self._journal.lacks_window(recording))
         if self.launch.is_first and not self._rows.is_mapped and self._writes:
             return  # copying the rows is left to the heartbeat
         if is_pressing or self._writes < _PROMPT_WRITES or time.monotonic() >= self._next_write_at:

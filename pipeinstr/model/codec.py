@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import types
 import typing
 from array import array
@@ -46,8 +47,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, Iteration):
         return [*value[:-2], value.own.tolist(), value.events.tolist()]
     if isinstance(value, Window):
-        rows = {key: [int(n) if n.is_integer() else n for n in row] for key, row in value.rows.items()}
-        return [value.start_ns, value.length_ns, rows]
+        return [value.start_ns, value.length_ns, {key: _encode_amounts(row) for key, row in value.rows.items()}]
     if isinstance(value, WholeRun):
         return _encode_whole_run(value)
     if isinstance(value, list):
@@ -137,15 +137,22 @@ def _decode_iteration(data: Any) -> Iteration:
     return Iteration(key, shard, start, duration, cold, own, events)
 
 
+def _encode_amounts(row: array[float]) -> list[float]:
+    """Whole numbers are written without a point. Nearly every row has only those."""
+    whole: list[float] = list(map(int, row))
+    return whole if whole == row.tolist() else [int(n) if n.is_integer() else n for n in row]
+
+
 def _decode_window(data: Any) -> Window:
     _require(type(data) is list and len(data) == len(Window._fields) and type(data[2]) is dict, "a window")
     start, length = decode(int, data[0]), decode(int, data[1])
     _require(length > 0, "a window with a length")
     for key, row in data[2].items():
         _require(type(row) is list and len(row) % 2 == 0 and {*map(type, row)} <= {int, float}, "slots and amounts")
-        _require(all(type(slot) is int and 0 <= slot < SLOTS for slot in row[::2]), "the numbers of slots")
+        slots, amounts = row[::2], row[1::2]
+        _require({*map(type, slots)} == {int} and 0 <= min(slots) <= max(slots) < SLOTS, "the numbers of slots")
         least = -_LIMIT if " " in key else 0  # only a counter can fall
-        _require(all(least <= amount < _LIMIT for amount in row[1::2]), "amounts in range")
+        _require(least <= min(amounts) <= max(amounts) < _LIMIT and not math.isnan(sum(amounts)), "amounts in range")
     return Window(start, length, {key: array("d", row) for key, row in data[2].items()})
 
 

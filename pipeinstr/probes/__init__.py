@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pipeinstr.probes.device import DeviceProbe
+from pipeinstr.probes.windows import WindowProbe
 from pipeinstr.record.recorder import Recorder
 
 
@@ -21,5 +22,6 @@ def install_probes(recorder: Recorder) -> None:
         from pipeinstr.probes.tracer import Tracer
 
         recorder.probes.append(tracer := Tracer(recorder))
+    recorder.probes.append(WindowProbe(recorder))
     recorder.probes.append(DeviceProbe(recorder, tracer))
     recorder.heed_probes()
