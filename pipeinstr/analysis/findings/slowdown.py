@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby
-from math import log2
+from math import log2, sqrt
+from statistics import median
 from typing import NamedTuple
 
 from pipeinstr.analysis.findings.case import Case, Finding
@@ -20,6 +21,7 @@ _SLOW = 1.5  # times the usual median, for a call or a window to count as slow
 _CALLS_BEFORE, _CALLS_AFTER, _LATEST_CALLS = 100, 30, 20
 _STANDS_OUT = 4  # times as many slow calls as usual, in the window in which it began
 _ADDED_NS, _SHARE = 100_000_000, 0.02
+_A_HABIT = 2  # earlier spells of about that length, after which one more is no news
 _MOST = 3
 
 
@@ -27,6 +29,7 @@ class _Change(NamedTuple):
     at: int  # the window in which it began
     before: Histogram
     after: Histogram
+    is_new: bool  # it has not come and gone several times already
 
     @property
     def ratio(self) -> float:
@@ -48,7 +51,7 @@ def slowdown(case: Case) -> Iterator[Finding]:
         if change is not None and change.ratio >= _RATIO * _growth_of_work(node, change, windows, nodes):
             changes[node] = change
     # A caller is slow with its step, and is named only if most of the added time is its own.
-    causes = [node for node in changes if 2 * _added_inside(node, changes) < changes[node].added_ns]
+    causes = [node for node, its in changes.items() if its.is_new and 2 * _added_inside(node, changes) < its.added_ns]
     for node in sorted(causes, key=lambda node: -changes[node].added_ns)[:_MOST]:
         yield from _finding(case, node, changes[node], windows[changes[node].at :])
 
@@ -92,11 +95,11 @@ def _change_in(series: list[Histogram]) -> _Change | None:
     after = _sum([first, *rest])
     if before.count < _CALLS_BEFORE or after.count < _CALLS_AFTER:
         return None
-    change = _Change(numbers[at], before, after)
     is_clear = _median(after) > (before.percentile(90) or 0) and (after.percentile(25) or 0) >= _SLOW * _median(before)
-    is_new = after.count > 2 * _longest_slow_spell(series[:at], before)
+    is_new = sum(2 * calls >= after.count for calls in _slow_spells(series[:at], before, after)) < _A_HABIT
+    change = _Change(numbers[at], before, after, is_new)
     lasts = _is_slow(_latest([first, *rest]), before)
-    return change if is_clear and is_new and lasts and change.added_ns >= _ADDED_NS else None
+    return change if is_clear and lasts and change.added_ns >= _ADDED_NS else None
 
 
 def _best_split(series: list[Histogram]) -> int:
@@ -122,10 +125,13 @@ def _slow_part(times: Histogram, usual: Histogram) -> Histogram:
     return Histogram(count, 0, min(bucket_floor(min(slow)), times.high), times.high, slow)
 
 
-def _longest_slow_spell(series: list[Histogram], usual: Histogram) -> int:
-    """In calls. A slow start is no spell."""
-    spells = [(slow, sum(t.count for t in group)) for slow, group in groupby(series, lambda t: _is_slow(t, usual))]
-    return max((calls for slow, calls in spells[1:] if slow), default=0)
+def _slow_spells(series: list[Histogram], before: Histogram, after: Histogram) -> list[int]:
+    """The slow calls in each earlier run of windows that had far more of them than most. A slow start is no spell."""
+    bar = sqrt(_median(before) * _median(after))
+    counts = [(sum(n for b, n in times.buckets.items() if bucket_floor(b) > bar), times.count) for times in series]
+    usual = median(slow / calls for slow, calls in counts)
+    beyond = [slow if slow > _STANDS_OUT * usual * calls else 0 for slow, calls in counts]
+    return [sum(spell) for _, spell in groupby(beyond, bool)][1:]
 
 
 def _latest(series: list[Histogram]) -> Histogram:
