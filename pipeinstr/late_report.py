@@ -1,10 +1,10 @@
 """Importing this reports for a server's first process, which is ending and has not imported pipeinstr until now.
 
-Under `INFER_BENCHMARK=1`, often only the workers of gunicorn or uvicorn import it. The stand-in would report for them a
-moment after the first process has ended, which is too late in a container. So pipeinstr.pth imports this at exit.
+Under `INFER_BENCHMARK=1`, often only a server's workers import it. The stand-in would report for them a moment after
+the first process has ended, which is too late in a container. So pipeinstr.pth imports this at exit.
 """
 
 from pipeinstr.api import benchmark
 
-if benchmark._recorder is not None and benchmark._reporter.store is not None:
-    benchmark._reporter.at_exit()  # Python does not call an exit hook that is registered by another
+if benchmark._recorder is not None:
+    benchmark._reporter.report_for_workers()

@@ -63,7 +63,7 @@ class Reporter:
             self.settings = replace(self.settings, launch=launch.id, job=launch.job, started_ns=launch.started_ns)
             self.store = Store(recorder, launch, lambda: self.settings)
             run_in_forked_child(self._after_fork)
-            atexit.register(self.at_exit)
+            atexit.register(self._at_exit)
             watch_servers(self._before_signal, lambda: bool(self.store and self.store.launch.is_first))
         self._printed = PrintedViews(self.store.live_folders if self.store else ())
 
@@ -137,13 +137,21 @@ class Reporter:
             if self._prints():
                 print_blocks(profile_blocks(self._overview()))
 
-    def at_exit(self) -> None:
-        util, process = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
-        if util is not None and process is not None and not util.is_exiting() and process.active_children():
-            # multiprocessing's own exit hook is still to come. It waits for the children, then runs this.
-            util.Finalize(None, self._leave_launch, exitpriority=-1000)
-        else:
-            self._leave_launch()
+    def report_for_workers(self) -> None:
+        """Close the launch without this process, whose own run began too late to mean anything."""
+        atexit.unregister(self._at_exit)
+        store = self.store
+        if store and store.launch.is_first:
+            with warning_on_fault("report at exit"):
+                store.leave()
+                close_launch(
+                    lambda: merge_runs(store.others()),
+                    store.launch.output_dir,
+                    store.live_folders,
+                    self._printed,
+                    keep_journals=any(live.living() for live in store.live_folders),
+                )
+            _keep_exit_by_interrupt()
 
     def _overview(self, batch_size: int | None = None) -> Overview:
         from pipeinstr.analysis.overview import Overview
@@ -169,6 +177,14 @@ class Reporter:
         assert self.store
         self.store = self.store.forked()
         self._printed.clear()
+
+    def _at_exit(self) -> None:
+        util, process = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
+        if util is not None and process is not None and not util.is_exiting() and process.active_children():
+            # multiprocessing's own exit hook is still to come. It waits for the children, then runs this.
+            util.Finalize(None, self._leave_launch, exitpriority=-1000)
+        else:
+            self._leave_launch()
 
     def _before_signal(self, is_fatal: bool) -> None:
         """A server has been told to stop by a signal, and will run no exit hook."""

@@ -18,6 +18,7 @@ from typing import Any
 import wrapt
 
 from pipeinstr.interrupts import ignoring
+from pipeinstr.unpatched import time
 
 # Reports. Its argument says whether the signal will end the process.
 BeforeSignal = Callable[[bool], None]
@@ -28,6 +29,7 @@ _SERVING_CALLS = {
     "socketserver": "BaseServer.serve_forever",  # Flask's and Django's are built on it
 }
 _TO_WAKE_MS = 250  # a main thread that does not answer by then is stuck
+_TO_SETTLE_S = 0.1  # a request is recorded a moment after its client has the reply
 _TO_REPORT_MS = 8000  # Docker waits 10 s
 
 
@@ -76,6 +78,7 @@ def _holding_sigterm(before_signal: BeforeSignal) -> Iterator[None]:
         # The report is made on the main thread so that it stands still, and cannot end the process in another way.
         sigterm.resend_after(_TO_REPORT_MS)
         try:
+            time.sleep(_TO_SETTLE_S)
             before_signal(_dies_by_default())
         finally:
             os.kill(os.getpid(), signal.SIGTERM)

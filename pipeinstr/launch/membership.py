@@ -73,6 +73,8 @@ def _worker_of() -> int | None:
             return int(process.parent_process().pid)
         if getattr(process.current_process(), "_inheriting", False):  # still importing the parent's modules
             return os.getppid()
+    if os.environ.get("RUN_MAIN") == "true" and "runserver" in sys.orig_argv:  # under Django's reloader
+        return os.getppid()
     return os.getppid() if "--multiprocessing-fork" in sys.orig_argv or was_forked_without_exec() else None
 
 

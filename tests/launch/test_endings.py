@@ -48,10 +48,10 @@ app.add_url_rule("/", view_func=lambda: predict(), endpoint="predict")
 DJANGO_APP = """
 from django.http import HttpResponse
 from django.urls import path
-SECRET_KEY, ROOT_URLCONF, ALLOWED_HOSTS = "test", "app", ["127.0.0.1"]
 urlpatterns = [path("", lambda request: HttpResponse(predict()))]
 """
-DJANGO = ("-m", "django", "runserver", "127.0.0.1:{port}", "--settings", "app")
+DJANGO = ("-m", "django", "runserver", "127.0.0.1:{port}", "--settings", "settings")
+DJANGO_SETTINGS = 'SECRET_KEY, ROOT_URLCONF, ALLOWED_HOSTS = "test", "app", ["127.0.0.1"]'
 LITSERVE_APP = """
 import litserve
 class API(litserve.LitAPI):
@@ -90,23 +90,34 @@ def ask(server, requests=REQUESTS):
         pytest.param("uvicorn", ASGI, (*RUN, *UVICORN), "", SIGTERM, -SIGTERM, id="uvicorn under run"),
         pytest.param("uvicorn", ASGI, UVICORN, "auto", SIGINT, 0, id="uvicorn by Ctrl-C"),
         pytest.param("uvicorn", ASGI, ("-c", UVICORN_RUN.format(2)), 1, SIGTERM, 0, id="uvicorn.run with workers"),
-        pytest.param("gunicorn", WSGI, (*GUNICORN, *TWO), 1, SIGTERM, 0, id="gunicorn"),
         pytest.param("gunicorn", WSGI, (*GUNICORN, *TWO, "--threads", 2, "--preload"), 1, SIGINT, 0, id="preload"),
         pytest.param("gunicorn", ASGI, (*GUNICORN, *UVICORN_WORKER), "auto", SIGTERM, 0, id="uvicorn workers"),
         pytest.param("flask", FLASK_APP, FLASK, "auto", SIGTERM, -SIGTERM, id="flask", marks=holds_sigterm),
         pytest.param(
             "django", DJANGO_APP, (*DJANGO, "--noreload"), 1, SIGTERM, -SIGTERM, id="django", marks=holds_sigterm
         ),
+        pytest.param("django", DJANGO_APP, DJANGO, 1, SIGTERM, 0, id="django's reloader"),
     ],
 )
 @pytest.mark.slow
 def test_the_report_is_there_when_the_first_process_ends(tmp_path, library, app, command, mode, number, status):
     pytest.importorskip(library)
     write_script(tmp_path / "app.py", MODEL, app)
+    write_script(tmp_path / "settings.py", DJANGO_SETTINGS)
     with serving(tmp_path, command, INFER_BENCHMARK=mode) as server:
         ask(server)
         assert_whole(server.end(number), status)
         assert not (tmp_path / "out/.live").exists()
+
+
+def test_a_first_process_that_was_not_timed_adds_no_run_of_its_own(tmp_path):
+    pytest.importorskip("gunicorn")
+    write_script(tmp_path / "app.py", MODEL, WSGI)
+    with serving(tmp_path, GUNICORN, INFER_BENCHMARK=1) as server:
+        ask(server)
+        ended = server.end()
+    assert_whole(ended, 0)
+    assert [shard.process.name for shard in ended.report._run.shards] == ["worker"]
 
 
 @holds_sigterm
