@@ -34,6 +34,7 @@ class Pipeline:
     sampled: dict[Node, Row] = field(default_factory=dict)  # the nodes below it that stand for sampled rows
     sites: dict[int, CallSite] = field(default_factory=dict)  # of a loop's steps, by id
     parts: list[tuple[Shard, Pipeline]] = field(default_factory=list)  # of a loop, in each process
+    shards: list[Shard] = field(default_factory=list)  # the run's, without the calls that went to a loop or to set-up
     is_repeat: bool = False  # others hold its time too, so a sum over entry points leaves it out: see `ranked`
 
     @property

@@ -57,7 +57,7 @@ def shares_of(pipeline: Pipeline, run: Run) -> list[Share]:
         parts = sorted(pipeline.parts, key=lambda part: _order(part[0]))
         return [Share(process_name(shard, several_hosts), shard, part) for shard, part in parts]
     shares = []
-    for shard in sorted(run.shards, key=_order):
+    for shard in sorted(pipeline.shards or run.shards, key=_order):
         roots = [root for root in shard.tree(MEASURED).children if root.id in wanted]
         if roots:
             staging = Staging({node: stage_of.get(node.id) for node in descend(roots)}, [])

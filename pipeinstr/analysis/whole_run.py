@@ -88,6 +88,7 @@ class WholeRunView:
         self.pipelines += find_pipelines([root for root in roots if root.form != LOADING], self._names, run.batch_size)
         self.pipelines = ranked(self.pipelines)
         for pipeline in self.pipelines:
+            pipeline.shards = self.rest.shards
             if not pipeline.is_loop and pipeline.entry is None:
                 pipeline.sites = self.sites
             self._split_own_times(pipeline)

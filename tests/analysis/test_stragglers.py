@@ -6,6 +6,8 @@ from contextlib import suppress
 import pytest
 from support import Rig, table_rows
 
+from pipeinstr.analysis.overview import Overview
+from pipeinstr.analysis.processes import shares_of
 from pipeinstr.model.run import Process, Run
 from pipeinstr.report import Report
 
@@ -101,3 +103,22 @@ def test_uneven_requests_make_none_and_hide_none(seed):
     healthy = [uneven(chance.choice([5, 10, 30, 100])) for _ in range(8)]
     assert stragglers(*healthy) == []
     assert [text.split(" takes")[0] for text in stragglers(uneven(100, 3), *healthy)] == ["worker 1"]
+
+
+def test_calls_in_a_workers_loop_are_no_part_of_the_masters_entry_point(auto):
+    program = """
+        import os
+        @benchmark.timeit
+        def predict(ms): work(ms)
+        def serve(ms):
+            for _ in range(10): predict(ms)
+        predict(1)
+        for ms in (10, 10):
+            if not os.fork():
+                serve(ms)
+                raise SystemExit
+            os.wait()
+        """
+    overview = Overview(auto(program, fake_time=True, compare=False)._run)
+    iterations = [[share.pipeline.iters for share in shares_of(p, overview.run)] for p in overview.pipelines]
+    assert iterations == [[10, 10], [1]]
