@@ -11,11 +11,12 @@ from pipeinstr.adapters import loading
 from pipeinstr.instrument.hook import Hook
 from pipeinstr.instrument.hook_wrappers import noting_misfit, tested_versions
 from pipeinstr.instrument.patching import Patcher
+from pipeinstr.instrument.web.requests import times_requests
 from pipeinstr.record.recorder import Recorder
 
 ENTRY_POINT_GROUP = "pipeinstr.adapters"
 # Each adapter, with the package whose import loads it. An inner module would not do: one that it hooks might be
-# half imported then. An adapter has HOOKS, or an install(recorder, package) of its own.
+# half imported then. An adapter has HOOKS or REQUEST_HOOKS, or an install(recorder, package) of its own.
 _BUILT_IN = {
     "asyncio_tasks": "asyncio.base_events",
     "thread_pools": "concurrent.futures.thread",
@@ -38,6 +39,11 @@ _BUILT_IN = {
     "keras": "keras",
     "jax": "jax",
     "openai": "openai",
+    "starlette": "starlette",
+    "fastapi": "fastapi",
+    "litserve": "litserve",
+    "flask": "flask",
+    "django": "django",
     "http_requests": "requests",
     "http_httpx": "httpx",
     "http_httpx2": "httpx2",
@@ -65,6 +71,13 @@ TESTED_VERSIONS = {
     "keras": ("3.8.0", "3.16.0"),
     "jax": ("0.5.3", "0.10.2"),
     "openai": ("1.60.0", "3.76.1"),
+    "starlette": ("1.11.2", "1.11.2"),
+    "anyio": ("4.16.0", "4.16.0"),
+    "fastapi": ("0.168.4", "0.168.4"),
+    "litserve": ("0.2.19", "0.2.19"),
+    "flask": ("3.1.3", "3.1.3"),
+    "werkzeug": ("3.1.9", "3.1.9"),
+    "django": ("5.2.20", "5.2.20"),
     "requests": ("2.28.2", "2.34.2"),
     "httpx": ("0.27.2", "0.29.0"),
     "httpx2": ("2.18.2", "2.18.2"),
@@ -99,7 +112,8 @@ def _install_built_in(patcher: Patcher, name: str, library: Any) -> None:
     adapter = import_module(f"{__name__}.{name}")
     if hasattr(adapter, "install"):
         adapter.install(patcher.recorder, library)
-    for hook in getattr(adapter, "HOOKS", ()):
+    on_requests = getattr(adapter, "REQUEST_HOOKS", ()) if times_requests(patcher.recorder) else ()
+    for hook in (*getattr(adapter, "HOOKS", ()), *on_requests):
         patcher.add(hook)
 
 

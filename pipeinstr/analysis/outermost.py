@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from pipeinstr.model.labels import REQUEST
 from pipeinstr.model.run import INTERRUPTED, MEASURED, TRACED, Run
 from pipeinstr.model.tree import Node, descend, merge_trees
 
@@ -12,7 +13,9 @@ _TRIVIAL_NS = 100_000
 
 def reported_operations(run: Run) -> tuple[list[Node], list[str]]:
     """The outermost operations to report, and notes on what was left out or stands in."""
-    roots = [root for root in run.tree(MEASURED).children if not _is_trace_of_closing(root)]
+    roots = [
+        root for root in run.tree(MEASURED).children if not _is_trace_of_closing(root) and not _is_only_begun(root)
+    ]
     notes = list(_add_traced(run, roots))
     measured = {root.operation for root in roots}
     for root in run.tree(INTERRUPTED).children:
@@ -54,6 +57,11 @@ def _add_traced(run: Run, roots: list[Node]) -> Iterator[str]:
         yield f"To look at a trace, open it in ui.perfetto.dev. The first of {len(files)} is {files[0].path}"
     elif traced:
         yield "Iterations were traced, but no trace was written. See the warnings and the other notes."
+
+
+def _is_only_begun(root: Node) -> bool:
+    """Every request begins as unmatched, and most then move to their route."""
+    return root.form == REQUEST and not root.calls
 
 
 def _is_trace_of_closing(root: Node) -> bool:

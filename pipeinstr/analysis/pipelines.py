@@ -10,7 +10,17 @@ from typing import Any
 from pipeinstr.analysis.sampled_rows import Row
 from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import BATCH, DELEGATED, ENTRY_POINT_NAME, HANDLER, INFERENCE, QUEUE, REMOTE, REQUEST, STAGES
+from pipeinstr.model.labels import (
+    BATCH,
+    DELEGATED,
+    ENTRY_POINT_NAME,
+    HANDLER,
+    INFERENCE,
+    QUEUE,
+    REMOTE,
+    REQUEST,
+    STAGES,
+)
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, descend, path_name, walk
@@ -151,13 +161,21 @@ def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_si
 
 
 def ranked(pipelines: list[Pipeline]) -> list[Pipeline]:
-    """The main one first. This also marks the repeats: batches that requests mirror, and waits for a worker."""
+    """The main one first. This also marks the repeats: batches that requests mirror, waits for a worker, clients."""
     mirrored = {location for pipeline in pipelines for location in pipeline.batches}
-    has_model = any(pipeline.staging.has_inference and not pipeline.delegated_ns for pipeline in pipelines)
+    clients = _clients(pipelines)
+    has_model = any(p.staging.has_inference and not p.delegated_ns and p not in clients for p in pipelines)
     for pipeline in pipelines:
         is_mirrored = pipeline.is_batch and pipeline.roots[0].location in mirrored
-        pipeline.is_repeat = is_mirrored or (has_model and pipeline.delegated_ns > 0)
-    return sorted(pipelines, key=precedence)
+        pipeline.is_repeat = is_mirrored or (has_model and pipeline.delegated_ns > 0) or pipeline in clients
+    return sorted(pipelines, key=lambda pipeline: (pipeline in clients, precedence(pipeline)))
+
+
+def _clients(pipelines: list[Pipeline]) -> set[Pipeline]:
+    """The load tests of a service in the same launch: they have no model, and send about what it answers."""
+    answered = sum(pipeline.iters for pipeline in pipelines if pipeline.is_request)
+    others = (pipeline for pipeline in pipelines if not pipeline.is_request and pipeline.name != ENTRY_POINT_NAME)
+    return {p for p in others if 0 < sum(n.calls for n in p.staging.guessed if n.form == REMOTE) <= 2 * answered}
 
 
 def _from_entry(entry: Node, inference_names: Collection[str], batch_size: int | None) -> Pipeline:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -9,11 +10,12 @@ from typing import NamedTuple
 
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.stacks import HEAD, IMPORT, OWN, Place, Seen, Stack
-from pipeinstr.model.tree import portable
+from pipeinstr.model.tree import UNKNOWN_LOCATION, portable
 
 ENOUGH_SAMPLES = 10
 _MOST, _NEARLY_ALL = 0.5, 0.85
 _LOOK_THROUGH = 0.9
+_FRAMEWORK = re.compile(r"[/\\](starlette|fastapi|flask|django[/\\](core|utils))[/\\]")
 _DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__")
 
 
@@ -129,6 +131,22 @@ def rows_of_thread(pieces: Sequence[Piece]) -> list[Row]:
         depth = next((at for at, place in enumerate(through) if piece.stack[at : at + 1] != (place,)), len(through))
         _add(rows, piece, min(depth, len(piece.stack) - 1), None)
     return sorted(rows.values(), key=lambda row: -row.time_ns)
+
+
+def rows_around_handler(pieces: Iterable[Piece]) -> list[Row]:
+    """A request's own time: a row for each line of the user's middleware, and one for the framework."""
+    yours, framework = [], Row("framework", Place(UNKNOWN_LOCATION, ""), None)
+    for piece in pieces:
+        # Middleware that has passed the request on is waiting for the framework.
+        frames = (
+            at + 1 for at, place in enumerate(piece.stack) if _FRAMEWORK.search(place.file) and not place.is_yours
+        )
+        rest = piece.stack[max(frames, default=0) :]
+        if any(place.is_yours for place in rest):
+            yours.append(piece._replace(stack=_from_first_of_interest(rest)))
+        else:
+            framework.pieces.append(piece._replace(stack=(framework.place,)))
+    return [*rows_beside(yours, (), is_placed=False), *[framework] * bool(framework.pieces)]
 
 
 def _add(rows: dict[tuple[object, ...], Row], piece: Piece, depth: int, stage: str | None) -> None:

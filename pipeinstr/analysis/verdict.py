@@ -201,7 +201,7 @@ def _of_a_full_server(whole: WholeRunView, finding: str) -> tuple[str, str] | No
     blocker = max(whole.pipelines, key=lambda pipeline: blocking_of(pipeline)[1])
     times, blocked_ns = blocking_of(blocker)
     clients = f"clients waited about {duration(arrival.wait_ns)} more than this"
-    if main.is_request and blocked_ns >= _MUCH_BLOCKED * busy_ns(main.roots) > 0:
+    if main.is_request and not blocker.is_repeat and blocked_ns >= _MUCH_BLOCKED * busy_ns(main.roots) > 0:
         holder = holder_of(blocker, whole.run, only_long=True)
         who = blocker.name if holder is None else holder.named + f" in {blocker.name}" * (blocker is not main)
         finding = f"{who} holds the event loop for {duration(blocked_ns / times)} at a time, while other requests wait"

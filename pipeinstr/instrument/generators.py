@@ -58,6 +58,8 @@ class Stepper(core.Stepper):
 
     async def await_step(self, step: Awaitable[Any], yields: bool = True) -> Any:
         span, token = self.span, object()
+        if (watch := span.site.recorder.watch_await) is not None:
+            step = watch(step)
         if span.feeders is not None:
             span.feeders.task = _current_task()
         try:

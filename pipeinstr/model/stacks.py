@@ -18,6 +18,8 @@ BODY, FIRST_EVALUATION, HEAD = 0, 1, 2
 NONE, UNKNOWN = -1, -2
 IMPORT, OWN = "(import)", "(pipeinstr)"  # the last place of a stack that was importing, or was in our own code
 
+REQUESTS = "(requests)"  # in place of a location, for the own time of all requests: their middleware and the framework
+
 
 class LoopPart(NamedTuple):
     line: int
@@ -46,7 +48,7 @@ class Place(NamedTuple):
 
     @property
     def location(self) -> str:
-        return f"{self.file}:{self.line}"
+        return f"{self.file}:{self.line}" if self.line or self.function else self.file
 
 
 Stack = tuple[Place, ...]  # outermost first. It begins where the thread, task, worker or notebook cell does
@@ -131,6 +133,11 @@ def _summed(seen: list[Seen]) -> list[Seen]:
             total.waiting = (total.waiting * total.time_ns + one.waiting * one.time_ns) / time
         total.samples, total.time_ns = total.samples + one.samples, time
     return list(sums.values())
+
+
+def held_prefix(route_id: int, is_long: bool) -> str:
+    """Begins the keys in `inside` for a route's holds of the event loop. The innermost operation's location follows."""
+    return f"({'blocks' if is_long else 'holds'} the event loop {route_id}) "
 
 
 def tree_key(phase: str, site: int) -> str:

@@ -14,7 +14,7 @@ from traceback import walk_stack
 
 from pipeinstr.interrupts import ignoring
 from pipeinstr.model.evidence import GC_NS, INDEPENDENT_PASSES, Evidence
-from pipeinstr.model.labels import LOADING
+from pipeinstr.model.labels import LOADING, REQUEST
 from pipeinstr.model.run import MEASURED, Shard
 from pipeinstr.probes import source
 from pipeinstr.record.core import Span
@@ -37,7 +37,7 @@ class ProgramEvidence(Probe):
         self.after_discard()
 
     def after_new_path(self, path: Path) -> None:
-        if path.depth == 1 and path.form != LOADING:
+        if path.depth == 1 and path.form not in (LOADING, REQUEST):
             frames = ((frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe()))
             with ignoring(Exception):
                 are_so = _passes_are_independent((file, line) for file, line in frames if source.is_yours(file))

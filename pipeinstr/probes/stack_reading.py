@@ -9,7 +9,8 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from pipeinstr.instrument import generators, wrappers
-from pipeinstr.model.stacks import IMPORT, OWN, Place, Stack
+from pipeinstr.instrument.web import event_loop, wsgi
+from pipeinstr.model.stacks import IMPORT, OWN, REQUESTS, Place, Stack
 from pipeinstr.probes.sampling.frames import Frame
 from pipeinstr.probes.source import is_ours, is_yours, read
 
@@ -56,7 +57,13 @@ def is_timing(frame: Frame) -> bool:
     """Whether the frames below this one are a timed call."""
     if frame.file == wrappers.__file__:
         return frame.line in _TIMING_LINES
-    return frame.file == generators.__file__ and frame.function.endswith(("step", "__next__"))
+    return _runs_request(frame) or (frame.file == generators.__file__ and frame.function.endswith(("step", "__next__")))
+
+
+def _runs_request(frame: Frame) -> bool:
+    if frame.file == event_loop.__file__:
+        return frame.function == "drive"
+    return frame.file == wsgi.__file__ and frame.function.endswith(("serve", "__next__"))
 
 
 def inside_operation(frames: Sequence[Frame], locations: Container[str]) -> tuple[str, Stack] | None:
@@ -69,6 +76,8 @@ def inside_operation(frames: Sequence[Frame], locations: Container[str]) -> tupl
             found = location, at
         if is_yours(frame.file):
             found = next(((block, at) for block in reversed(read(frame).blocks) if block in locations), found)
+    if found is None and 0 <= wrapper < len(frames) - 1 and _runs_request(frames[wrapper]):
+        found = None if any(map(is_timing, frames[:wrapper])) or REQUESTS not in locations else (REQUESTS, wrapper + 1)
     if found is None:
         return None
     # A hook that only passes the call on, as for super(), leaves our frames in the middle.
@@ -83,7 +92,10 @@ def _beginning(frames: Sequence[Frame]) -> tuple[int, bool]:
         if (kind := _runner_kind(frame.file, frame.function)) is not None:
             start, is_job = at + 1, kind
     # Not every event loop is written in Python.
-    return next((at for at in range(start, len(frames)) if frames[at].is_coroutine), start), is_job
+    first = next((at for at in range(start, len(frames)) if frames[at].is_coroutine), start)
+    while first > start and is_yours(frames[first - 1].file):  # an async generator that awaits it
+        first -= 1
+    return first, is_job
 
 
 @lru_cache(maxsize=8192)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import random
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import replace
 from types import FrameType
@@ -16,8 +16,22 @@ from typing import Any
 from weakref import ref
 
 from pipeinstr.launch import background
+from pipeinstr.model.labels import BLOCKING_NS, REQUEST
 from pipeinstr.model.run import MEASURED, Shard
-from pipeinstr.model.stacks import FIRST_EVALUATION, MAIN, NONE, TASK, THREAD, UNKNOWN, CallSite, Stack, WholeRun
+from pipeinstr.model.stacks import (
+    FIRST_EVALUATION,
+    MAIN,
+    NONE,
+    REQUESTS,
+    TASK,
+    THREAD,
+    UNKNOWN,
+    CallSite,
+    Stack,
+    WholeRun,
+    held_prefix,
+)
+from pipeinstr.probes.request_samples import RequestSamples, awaiting_frames
 from pipeinstr.probes.sampling.frames import Frame, Sample, Sampler, coroutine_key, frame_of
 from pipeinstr.probes.sampling.start import start_sampler
 from pipeinstr.probes.source import is_ours, is_yours
@@ -110,6 +124,8 @@ class WholeRunProbe(Probe):
                 self._called_from.setdefault(str(path.id), found[1])
         # A labelled operation is one row however its time splits.
         self._locations[path.op.location] = self._locations.get(path.op.location, False) or not path.is_staged
+        if path.form == REQUEST:
+            self._locations[REQUESTS] = True
         self._version = object()
 
     def after_new_task(self, task: Any) -> None:
@@ -171,6 +187,7 @@ class WholeRunProbe(Probe):
         self._version = object()  # changes with `_locations`
         self._called_from: dict[str, Stack] = {}
         self._kept: dict[Stack, Kept] = {}
+        self._requests = RequestSamples()
         self._start_figures()
         self._publish_at, self._drained_at = self._began + _PUBLISH_NS[0], self._began
         self._looked_at = self._began  # at the tasks
@@ -279,6 +296,7 @@ class WholeRunProbe(Probe):
         recorder, publisher = self._recorder, self._recorder.publisher
         with self._lock:
             self._drain(recorder.paused)
+            self._look_at_requests()
             self._look_at_tasks()
             self._forget_tasks()
             self._forget_threads(self._drained_at - _THREAD_GONE_NS)
@@ -297,7 +315,7 @@ class WholeRunProbe(Probe):
             self._has_exit_hook = True
             sys.modules["multiprocessing.util"].Finalize(None, self._publish, exitpriority=0)
         publisher = self._recorder.publisher
-        if publisher is not None and (is_worker or self._sites):
+        if publisher is not None and (is_worker or self._sites or self._inside):
             self._copy = None
             publisher.publish_samples()
 
@@ -309,12 +327,15 @@ class WholeRunProbe(Probe):
         self._drained_at = now
         for timeline in (*list(self._timelines.values()), *list(self._tasks.values())):
             timeline.sort_in(now - _LAG_NS)
+        self._take_holds(self._stopped_at or now - _LAG_NS)
 
     def _take(self, sample: Sample) -> None:
         memo = sample.stack.memo
         if memo is None or memo[0] is not self._version:
             memo = sample.stack.memo = self._version, *self._sort_stack(sample.stack.frames)
         _, in_gap, is_timed, inside = memo
+        if is_timed and self._recorder.watch_await is not None:
+            self._requests.remember(sample)
         timeline = self._thread_timeline(sample.thread)
         timeline.seen_at = sample.time_ns
         task = self._tasks.get(sample.coroutine) if sample.coroutine else None
@@ -352,6 +373,24 @@ class WholeRunProbe(Probe):
                 break
         return self._kept.get(stack) or self._kept.setdefault(stack, Kept(stack))
 
+    def _take_holds(self, until_ns: int) -> None:
+        found: dict[object, tuple[str, Kept]] = {}
+        for hold, sample in self._requests.in_holds(until_ns):
+            if sample.stack not in found:
+                location, stack = inside_operation(sample.stack.frames, self._locations) or (REQUESTS, ())
+                if location == REQUESTS:
+                    location, stack = "", shorten([f for f in sample.stack.frames if not is_ours(f.file)]).stack
+                found[sample.stack] = location, self._keep(stack)
+            location, kept = found[sample.stack]
+            if hold.span.path.tree.phase == MEASURED:
+                prefix = held_prefix(hold.span.path.id, hold.end_ns - hold.start_ns >= BLOCKING_NS)
+                self._inside[prefix + location][kept].add(sample.weight_ns, sample.waiting)
+
+    def _look_at_requests(self) -> None:
+        for frames, weight in self._requests.awaiting(self._recorder.clock() - self._looked_at):
+            if not self._recorder.paused and (inside := self._sort_stack(frames)[2]) is not None:
+                self._inside[inside[0]][inside[1]].add(weight, True)
+
     def _look_at_tasks(self) -> None:
         """A sample shows only the task that runs. The others are at an `await`."""
         timelines = list(self._tasks.values())
@@ -362,7 +401,7 @@ class WholeRunProbe(Probe):
                 timeline.ended_at = max(last_look, timeline.seen_at, timeline.last_end or 0)
         for timeline in self._random.sample(timelines, min(len(timelines), _TASKS_LOOKED_AT)):
             task = timeline.task()
-            frames = tuple(_awaiting_frames(task.get_coro())) if task is not None and not task.done() else ()
+            frames = tuple(awaiting_frames(task.get_coro())) if task is not None and not task.done() else ()
             if frames and not self._recorder.paused:
                 in_gap, is_timed, inside = self._sort_stack(frames)
                 weight = int(_DRAIN_WITH_TASKS_S * 1e9 * max(len(timelines) / _TASKS_LOOKED_AT, 1))
@@ -417,12 +456,3 @@ def _add_last_gaps(gaps: defaultdict[tuple[Any, ...], LiveGap], ends: Iterable[t
         gap.unmeasured_ns += last.unmeasured_ns
         gap.running.take_from(last.running)
         gap.awaiting.take_from(last.awaiting)
-
-
-def _awaiting_frames(awaitable: Any) -> Iterator[Frame]:
-    """Nothing if the coroutine is running or has not begun."""
-    if getattr(awaitable, "cr_running", True) or awaitable.cr_await is None:
-        return
-    while (frame := getattr(awaitable, "cr_frame", None) or getattr(awaitable, "gi_frame", None)) is not None:
-        yield frame_of(frame)
-        awaitable = getattr(awaitable, "cr_await", None) or getattr(awaitable, "gi_yieldfrom", None)

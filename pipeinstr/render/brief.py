@@ -37,7 +37,9 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
     main, *others = overview.pipelines
     is_whole = is_collected or not run.auto
     lines = [*_latency_line(main), *arrival_line(main), *_queue_line(main), *_sizes_line(main)]
-    lines += [*views.wall_line(overview), *_stream_lines(overview.roots), *_entry_lines(others)]
+    mirrored = {other.roots[0].id for other in others if other.is_repeat and other.is_batch}
+    streams = _stream_lines([root for root in overview.roots if root.id not in mirrored])
+    lines += [*views.wall_line(overview), *streams, *_entry_lines(others)]
     # A guess at what the model is decides every stage.
     guesses = [note for note in stage_notes([main]) if "inference" in note.partition(".")[0]]
     lines += [f"Note: {note}" for note in (*guesses, *overview.losses())]

@@ -75,8 +75,8 @@ class Case:
 
     def location(self, root: Node) -> str | None:
         """The user's line that calls an outermost operation, or else the operation's own if it is the user's."""
-        place = self._caller(root)
-        return place.location if place else root.location if ":" in root.location and not self.run.auto else None
+        place, is_yours = self._caller(root), not self.run.auto or self.pipeline.is_request
+        return place.location if place else root.location if ":" in root.location and is_yours else None
 
     def where(self, root: Node) -> str:
         """As in " in handle (app.py:4)", or nothing."""

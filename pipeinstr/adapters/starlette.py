@@ -1,0 +1,96 @@
+"""Starlette, which FastAPI builds on: requests, their routes and their steps."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from pipeinstr.adapters.web_steps import step, streaming
+from pipeinstr.instrument.patching import Replacement
+from pipeinstr.instrument.web import asgi
+from pipeinstr.instrument.web.handlers import timed_handler
+from pipeinstr.instrument.web.requests import READ, SERIALISE, Request, current, running_request
+from pipeinstr.instrument.wrappers import Function, disguise
+from pipeinstr.model.labels import POOL_FULL
+from pipeinstr.record.recorder import Recorder
+
+
+def _naming_route(_: Recorder, handle: Function, __: object) -> Function:
+    running, name = current, _name_route
+
+    async def wrapper(route: Any, scope: Any, receive: Any, send: Any) -> Any:
+        request = running.get()
+        if request is not None and request.is_open and not request.is_routed:
+            name(request, route, scope)
+        return await handle(route, scope, receive, send)
+
+    return disguise(wrapper, handle)
+
+
+def _name_route(request: Request, route: Any, scope: Any) -> None:
+    # FastAPI keeps a route of an included router as it was written, and its whole path apart.
+    included = scope["fastapi"].get("effective_route_context") if "fastapi" in scope else None
+    whole: Any = included if getattr(included, "original_route", None) is route else route
+    if not whole.methods or request.method in whole.methods:
+        request.name_route(whole.path_format, route.endpoint)
+
+
+def _noting_mount(_: Recorder, handle: Function, __: object) -> Function:
+    running = running_request
+
+    async def wrapper(mount: Any, scope: Any, receive: Any, send: Any) -> Any:
+        if (request := running()) is not None:
+            request.prefix += mount.path
+        return await handle(mount, scope, receive, send)
+
+    return disguise(wrapper, handle)
+
+
+def _timing_handlers(recorder: Recorder, request_response: Function, _: object) -> Function:
+    def change(function: Any) -> Any:  # an older FastAPI passes a function of its own, which calls the user's
+        return (
+            function if getattr(function, "__module__", "") == "fastapi.routing" else timed_handler(recorder, function)
+        )
+
+    return disguise(lambda func: request_response(change(func)), request_response)
+
+
+def _timing_pool_waits(_: Recorder, run_sync: Function, __: object) -> Function:
+    running, wait = running_request, _run_after_waiting
+
+    async def wrapper(func: Any, *args: Any, **kwargs: Any) -> Any:
+        request = running()
+        return await (
+            run_sync(func, *args, **kwargs) if request is None else wait(request, run_sync, func, args, kwargs)
+        )
+
+    return disguise(wrapper, run_sync)
+
+
+async def _run_after_waiting(request: Request, run_sync: Function, function: Any, args: Any, kwargs: Any) -> Any:
+    from anyio.to_thread import current_default_thread_limiter
+
+    if request.is_routed and not (kwargs.get("limiter") or current_default_thread_limiter()).available_tokens:
+        request.count(POOL_FULL)
+    wait = request.start_step(request.service.pool_wait)
+
+    def run(*args: Any) -> Any:
+        request.end_step(wait)
+        return function(*args)
+
+    try:
+        return await run_sync(run, *args, **kwargs)
+    finally:
+        request.end_step(wait)
+
+
+REQUEST_HOOKS = (
+    Replacement("starlette.applications:Starlette.__call__", asgi.timed_application),
+    Replacement("starlette.routing:Route.handle", _naming_route),
+    Replacement("starlette.routing:Mount.handle", _noting_mount),
+    Replacement("starlette.routing:request_response", _timing_handlers),
+    Replacement("anyio.to_thread:run_sync", _timing_pool_waits),
+    *(step(f"starlette.requests:Request.{name}", READ) for name in ("body", "json", "_get_form")),
+    step("starlette.responses:JSONResponse.render", SERIALISE),
+    Replacement("starlette.responses:StreamingResponse.__init__", partial(streaming, "content")),
+)

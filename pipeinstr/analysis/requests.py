@@ -1,0 +1,87 @@
+"""What a route's own times leave out: the wait before the application, and who holds the event loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.sampled_rows import Piece, rows_beside, rows_of_thread
+from pipeinstr.model import labels
+from pipeinstr.model.run import Run
+from pipeinstr.model.stacks import held_prefix
+from pipeinstr.model.tree import Node, descend, portable
+
+_ENOUGH_WAITS = 5
+_MANY_WAITED, _LONG_WAIT = 0.2, 0.25  # of the requests, and of their own time
+_SHORTEST_WAIT_MS = 5
+
+
+class Arrival(NamedTuple):
+    """Means over a route's requests."""
+
+    wait_ns: float
+    part_that_waited: float
+    is_saturated: bool
+    proxy_wait_ns: float | None
+
+
+class Holder(NamedTuple):
+    """The step of a route that keeps the event loop to itself."""
+
+    name: str
+    location: str
+    inside: str  # as in "nearly all in time.sleep"
+    time_ns: float  # of all the route's steps
+
+    @property
+    def named(self) -> str:
+        return self.name + f" ({portable('', self.location, None)[1]})" * (":" in self.location)
+
+
+def arrival_of(pipeline: Pipeline) -> Arrival:
+    counters = pipeline.entry.counters if pipeline.entry and pipeline.is_request else {}
+    measured, waits, stamps = (counters.get(n, 0) for n in (labels.WAITS_MEASURED, labels.WAITS, labels.PROXY_STAMPS))
+    wait_ms, part = counters.get(labels.WAIT_MS, 0) / (measured or 1), waits / (measured or 1)
+    is_long = wait_ms >= max(_SHORTEST_WAIT_MS, _LONG_WAIT * pipeline.end_to_end_ns / pipeline.iters / NS_PER_MS)
+    proxy_ns = counters.get(labels.PROXY_WAIT_MS, 0) * NS_PER_MS / stamps if stamps else None
+    return Arrival(wait_ms * NS_PER_MS, part, is_long and waits >= _ENOUGH_WAITS and part >= _MANY_WAITED, proxy_ns)
+
+
+def blocking_of(pipeline: Pipeline) -> tuple[int, float]:
+    """How often the route held the event loop for long while other requests waited, and for how long in all."""
+    counters = pipeline.entry.counters if pipeline.entry and pipeline.is_request else {}
+    return round(counters.get(labels.LOOP_HOLDS, 0)), counters.get(labels.LOOP_HOLD_MS, 0) * NS_PER_MS
+
+
+def holder_of(pipeline: Pipeline, run: Run, only_long: bool) -> Holder | None:
+    """None without samples."""
+    route = pipeline.entry
+    by_location: dict[str, list[Piece]] = {}
+    for location, piece in _held(route, run, only_long) if route is not None else ():
+        by_location.setdefault(location, []).append(piece)
+    if route is None or not by_location:
+        return None
+    location, pieces = max(by_location.items(), key=lambda pair: sum(piece.time_ns for piece in pair[1]))
+    total = sum(piece.time_ns for its in by_location.values() for piece in its)
+    # A handler's name says no more than its route's, so the step is a line in it.
+    steps = (node for handler in route.children for node in descend(handler.children) if node not in pipeline.sampled)
+    if (step := next((node for node in steps if node.location == location), None)) is not None:
+        return Holder(step.name, location, "", total)
+    rows = rows_beside(pieces, ()) if location else rows_of_thread(pieces)
+    row = max(rows, key=lambda row: row.time_ns, default=None)
+    if row is None:
+        return None
+    if row.place.is_yours:
+        return Holder(row.name, row.place.location, row.inside, total)
+    step = next((node for node in route.children if node.location == location), None)
+    return Holder(step.name if step else "the framework", location if step else "", row.inside, total)
+
+
+def _held(route: Node, run: Run, only_long: bool) -> Iterator[tuple[str, Piece]]:
+    prefixes = [held_prefix(route.id, is_long) for is_long in {True, only_long}]
+    for whole in (shard.whole_run for shard in run.shards if shard.whole_run):
+        for key, samples in whole.inside.items():
+            for prefix in filter(key.startswith, prefixes):
+                for seen in samples:
+                    yield key.removeprefix(prefix), Piece(seen.stack, seen.time_ns, seen.samples, seen.waiting)

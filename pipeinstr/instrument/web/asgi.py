@@ -1,0 +1,98 @@
+"""Times an ASGI application's HTTP requests, each up to its last byte."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from pipeinstr.instrument.web import arrival, event_loop
+from pipeinstr.instrument.web.requests import Request, current, service_of
+from pipeinstr.instrument.wrappers import Function, disguise
+from pipeinstr.record.recorder import Recorder
+
+_CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected", "RequestAborted")
+
+
+def timed_application(recorder: Recorder, call: Function, _: object = None) -> Function:
+    """`call` is the application's `__call__` method."""
+    service, variable, drive = service_of(recorder), recorder.current, event_loop.drive
+    running, new_request, any_error = current, _AsgiRequest, BaseException
+    recorder.watch_await = event_loop.watched
+
+    async def wrapper(self: Any, scope: Any, receive: Any, send: Any) -> Any:
+        outer = running.get()
+        if scope["type"] != "http" or (outer is not None and outer.is_open):  # as in a mounted application
+            return await call(self, scope, receive, send)
+        request, before = new_request(service, scope.get("method", "")), variable.get()
+        try:
+            if before is not None:  # a test client, or a timed function that runs the server
+                variable.set(None)
+            if not request.begin():
+                return await call(self, scope, receive, send)
+            request.arrive(scope, receive, send)
+            return await drive(request, call(self, scope, receive, request.send))
+        except any_error as error:
+            request.fail(error)
+            raise
+        finally:
+            request.end()
+            variable.set(before)
+            running.set(outer)
+
+    return disguise(wrapper, call)
+
+
+class _AsgiRequest(Request):
+    __slots__ = ("_loop", "_proxy_wait", "_send", "_wait")
+    _wait: int | None
+    _proxy_wait: int | None
+    _loop: event_loop.EventLoop | None
+
+    def begin(self) -> bool:
+        self._wait = self._proxy_wait = self._loop = None
+        return super().begin()
+
+    def arrive(self, scope: Any, receive: Any, send: Any) -> None:
+        self._send = send
+        self._loop = loop = event_loop.here.loop
+        loop.requests += 1
+        for name, value in scope.get("headers", ()):
+            if name == b"x-request-start":
+                self._proxy_wait = arrival.proxy_wait_ns(value)
+        if arrival.is_due(self):
+            now = self.span.start
+            # ASGI has no word on the connection. This is where uvicorn keeps it.
+            transport: Any = getattr(getattr(receive, "__self__", None), "transport", None)
+            connection = transport.get_extra_info("socket") if hasattr(transport, "get_extra_info") else None
+            self._wait = max(arrival.socket_wait_ns(self, connection) or 0, loop.turn_wait_ns(now) or 0)
+            if self._wait >= arrival.FULL_NS:
+                loop.note_waiter(now - self._wait)
+
+    async def send(self, message: Any) -> Any:
+        kind = message["type"]
+        if kind == "http.response.start":
+            self.status = message["status"]
+        if not self.is_open or kind not in ("http.response.body", "http.response.pathsend"):
+            return await self._send(message)
+        has_more = message.get("more_body")
+        if (has_more or self.last_chunk_ns is not None) and message.get("body"):
+            self.mark_chunk()
+        step = self.start_step(self.service.send)
+        try:
+            result = await self._send(message)
+        finally:
+            self.end_step(step)
+        if not has_more:  # background tasks come after this
+            self.end()
+        return result
+
+    def fail(self, error: BaseException) -> None:
+        """A request that is cancelled, or whose client has left, has not failed."""
+        self.end(isinstance(error, Exception) and type(error).__name__ not in _CLIENT_LEFT)
+
+    def end(self, has_raised: bool = False) -> None:
+        if self.is_open:
+            Request.end(self, has_raised)
+            if self._loop is not None:
+                self._loop.requests -= 1
+            if self._wait is not None or self._proxy_wait is not None:
+                arrival.count_waits(self, self._wait, self._proxy_wait)

@@ -1,0 +1,120 @@
+"""Measures how long a request holds its event loop at a time, and whether other requests wait meanwhile.
+
+A request's coroutines are stepped from here, which works on any event loop and adds no timer to it.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Generator
+from types import coroutine
+from typing import Any, NamedTuple
+
+from pipeinstr.instrument.web.requests import Request, current
+from pipeinstr.model.labels import BLOCKING_NS, LOOP_HOLD_MS, LOOP_HOLDS
+from pipeinstr.record.core import Span
+from pipeinstr.unpatched import thread
+
+_NOTABLE_NS = 1_000_000
+
+
+class Hold(NamedTuple):
+    """One stretch in which a request kept the loop to itself."""
+
+    thread: int  # its native id
+    start_ns: int
+    end_ns: int
+    span: Span
+
+
+class EventLoop:
+    """What is known of the loop on one thread."""
+
+    def __init__(self) -> None:
+        self.thread = thread.get_native_id()
+        self.requests = 0  # that have begun and not ended
+        self.is_held = False
+        self._turn: tuple[int, object] | None = None  # when the first hold of this turn began, and its task's id
+        self._unwitnessed: tuple[Request, int, int] | None = None  # a long hold that no request has yet waited for
+
+    def note_hold(self, request: Request, start: int, end: int) -> None:
+        holds.append(Hold(self.thread, start, end, request.span))
+        if end - start >= BLOCKING_NS:
+            self._unwitnessed = request, start, end
+            if self.requests > request.is_open:
+                self.note_waiter(start)
+        if self._turn is None and (task := _current_task()) is not None:
+            self._turn = start, id(task)
+            task.get_loop().call_soon(self._end_turn)  # it runs after all the tasks that are ready now
+
+    def turn_wait_ns(self, now: int) -> int | None:
+        """How long a request that starts now has been ready for at least, if others held the loop in this turn."""
+        turn = self._turn
+        return None if turn is None or turn[1] == id(_current_task()) else max(now - turn[0], 0)
+
+    def note_waiter(self, since: int) -> None:
+        """Some request has been waiting from `since` on."""
+        if self._unwitnessed is not None:
+            (request, start, end), self._unwitnessed = self._unwitnessed, None
+            if since < end - (end - start) // 10:
+                request.count(LOOP_HOLDS)
+                request.count(LOOP_HOLD_MS, (end - start) / 1e6)
+
+    def _end_turn(self) -> None:
+        self._turn = None
+
+
+class _OnThisThread(thread._local):
+    def __init__(self) -> None:
+        self.loop = EventLoop()
+
+
+here = _OnThisThread()
+# For the sampler, which sees neither where a stretch ends nor a coroutine that is not running.
+holds: deque[Hold] = deque(maxlen=1000)
+awaiting: dict[Any, Span | None] = {}  # each coroutine, with the call that it runs in
+
+
+def watched(steps: Any) -> Any:
+    """`steps` is a coroutine, or a step of an async generator. It may run in another task than its request."""
+    request = current.get()
+    if request is None or not request.is_open or not hasattr(steps, "throw"):
+        return steps
+    return drive(request, steps)
+
+
+@coroutine
+def drive(request: Request, steps: Any) -> Generator[Any, Any, Any]:
+    """The same as `await steps`."""
+    loop, recorder = here.loop, request.service.recorder
+    clock, resume, value = recorder.clock, steps.send, None
+    try:
+        while True:
+            start = None if loop.is_held else clock()  # or else an outer one of these is measuring
+            try:
+                loop.is_held = True
+                value = resume(value)
+            except StopIteration as stop:
+                return stop.value
+            finally:
+                if start is not None:
+                    loop.is_held = False
+                    if (end := clock()) - start >= _NOTABLE_NS:
+                        loop.note_hold(request, start, end)
+            awaiting[steps] = recorder.current_span()
+            try:
+                resume, value = steps.send, (yield value)
+            except GeneratorExit:
+                steps.close()
+                raise
+            except BaseException as error:
+                resume, value = steps.throw, error
+    finally:
+        awaiting.pop(steps, None)
+        value = None  # an exception would keep this frame alive through its own traceback
+
+
+def _current_task() -> Any:
+    tasks, events = sys.modules.get("asyncio.tasks"), sys.modules.get("asyncio.events")
+    return tasks.current_task() if tasks and events and events._get_running_loop() else None

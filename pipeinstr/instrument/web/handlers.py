@@ -1,0 +1,91 @@
+"""Times the user's code that answers a request: its handler, and the generator of a streamed reply."""
+
+from __future__ import annotations
+
+import inspect
+from functools import partial
+from types import AsyncGeneratorType, GeneratorType
+from typing import Any
+
+from pipeinstr.instrument import generators, wrappers
+from pipeinstr.instrument.sites import Options, Site, location_of
+from pipeinstr.instrument.web.event_loop import watched
+from pipeinstr.instrument.web.requests import running_request
+from pipeinstr.instrument.wrappers import Function, disguise, is_kind, timed_function
+from pipeinstr.model.labels import HANDLER
+from pipeinstr.record.recorder import Recorder
+
+_FRAMEWORKS = ("fastapi", "starlette", "flask", "werkzeug", "django")
+_MAX_KEPT = 2000
+_kept: dict[tuple[object, ...], Any] = {}  # making a wrapper or a site costs far more than a call
+
+
+def timed_handler(recorder: Recorder, handler: Function, code: Any = None) -> Function:
+    """`code` is the user's function, if `handler` only leads to it."""
+    code = handler if code is None else code
+    inner = _watching(handler) if is_kind(inspect.iscoroutinefunction, handler) else handler
+    if getattr(code, "_pipeinstr", False) is not False:  # a decorator or a target times it already
+        return inner
+    return timed_function(_site(recorder, _name_of(code), location_of(code)), inner)
+
+
+def timed_view(recorder: Recorder, view: Function, method: str) -> Function:
+    """For a framework that looks its view up for each request."""
+    key = (recorder.token, id(view), method)
+    if (known := _kept.get(key)) is not None and known[0] is view:
+        return known[1]  # type: ignore[no-any-return]
+    timed = timed_handler(recorder, view, code_of_view(view, method))
+    _keep(key, (view, timed))
+    return timed
+
+
+def code_of_view(view: Function, method: str) -> Any:
+    """In Flask and Django, one function of the framework's stands for every view that is a class."""
+    cls = getattr(view, "view_class", None) or getattr(view, "cls", None)
+    name = (getattr(view, "actions", None) or {}).get(method.lower(), method.lower())
+    found = getattr(cls, name, None) or getattr(cls, "dispatch_request", None)
+    return found if inspect.isfunction(found) else view
+
+
+def timed_body(recorder: Recorder, body: Any) -> Any:
+    """A stand-in for `body` if it is a generator of the user's that is not timed yet."""
+    if type(body) not in (GeneratorType, AsyncGeneratorType) or running_request() is None:
+        return body
+    frame = body.gi_frame if type(body) is GeneratorType else body.ag_frame
+    if frame is None or frame.f_code.co_filename == wrappers.__file__:
+        return body
+    if str(frame.f_globals.get("__name__")).partition(".")[0] in _FRAMEWORKS:
+        return body
+    name = body.__qualname__.rpartition("<locals>.")[2]
+    site = _site(recorder, name, f"{frame.f_code.co_filename}:{frame.f_code.co_firstlineno}")
+    stepper = site.stepper(body, generators.arguments_of(body), {})
+    return body if stepper is None else generators.watch(stepper)
+
+
+def _watching(handler: Function) -> Function:
+    """Middleware may run the handler in a task of its own."""
+    watch = watched
+
+    async def watched_handler(*args: Any, **kwargs: Any) -> Any:
+        return await watch(handler(*args, **kwargs))
+
+    return disguise(watched_handler, handler)
+
+
+def _site(recorder: Recorder, name: str, location: str) -> Site:
+    key = (recorder.token, name, location)
+    site = _kept.get(key) or _keep(key, Site(recorder, location, Options(name, is_automatic=True, form=HANDLER)))
+    return site  # type: ignore[no-any-return]
+
+
+def _keep(key: tuple[object, ...], value: Any) -> Any:
+    if len(_kept) >= _MAX_KEPT:
+        _kept.clear()
+    _kept[key] = value
+    return value
+
+
+def _name_of(code: Any) -> str:
+    while isinstance(code, partial):
+        code = code.func
+    return str(getattr(code, "__qualname__", type(code).__qualname__)).rpartition("<locals>.")[2]

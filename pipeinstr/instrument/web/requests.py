@@ -1,0 +1,142 @@
+"""A request as an entry point, and the steps that every framework's requests have."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import Any
+
+from pipeinstr.instrument.sites import Options, Site, location_of
+from pipeinstr.instrument.wrappers import Function, timed_function
+from pipeinstr.model.labels import HOOK, POOL_WAIT, POSTPROCESSING, PREPROCESSING, QUEUE, REQUEST, UNMATCHED
+from pipeinstr.model.tree import UNKNOWN_LOCATION
+from pipeinstr.record.core import Span
+from pipeinstr.record.paths import Path
+from pipeinstr.record.recorder import NEVER, Recorder
+
+READ, PARSE, SERIALISE, SEND = "read request", "parse request", "serialise", "send"
+_STAGES = {READ: PREPROCESSING, PARSE: PREPROCESSING, SERIALISE: POSTPROCESSING, SEND: POSTPROCESSING}
+# A client may send any word as the method, and a route may accept all.
+_METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY"))
+_MAX_ROUTES = 1000
+_NO_ARGUMENTS: dict[str, Any] = {}
+_FAILURE = RuntimeError()
+
+current: ContextVar[Request | None] = ContextVar("pipeinstr_request", default=None)
+
+
+def running_request() -> Request | None:
+    request = current.get()
+    return request if request is not None and request.is_open else None
+
+
+class Service:
+    """The sites that all requests of one recorder share."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+        self.unmatched = self._site(UNMATCHED, REQUEST)
+        self.steps = {name: self._site(name, HOOK, stage) for name, stage in _STAGES.items()}
+        self.send, self.pool_wait = self.steps[SEND], self._site(POOL_WAIT, QUEUE)
+        self.routes: dict[tuple[str, str], Site] = {}
+        self.first_request_ns: int | None = None
+        self.look_at_wait_from = -NEVER
+
+    def route(self, method: str, template: str, handler: Any) -> Site:
+        method = method if method in _METHODS else "OTHER"
+        site = self.routes.get((method, template))
+        if site is None:
+            if len(self.routes) >= _MAX_ROUTES:
+                self.recorder.note(f"Only {_MAX_ROUTES:,} routes are told apart, and the rest count as {UNMATCHED}.")
+                return self.unmatched
+            name, location = f"{method} {template}", location_of(handler)
+            site = self.routes[method, template] = self._site(name, REQUEST, location=location)
+        return site
+
+    def timed_step(self, name: str, function: Function) -> Function:
+        """`function`, as the step `name` of whichever request is running. Outside one it is not timed."""
+        step, router = self.steps[name], self._site(name, HOOK)
+        router.route = lambda args, kwargs: step if (request := current.get()) and request.is_open else None
+        return timed_function(router, function)
+
+    def _site(self, name: str, form: str, stage: str | None = None, location: str = UNKNOWN_LOCATION) -> Site:
+        return _StepSite(self.recorder, location, Options(name, stage=stage, is_automatic=True, form=form))
+
+
+class _StepSite(Site):
+    def is_timed_under(self, path: Path) -> bool:
+        """Reading or serialising inside a step that has a stage is part of that step."""
+        return not (self.op.label and path.is_staged) and super().is_timed_under(path)
+
+
+_services: dict[str, Service] = {}
+
+
+def service_of(recorder: Recorder) -> Service:
+    return _services.get(recorder.token) or _services.setdefault(recorder.token, Service(recorder))
+
+
+def times_requests(recorder: Recorder) -> bool:
+    """ITERS repeats an outermost handler and STRICT allows only one level of calls, so neither has room for them."""
+    return not (recorder.config.iters or recorder.config.strict)
+
+
+class Request:
+    """It begins as unmatched, since only the framework can find its route, after the middleware has run."""
+
+    __slots__ = ("handler", "is_open", "is_routed", "last_chunk_ns", "method", "prefix", "service", "span", "status")
+    span: Span
+
+    def __init__(self, service: Service, method: str) -> None:
+        self.service, self.method = service, method
+        self.is_open = self.is_routed = False
+        self.status = 0
+        self.prefix = ""  # the template under which the application that routes it is mounted
+        self.handler: Any = None
+        self.last_chunk_ns: int | None = None
+
+    def begin(self) -> bool:
+        """Make it the current call and the current request. False if nothing is being recorded."""
+        span = self.service.unmatched.enter((), _NO_ARGUMENTS)
+        if span is not None:
+            self.span, self.is_open = span, True
+            current.set(self)
+        return self.is_open
+
+    def name_route(self, template: str, handler: Any) -> None:
+        if not self.is_routed:
+            self.is_routed, self.handler, service = True, handler, self.service
+            template = self.prefix + template
+            site = service.routes.get((self.method, template)) or service.route(self.method, template, handler)
+            if site is not service.unmatched and self.span.is_running:
+                service.recorder.rename(self.span, site)
+
+    def start_step(self, site: Site) -> Span | None:
+        """Start a step that is not the current call, so that it can end on another thread or in another context."""
+        variable = self.service.recorder.current
+        before = variable.get()
+        try:
+            return site.enter((), _NO_ARGUMENTS)
+        finally:
+            variable.set(before)
+
+    @staticmethod
+    def end_step(step: Span | None) -> None:
+        if step is not None:
+            step.site.end(step, _NO_ARGUMENTS, None)
+
+    def mark_chunk(self) -> None:
+        """A piece of a streamed reply is ready."""
+        now = self.service.recorder.clock()
+        self.span.add_item(max(now - (self.span.start if self.last_chunk_ns is None else self.last_chunk_ns), 0))
+        self.last_chunk_ns = now
+
+    def count(self, name: str, amount: float = 1) -> None:
+        """Only once it has its route, or has ended."""
+        self.span.path.counter(name).add_amount(amount)
+
+    def end(self, has_raised: bool = False) -> None:
+        if self.is_open:
+            if self.prefix and self.status != 404:  # a mounted application that has no routes of its own
+                self.name_route("/{path}", None)
+            self.is_open, self.handler = False, None
+            self.span.site.end(self.span, _NO_ARGUMENTS, _FAILURE if has_raised or self.status >= 500 else None)

@@ -1,0 +1,123 @@
+"""Times a WSGI application's requests, each until the server has sent the last piece of its reply."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from pipeinstr.instrument.web import arrival
+from pipeinstr.instrument.web.requests import Request, current, service_of
+from pipeinstr.instrument.wrappers import Function, disguise
+from pipeinstr.interrupts import ignoring
+from pipeinstr.record.core import Span
+from pipeinstr.record.recorder import Recorder
+
+
+def timed_application(recorder: Recorder, call: Function, _: object = None) -> Function:
+    """`call` is the application's `__call__` method."""
+    service, serve = service_of(recorder), _WsgiRequest.serve
+    running, new_request = current, _WsgiRequest
+
+    def wrapper(self: Any, environ: Any, start_response: Any) -> Any:
+        outer = running.get()
+        if outer is not None and outer.is_open:  # it is mounted in another application
+            return call(self, environ, start_response)
+        return serve(new_request(service, environ.get("REQUEST_METHOD", "")), call, self, environ, start_response)
+
+    return disguise(wrapper, call)
+
+
+class _WsgiRequest(Request):
+    __slots__ = ("_proxy_wait", "_start_response", "_wait", "has_length")
+    _wait: int | None
+    _proxy_wait: int | None
+
+    def serve(self, call: Function, application: Any, environ: Any, start_response: Any) -> Any:
+        self._start_response, self._wait, self._proxy_wait, self.has_length = start_response, None, None, False
+        variable = self.service.recorder.current
+        before, outer = variable.get(), current.get()
+        try:
+            variable.set(None)
+            if not self.begin():
+                return call(application, environ, start_response)
+            self._arrive(environ)
+            body = call(application, environ, self.start_response)
+            file_wrapper = environ.get("wsgi.file_wrapper")
+            if isinstance(file_wrapper, type) and isinstance(body, file_wrapper):  # the server must get the very object
+                self.end()
+                return body
+            return _Body(self, body)
+        except BaseException:
+            self.end(has_raised=True)
+            raise
+        finally:
+            variable.set(before)
+            current.set(outer)
+
+    def start_response(self, status: str, headers: Any, *error: Any, **named: Any) -> Any:
+        with ignoring(Exception):
+            self.status = int(status[:3])
+            self.has_length = type(headers) is list and any(name.lower() == "content-length" for name, _ in headers)
+        return self._start_response(status, headers, *error, **named)
+
+    def end(self, has_raised: bool = False) -> None:
+        if self.is_open:
+            Request.end(self, has_raised)
+            arrival.count_waits(self, self._wait, self._proxy_wait)
+
+    def _arrive(self, environ: Any) -> None:
+        if stamp := environ.get("HTTP_X_REQUEST_START"):
+            self._proxy_wait = arrival.proxy_wait_ns(stamp)
+        if arrival.is_due(self):
+            self._wait = arrival.socket_wait_ns(self, environ.get("gunicorn.socket") or environ.get("werkzeug.socket"))
+
+
+class _Body:
+    """The reply, as the server reads it. From one piece to its asking for the next, the server is sending."""
+
+    def __init__(self, request: _WsgiRequest, body: Any) -> None:
+        self._request, self._body = request, body
+        self._pieces: Iterator[bytes] | None = None
+        self._sending: Span | None = None
+        self._is_stream = getattr(body, "streaming", not request.has_length)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._body, name)
+
+    def __iter__(self) -> _Body:
+        self._pieces = None
+        return self
+
+    def __next__(self) -> bytes:
+        request = self._request
+        request.end_step(self._sending)
+        variable = request.service.recorder.current
+        before, outer = variable.get(), current.get()
+        try:
+            variable.set(request.span)
+            current.set(request)
+            if self._pieces is None:
+                self._pieces = iter(self._body)
+            piece = next(self._pieces)
+            if request.is_open:
+                if self._is_stream and piece:
+                    request.mark_chunk()
+                self._sending = request.start_step(request.service.send)
+            return piece
+        except BaseException as error:
+            request.end(not isinstance(error, StopIteration))
+            raise
+        finally:
+            variable.set(before)
+            current.set(outer)
+
+    def close(self) -> None:
+        self._end()
+        if hasattr(self._body, "close"):
+            self._body.close()
+
+    def _end(self) -> None:
+        self._request.end_step(self._sending)
+        self._request.end()
+
+    __del__ = _end  # a test client may drop a reply without closing it
