@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import throughput
+from pipeinstr.analysis.requests import arrival_of
 from pipeinstr.model.histogram import Histogram
 
 OK = "ok"
@@ -24,6 +25,7 @@ class Setting:
     peak_bytes: int | None = None
     batch_size: float | None = None
     has_entry_point: bool = True
+    is_saturated: bool = False  # so its clients waited longer than its latencies say
     _times: list[list[float]] = field(default_factory=list)
     _throughputs: list[float] = field(default_factory=list)
 
@@ -31,6 +33,7 @@ class Setting:
         self._times.append([pipeline.summary_ns[name] / pipeline.iters / NS_PER_MS for name in TIMES])
         self._throughputs.append(throughput(pipeline) or 0.0)
         self.batch_size, self.has_entry_point = pipeline.batch_size, bool(pipeline.entry and pipeline.entry.iterations)
+        self.is_saturated |= arrival_of(pipeline).is_saturated
         self.latencies.merge(pipeline.latencies)
 
     @property
@@ -62,14 +65,17 @@ class Setting:
 
 
 def best_trade_offs(settings: list[Setting]) -> list[Setting]:
-    """Those that no other beats on both throughput and p99, by rising p99."""
+    """Those that no other beats on both throughput and p99, by rising p99. A saturated one's p99 is not known."""
     best: list[Setting] = []
-    for setting in sorted((s for s in settings if s.status == OK), key=lambda s: (s.p99_ms, -s.throughput)):
+    measured = (setting for setting in settings if setting.status == OK and not setting.is_saturated)
+    for setting in sorted(measured, key=lambda s: (s.p99_ms, -s.throughput)):
         if not best or setting.throughput > best[-1].throughput:
             best.append(setting)
     return best
 
 
 def fastest(settings: list[Setting], max_latency_ms: float | None) -> Setting | None:
-    fitting = [s for s in best_trade_offs(settings) if max_latency_ms is None or s.p99_ms <= max_latency_ms]
+    if max_latency_ms is None:  # a test of throughput alone fills the server on purpose
+        return max((s for s in settings if s.status == OK), key=lambda s: (s.throughput, -s.p99_ms), default=None)
+    fitting = [setting for setting in best_trade_offs(settings) if setting.p99_ms <= max_latency_ms]
     return fitting[-1] if fitting else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pipeinstr.analysis.notes import listed
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.sweep import OK, Setting, best_trade_offs, fastest
 from pipeinstr.render.csv_text import to_csv
@@ -23,7 +24,7 @@ def sweep_blocks(settings: list[Setting], max_latency_ms: float | None) -> list[
     rows = [
         [
             s.label,
-            "best" if s in best else s.status.partition(":")[0],
+            "best" if s in best else "saturated" if s.is_saturated and s.status == OK else s.status.partition(":")[0],
             *s.times_ms[:4],
             *(percentile_ms(s.latencies, percent) for percent in (50, 99)),
             *_totals(s),
@@ -35,6 +36,8 @@ def sweep_blocks(settings: list[Setting], max_latency_ms: float | None) -> list[
     columns |= {"Instances/s": Kind.COUNT, "Peak MB": Kind.COUNT}
     caption = "ms per iteration; best means that no other has both more throughput and a lower p99"
     notes = [f"{setting.label}: {setting.failure}" for setting in settings if setting.failure]
+    if saturated := [setting.label for setting in settings if setting.is_saturated]:
+        notes.append(f"The server was full under {listed(saturated)}, so clients waited longer than p50 and p99 show.")
     measured = [setting for setting in settings if setting.launches]
     if len(measured) > 1 and all(setting.batch_size == 1 for setting in measured):
         notes.append("Every iteration counted as one instance. If these are batches, give the entry point items=.")
@@ -91,8 +94,13 @@ def _conclusion(settings: list[Setting], max_latency_ms: float | None) -> str:
     within = "" if max_latency_ms is None else f" with p99 within {max_latency_ms:g} ms"
     winner = fastest(settings, max_latency_ms)
     if winner is not None:
-        figures = f"{readable_number(winner.throughput)} instances/s, p99 {readable_number(winner.p99_ms)} ms"
+        latency = (
+            "saturated, so its p99 is not known" if winner.is_saturated else f"p99 {readable_number(winner.p99_ms)} ms"
+        )
+        figures = f"{readable_number(winner.throughput)} instances/s, {latency}"
         return f"Fastest{within}: {winner.label} ({figures})."
     for closest in best_trade_offs(settings)[:1]:
         return f"No setting runs{within}. The closest is {closest.label}, at {readable_number(closest.p99_ms)} ms."
+    if any(setting.status == OK for setting in settings):
+        return f"No setting is known to run{within}, since the server was full under each. Send fewer requests at once."
     return "No setting has run to its end."

@@ -73,3 +73,26 @@ def test_ctrl_c_loses_nothing(sweep, tmp_path):
 def test_mistakes_are_refused_first(sweep, tmp_path, arguments):
     assert len(sweep(*arguments, "program.py", code=2).stderr.splitlines()) == 1
     assert not (tmp_path / "out").exists()
+
+
+SERVICE = """
+import asyncio, os
+benchmark._recorder.clock = time.perf_counter_ns
+import fastapi, httpx
+app = fastapi.FastAPI()
+@app.get("/")
+async def handler(): work(30 if os.environ["AT_ONCE"] == "1" else 20)
+async def main(client):
+    for _ in range(4):
+        await asyncio.gather(*(client.get("http://127.0.0.1/") for _ in range(int(os.environ["AT_ONCE"]))))
+asyncio.run(main(httpx.AsyncClient(transport=httpx.ASGITransport(app))))
+"""
+
+
+@pytest.mark.slow
+def test_a_saturated_setting_is_not_recommended_for_its_latency(sweep, tmp_path):
+    pytest.importorskip("fastapi")
+    write_script(tmp_path / "service.py", FAKE_TIME, SERVICE)
+    done = sweep("-p", "AT_ONCE=1,8", "--max-latency", 50, "service.py")
+    assert [row[1] for row in table_rows(done.stdout, "Sweep")] == ["best", "saturated"]
+    assert "Fastest with p99 within 50 ms: AT_ONCE=1 " in done.stdout
