@@ -13,9 +13,10 @@ from pipeinstr.analysis.processes import Share, peers_of, shares_of
 from pipeinstr.model.histogram import bucket_floor
 
 _RATIO = 1.25
-_ENOUGH_FOR_A_RANK, _ENOUGH_FOR_A_WORKER = 3, 5  # iterations; ranks are dealt their work, and workers get it by chance
+# Ranks are dealt their work. Workers get theirs by chance, so it takes more to tell.
+_ENOUGH_FOR_A_RANK, _ENOUGH_FOR_A_WORKER = 3, 5  # iterations
+_ERRORS_FOR_A_RANK, _ERRORS_FOR_A_WORKER = 2, 4  # standard errors
 _BARELY_USED = 0.1  # of the time that a typical peer worked
-_STANDARD_ERRORS = 4
 _OTHER_WORK = 0.1  # of its time in this pipeline
 
 
@@ -74,9 +75,10 @@ def _is_slower(share: Share, peers: list[Share]) -> bool:
     variance = statistics.fmean(pace.variance for pace in others)
     # A few iterations may all happen to be long ones, so its own spread is taken to be no less than its peers'.
     error_ns = sqrt(max(own.variance, variance) / own.count + variance / sum(pace.count for pace in others))
+    errors = _ERRORS_FOR_A_WORKER if share.shard.process.rank is None else _ERRORS_FOR_A_RANK
     return (
         own.median_ns >= _RATIO * statistics.median(pace.median_ns for pace in others)
-        and own.mean_ns - mean_ns >= _STANDARD_ERRORS * error_ns
+        and own.mean_ns - mean_ns >= errors * error_ns
     )
 
 
