@@ -32,6 +32,18 @@ def test_predict(tmp_path):
     assert f"{largest} (predict.py:" in " ".join(done.stderr.split())
 
 
+@pytest.mark.parametrize("mode", [1, "auto"])
+def test_batcher(tmp_path, mode):
+    done = run_python(EXAMPLES / "batcher.py", INFER_BENCHMARK=mode, INFER_BENCHMARK_OUTPUT_DIR=tmp_path)
+    assert done.stdout == "Answered 240 requests.\n"
+    records = {record["path"]: record for record in pipeinstr.load(tmp_path).operations()}
+    assert records["classify > queue"]["calls"] == records["classify > batch > model"]["calls"] == 240
+    assert records["batch"]["items"] == 240
+    assert read_csv(tmp_path / "summary.csv")[-1]["Type"] == "Queue"
+    assert "Also batch: " in done.stderr
+    assert "Batch sizes: " in done.stderr
+
+
 def test_ocr_cascade(tmp_path):
     pytest.importorskip("rapidocr_onnxruntime")
     done = run_python(EXAMPLES / "ocr_cascade.py", PIPELINE_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=tmp_path)

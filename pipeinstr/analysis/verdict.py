@@ -65,7 +65,9 @@ def verdict(
     else:
         advice = _coverage(main, costs, wall, "" if sampler else how_to_sample(whole.run), is_misused)
     advice = _elsewhere(whole, program, wall, bool(sampler)) or advice
-    finding, advice = _of_a_full_server(whole, finding) or (finding, advice)
+    full = _of_a_full_server(whole, finding)
+    if full is not None and not (costs[0].is_queue and main.batches and full[0] == finding):
+        finding, advice = full
     return f"{_headline(main)}. {finding}. {advice}."
 
 

@@ -278,7 +278,10 @@ class WholeRunView:
                 self._add_rows(pipeline, node, pieces, [replace(row, stage=stage) for row in rows_beside(pieces, ())])
             elif stages.get(node) is None and node not in pipeline.sampled and node.form not in WAIT_FORMS and seen:
                 models = [child for child in node.children if INFERENCE in map(stages.get, descend([child]))]
-                calls = [call for model in models for whole in wholes if (call := whole.called_from.get(str(model.id)))]
+                # A request hands its work to a batch where it enqueues it.
+                queues = [child for child in node.children if child.form == QUEUE]
+                callers = [caller for model in models for caller in (queues if model.form == BATCH else [model])]
+                calls = [call for one in callers for whole in wholes if (call := whole.called_from.get(str(one.id)))]
                 pieces = _own_pieces(node, seen)
                 # Where the model is called from another thread or task, there is nothing to place them by.
                 self._add_rows(pipeline, node, pieces, rows_beside(pieces, calls, is_placed=bool(calls) or not models))

@@ -1,8 +1,8 @@
 """Gives a call that waits for shared work its share: a child for the queue, and a mirror of each call of the batch.
 
 Both are passive spans, which the batcher begins and finishes from its own thread, at its own calls' times. So they obey
-every rule that other spans do, and a request's figures add up whenever it ends. There are no locks: a span that has
-stopped takes no more children, and finishing one twice does no harm.
+every rule that other spans do, and a request's figures add up whenever it ends. There are no locks: whoever ends a span
+marks it first, whoever begins one looks for such marks afterwards, and finishing one twice does no harm.
 """
 
 from __future__ import annotations
@@ -14,30 +14,35 @@ from pipeinstr.record.core import Span
 from pipeinstr.record.paths import OVERFLOW, Operation
 
 RETURNED, RAISED = 0, 1  # as the core numbers them. Higher numbers are for a call that will go on
+_ENDING = object()  # a mirror's memo
 
 
 class Listener:
     """What the core tells of a span that is mirrored, or that waits."""
 
-    __slots__ = ("mirrors", "wait")
+    __slots__ = ("is_ending", "mirrors", "wait")
 
     def __init__(self) -> None:
         self.mirrors: dict[Span, Span] = {}  # by their parents
         self.wait: Wait | None = None
+        self.is_ending = False
 
     def child_starts(self, child: Span, now: int) -> None:
         for mirror in list(self.mirrors.values()):
             _mirror(child, mirror, now)
 
     def stops(self, span: Span, how: int, now: int) -> None:
-        wait, self.wait = self.wait, None
+        wait, self.wait, self.is_ending = self.wait, None, how <= RAISED
         if wait is not None:
             wait.leave(span, how, now)
         for mirror in list(self.mirrors.values()):
             mirror.is_stream = span.is_stream
-            mirror.finish(how, now)
-        if how <= RAISED:
-            span.listener = None
+            if self.is_ending:
+                _end(mirror, how, now)
+            else:
+                mirror.finish(how, now)
+        if self.is_ending:
+            self.mirrors.clear()
 
 
 class Wait:
@@ -77,6 +82,8 @@ class Wait:
             self._batches.append(batch)
             self._end_queue(now)
             _mirror(batch, span, now)
+            if self._span is None:  # another thread came between
+                _end_mirror_of(batch, span, now)
 
     def after_batch(self, batch: Span, now: int) -> None:
         if batch in self._batches:
@@ -89,22 +96,24 @@ class Wait:
         heir = span.parent if how != RAISED and span.parent is not None and span.parent.is_running else None
         if heir is None and (queue := self._queue) is not None:
             # No batch came, so the ticket is no proof of waiting while the call ran other steps.
-            busy = max(min(span.overlap - self._overlap_before, now - (queue.settled_until or now)), 0)
+            since = queue.settled_until or 0
+            busy = max(min(span.overlap - self._overlap_before, now - since), 0)
             span.overlap -= busy
             queue.own -= busy
-            queue.settled_until = (queue.settled_until or 0) + busy
+            queue.settled_until = since + busy
             if how != RAISED:
                 span.site.recorder.note(
                     "Some requests returned before their ticket came to a batch, so their queue time runs to their "
                     "end. Unless they gave up waiting, pass every ticket to benchmark.batch."
                 )
         self._end_queue(now)
+        # A call that returns after the batch's steps has its result. One that returns sooner was only overtaken.
+        awaited = [batch for batch in batches if batch.last_child is None or batch.running_children()]
         for batch in batches:
-            if (mirror := batch.listener and batch.listener.mirrors.pop(span, None)) is not None:
-                _finish_with_all_inside(mirror, now)
+            _end_mirror_of(batch, span, now)
         if heir is not None:
             wait = self._heir = Wait.of(heir, self._queue_site)
-            for batch in batches:
+            for batch in awaited:
                 wait.join(batch, 0, now)
             wait.add_tickets(self._unused, now)
 
@@ -144,15 +153,16 @@ def _mirror(span: Span, parent: Span, now: int) -> None:
     """Repeat a running call under `parent` from now on, with all that runs inside it."""
     if not span.is_running:
         return
-    mirrors, path = _listener_of(span).mirrors, span.path
+    listener, path = _listener_of(span), span.path
+    mirrors = listener.mirrors
     mirror = mirrors.get(parent) or span.site.new_span()
     if _begin(mirror, parent, path.op, path.form, now):
         if parent not in mirrors and span.is_stream:  # it may outlive any number of batches
             for ended in [known for known in list(mirrors) if known.has_ended]:
                 mirrors.pop(ended).finish(RETURNED, now)
         mirrors[parent] = mirror
-        if not span.is_running:  # another thread came between
-            mirror.finish(RETURNED, now)
+        if listener.is_ending or not span.is_running or parent.memo is _ENDING:  # another thread came between
+            _end(mirror, RETURNED, now)
         for child in span.running_children():
             _mirror(child, mirror, now)
 
@@ -163,14 +173,20 @@ def _begin(span: Span, parent: Span, op: Operation, form: str, now: int) -> bool
     if path is None:
         if under.op is OVERFLOW or not parent.is_running:
             return False
-        with span.site.recorder.lock:
-            path = under.child(op, form, SimpleNamespace(parent=parent, feeds=None))
+        path = span.site.recorder.new_child(under, op, form, SimpleNamespace(parent=parent, feeds=None))
     return span.begin(parent, path, now)
 
 
-def _finish_with_all_inside(mirror: Span, now: int) -> None:
+def _end_mirror_of(batch: Span, parent: Span, now: int) -> None:
+    if (mirror := _listener_of(batch).mirrors.pop(parent, None)) is not None:
+        _end(mirror, RETURNED, now)
+
+
+def _end(mirror: Span, how: int, now: int) -> None:
+    """What still runs inside it is cut short."""
     spans = [mirror]
     for span in spans:
+        span.memo = _ENDING
         spans += span.running_children()
     for span in reversed(spans):
-        span.finish(RETURNED, now)
+        span.finish(how if span is mirror else RETURNED, now)

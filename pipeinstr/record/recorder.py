@@ -32,6 +32,8 @@ _MAX_EVIDENCE = 50  # of each kind
 _MAX_NOTES_COUNTED = 1000
 _LONG_CALL_NS = 2_000_000_000  # a running call counts once it is this old, so that a long one is not invisible
 _NOT_TRACING_NS = 50_000  # starting a trace takes torch far longer than this
+_NO_TORCH_NS = 5_000_000  # and so does importing it
+_BETWEEN_REQUESTS_NS = 2_000_000
 
 recorders: WeakValueDictionary[str, Recorder] = WeakValueDictionary()
 
@@ -97,6 +99,7 @@ class Recorder(Core):
         self.targets: dict[str, str] = {}  # what became of each of INFER_BENCHMARK_TARGETS
         self.warming_up = False
         self._latest_outermost = ""
+        self._skip_requests_until = -NEVER
         self._evidence: dict[str, dict[tuple[str, str, str], int]] = {}  # by kind
         # Gives an outermost call's site and the loop that it is in. Probes are then told of the end of each.
         self.locate: Callable[[Span], tuple[int, object]] | None = None
@@ -161,7 +164,7 @@ class Recorder(Core):
                 self.compiled[site.op.name] = None
             return True
         if self._trusts_clock:
-            self.check_tracing_at = now + _NOT_TRACING_NS
+            self.check_tracing_at = now + (_NO_TORCH_NS if is_tracing is None else _NOT_TRACING_NS)
         return False
 
     def before_call(self, span: Span) -> None:
@@ -169,6 +172,10 @@ class Recorder(Core):
             probe.before_call(span)
 
     def after_call(self, span: Span, now: int, ends: bool, raised: bool) -> int:
+        if span.site.form == REQUEST and now < self.watch_at and not self.watching:
+            if now < self._skip_requests_until:  # they have no gaps to account for, and may come by the thousand
+                return now
+            self._skip_requests_until = now + _BETWEEN_REQUESTS_NS
         for probe in reversed(self.probes):
             now = probe.after_call(span, now)
         if self.after_stop is not None:
@@ -265,13 +272,13 @@ class Recorder(Core):
 
         def twin_of(path: Path) -> Path:
             if path is was:
-                return top.by_operation.get(site.op) or self._new_child(top, site.op, site.form, root)
+                return top.by_operation.get(site.op) or self.new_child(top, site.op, site.form, root)
             if path.parent is None:  # it is from before a reset
                 return path
             under = twin_of(path.parent)
             if not path.form:
                 return under.counter(path.op.name)
-            return under.by_operation.get(path.op) or self._new_child(under, path.op, path.form, root)
+            return under.by_operation.get(path.op) or self.new_child(under, path.op, path.form, root)
 
         root.refile(site, twin_of)
         root.move(twin_of(was))
@@ -280,7 +287,7 @@ class Recorder(Core):
             for span in _running_below(root):
                 span.move(twin_of(span.path))
 
-    def _new_child(self, under: Path, op: Operation, form: str, span: Span) -> Path:
+    def new_child(self, under: Path, op: Operation, form: str, span: Span) -> Path:
         with self.lock:
             path = under.child(op, form, span)
         for probe in self.probes:

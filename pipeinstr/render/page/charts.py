@@ -34,6 +34,8 @@ def stage_bar(pipeline: Pipeline) -> str:
             boxes.append(_box(0, left, time / total, stage.lower(), stage, f"{stage}: {figures}"))
         legend.append(f'<li><i class="{stage.lower()}"></i>{stage} <b>{figures}</b></li>')
         left += time / total
+    if pipeline.queue_ns:
+        legend.append(f"<li>of which Queue <b>{ms(pipeline.queue_ns / pipeline.iters)}</b></li>")
     if overlap := pipeline.summary_ns.get("Overlap"):
         legend.append(f"<li>less Overlap <b>{ms(overlap / pipeline.iters)}</b></li>")
     return f'{_chart(boxes, 1, "tall")}<ul class="legend">{"".join(legend)}</ul>'

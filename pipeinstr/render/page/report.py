@@ -49,6 +49,7 @@ def _page(overview: Overview, rows: int) -> str:
         parts += _pipeline_sections(overview, pipeline, rows)
     tables: list[Block] = [*views.beside_tables(overview)]
     tables += [*serving.streams_table(overview.roots), *views.counter_table(overview.roots)]
+    tables += [table for pipeline in overview.pipelines for table in serving.batch_sizes_table(pipeline)]
     tables += [table for pipeline in in_full for table in serving.processes_table(pipeline, run)]
     tables += device_blocks(overview)
     if others := [root for p in overview.pipelines for root in (*p.roots * (p not in in_full), *p.setup)]:
