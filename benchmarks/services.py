@@ -95,10 +95,11 @@ def requests_a_second(url: str, connections: int, seconds: int) -> float:
 
 def measure(folder: str, route: str, rounds: int, seconds: int) -> None:
     rows = rows_for_10_ms() if route == "model" else 0
-    servers = {variant: start(folder, route, variant, rows) for variant in VARIANTS}
+    servers = {}
     rates: dict[str, list[float]] = {variant: [] for variant in VARIANTS}
     try:
-        for server, _ in servers.values():
+        for variant in VARIANTS:
+            server, _ = servers[variant] = start(folder, route, variant, rows)
             server.send_signal(signal.SIGSTOP)  # or else one that is not being measured would take from the others
         for _ in range(rounds + 1):
             for variant, (server, url) in servers.items():
