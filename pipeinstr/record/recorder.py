@@ -127,10 +127,13 @@ class Recorder(Core):
         """The tree for an outermost call. A generator keeps the phase that it began in."""
         if self.publisher is not None:
             self.publisher.look_for_reset()
+        is_request = span.site.form == REQUEST  # an entry point, wherever it is called from
+        if is_request and not self.config.warmup:
+            span.phase = MEASURED
+            return self.recording.top(MEASURED)
         span.site.before_outermost(span)
         self._latest_outermost = span.site.op.name
-        # A request is an entry point wherever it is called from.
-        site, loop = (NONE, None) if self.locate is None or span.site.form == REQUEST else self.locate(span)
+        site, loop = (NONE, None) if self.locate is None or is_request else self.locate(span)
         phase = span.phase = span.phase or self.schedule.phase_of_next(span.site.op, loop)
         top = self.recording.top(phase, site)
         if (known := top.by_operation.get(span.site.op)) is not None:

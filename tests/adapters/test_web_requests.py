@@ -195,7 +195,8 @@ def test_requests_that_wait_for_a_blocked_loop(auto):
     assert codes(report).keys() == {"loop-blocked", "saturated"}
     assert "GET /block holds the event loop for 71 ms at a time" in codes(report)["loop-blocked"]
     assert "at least 320 ms on average, not the 71 ms shown" in codes(report)["saturated"]
-    assert "/ping" not in report.verdict + "".join(codes(report).values())
+    assert "/ping" not in "".join(codes(report).values())
+    assert "holds the event loop for 71 ms" in report.verdict
 
 
 def test_a_blocked_loop_that_nobody_waits_for_is_no_finding(auto):

@@ -34,7 +34,8 @@ def timed_application(recorder: Recorder, call: Function, _: object = None) -> F
             request.fail(error)
             raise
         finally:
-            request.end()
+            if request.is_open:
+                request.end()
             variable.set(before)
             running.set(outer)
 
@@ -42,14 +43,7 @@ def timed_application(recorder: Recorder, call: Function, _: object = None) -> F
 
 
 class _AsgiRequest(Request):
-    __slots__ = ("_loop", "_proxy_wait", "_send", "_wait")
-    _wait: int | None
-    _proxy_wait: int | None
-    _loop: event_loop.EventLoop | None
-
-    def begin(self) -> bool:
-        self._wait = self._proxy_wait = self._loop = None
-        return super().begin()
+    _loop: event_loop.EventLoop | None = None
 
     def arrive(self, scope: Any, receive: Any, send: Any) -> None:
         self._send = send

@@ -77,9 +77,9 @@ awaiting: dict[Any, Span | None] = {}  # each coroutine, with the call that it r
 
 
 def watched(steps: Any) -> Any:
-    """`steps` is a coroutine, or a step of an async generator. It may run in another task than its request."""
+    """`steps` is a coroutine, or a step of an async generator. It needs driving if it runs in a task of its own."""
     request = current.get()
-    if request is None or not request.is_open or not hasattr(steps, "throw"):
+    if here.loop.is_held or request is None or not request.is_open or not hasattr(steps, "throw"):
         return steps
     return drive(request, steps)
 

@@ -83,16 +83,17 @@ def times_requests(recorder: Recorder) -> bool:
 class Request:
     """It begins as unmatched, since only the framework can find its route, after the middleware has run."""
 
-    __slots__ = ("handler", "is_open", "is_routed", "last_chunk_ns", "method", "prefix", "service", "span", "status")
     span: Span
+    is_open = is_routed = False
+    status = 0
+    prefix = ""  # the template under which the application that routes it is mounted
+    handler: Any = None
+    last_chunk_ns: int | None = None
+    _wait: int | None = None  # before the application, as we measured it
+    _proxy_wait: int | None = None  # and by X-Request-Start
 
     def __init__(self, service: Service, method: str) -> None:
         self.service, self.method = service, method
-        self.is_open = self.is_routed = False
-        self.status = 0
-        self.prefix = ""  # the template under which the application that routes it is mounted
-        self.handler: Any = None
-        self.last_chunk_ns: int | None = None
 
     def begin(self) -> bool:
         """Make it the current call and the current request. False if nothing is being recorded."""

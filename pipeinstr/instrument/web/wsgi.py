@@ -28,12 +28,10 @@ def timed_application(recorder: Recorder, call: Function, _: object = None) -> F
 
 
 class _WsgiRequest(Request):
-    __slots__ = ("_proxy_wait", "_start_response", "_wait", "has_length")
-    _wait: int | None
-    _proxy_wait: int | None
+    has_length = False
 
     def serve(self, call: Function, application: Any, environ: Any, start_response: Any) -> Any:
-        self._start_response, self._wait, self._proxy_wait, self.has_length = start_response, None, None, False
+        self._start_response = start_response
         variable = self.service.recorder.current
         before, outer = variable.get(), current.get()
         try:
