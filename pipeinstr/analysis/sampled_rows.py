@@ -13,9 +13,10 @@ from pipeinstr.model.stacks import HEAD, IMPORT, OWN, Place, Seen, Stack
 from pipeinstr.model.tree import UNKNOWN_LOCATION, portable
 
 ENOUGH_SAMPLES = 10
+FRAMEWORK = "framework"
 _MOST, _NEARLY_ALL = 0.5, 0.85
 _LOOK_THROUGH = 0.9
-_FRAMEWORK = re.compile(r"[/\\](starlette|fastapi|flask|django[/\\](core|utils))[/\\]")
+_IN_FRAMEWORK = re.compile(r"[/\\](starlette|fastapi|flask|django[/\\](core|utils))[/\\]")
 _DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__")
 
 
@@ -135,11 +136,11 @@ def rows_of_thread(pieces: Sequence[Piece]) -> list[Row]:
 
 def rows_around_handler(pieces: Iterable[Piece]) -> list[Row]:
     """A request's own time: a row for each line of the user's middleware, and one for the framework."""
-    yours, framework = [], Row("framework", Place(UNKNOWN_LOCATION, ""), None)
+    yours, framework = [], Row(FRAMEWORK, Place(UNKNOWN_LOCATION, ""), None)
     for piece in pieces:
         # Middleware that has passed the request on is waiting for the framework.
         frames = (
-            at + 1 for at, place in enumerate(piece.stack) if _FRAMEWORK.search(place.file) and not place.is_yours
+            at + 1 for at, place in enumerate(piece.stack) if _IN_FRAMEWORK.search(place.file) and not place.is_yours
         )
         rest = piece.stack[max(frames, default=0) :]
         if any(place.is_yours for place in rest):

@@ -9,6 +9,7 @@ from pipeinstr.analysis.batches import busy_share
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
+from pipeinstr.analysis.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.model.labels import INFERENCE, STAGES
 from pipeinstr.model.run import Run
@@ -180,6 +181,8 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
         return "Load it once, before the work begins"
     if largest.is_remote:
         return "That is the network and the server, so make fewer or smaller calls, or more at once"
+    if main.is_request and largest.sampled and largest.operation == FRAMEWORK:
+        return "Your own code is the smaller part, so only fewer requests or more workers would help"
     if largest.operation == OTHER:
         return "Run it for longer, or time more of its steps with @benchmark.timeit"
     if not main.staging.has_inference or _is_side_by_side(main):
