@@ -62,9 +62,9 @@ class Batch:
         recorder, span = self._site.recorder, self._span
         is_here = span is None or recorder.current.get() is span  # not so when the collector closes a coroutine
         try:
-            if span is not None:
-                span.path.add_size(self._size)
             self._site.end(span, self._token, error)
+            if span is not None:  # after the end, so that it falls in the same window of time
+                span.path.add_size(self._size)
         finally:
             if is_here:
                 recorder.current.set(self._caller)

@@ -244,6 +244,22 @@ def test_last_gives_a_whole_report_of_the_latest_windows(bm, tmp_path, capsys):
     assert {row["path"]: row["calls"] for row in everything["operations"]} == bm.paths("calls")
 
 
+def test_last_counts_each_batch_with_its_size(bm):
+    net = bm.op("net", 5, stage="inference")
+
+    @bm.named("serve")
+    def request(size):
+        with bm.batch([bm.enqueue() for _ in range(size)]):
+            net()
+
+    at_midnight(bm)
+    for size in (8, 8, 2, 2):
+        bm.work(HOUR_MS)
+        request(size)
+    latest = LatestOverview(bm.report()._run, 61 * 60 * SECOND)
+    assert [(root.calls, root.sizes.buckets) for root in latest.roots if root.name == "batch"] == [(2, {2: 2})]
+
+
 def test_last_shows_no_sampled_row_of_the_whole_run():
     bm = SampledRig()
     net = bm.op("net", 5, stage="inference")
