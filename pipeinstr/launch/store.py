@@ -170,7 +170,7 @@ class Store:
         recorder = self.recorder
         self._writes += 1
         self._next_write_at, self._revision_written = time.monotonic() + _WRITE_EVERY_S, self._revision()
-        running = self._unfinished.running_counted, self._unfinished.running_left_out
+        running = self._unfinished.running_counted, self._unfinished.running_left_out * self._has_left
         state = self._revision_written, running, self._has_left, dict(recorder.targets), get_inference_operations()
 
         def write() -> None:
@@ -232,6 +232,7 @@ class Store:
 
     def _heading(self) -> Heading:
         shard = self.describe(self.recorder.describe_shard(self._unfinished))
+        shard.running_left_out *= self._has_left  # or else they will have ended by the time that this is read
         settings = replace(self._settings(), inference_operations=get_inference_operations(), shards=[shard])
         settings.warming_up &= self.launch.is_first
         is_exact = not shard.running_counted and (self._rows.is_mapped or not self.launch.is_first)
