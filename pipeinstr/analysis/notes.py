@@ -31,7 +31,9 @@ def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
             f"Nothing is labelled inference, so this was taken for it: {listed(guessed)}. "
             f"To choose yourself, use {_MARK_INFERENCE}."
         )
-    if names := [p.name for p in pipelines if p.steps and not (p.staging.has_inference or p.is_repeat)]:
+    has_model = any(p.staging.has_inference for p in pipelines)  # then a route without one is no surprise
+    without = (p for p in pipelines if p.steps and not (p.staging.has_inference or p.is_repeat))
+    if names := [p.name for p in without if not (has_model and p.is_request)]:
         yield (
             f"No inference operation was found in {listed(names)}, so unlabelled steps count as preprocessing. "
             f"Mark the model's call with {_MARK_INFERENCE} or add_inference_operations(name)."

@@ -12,7 +12,7 @@ from pipeinstr.model.run import Run
 from pipeinstr.model.stacks import held_prefix
 from pipeinstr.model.tree import Node, descend, portable
 
-_ENOUGH_WAITS = 5
+_ENOUGH_WAITS, _FEW_REQUESTS = 5, 10
 _MANY_WAITED, _LONG_WAIT = 0.2, 0.25  # of the requests, and of their own time
 _SHORTEST_WAIT_MS = 5
 
@@ -33,6 +33,7 @@ class Holder(NamedTuple):
     location: str
     inside: str  # as in "nearly all in time.sleep"
     time_ns: float  # of all the route's steps
+    is_yours: bool = True  # or else the user can only make it smaller, not move it
 
     @property
     def named(self) -> str:
@@ -49,9 +50,13 @@ def arrival_of(pipeline: Pipeline) -> Arrival:
 
 
 def blocking_of(pipeline: Pipeline) -> tuple[int, float]:
-    """How often the route held the event loop for long while other requests waited, and for how long in all."""
+    """How often the route held the event loop for long while other requests waited, and for how long in all.
+
+    Once in many requests is a cold start or a busy machine, and does not count.
+    """
     counters = pipeline.entry.counters if pipeline.entry and pipeline.is_request else {}
-    return round(counters.get(labels.LOOP_HOLDS, 0)), counters.get(labels.LOOP_HOLD_MS, 0) * NS_PER_MS
+    times, time_ns = round(counters.get(labels.LOOP_HOLDS, 0)), counters.get(labels.LOOP_HOLD_MS, 0) * NS_PER_MS
+    return (0, 0) if times == 1 and pipeline.iters > _FEW_REQUESTS else (times, time_ns)
 
 
 def holder_of(pipeline: Pipeline, run: Run, only_long: bool) -> Holder | None:
@@ -75,7 +80,7 @@ def holder_of(pipeline: Pipeline, run: Run, only_long: bool) -> Holder | None:
     if row.place.is_yours:
         return Holder(row.name, row.place.location, row.inside, total)
     step = next((node for node in route.children if node.location == location), None)
-    return Holder(step.name if step else "the framework", location if step else "", row.inside, total)
+    return Holder(step.name if step else "the framework", location if step else "", row.inside, total, False)
 
 
 def _held(route: Node, run: Run, only_long: bool) -> Iterator[tuple[str, Piece]]:

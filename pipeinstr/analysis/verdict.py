@@ -210,7 +210,8 @@ def _of_a_full_server(whole: WholeRunView, finding: str) -> tuple[str, str] | No
         holder = holder_of(blocker, whole.run, only_long=True)
         who = blocker.name if holder is None else holder.named + f" in {blocker.name}" * (blocker is not main)
         finding = f"{who} holds the event loop for {duration(blocked_ns / times)} at a time, while other requests wait"
-        return finding, "Move it to a thread" + f": the server was full, and {clients}" * arrival.is_saturated
+        remedy = "Move it to a thread" if holder is None or holder.is_yours else "Send less in each request and reply"
+        return finding, remedy + f": the server was full, and {clients}" * arrival.is_saturated
     if not arrival.is_saturated:
         return None
     holders = [(holder, p) for p in whole.pipelines if (holder := holder_of(p, whole.run, only_long=False))]

@@ -19,11 +19,19 @@ def loop_blocked(case: Case) -> Iterator[Finding]:
     times, time_ns = blocking_of(pipeline)
     if times and pipeline.entry is not None:
         holder = holder_of(pipeline, case.run, only_long=True)
+        is_yours = holder is None or holder.is_yours
+        if not is_yours and times < max(_A_FIFTH * pipeline.iters, 2):  # its first requests, or a garbage collection
+            return
         who = pipeline.name if holder is None else f"{holder.named} in {pipeline.name}"
         inside = f", {holder.inside}" if holder and holder.inside else ""
+        remedy = (
+            "Make the handler a plain def, or await the step with asyncio.to_thread"
+            if is_yours
+            else "If that is a large request or reply, make it smaller, or send it as bytes"
+        )
         text = (
             f"{who} holds the event loop for {duration(time_ns / times)} at a time{inside}, and other requests waited "
-            f"{counted(times, 'time')}. Make the handler a plain def, or await the step with asyncio.to_thread."
+            f"{counted(times, 'time')}. {remedy}."
         )
         location = (holder and holder.location) or pipeline.entry.location
         yield Finding("loop-blocked", text, case.share(time_ns), location)
