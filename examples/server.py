@@ -1,6 +1,6 @@
 """DistilBERT behind FastAPI, in two uvicorn workers. Stop it with Ctrl-C to get one report for both.
 
-INFER_BENCHMARK=1 python examples/server.py [--port 8000]
+INFER_BENCHMARK=auto python examples/server.py [--port 8000]
 curl 'http://127.0.0.1:8000/classify?text=A+delight'
 """
 
@@ -11,8 +11,6 @@ from contextlib import asynccontextmanager
 import uvicorn
 from fastapi import FastAPI, Request
 
-from pipeinstr import benchmark
-
 WORKERS = 2
 
 
@@ -20,10 +18,11 @@ WORKERS = 2
 async def lifespan(app: FastAPI):
     # Imported here, so that only the workers load torch.
     import torch
-    from predict import Predictor
+    from transformers import pipeline
 
     torch.set_num_threads(max(1, (os.cpu_count() or 1) // WORKERS))
-    app.state.predictor = Predictor()
+    app.state.classifier = pipeline("text-classification", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")
+    app.state.classifier("A warm-up")
     yield
 
 
@@ -31,10 +30,8 @@ app = FastAPI(lifespan=lifespan)
 
 
 @app.get("/classify")
-@benchmark.timeit
 def classify(request: Request, text: str) -> dict[str, str | float]:
-    [(label, score)] = request.app.state.predictor([text])
-    return {"label": label, "score": score}
+    return request.app.state.classifier(text)[0]
 
 
 if __name__ == "__main__":

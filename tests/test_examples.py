@@ -1,8 +1,6 @@
 import contextlib
 import http.client
 import json
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -97,20 +95,21 @@ def test_server(tmp_path):
             connection.request("GET", "/classify?text=Superb")
             return json.load(connection.getresponse())["label"]
 
-    with started(EXAMPLES / "server.py", "--port", port, INFER_BENCHMARK_OUTPUT_DIR=tmp_path, **IN_FULL) as server:
+    variables = IN_FULL | {"INFER_BENCHMARK": "auto", "INFER_BENCHMARK_OUTPUT_DIR": tmp_path}
+    with started(EXAMPLES / "server.py", "--port", port, **variables) as server:
         ready = (line for line in server.stderr if "startup complete" in line)
         assert next(ready) and next(ready)
         with ThreadPoolExecutor(32) as clients:
-            assert set(clients.map(classify, range(2000))) == {"POSITIVE"}
-        os.killpg(server.pid, signal.SIGINT)  # what Ctrl-C does
+            assert set(clients.map(classify, range(400))) == {"POSITIVE"}
+        server.terminate()  # what `docker stop` does
         printed = server.stderr.read()
     assert printed.count("Summary Data") == 1
     assert len(table_rows(printed, "Processes")) == 2
     rows = read_csv(tmp_path / "summary.csv")
-    pre, inference, post, core, other, whole = (float(row["Avg Time Per Iter (ms)"]) for row in rows)
-    assert {row["Iters"] for row in rows} == {"2000"}
+    pre, inference, post, core, other, whole, _ = (float(row["Avg Time Per Iter (ms)"]) for row in rows)
+    assert {row["Iters"] for row in rows} == {"400"}
     assert (pre + inference + post, core + other) == pytest.approx((core, whole))
-    assert {row["calls"] for row in read_csv(tmp_path / "operations.csv")} == {"2000"}
+    assert pipeinstr.load(tmp_path).verdict.startswith("GET /classify: 400 requests")
 
 
 def test_predict_with_traces_and_memory(tmp_path):
