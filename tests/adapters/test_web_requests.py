@@ -341,3 +341,46 @@ def test_a_warm_up_before_serving_is_set_up(auto):
     work(1); get("/a")
     """
     assert auto(NET, ASGI, FASTAPI, program, fake_time=True).verdict.startswith("GET /a: 1 request, 2 ms")
+
+
+def test_a_fastapi_route_stays_the_programs_to_change_and_its_errors_name_its_file(auto):
+    program = """
+    import fastapi.exceptions
+    @app.get("/a")
+    async def handler() -> int: return "no number"
+    try: get("/a")
+    except fastapi.exceptions.ResponseValidationError as error: print("wrappers.py" in str(error))
+    async def other(): return 7
+    app.routes[-1].dependant.call = other
+    get("/a")
+    """
+    assert routes(auto(ASGI, FASTAPI, program, fake_time=True), "calls", "errors") == {"GET /a": (2, 1)}
+
+
+@pytest.mark.parametrize("body", ["[b'a', b'b']", "iter([b'a', b'b'])"])
+def test_a_wsgi_reply_iterates_as_the_applications_own_does(auto, body):
+    program = f"""
+    from flask import Flask
+    app = Flask(__name__)
+    app.wsgi_app = lambda environ, start_response: {body}
+    reply = app({{}}, None)
+    print(hasattr(reply, "__len__") and len(reply), hasattr(reply, "__next__") and next(reply))
+    pieces = iter(reply)
+    print(next(pieces), list(pieces), list(reply))
+    """
+    assert routes(auto(program, fake_time=True), "calls") == {"(unmatched)": 1}
+
+
+def test_a_view_that_is_an_object_is_called_as_it_asks(auto):
+    program = """
+    from asgiref.sync import markcoroutinefunction
+    from django.core.wsgi import get_wsgi_application
+    class Classifier:
+        cls, actions = "cat", ["look"]
+        async def answer(self): net(); return HttpResponse("cat")
+        def __call__(self, request): return self.answer()
+    urlpatterns.append(path("c", markcoroutinefunction(Classifier())))
+    app = get_wsgi_application()
+    get("/c")
+    """
+    assert totals(auto(NET, WSGI, DJANGO, program, fake_time=True))["GET /c > net"] == (1, 5)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from functools import partial
-from types import AsyncGeneratorType, GeneratorType
+from types import AsyncGeneratorType, FunctionType, GeneratorType
 from typing import Any
 
 from pipeinstr.instrument import generators, wrappers
@@ -31,6 +31,8 @@ def timed_handler(recorder: Recorder, handler: Function, code: Any = None) -> Fu
 
 def timed_view(recorder: Recorder, view: Function, method: str) -> Function:
     """For a framework that looks its view up for each request."""
+    if not inspect.isroutine(view):  # a wrapper would hide the marks that say how an object is to be called
+        return view
     key = (recorder.token, id(view), method)
     if (known := _kept.get(key)) is not None and known[0] is view:
         return known[1]  # type: ignore[no-any-return]
@@ -41,8 +43,12 @@ def timed_view(recorder: Recorder, view: Function, method: str) -> Function:
 
 def code_of_view(view: Function, method: str) -> Any:
     """In Flask and Django, one function of the framework's stands for every view that is a class."""
-    cls = getattr(view, "view_class", None) or getattr(view, "cls", None)
-    name = (getattr(view, "actions", None) or {}).get(method.lower(), method.lower())
+    marks = view.__dict__ if type(view) is FunctionType else {}
+    cls = marks.get("view_class") or marks.get("cls")
+    if not isinstance(cls, type):
+        return view
+    actions, name = marks.get("actions"), method.lower()  # as a ViewSet of Django REST framework has
+    name = actions.get(name, name) if isinstance(actions, dict) else name
     found = getattr(cls, name, None) or getattr(cls, "dispatch_request", None)
     return found if inspect.isfunction(found) else view
 

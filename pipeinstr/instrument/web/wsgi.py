@@ -12,6 +12,8 @@ from pipeinstr.interrupts import ignoring
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
 
+_END: Any = object()
+
 
 def timed_application(recorder: Recorder, call: Function, _: object = None) -> Function:
     """`call` is the application's `__call__` method."""
@@ -44,7 +46,7 @@ class _WsgiRequest(Request):
             if isinstance(file_wrapper, type) and isinstance(body, file_wrapper):  # the server must get the very object
                 self.end()
                 return body
-            return _Body(self, body)
+            return _timed_reply(self, body)
         except BaseException:
             self.end(has_raised=True)
             raise
@@ -75,39 +77,42 @@ class _Body:
 
     def __init__(self, request: _WsgiRequest, body: Any) -> None:
         self._request, self._body = request, body
-        self._pieces: Iterator[bytes] | None = None
         self._sending: Span | None = None
-        self._is_stream = getattr(body, "streaming", not request.has_length)
+        self._is_stream = getattr(body, "streaming", not request.has_length and not isinstance(body, list))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._body, name)
 
-    def __iter__(self) -> _Body:
-        self._pieces = None
-        return self
+    def __iter__(self) -> Iterator[bytes]:
+        """An iterator apart from this, since iterating again starts a list afresh and lets its iterator go on."""
+        return self._timed(None)
 
-    def __next__(self) -> bytes:
+    def _timed(self, pieces: Iterator[bytes] | None) -> Iterator[bytes]:
         request = self._request
-        request.end_step(self._sending)
         variable = request.service.recorder.current
-        before, outer = variable.get(), current.get()
-        try:
-            variable.set(request.span)
-            current.set(request)
-            if self._pieces is None:
-                self._pieces = iter(self._body)
-            piece = next(self._pieces)
-            if request.is_open:
-                if self._is_stream and piece:
-                    request.mark_chunk()
-                self._sending = request.start_step(request.service.send)
-            return piece
-        except BaseException as error:
-            request.end(not isinstance(error, StopIteration))
-            raise
-        finally:
-            variable.set(before)
-            current.set(outer)
+        while True:
+            request.end_step(self._sending)
+            before, outer = variable.get(), current.get()
+            try:
+                variable.set(request.span)
+                current.set(request)
+                if pieces is None:
+                    pieces = iter(self._body)
+                piece = next(pieces, _END)
+                if piece is _END:
+                    request.end()
+                    return
+                if request.is_open:
+                    if self._is_stream and piece:
+                        request.mark_chunk()
+                    self._sending = request.start_step(request.service.send)
+            except BaseException:
+                request.end(has_raised=True)
+                raise
+            finally:
+                variable.set(before)
+                current.set(outer)
+            yield piece
 
     def close(self) -> None:
         self._end()
@@ -119,3 +124,18 @@ class _Body:
         self._request.end()
 
     __del__ = _end  # a test client may drop a reply without closing it
+
+
+class _IteratorBody(_Body):
+    def __next__(self) -> bytes:
+        return next(self._timed(self._body))
+
+
+class _SizedBody(_Body):
+    def __len__(self) -> int:  # a server gives a reply of one piece its Content-Length
+        return len(self._body)
+
+
+def _timed_reply(request: _WsgiRequest, body: Any) -> _Body:
+    kind = _IteratorBody if hasattr(body, "__next__") else _SizedBody if hasattr(body, "__len__") else _Body
+    return kind(request, body)
