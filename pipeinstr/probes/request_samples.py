@@ -5,7 +5,10 @@ from __future__ import annotations
 import gc
 from collections import deque
 from collections.abc import Iterator
+from itertools import filterfalse
+from operator import attrgetter
 from random import Random
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from pipeinstr.instrument.web import event_loop
@@ -13,6 +16,13 @@ from pipeinstr.probes.sampling.frames import Frame, Sample, frame_at, frame_of
 
 _LOOKED_AT = 20  # in each drain
 _RECENT, _MAX_THREADS = 2000, 100
+# Its frame, whether it runs, and what it awaits. `ag_running` is true during an await too, but only a frame that runs
+# has a caller.
+_GETTERS = {
+    CoroutineType: tuple(map(attrgetter, ("cr_frame", "cr_running", "cr_await"))),
+    GeneratorType: tuple(map(attrgetter, ("gi_frame", "gi_running", "gi_yieldfrom"))),
+    AsyncGeneratorType: tuple(map(attrgetter, ("ag_frame", "ag_frame.f_back", "ag_await"))),
+}
 
 
 class RequestSamples:
@@ -48,16 +58,23 @@ class RequestSamples:
 def awaiting_frames(awaitable: Any) -> Iterator[Frame]:
     """Nothing if the coroutine is running or has not begun."""
     awaitable = _stepped_by(awaitable)
-    if _attribute(awaitable, "await") is None:
+    if _awaited_by(awaitable) is None:
         return
-    while (frame := _attribute(awaitable, "frame")) is not None:
+    while type(awaitable) in _GETTERS and (frame := _GETTERS[type(awaitable)][0](awaitable)) is not None:
         yield frame_of(frame)
-        awaitable = _stepped_by(_attribute(awaitable, "await") or getattr(awaitable, "gi_yieldfrom", None))
+        awaitable = _stepped_by(_awaited_by(awaitable))
 
 
-def _attribute(awaitable: Any, name: str) -> Any:
-    found = (getattr(awaitable, f"{kind}_{name}", None) for kind in ("cr", "ag", "gi"))
-    return next((value for value in found if value is not None), None)
+def _awaited_by(awaitable: Any) -> Any:
+    """Asking a running coroutine what it awaits can crash Python, and its thread may resume it between two bytecodes.
+
+    So the check and the question are one call into C.
+    """
+    try:
+        _, is_running, awaited = _GETTERS[type(awaitable)]
+        return next(map(awaited, filterfalse(is_running, (awaitable,))), None)
+    except (KeyError, AttributeError):  # it has no frame, or has one no more
+        return None
 
 
 def _stepped_by(awaitable: Any) -> Any:
