@@ -8,7 +8,8 @@ from typing import Any
 from pipeinstr.adapters.web_steps import step, streaming
 from pipeinstr.instrument.patching import Replacement
 from pipeinstr.instrument.web import asgi
-from pipeinstr.instrument.web.handlers import timed_handler
+from pipeinstr.instrument.web.event_loop import watched
+from pipeinstr.instrument.web.handlers import timed_handler, watching
 from pipeinstr.instrument.web.requests import READ, SERIALISE, Request, current, running_request
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import POOL_FULL
@@ -16,13 +17,13 @@ from pipeinstr.record.recorder import Recorder
 
 
 def _naming_route(_: Recorder, handle: Function, __: object) -> Function:
-    running, name = current, _name_route
+    running, name, watch = current, _name_route, watched
 
     async def wrapper(route: Any, scope: Any, receive: Any, send: Any) -> Any:
         request = running.get()
         if request is not None and request.is_open and not request.is_routed:
             name(request, route, scope)
-        return await handle(route, scope, receive, send)
+        return await watch(handle(route, scope, receive, send))
 
     return disguise(wrapper, handle)
 
@@ -44,6 +45,11 @@ def _noting_mount(_: Recorder, handle: Function, __: object) -> Function:
         return await handle(mount, scope, receive, send)
 
     return disguise(wrapper, handle)
+
+
+def _watching_middleware(_: Recorder, call: Function, __: object) -> Function:
+    """Each of these runs what is inside it, be that the next one or the route, in a task of its own."""
+    return watching(call)
 
 
 def _timing_handlers(recorder: Recorder, request_response: Function, _: object) -> Function:
@@ -70,7 +76,7 @@ def _timing_pool_waits(_: Recorder, run_sync: Function, __: object) -> Function:
 async def _run_after_waiting(request: Request, run_sync: Function, function: Any, args: Any, kwargs: Any) -> Any:
     from anyio.to_thread import current_default_thread_limiter
 
-    if request.is_routed and not (kwargs.get("limiter") or current_default_thread_limiter()).available_tokens:
+    if not (kwargs.get("limiter") or current_default_thread_limiter()).available_tokens:
         request.count(POOL_FULL)
     wait = request.start_step(request.service.pool_wait)
 
@@ -88,6 +94,7 @@ REQUEST_HOOKS = (
     Replacement("starlette.applications:Starlette.__call__", asgi.timed_application),
     Replacement("starlette.routing:Route.handle", _naming_route),
     Replacement("starlette.routing:Mount.handle", _noting_mount),
+    Replacement("starlette.middleware.base:BaseHTTPMiddleware.__call__", _watching_middleware),
     Replacement("starlette.routing:request_response", _timing_handlers),
     Replacement("anyio.to_thread:run_sync", _timing_pool_waits),
     *(step(f"starlette.requests:Request.{name}", READ) for name in ("body", "json", "_get_form")),

@@ -15,6 +15,7 @@ from pipeinstr.model.tree import Node, descend, portable
 _ENOUGH_WAITS, _FEW_REQUESTS = 5, 10
 _MANY_WAITED, _LONG_WAIT = 0.2, 0.25  # of the requests, and of their own time
 _SHORTEST_WAIT_MS = 5
+_OFTEN = 0.2  # of the requests
 
 
 class Arrival(NamedTuple):
@@ -40,6 +41,14 @@ class Holder(NamedTuple):
         return self.name + f" ({portable('', self.location, None)[1]})" * (":" in self.location)
 
 
+class Blocking(NamedTuple):
+    """How often a route held the event loop for long while other requests waited, and for how long in all."""
+
+    times: int
+    time_ns: float
+    holder: Holder | None
+
+
 def arrival_of(pipeline: Pipeline) -> Arrival:
     counters = pipeline.entry.counters if pipeline.entry and pipeline.is_request else {}
     measured, waits, stamps = (counters.get(n, 0) for n in (labels.WAITS_MEASURED, labels.WAITS, labels.PROXY_STAMPS))
@@ -49,14 +58,19 @@ def arrival_of(pipeline: Pipeline) -> Arrival:
     return Arrival(wait_ms * NS_PER_MS, part, is_long and waits >= _ENOUGH_WAITS and part >= _MANY_WAITED, proxy_ns)
 
 
-def blocking_of(pipeline: Pipeline) -> tuple[int, float]:
-    """How often the route held the event loop for long while other requests waited, and for how long in all.
+def blocking_of(pipeline: Pipeline, run: Run) -> Blocking | None:
+    """Once in many requests is a cold start or a busy machine, and does not count.
 
-    Once in many requests is a cold start or a busy machine, and does not count.
+    Nor do a few times that were not seen in the user's code: those are each worker's first request, or a collection.
     """
     counters = pipeline.entry.counters if pipeline.entry and pipeline.is_request else {}
     times, time_ns = round(counters.get(labels.LOOP_HOLDS, 0)), counters.get(labels.LOOP_HOLD_MS, 0) * NS_PER_MS
-    return (0, 0) if times == 1 and pipeline.iters > _FEW_REQUESTS else (times, time_ns)
+    if not times or (times == 1 and pipeline.iters > _FEW_REQUESTS):
+        return None
+    holder = holder_of(pipeline, run, only_long=True)
+    if not (holder and holder.is_yours) and times < max(_OFTEN * pipeline.iters, 2):
+        return None
+    return Blocking(times, time_ns, holder)
 
 
 def holder_of(pipeline: Pipeline, run: Run, only_long: bool) -> Holder | None:

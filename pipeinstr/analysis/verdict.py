@@ -203,11 +203,10 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
 def _of_a_full_server(whole: WholeRunView, finding: str) -> tuple[str, str] | None:
     """On a full event loop the largest row is a victim's `await`, so the finding is whichever step holds the loop."""
     main, arrival = whole.pipelines[0], arrival_of(whole.pipelines[0])
-    blocker = max(whole.pipelines, key=lambda pipeline: blocking_of(pipeline)[1])
-    times, blocked_ns = blocking_of(blocker)
+    blockers = [(blocking, p) for p in whole.pipelines if (blocking := blocking_of(p, whole.run))]
+    (times, blocked_ns, holder), blocker = max(blockers, key=lambda pair: pair[0].time_ns, default=((0, 0, None), main))
     clients = f"clients waited about {duration(arrival.wait_ns)} more than this"
     if main.is_request and not blocker.is_repeat and blocked_ns >= _MUCH_BLOCKED * busy_ns(main.roots) > 0:
-        holder = holder_of(blocker, whole.run, only_long=True)
         who = blocker.name if holder is None else holder.named + f" in {blocker.name}" * (blocker is not main)
         finding = f"{who} holds the event loop for {duration(blocked_ns / times)} at a time, while other requests wait"
         remedy = "Move it to a thread" if holder is None or holder.is_yours else "Send less in each request and reply"

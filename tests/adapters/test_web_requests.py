@@ -199,6 +199,35 @@ def test_requests_that_wait_for_a_blocked_loop(auto):
     assert "holds the event loop for 71 ms" in report.verdict
 
 
+@pytest.mark.parametrize("where", ["dependency", "middleware"])
+def test_a_blocked_loop_is_seen_in_the_tasks_that_middleware_starts(auto, where):
+    program = f"""
+    async def dependency(): work(70 * {where == "dependency"})
+    @app.get("/a", dependencies=[Depends(dependency)])
+    async def handler(): pass
+    @app.middleware("http")
+    async def inner(request, call_next):
+        work(70 * {where == "middleware"})
+        return await call_next(request)
+    @app.middleware("http")
+    async def outer(request, call_next): return await call_next(request)
+    async def main(): await asyncio.gather(*[ask("/a") for _ in range(4)])
+    asyncio.run(main())
+    """
+    found = codes(auto(ASGI, FASTAPI, program, fake_time=True))
+    assert "GET /a holds the event loop for 70 ms at a time" in found["loop-blocked"]
+
+
+def test_a_few_cold_requests_do_not_count_as_blocking(auto):
+    program = """
+    asyncio.run(at_once("/block", "/block", "/ping"))
+    work = lambda ms, work=work: work(min(ms, 1))
+    for _ in range(20): get("/block")
+    """
+    report = auto(ASGI, FASTAPI, BLOCKING, program, fake_time=True)
+    assert "event loop" not in report.verdict + "".join(codes(report).values())
+
+
 def test_a_blocked_loop_that_nobody_waits_for_is_no_finding(auto):
     program = """
     async def in_turn():

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pipeinstr.analysis.findings.case import Case, Finding
 from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.pipelines import staged_ns
-from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
+from pipeinstr.analysis.requests import arrival_of, blocking_of
 from pipeinstr.analysis.verdict import duration, percent
 from pipeinstr.model.labels import POOL_FULL, POOL_WAIT
 
@@ -16,12 +16,9 @@ _A_FIFTH = 0.2
 
 def loop_blocked(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
-    times, time_ns = blocking_of(pipeline)
-    if times and pipeline.entry is not None:
-        holder = holder_of(pipeline, case.run, only_long=True)
+    if pipeline.entry is not None and (blocking := blocking_of(pipeline, case.run)):
+        times, time_ns, holder = blocking
         is_yours = holder is None or holder.is_yours
-        if not is_yours and times < max(_A_FIFTH * pipeline.iters, 2):  # its first requests, or a garbage collection
-            return
         who = pipeline.name if holder is None else f"{holder.named} in {pipeline.name}"
         inside = f", {holder.inside}" if holder and holder.inside else ""
         remedy = (

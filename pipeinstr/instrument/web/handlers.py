@@ -23,7 +23,7 @@ _kept: dict[tuple[object, ...], Any] = {}  # making a wrapper or a site costs fa
 def timed_handler(recorder: Recorder, handler: Function, code: Any = None) -> Function:
     """`code` is the user's function, if `handler` only leads to it."""
     code = handler if code is None else code
-    inner = _watching(handler) if is_kind(inspect.iscoroutinefunction, handler) else handler
+    inner = watching(handler) if is_kind(inspect.iscoroutinefunction, handler) else handler
     if getattr(code, "_pipeinstr", False) is not False:  # a decorator or a target times it already
         return inner
     return timed_function(_site(recorder, _name_of(code), location_of(code)), inner)
@@ -68,8 +68,8 @@ def timed_body(recorder: Recorder, body: Any) -> Any:
     return body if stepper is None else generators.watch(stepper)
 
 
-def _watching(handler: Function) -> Function:
-    """Middleware may run the handler in a task of its own."""
+def watching(handler: Function) -> Function:
+    """For a coroutine function that middleware may run in a task of its own."""
     watch = watched
 
     async def watched_handler(*args: Any, **kwargs: Any) -> Any:

@@ -89,6 +89,7 @@ class Request:
     prefix = ""  # the template under which the application that routes it is mounted
     handler: Any = None
     last_chunk_ns: int | None = None
+    _counts: tuple[tuple[str, float], ...] = ()
     _wait: int | None = None  # before the application, as we measured it
     _proxy_wait: int | None = None  # and by X-Request-Start
 
@@ -132,8 +133,10 @@ class Request:
         self.last_chunk_ns = now
 
     def count(self, name: str, amount: float = 1) -> None:
-        """Only once it has its route, or has ended."""
-        self.span.path.counter(name).add_amount(amount)
+        if self.is_open and not self.is_routed:  # it is not yet known whose count this is
+            self._counts += ((name, amount),)
+        else:
+            self.span.path.counter(name).add_amount(amount)
 
     def end(self, has_raised: bool = False) -> None:
         if self.is_open:
@@ -141,3 +144,5 @@ class Request:
                 self.name_route("/{path}", None)
             self.is_open, self.handler = False, None
             self.span.site.end(self.span, _NO_ARGUMENTS, _FAILURE if has_raised or self.status >= 500 else None)
+            for name, amount in self._counts:
+                self.count(name, amount)
