@@ -9,7 +9,7 @@ from pipeinstr.render.table import Block, Heading, Notes, Table
 from pipeinstr.stderr import printable
 
 _MAX_ROWS = 30
-_UNFOLDED = ("Summary Data", "Detail Data", "Stages", "Operations")
+_UNFOLDED = ("Summary Data", "Detail Data", "Checks", "Stages", "Operations")
 
 
 def to_markdown(blocks: Sequence[Block]) -> str:
@@ -43,4 +43,6 @@ def _escaped(text: str) -> str:
     """Underscores inside a word, and `>` inside a line, mean nothing to Markdown and are left readable."""
     text = printable(text).replace("&", "&amp;").replace("<", "&lt;")
     text = re.sub(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>]", r"\\\g<0>", text)
+    # GitHub would notify @name and link #1 or GH-1, even after a backslash. A comment parts them, and is not shown.
+    text = re.sub(r"@(?=\w)|(?:#|\bGH-)(?=\d)", r"\g<0><!---->", text, flags=re.IGNORECASE)
     return re.sub(r"^ +", lambda indent: "&nbsp;" * len(indent[0]), text)
