@@ -54,7 +54,7 @@ test-asan:
 
 bench: $(VENV)/dev.done
 	$(PIP) -r requirements-bench.txt
-	set -e; for name in overhead limits whole_run services opbench_accuracy device_modes; do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in overhead limits whole_run services gate opbench_accuracy device_modes; do $(BIN)/python benchmarks/$$name.py; done
 
 $(VENV)/demo.done: requirements-demo.txt $(PACKAGE)
 	$(PYTHON) -m venv $(VENV)

@@ -17,7 +17,7 @@ from pipeinstr import atomic, stderr
 from pipeinstr.interrupts import ignoring
 
 DEFAULT_FOLDER = "pipeinstr-out"
-LOG_FIRST_LINE = "pipeinstr sweep: the output of one launch\n"
+LOG_FIRST_LINE = "pipeinstr: the output of one launch\n"
 
 _END_BYTES = 8192
 # By suffix, what is found in the first and last bytes of our files. Those of earlier releases must go on matching.
@@ -35,7 +35,7 @@ _SIGNATURES = {
         rb'"traceName": ?"[^"]*\.pid(\d+)\.[^"/]*json\.\1\.tmp\.json"',
     ),
     ".html": (rb'(?s)\A<!doctype html>\n<html lang="en"><head>.*</main><p id="pointed" aria-hidden="true"></p>',),
-    ".log": (rb"\A" + LOG_FIRST_LINE.encode(),),
+    ".log": (rb"\Apipeinstr( sweep)?: the output of one launch\n",),
     ".pickle": (rb"(?s)\A\x80.{,32}(segments|device_traces)",),
 }
 

@@ -21,7 +21,8 @@ _COMMANDS = {
     "report": "show a saved or running launch",
     "serve": "serve a launch's page and Prometheus metrics over HTTP",
     "merge": "join the output folders of several hosts",
-    "compare": "tell whether a change made a program slower, and where",
+    "ab": "launch two commands in turn, until it is clear whether the second is slower",
+    "compare": "tell whether one set of saved launches is slower than another, and where",
     "sweep": "try every combination of some settings, and find the best",
     "bench": "run operator micro-benchmarks",
 }

@@ -6,23 +6,25 @@ import argparse
 from pathlib import Path
 
 from pipeinstr import own_files, stderr
-from pipeinstr.analysis.comparison import Verdict, compare
-from pipeinstr.analysis.overview import Overview
+from pipeinstr.analysis.gate import MEAN, METRICS, Gate, Rules, Verdict
+from pipeinstr.analysis.matching import Launch
 from pipeinstr.arguments import number
 from pipeinstr.cli.output import add_format_argument, print_formatted
 from pipeinstr.launch.output_folder import run_file_in
-from pipeinstr.model.run import Run
 from pipeinstr.model.runfile import BadFile
-from pipeinstr.render.comparison import comparison_blocks
-from pipeinstr.render.formats import render
+from pipeinstr.render.comparison import render_gate
 from pipeinstr.report import read_run
 
-_EXIT_CODES = {Verdict.SAME_OR_FASTER: 0, Verdict.SLOWER: 1, Verdict.INCONCLUSIVE: 3}
+_EXIT_CODES = {Verdict.SAME_OR_FASTER: 0, Verdict.SLOWER: 1, Verdict.MORE_ERRORS: 1, Verdict.INCONCLUSIVE: 3}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("base", type=Path, metavar="BASE", help="a folder, in which each run.json is one launch")
     parser.add_argument("new", type=Path, metavar="NEW", help="the same, after the change")
+    add_gate_arguments(parser)
+
+
+def add_gate_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold",
         type=lambda text: number(text.removesuffix("%")),
@@ -30,32 +32,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PERCENT",
         help="the slowdown that matters (default: 5)",
     )
+    parser.add_argument("--metric", type=_metrics, default=(MEAN,), help="mean (the default), p99, or mean,p99")
     add_format_argument(parser)
-    parser.epilog = "Exit code: 0 same or faster, 1 slower, 3 inconclusive."
+    parser.epilog = "Exit code: 0 same or faster, 1 slower or more errors, 3 inconclusive."
 
 
 def main(arguments: argparse.Namespace) -> int:
-    comparison = compare(_launches(arguments.base), _launches(arguments.new), arguments.threshold / 100)
-    extra = {"verdict": comparison.verdict.value, "added": comparison.added, "removed": comparison.removed}
-    print_formatted(render(comparison_blocks(comparison), arguments.format, "Comparison", extra), arguments.format)
-    return _EXIT_CODES[comparison.verdict]
+    rules = Rules(arguments.threshold / 100, arguments.metric)
+    gate = Gate(_launches(arguments.base), _launches(arguments.new), rules)
+    return conclude(gate, (str(arguments.base), str(arguments.new)), arguments.format)
 
 
-def _launches(path: Path) -> list[Run]:
+def conclude(gate: Gate, sides: tuple[str, str], format: str) -> int:
+    """Print the result, and give the exit code. `sides` says what the launches were of."""
+    print_formatted(render_gate(gate, sides, format), format)
+    return _EXIT_CODES[gate.verdict]
+
+
+def _metrics(text: str) -> tuple[str, ...]:
+    names = {name.strip() for name in text.split(",")}
+    if not names <= METRICS.keys():
+        raise argparse.ArgumentTypeError(f"expected mean, p99 or mean,p99, not {text!r}")
+    return tuple(name for name in METRICS if name in names)
+
+
+def _launches(path: Path) -> list[Launch]:
     """Each saved launch under `path`."""
     path = path.expanduser()
     found = {run_file_in(file.parent) for file in path.rglob("run*.json")} if path.is_dir() else set()
     files = sorted(file for file in found if file.exists())
-    runs: dict[frozenset[str], Run] = {}
+    runs: dict[frozenset[str], Launch] = {}
     for file in files or [path]:
         try:
-            run = read_run(file)
+            launch = Launch(read_run(file))
         except BadFile:
             if own_files.is_ours(file) or not any(map(own_files.is_ours, files)):
                 raise
             stderr.warn(f"{file} is left out, since pipeinstr did not write it.")
             continue
-        if not Overview(run).pipelines:
+        if not launch.whole:
             raise BadFile(file, "it holds no measured calls")
-        runs[frozenset(shard.id for shard in run.shards)] = run  # a copy is no second sample
+        runs[frozenset(shard.id for shard in launch.run.shards)] = launch  # a copy is no second sample
     return list(runs.values())

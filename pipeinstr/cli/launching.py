@@ -14,16 +14,20 @@ from pipeinstr.own_files import DEFAULT_FOLDER
 
 
 def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
+    add_timing_arguments(parser)
+    parser.add_argument("--trace", action="store_true", help="capture torch.profiler traces")
+    parser.add_argument("--repeat", type=positive_whole, metavar="K", help="make K launches")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, with the arguments after it")
+    parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
+
+
+def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="where the files go")
     parser.add_argument("--warmup", metavar="N", help="set the first N calls apart")
     parser.add_argument("--iters", metavar="M", help="repeat the first call, and measure it M times")
     parser.add_argument(
         "--target", action="append", default=[], metavar="SPEC", help="also time module:qualname[=stage]"
     )
-    parser.add_argument("--trace", action="store_true", help="capture torch.profiler traces")
-    parser.add_argument("--repeat", type=positive_whole, metavar="K", help="make K launches")
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, with the arguments after it")
-    parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
 
 
 def python_arguments(arguments: argparse.Namespace) -> list[str]:

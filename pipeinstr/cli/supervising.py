@@ -1,4 +1,4 @@
-"""Runs one launch of a sweep, with its output in a log, and says how it ended."""
+"""Runs the many launches of `sweep` and `ab`: each with its output in a log, under a progress line."""
 
 from __future__ import annotations
 
@@ -11,8 +11,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pipeinstr import own_files, stderr
+from pipeinstr.cli.launching import numbered_folders
 from pipeinstr.own_files import LOG_FIRST_LINE
+from pipeinstr.render.files import remove_report
 
+LOG = "output.log"
+_BAR_WIDTH = 24
 _POLL_S = 0.05
 _LOG_TAIL_BYTES = 200_000
 
@@ -22,7 +27,7 @@ def run_logged(
 ) -> tuple[str | None, int]:
     """The cause if it failed, and the peak resident bytes of its largest process."""
     if os.name != "posix":
-        raise ValueError("sweep needs Linux or macOS")
+        raise ValueError("this command needs Linux or macOS")
     log.parent.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + (timeout_s or float("inf"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -46,6 +51,21 @@ def run_logged(
     if process.returncode < 0:
         return f"killed: signal {-process.returncode} ({signal.strsignal(-process.returncode)})", peak_bytes
     return (f"exit code {process.returncode}: {_cause(log)}" if process.returncode else None), peak_bytes
+
+
+def remove_launches(parent: Path) -> None:
+    """Those of an earlier command would be taken for this one's."""
+    for launch in numbered_folders(parent, "launch"):
+        own_files.remove(launch / LOG)
+        remove_report(launch)
+
+
+def show_progress(done: int, total: int, elapsed: float, label: str, at_most: str = "") -> None:
+    minutes, seconds = divmod(round(elapsed / (done or 1) * (total - done)), 60)
+    left = f", {at_most}{minutes}:{seconds:02} left" if done else ""
+    line = f"[{'#' * (_BAR_WIDTH * done // total):<{_BAR_WIDTH}}] {done + 1} of {at_most}{total}{left}: {label}"
+    if not stderr.show_status(line):
+        stderr.write(f"{stderr.printable(line)}\n")
 
 
 def _cause(log: Path) -> str:

@@ -21,14 +21,11 @@ from pipeinstr.cli.launching import (
     python_arguments,
 )
 from pipeinstr.cli.output import print_text
-from pipeinstr.cli.supervising import run_logged
+from pipeinstr.cli.supervising import LOG, remove_launches, run_logged, show_progress
 from pipeinstr.render.console import to_text
-from pipeinstr.render.files import remove_report, write_files
+from pipeinstr.render.files import write_files
 from pipeinstr.render.sweep import CSV_COLUMNS, sweep_blocks, sweep_csv, sweep_page
 from pipeinstr.report import read_run
-
-_BAR_WIDTH = 24
-_LOG = "output.log"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,7 +58,7 @@ def main(arguments: argparse.Namespace) -> int:
         _write(folder, settings, arguments.max_latency)
         for done, (launch, (number, setting)) in enumerate(plan):
             if setting.failure is None:
-                _show_progress(done, len(plan), time.monotonic() - started, setting.label)
+                show_progress(done, len(plan), time.monotonic() - started, setting.label)
                 _launch(setting, program, arguments, folder / f"setting-{number}" / f"launch-{launch}")
                 _write(folder, settings, arguments.max_latency)
     finally:
@@ -76,7 +73,7 @@ def _launch(setting: Setting, program: list[str], arguments: argparse.Namespace,
         return re.sub(r"\{(\w+)\}", lambda match: setting.values.get(match[1], match[0]), argument)
 
     command, environment = command_for([*map(filled, program)]), environment_for(arguments, folder, setting.values)
-    log = own_files.place_for(folder / _LOG)
+    log = own_files.place_for(folder / LOG)
     setting.failure, peak_bytes = run_logged(command, environment, log, arguments.timeout)
     setting.peak_bytes = max(setting.peak_bytes or 0, peak_bytes) or None
     if setting.failure is None:
@@ -92,17 +89,7 @@ def _write(folder: Path, settings: list[Setting], max_latency_ms: float | None) 
 
 def _remove_earlier_sweep(folder: Path) -> None:
     for setting in numbered_folders(folder, "setting"):
-        for launch in numbered_folders(setting, "launch"):
-            own_files.remove(launch / _LOG)
-            remove_report(launch)
-
-
-def _show_progress(done: int, total: int, elapsed: float, label: str) -> None:
-    minutes, seconds = divmod(round(elapsed / (done or 1) * (total - done)), 60)
-    left = f", {minutes}:{seconds:02} left" if done else ""
-    line = f"[{'#' * (_BAR_WIDTH * done // total):<{_BAR_WIDTH}}] {done + 1} of {total}{left}: {label}"
-    if not stderr.show_status(line):
-        stderr.write(f"{stderr.printable(line)}\n")
+        remove_launches(setting)
 
 
 def _parameter(text: str) -> tuple[str, list[str]]:

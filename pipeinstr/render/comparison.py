@@ -1,51 +1,130 @@
-"""A comparison as blocks."""
+"""The result of `compare` and `ab`: what was compared, each check, where the time changed, and the verdict."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
-from pipeinstr.analysis.comparison import Change, Comparison, Verdict
-from pipeinstr.analysis.notes import listed
-from pipeinstr.render.table import Block, Kind, Notes, Table, readable_number
+from pipeinstr.analysis.comparison import Change, Comparison
+from pipeinstr.analysis.gate import ERRORS, MEAN, Check, Gate, Verdict
+from pipeinstr.analysis.notes import counted, listed
+from pipeinstr.render.formats import render
+from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
 
 _FIGURES = dict.fromkeys(("Base (ms)", "New (ms)", "Change (ms)"), Kind.TIME)
 _FIGURES |= dict.fromkeys(("Ratio", "95% Low", "95% High"), Kind.RATIO)
+_IN_DETAIL = 5
+_WIDEST = 1000  # an interval past this ratio says nothing
 
 
-def comparison_blocks(comparison: Comparison) -> list[Block]:
+def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:
+    """`sides` are the two folders or commands."""
+    main = gate.comparisons[0]
+    checks = [
+        {"name": c.name, "metric": c.metric, "base": c.base, "new": c.new, "confidence": c.confidence}
+        | dict(zip(("ratio", "low", "high"), c.ratio, strict=True))
+        | {"main": c.match.is_main, "verdict": c.verdict.value}
+        for c in gate.checks
+    ]
+    extra = {"verdict": gate.verdict.value, "added": main.added, "removed": main.removed, "checks": checks}
+    return render(gate_blocks(gate, sides), format, "Comparison", extra)
+
+
+def gate_blocks(gate: Gate, sides: tuple[str, str]) -> list[Block]:
+    main, *others = gate.comparisons
+    blocks: list[Block] = [what_was_compared(gate, sides), *_comparison_tables(main)]
+    for comparison in others[: _IN_DETAIL - 1]:
+        blocks += [Heading(comparison.pipeline), *_comparison_tables(comparison)]
+    blocks += [Heading("All entry points")] * bool(others)
+    blocks += _checks_tables(gate) if len(gate.checks) > 1 or gate.checks[0].metric != MEAN else ()
+    notes = gate.warnings
+    for title, names in {"Added": main.added, "Removed": main.removed}.items():
+        notes += [f"{title} operations: {listed(names)}."] * bool(names)
+    if left_out := [comparison.pipeline for comparison in others[_IN_DETAIL - 1 :]]:
+        notes.append(f"There are no tables of stages and operations for {listed(left_out)}.")
+    return [*blocks, *([Notes(notes)] if notes else []), verdict_line(gate)]
+
+
+def what_was_compared(gate: Gate, sides: tuple[str, str]) -> str:
+    if gate.rules.max_pairs:
+        return f"Base: {sides[0]}. New: {sides[1]}. They ran in {counted(len(gate.base), 'pair')} of launches."
+    base, new = (f"{len(side)} launch{'es' * (len(side) != 1)}" for side in (gate.base, gate.new))
+    return f"Base: {sides[0]} ({base}). New: {sides[1]} ({new})."
+
+
+def ratio_so_far(gate: Gate) -> str:
+    estimate, low, high = gate.checks[0].ratio
+    interval = f" ({low:.2f} to {high:.2f})" if low and high and high < 10 * low else ""
+    return "no ratio yet" if estimate is None else f"new is {estimate:.2f} times the base{interval}"
+
+
+def verdict_line(gate: Gate) -> str:
+    check, verdict = gate.deciding, gate.verdict
+    line = f"Verdict: {verdict.value}. {_figure(gate, check)}".rstrip()
+    if verdict is Verdict.SLOWER and check.metric == MEAN:
+        culprit, rise = gate.comparison_of(check.match).largest_rise
+        line += f" The largest rise is in {culprit}: {readable_number(rise)} ms per instance."
+    elif verdict is Verdict.INCONCLUSIVE and gate.rules.max_pairs:
+        line += " The launches vary too much to tell: raise --max-pairs or --threshold, or make each launch longer."
+    elif verdict is Verdict.INCONCLUSIVE:
+        is_single = min(len(check.match.base), len(check.match.new)) < 2
+        cause = "One launch cannot tell a change from noise" if is_single else "The launches vary too much to tell"
+        line += f" {cause}: pipeinstr ab makes launches until it is clear."
+    if others := [_named(other) for other in gate.checks if other.verdict.fails and other is not check]:
+        line += f" Also worse: {listed(others)}."
+    elif verdict is Verdict.SAME_OR_FASTER:
+        limit = 1 + gate.rules.threshold
+        unclear = [c for c in gate.checks if c.verdict is Verdict.INCONCLUSIVE and c.new > limit * c.base]
+        line += f" Perhaps slower, but too noisy to tell: {listed(map(_named, unclear))}." * bool(unclear)
+    return line
+
+
+def _figure(gate: Gate, check: Check) -> str:
+    if check.metric == ERRORS:
+        return f"{check.new:.1%} of the calls of {check.name} fail, against {check.base:.1%} in the base."
+    estimate, low, high = check.ratio
+    if estimate is None:
+        return ""
+    interval = f"{_level(check)} interval {low:.3f} to {high:.3f}; " if high is not None and high < _WIDEST else ""
+    what = "End-to-End" if check.metric == MEAN else check.metric
+    what += f" of {check.name}" * (len(gate.matching.matches) > 1 or check.metric != MEAN)
+    return f"{what} is {estimate:.3f} times the base ({interval}threshold {gate.rules.threshold * 100:g}%)."
+
+
+def _named(check: Check) -> str:
+    return check.name if check.metric == MEAN else f"the {check.metric} of {check.name}"
+
+
+def _level(check: Check) -> str:
+    return f"{100 - float(f'{100 * (1 - check.confidence):.2g}'):.10g}%"
+
+
+def _checks_tables(gate: Gate) -> Iterator[Table]:
+    """What fails comes first, so that no format cuts it off."""
+    checks = sorted(gate.checks, key=lambda check: not check.verdict.fails)
+    rows = []
+    for check in (check for check in checks if check.metric != ERRORS):
+        interval = check.ratio[1:] if (check.ratio.high or 0) < _WIDEST else (None, None)
+        rows.append([check.name, check.metric, check.base, check.new, check.ratio[0], *interval, check.verdict.value])
+    columns = {"Entry Point": Kind.TEXT, "Metric": Kind.TEXT, "Base (ms)": Kind.TIME, "New (ms)": Kind.TIME}
+    columns |= dict.fromkeys(("Ratio", "Low", "High"), Kind.RATIO) | {"Verdict": Kind.TEXT}
+    yield Table("Checks", columns, rows, "mean per instance, p99 per iteration; the intervals hold together")
+    failing = [[c.name, c.base, c.new, "risen" if c.verdict.fails else ""] for c in checks if c.metric == ERRORS]
+    if failing:
+        columns = {"Operation": Kind.TEXT, "Base": Kind.SHARE, "New": Kind.SHARE, "Verdict": Kind.TEXT}
+        yield Table("Errors", columns, failing, "the share of its calls that failed")
+
+
+def _comparison_tables(comparison: Comparison) -> Iterator[Table]:
     caption = "{}: time per instance, over {} and {} launches".format(comparison.pipeline, *comparison.launches)
     stages = [_row(change) for change in (comparison.end_to_end, *comparison.stages)]
-    blocks: list[Block] = [Table("Stages", {"Stage": Kind.TEXT} | _FIGURES, stages, caption)]
+    yield Table("Stages", {"Stage": Kind.TEXT} | _FIGURES, stages, caption)
     if comparison.operations:
         status = dict.fromkeys(comparison.added, "added") | dict.fromkeys(comparison.removed, "removed")
         columns = {"Operation": Kind.TEXT} | _FIGURES | ({"Status": Kind.TEXT} if status else {})
         rows = [[*_row(change), status.get(change.name)][: len(columns)] for change in comparison.operations]
-        blocks.append(Table("Operations", columns, rows, "own time, largest contribution first"))
-    lists = {"Added": comparison.added, "Removed": comparison.removed}
-    notes = [
-        *comparison.warnings,
-        *(f"{title} operations: {listed(names)}." for title, names in lists.items() if names),
-    ]
-    return [*blocks, *([Notes(notes)] if notes else []), _verdict_line(comparison)]
+        yield Table("Operations", columns, rows, "own time, largest contribution first")
 
 
 def _row(change: Change) -> list[Any]:
     return [change.name, change.base, change.new, change.contribution, *change.ratio]
-
-
-def _verdict_line(comparison: Comparison) -> str:
-    ratio, verdict = comparison.end_to_end.ratio, comparison.verdict
-    line = f"Verdict: {verdict.value}."
-    if ratio.estimate is not None:
-        interval = "" if ratio.low is None else f"95% interval {ratio.low:.3f} to {ratio.high:.3f}; "
-        line += (
-            f" End-to-End is {ratio.estimate:.3f} times the base ({interval}threshold {comparison.threshold * 100:g}%)."
-        )
-    if verdict is Verdict.SLOWER:
-        culprit, rise = comparison.largest_rise
-        line += f" The largest rise is in {culprit}: {readable_number(rise)} ms per instance."
-    elif verdict is Verdict.INCONCLUSIVE:
-        launches = min(comparison.launches)
-        cause = "One launch cannot tell a change from noise" if launches < 2 else "The launches vary too much to tell"
-        line += f" {cause}: make more with pipeinstr run --repeat {max(6, 2 * launches)}."
-    return line

@@ -15,7 +15,8 @@ import pytest
 from support import Rig, SampledRig, summary, table_rows
 
 import pipeinstr
-from pipeinstr.analysis.comparison import compare
+from pipeinstr.analysis.gate import Gate, Rules
+from pipeinstr.analysis.matching import Launch
 from pipeinstr.analysis.processes import throughput
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.sites import Options
@@ -790,5 +791,5 @@ def test_compare_does_not_list_a_sampled_row_that_is_hit_by_chance():
             added()
         return bm.report()._run
 
-    comparison = compare([launch(0, 0)], [launch(1, 5)], 0.05)
+    comparison = Gate([Launch(launch(0, 0))], [Launch(launch(1, 5))], Rules()).comparisons[0]
     assert (comparison.added, comparison.removed) == (["added (sampled)"], [])

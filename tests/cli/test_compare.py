@@ -6,7 +6,7 @@ from collections import Counter
 import pytest
 from support import Rig, run_python, table_rows
 
-from pipeinstr.analysis.comparison import Verdict, verdict_on
+from pipeinstr.analysis.gate import Verdict, verdict_on
 from pipeinstr.analysis.ratios import Ratio, ratio_of_means, student_t
 
 
@@ -50,7 +50,7 @@ def test_one_launch_a_side_is_inconclusive(tmp_path):
         (tmp_path / side / "run.json").write_text((tmp_path / side / "launch-0/run.json").read_text())
     printed = compare(tmp_path, code=3).stdout
     assert table_rows(printed, "Stages")[0][4:] == [3, "", ""]
-    assert "run --repeat" in " ".join(printed.split())
+    assert "pipeinstr ab" in " ".join(printed.split())
 
 
 @pytest.mark.subprocess
@@ -114,4 +114,4 @@ def test_an_operation_that_only_moved_is_not_blamed(tmp_path, own, post, culprit
         bm.report().save(tmp_path / f"new/{number}")
     printed = " ".join(compare(tmp_path, code=1).stdout.split())
     assert f"largest rise is in {culprit}" in printed
-    assert "Only predict is compared, and not health" in printed
+    assert "Not compared, since only the new side has it: health" in printed

@@ -1,0 +1,70 @@
+"""Simulates `pipeinstr ab` and `compare` on a drifting machine: how often each cries wolf, and catches a slowdown.
+
+A launch's time is its true one, times noise of its own, times the machine's speed, which wanders between launches.
+"""
+
+import math
+import random
+from collections import Counter
+from types import SimpleNamespace
+
+from pipeinstr.analysis.gate import Gate, Rules
+
+DRIFT = 0.03  # of the machine's speed, from one launch to the next
+MAX_PAIRS, LAUNCHES = 30, 6
+
+
+def launches(rng, noise, entries):
+    """A function from a slowdown of the last entry point to the next launch."""
+    speed = 0.0
+
+    def launch(slowdown):
+        nonlocal speed
+        speed += rng.gauss(0, DRIFT)
+        pipelines = {}
+        for number in range(entries):
+            time = 1e6 * math.exp(speed + rng.gauss(0, noise)) * (1 + slowdown * (number == entries - 1))
+            pipelines[number] = SimpleNamespace(name=str(number), end_to_end_ns=time, instances=1, entry=None, steps=())
+        return SimpleNamespace(whole=pipelines, run=SimpleNamespace(shards=[SimpleNamespace(whole_run=True)]))
+
+    return launch
+
+
+def in_pairs(rng, launch, slowdown):
+    sides, order = ([], []), [0, 1]
+    for done in range(MAX_PAIRS):
+        order = order[::-1] if done % 2 else rng.sample(order, 2)
+        for side in order:
+            sides[side].append(launch(slowdown * side))
+        if (gate := Gate(*sides, Rules(max_pairs=MAX_PAIRS))).is_clear:
+            break
+    return gate
+
+
+def one_after_the_other(rng, launch, slowdown):
+    return Gate(*([launch(slowdown * side) for _ in range(LAUNCHES)] for side in (0, 1)), Rules())
+
+
+def simulate(method, trials, slowdown=0.0, noise=0.05, entries=1):
+    """The share of each verdict, and the mean number of pairs."""
+    rng = random.Random(0)
+    gates = [method(rng, launches(rng, noise, entries), slowdown) for _ in range(trials)]
+    verdicts = Counter(gate.verdict.value for gate in gates)
+    return Counter({name: count / trials for name, count in verdicts.items()}), sum(len(g.base) for g in gates) / trials
+
+
+def main():
+    print("method               noise  entry points  slowdown  slower  inconclusive  pairs")
+    cases = [(0.05, 1, 0), (0.05, 10, 0), (0.28, 1, 0), (0.28, 10, 0), (0.05, 1, 0.15), (0.05, 10, 0.15)]
+    for method in (in_pairs, one_after_the_other):
+        for noise, entries, slowdown in cases:
+            shares, pairs = simulate(method, 1000, slowdown, noise, entries)
+            print(
+                f"{method.__name__:<21}{noise:>5.0%}{entries:>14}{slowdown:>10.0%}{shares['slower']:>8.1%}"
+                f"{shares['inconclusive']:>14.1%}{pairs:>7.1f}",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
