@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.timelines import bars_of
 from pipeinstr.model.histogram import Histogram, bucket_floor
-from pipeinstr.model.sample import MAX_EVENTS, Iteration
 from pipeinstr.model.tree import Node, path_name
 from pipeinstr.render.cells import latency_cells
 from pipeinstr.render.page.document import text
 from pipeinstr.render.table import readable_number
 
-Stages = Mapping[Node, str | None]
 _BINS = 48
-_MAX_CHART_ROWS = 14
+MAX_CHART_ROWS = 14
 _LABELLED_WIDTH = 0.05
 
 
@@ -31,32 +28,32 @@ def stage_bar(pipeline: Pipeline) -> str:
     for stage, time in times.items():
         figures = f"{ms(time / pipeline.iters)}, {time / (pipeline.end_to_end_ns or 1):.1%}"
         if time:
-            boxes.append(_box(0, left, time / total, stage.lower(), stage, f"{stage}: {figures}"))
+            boxes.append(box(0, left, time / total, stage.lower(), stage, f"{stage}: {figures}"))
         legend.append(f'<li><i class="{stage.lower()}"></i>{stage} <b>{figures}</b></li>')
         left += time / total
     if pipeline.queue_ns:
         legend.append(f"<li>of which Queue <b>{ms(pipeline.queue_ns / pipeline.iters)}</b></li>")
     if overlap := pipeline.summary_ns.get("Overlap"):
         legend.append(f"<li>less Overlap <b>{ms(overlap / pipeline.iters)}</b></li>")
-    return f'{_chart(boxes, 1, "tall")}<ul class="legend">{"".join(legend)}</ul>'
+    return f'{chart(boxes, 1, "tall")}<ul class="legend">{"".join(legend)}</ul>'
 
 
 def icicle(pipeline: Pipeline, max_boxes: int) -> str:
     """Level by level, so that what is cut off is the deepest."""
     boxes: list[str] = []
     level, rows = list(_spread(pipeline.roots, (), 0, 1, pipeline.end_to_end_ns)), 0
-    while level and rows < _MAX_CHART_ROWS and len(boxes) < max_boxes:
+    while level and rows < MAX_CHART_ROWS and len(boxes) < max_boxes:
         for path, left, width in level[: max_boxes - len(boxes)]:
             node, part = path[-1], path[-1].total_ns / (pipeline.end_to_end_ns or 1)
             title = f"{path_name(path)}: {ms(node.total_ns / pipeline.iters)} per iteration, {part:.1%}"
-            boxes.append(_box(rows, left, width, pipeline.staging.stages.get(node), node.name, title))
+            boxes.append(box(rows, left, width, pipeline.staging.stages.get(node), node.name, title))
         level = [
-            box
+            below
             for path, left, width in level
-            for box in _spread(path[-1].children, path, left, width, path[-1].total_ns)
+            for below in _spread(path[-1].children, path, left, width, path[-1].total_ns)
         ]
         rows += 1
-    return _chart(boxes, rows)
+    return chart(boxes, rows)
 
 
 def histogram(values: Histogram) -> str:
@@ -88,28 +85,7 @@ def histogram(values: Histogram) -> str:
         for position in [place(value * NS_PER_MS)]
     )
     middle = ms(time_at(0.5)) + (" (logarithmic)" if is_logarithmic else "")
-    return f'<div class="histogram">{bars}{markers}</div>{_axis(ms(low), middle, ms(high))}'
-
-
-def timelines(root: Node, iterations: Mapping[str, Iteration], stages: Stages, max_boxes: int) -> str:
-    """On one time scale."""
-    drawn = {title: bars_of(root, [iteration]) for title, iteration in iterations.items()}
-    longest = max((bar.end_ns - bar.iteration.start_ns for bars in drawn.values() for bar in bars), default=0) or 1
-    parts = []
-    for title, bars in drawn.items():
-        boxes, row_ends = [], [-1] * _MAX_CHART_ROWS
-        for bar in sorted(bars, key=lambda bar: (bar.start_ns, len(bar.path)))[:max_boxes]:
-            row = next((at for at in range(len(bar.path) - 1, _MAX_CHART_ROWS) if row_ends[at] <= bar.start_ns), None)
-            if row is not None:
-                row_ends[row], node, took = bar.end_ns, bar.path[-1], bar.end_ns - bar.start_ns
-                left = (bar.start_ns - bar.iteration.start_ns) / longest
-                boxes.append(
-                    _box(row, left, took / longest, stages.get(node), node.name, f"{path_name(bar.path)}: {ms(took)}")
-                )
-        rows = max((at + 1 for at, end in enumerate(row_ends) if end >= 0), default=0)
-        cut = f" (only its first {len(boxes)} calls are drawn)" if len(bars) >= min(MAX_EVENTS, max_boxes) else ""
-        parts.append(f"<h3>{text(title)}: {ms(iterations[title].duration_ns)}{cut}</h3>{_chart(boxes, rows, 'low')}")
-    return "".join(parts) + _axis("0", ms(longest / 2), ms(longest))
+    return f'<div class="histogram">{bars}{markers}</div>{axis(ms(low), middle, ms(high))}'
 
 
 def _spread(
@@ -123,7 +99,7 @@ def _spread(
         left += node.total_ns * scale
 
 
-def _box(row: int, left: float, width: float, stage: str | None, label: str, title: str) -> str:
+def box(row: int, left: float, width: float, stage: str | None, label: str, title: str) -> str:
     is_wide = width >= _LABELLED_WIDTH
     return (
         f'<div class="box {text(stage or "other")}{" thin" * (width < 0.005)}" '
@@ -132,9 +108,9 @@ def _box(row: int, left: float, width: float, stage: str | None, label: str, tit
     )
 
 
-def _chart(boxes: list[str], rows: int, size: str = "") -> str:
+def chart(boxes: list[str], rows: int, size: str = "") -> str:
     return f'<div class="chart {size}" style="--rows:{rows}">{"".join(boxes)}</div>'
 
 
-def _axis(*labels: str) -> str:
+def axis(*labels: str) -> str:
     return f'<div class="axis">{"".join(f"<span>{label}</span>" for label in labels)}</div>'

@@ -18,8 +18,12 @@ def text(value: str, limit: int = 200) -> str:
     return html.escape(printable(shortened(value, limit)))
 
 
-def document(title: str, body: str) -> str:
-    style, script = ((files("pipeinstr.render.page") / name).read_text("utf-8") for name in ("style.css", "script.js"))
+def document(title: str, body: str, assets: Iterable[str] = ()) -> str:
+    """`assets` names the page's own .css and .js files in this folder. They follow those that every page has."""
+    folder, names = files("pipeinstr.render.page"), ("style.css", "script.js", *assets)
+    style, script = (
+        "".join((folder / name).read_text("utf-8") for name in names if name.endswith(end)) for end in (".css", ".js")
+    )
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

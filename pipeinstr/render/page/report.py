@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from pipeinstr.analysis.iterations import median_of
 from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.operations import mean_ms
 from pipeinstr.analysis.overview import Overview
@@ -20,6 +19,7 @@ from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
 from pipeinstr.render.devices import device_blocks
 from pipeinstr.render.page import charts
 from pipeinstr.render.page.document import MAX_ROWS, blocks_html, document, list_html, section, table_html, text
+from pipeinstr.render.page.timelines import timelines_section
 from pipeinstr.render.table import Block, Kind, Table, readable_number
 
 _MAX_BYTES = 1_900_000
@@ -113,24 +113,7 @@ def _pipeline_sections(overview: Overview, pipeline: Pipeline, rows: int) -> Ite
         about = f"How long each {what} took."
         by_stage = "".join(table_html(table) for table in serving.stage_latency_table(pipeline))
         yield section("Latency", f"{about} Times are in ms.", charts.histogram(latency) + by_stage)
-    sample, what = pipeline.pacer.sample, f"call of {pipeline.pacer.name}" if pipeline.is_loop else what
-    if sample is not None and (drawable := [iteration for iteration in sample if iteration.events]):
-        middle = median_of(sample.uniform or drawable).duration_ns
-        median = min(drawable, key=lambda iteration: (iteration.cold, abs(iteration.duration_ns - middle)))
-        slowest = [iteration for iteration in sample.slowest if iteration.duration_ns > median.duration_ns]
-        shown = {f"A median {what}": median} | dict(
-            zip(
-                (f"The slowest{' after the first' * bool(sample.cold)}", "Second slowest", "Third slowest"),
-                slowest,
-                strict=False,
-            )
-        )
-        if sample.cold and sample.cold[0].key != median.key:
-            shown["The cold first call"] = sample.cold[0]
-        drawing = charts.timelines(pipeline.pacer, shown, overview.stages, 2 * rows)
-        yield section(
-            "Slowest Iterations", "Time runs to the right, on one scale. Point at a box for its figures.", drawing
-        )
+    yield timelines_section(overview, pipeline, rows)
 
 
 def _tree_table(pipeline: Pipeline) -> Table:
