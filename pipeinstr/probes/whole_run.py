@@ -139,7 +139,7 @@ class WholeRunProbe(Probe):
         if final and self._job is not None and self._sampler is not None:
             self._job.stop()
             self._sampler.stop()
-            self._stopped_at = self._recorder.clock()
+            self._stopped_at = self._stopped_at or self._recorder.clock()
         self._copy = None
 
     def describe(self, shard: Shard) -> None:
@@ -158,6 +158,12 @@ class WholeRunProbe(Probe):
                     self._end_timeline(timeline, now if timeline.where != THREAD else None)
                 timeline.open, timeline.last_site, timeline.last_starts = LiveGap(), NONE, {}
                 timeline.last_end = now if timeline.where != THREAD and not self._recorder.paused else None
+
+    def after_rest(self) -> None:
+        if self._recorder.rests_since is not None:
+            self.before_report(final=True)
+        else:
+            self.after_fork()
 
     def after_discard(self) -> None:
         for sentence in list(self._sampler_notes):
@@ -193,7 +199,7 @@ class WholeRunProbe(Probe):
         self._looked_at = self._began  # at the tasks
         self._has_exit_hook = False
         self._sampler_notes: list[str] = []
-        is_sampled = recorder.config.samples and recorder.has_real_clock
+        is_sampled = recorder.config.samples and recorder.has_real_clock and recorder.rests_since is None
         self._sampler = start_sampler(self._note_on_sampler) if is_sampled else None
         self._job = None if self._sampler is None else background.every(_DRAIN_S, self._work_in_background)
 
@@ -309,8 +315,8 @@ class WholeRunProbe(Probe):
 
     def _publish(self) -> None:
         """A worker may feed the loop without making a timed call, and may be killed at any time."""
-        process = sys.modules.get("multiprocessing.process")
-        is_worker = process is not None and process.parent_process() is not None
+        # The program may be half way through importing it.
+        is_worker = getattr(sys.modules.get("multiprocessing.process"), "_parent_process", None) is not None
         if is_worker and not self._has_exit_hook:  # it may end without running atexit
             self._has_exit_hook = True
             sys.modules["multiprocessing.util"].Finalize(None, self._publish, exitpriority=0)

@@ -54,3 +54,14 @@ def test_a_worker_that_serves_one_at_a_time_is_saturated(tmp_path):
     assert "saturated" in findings
     assert "loop-blocked" not in findings
     assert report.breakdown()[0]["name"] == "handler > heavy"
+
+
+def test_sampling_goes_on_while_a_server_is_half_way_through_importing_multiprocessing(script):
+    program = """
+    import sys, time, types
+    real = sys.modules.get("multiprocessing.process")
+    sys.modules["multiprocessing.process"] = types.ModuleType("multiprocessing.process")
+    time.sleep(0.4)
+    sys.modules.update({"multiprocessing.process": real}) if real else sys.modules.pop("multiprocessing.process")
+    """
+    assert "could not" not in script(program, INFER_BENCHMARK="auto").stderr
