@@ -14,8 +14,8 @@ from pipeinstr.model.tree import Node, descend, portable
 
 _ENOUGH_WAITS, _FEW_REQUESTS = 5, 10
 _MANY_WAITED, _LONG_WAIT = 0.2, 0.25  # of the requests, and of their own time
-_SHORTEST_WAIT_MS = 5
-_OFTEN = 0.2  # of the requests
+_SHORTEST_WAIT_MS, _LONG_TAIL_MS = 5, 25
+_OFTEN, _SOME_STALLED, _TAIL = 0.2, 0.1, 0.02  # of the requests
 
 
 class Arrival(NamedTuple):
@@ -25,6 +25,8 @@ class Arrival(NamedTuple):
     part_that_waited: float
     is_saturated: bool
     proxy_wait_ns: float | None
+    hides_the_tail: bool  # enough of them waited for long enough that their clients' p99 is not ours
+    is_stalled: bool  # they often found the event loop held, and by no request's own task
 
 
 class Holder(NamedTuple):
@@ -55,7 +57,13 @@ def arrival_of(pipeline: Pipeline) -> Arrival:
     wait_ms, part = counters.get(labels.WAIT_MS, 0) / (measured or 1), waits / (measured or 1)
     is_long = wait_ms >= max(_SHORTEST_WAIT_MS, _LONG_WAIT * pipeline.end_to_end_ns / pipeline.iters / NS_PER_MS)
     proxy_ns = counters.get(labels.PROXY_WAIT_MS, 0) * NS_PER_MS / stamps if stamps else None
-    return Arrival(wait_ms * NS_PER_MS, part, is_long and waits >= _ENOUGH_WAITS and part >= _MANY_WAITED, proxy_ns)
+    is_saturated = is_long and waits >= _ENOUGH_WAITS and part >= _MANY_WAITED
+    has_tail = waits >= _ENOUGH_WAITS and part >= _TAIL and wait_ms / part >= _LONG_TAIL_MS
+    hides_the_tail = is_saturated or (
+        has_tail and wait_ms * NS_PER_MS / part >= (pipeline.latencies.percentile(99) or 0)
+    )
+    is_stalled = counters.get(labels.LOOP_STALLS, 0) >= max(_ENOUGH_WAITS, _SOME_STALLED * measured)
+    return Arrival(wait_ms * NS_PER_MS, part, is_saturated, proxy_ns, hides_the_tail, is_stalled)
 
 
 def blocking_of(pipeline: Pipeline, run: Run) -> Blocking | None:

@@ -26,6 +26,7 @@ class Setting:
     batch_size: float | None = None
     has_entry_point: bool = True
     is_saturated: bool = False  # so its clients waited longer than its latencies say
+    latest_file: str | None = None  # the last launch's report, or else its log, from the sweep's folder
     _times: list[list[float]] = field(default_factory=list)
     _throughputs: list[float] = field(default_factory=list)
 
@@ -33,7 +34,7 @@ class Setting:
         self._times.append([pipeline.summary_ns[name] / pipeline.iters / NS_PER_MS for name in TIMES])
         self._throughputs.append(throughput(pipeline) or 0.0)
         self.batch_size, self.has_entry_point = pipeline.batch_size, bool(pipeline.entry and pipeline.entry.iterations)
-        self.is_saturated |= arrival_of(pipeline).is_saturated
+        self.is_saturated |= arrival_of(pipeline).hides_the_tail
         self.latencies.merge(pipeline.latencies)
 
     @property
@@ -62,6 +63,35 @@ class Setting:
     @property
     def p99_ms(self) -> float:
         return percentile_ms(self.latencies, 99) or 0.0
+
+
+@dataclass
+class Sweep:
+    settings: list[Setting]
+    rounds: int = 1
+    max_latency_ms: float | None = None
+    has_ended: bool = False  # no more launches will be made
+
+    @property
+    def rounds_done(self) -> int:
+        """A setting that has failed is not launched again."""
+        return min((setting.launches for setting in self.settings if setting.failure is None), default=self.rounds)
+
+    @property
+    def is_finished(self) -> bool:
+        return self.rounds_done == self.rounds
+
+    @property
+    def winner(self) -> Setting | None:
+        return fastest(self.settings, self.max_latency_ms) if self.is_finished else None
+
+    @property
+    def trade_offs(self) -> list[Setting]:
+        """None until the end, since any launch may change them."""
+        return best_trade_offs(self.settings) if self.is_finished else []
+
+    def is_over_limit(self, setting: Setting) -> bool:
+        return self.max_latency_ms is not None and setting.p99_ms > self.max_latency_ms
 
 
 def best_trade_offs(settings: list[Setting]) -> list[Setting]:

@@ -66,7 +66,7 @@ def verdict(
     else:
         advice = _coverage(main, costs, wall, "" if sampler else how_to_sample(whole.run), is_misused)
     advice = _elsewhere(whole, program, wall, bool(sampler)) or advice
-    full = _of_a_full_server(whole, finding)
+    full = _of_a_full_server(whole, finding, costs[0])
     if full is not None and not (costs[0].is_queue and main.batches and full[0] == finding):
         finding, advice = full
     return f"{_headline(main)}. {finding}. {advice}."
@@ -200,7 +200,7 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
     return saving
 
 
-def _of_a_full_server(whole: WholeRunView, finding: str) -> tuple[str, str] | None:
+def _of_a_full_server(whole: WholeRunView, finding: str, largest: Cost) -> tuple[str, str] | None:
     """On a full event loop the largest row is a victim's `await`, so the finding is whichever step holds the loop."""
     main, arrival = whole.pipelines[0], arrival_of(whole.pipelines[0])
     blockers = [(blocking, p) for p in whole.pipelines if (blocking := blocking_of(p, whole.run))]
@@ -211,12 +211,19 @@ def _of_a_full_server(whole: WholeRunView, finding: str) -> tuple[str, str] | No
         finding = f"{who} holds the event loop for {duration(blocked_ns / times)} at a time, while other requests wait"
         remedy = "Move it to a thread" if holder is None or holder.is_yours else "Send less in each request and reply"
         return finding, remedy + f": the server was full, and {clients}" * arrival.is_saturated
-    if not arrival.is_saturated:
+    if not (arrival.is_saturated or arrival.is_stalled):
         return None
     holders = [(holder, p) for p in whole.pipelines if (holder := holder_of(p, whole.run, only_long=False))]
-    if sum(holder.time_ns for holder, _ in holders) >= _WAITING * busy_ns(main.roots):
+    if arrival.is_saturated and sum(holder.time_ns for holder, _ in holders) >= _WAITING * busy_ns(main.roots):
         holder, route = max(holders, key=lambda pair: pair[0].time_ns)
         finding = f"The event loop is full, mostly with {holder.named}" + f" in {route.name}" * (route is not main)
+    elif arrival.is_stalled and largest.stage != INFERENCE and not largest.is_queue:
+        return finding, (
+            "But requests often found the event loop busy, which makes every await look slow: look for a blocking step "
+            "in a task, a batcher or a WebSocket handler, and move it to a thread"
+        )
+    elif not arrival.is_saturated:
+        return None
     return finding, f"The server was full and {clients}, so make that faster or add workers"
 
 

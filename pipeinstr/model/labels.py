@@ -17,7 +17,12 @@ WAITS_MEASURED, WAITS, WAIT_MS = "waits measured", "found the server full", "ms 
 PROXY_STAMPS, PROXY_WAIT_MS = "with X-Request-Start", "ms since X-Request-Start"
 LOOP_HOLDS, LOOP_HOLD_MS = "times it blocked the event loop", "ms it blocked the event loop"
 BLOCKING_NS = 50_000_000  # a shorter hold of the event loop is not counted there
+LOOP_STALLS = "found the event loop held by no request"
 POOL_FULL = "found the thread pool full"
+WAIT_COUNTERS = (
+    *(WAITS_MEASURED, WAITS, WAIT_MS, PROXY_STAMPS, PROXY_WAIT_MS),
+    *(LOOP_HOLDS, LOOP_HOLD_MS, LOOP_STALLS, POOL_FULL),
+)
 
 # The ways of timing that cost differently. The last two are for each step of a generator and each call of `count`.
 FORMS = CALL, CALL_WITH_ITEMS, BLOCK, HOOK, RESUME, COUNT = ("call", "items", "block", "hook", "resume", "count")

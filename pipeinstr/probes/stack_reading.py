@@ -63,7 +63,7 @@ def is_timing(frame: Frame) -> bool:
 def _runs_request(frame: Frame) -> bool:
     if frame.file == event_loop.__file__:
         return frame.function == "drive"
-    return frame.file == wsgi.__file__ and frame.function.endswith(("serve", "__next__"))
+    return frame.file == wsgi.__file__ and frame.function.endswith(("serve", "_timed"))
 
 
 def inside_operation(frames: Sequence[Frame], locations: Container[str]) -> tuple[str, Stack] | None:

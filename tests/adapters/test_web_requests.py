@@ -1,7 +1,14 @@
 """Requests under `auto`, on a fake clock and without a server."""
 
+import sys
+
 import pytest
 from support import paths_of
+
+from pipeinstr.analysis.requests import arrival_of
+from pipeinstr.instrument.web import wsgi
+from pipeinstr.probes.sampling.frames import frame_at
+from pipeinstr.probes.stack_reading import is_timing
 
 pytest.importorskip("fastapi")
 pytest.importorskip("flask")
@@ -400,6 +407,11 @@ def test_a_wsgi_reply_iterates_as_the_applications_own_does(auto, body):
     assert routes(auto(program, fake_time=True), "calls") == {"(unmatched)": 1}
 
 
+def test_the_sampler_knows_the_frames_that_run_a_wsgi_request():
+    codes = (wsgi._WsgiRequest.serve.__code__, wsgi._Body._timed.__code__)
+    assert all(is_timing(frame_at(code, 0)) for code in codes)
+
+
 def test_a_view_that_is_an_object_is_called_as_it_asks(auto):
     program = """
     from asgiref.sync import markcoroutinefunction
@@ -413,3 +425,32 @@ def test_a_view_that_is_an_object_is_called_as_it_asks(auto):
     get("/c")
     """
     assert totals(auto(NET, WSGI, DJANGO, program, fake_time=True))["GET /c > net"] == (1, 5)
+
+
+# As uvicorn's `receive`, on a connection whose request came `waited` ms ago.
+WAITED = """
+import asyncio, struct
+class Connection:
+    def __init__(self, waited): self.transport, self.waited = self, waited
+    def get_extra_info(self, name): return self
+    def getsockopt(self, *_): return bytes(52) + struct.pack("=I", self.waited)
+    async def receive(self): pass
+async def send(message): pass
+@app.get("/")
+async def handler(): work(20)
+async def serve(waits):
+    for waited in waits:
+        work(200)
+        scope = {"type": "http", "method": "GET", "path": "/", "query_string": b"", "headers": []}
+        await app(scope, Connection(waited).receive, send)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says when a socket last received data")
+@pytest.mark.parametrize(("waited", "is_seen"), [(150, True), (6, False)])
+def test_a_few_long_waits_hide_the_tail_and_show_a_loop_that_no_request_held(auto, waited, is_seen):
+    program = f"asyncio.run(serve(([0] * 7 + [{waited}]) * 6))"
+    report = auto(FASTAPI, WAITED, program, fake_time=True)
+    arrival = arrival_of(report._overview.pipelines[0])
+    assert (arrival.is_saturated, arrival.hides_the_tail, arrival.is_stalled) == (False, is_seen, is_seen)
+    assert ("found the event loop busy" in report.verdict) == is_seen

@@ -44,7 +44,8 @@ def saturated(case: Case) -> Iterator[Finding]:
         text = (
             f"The server was full: {percent(arrival.part_that_waited)} of the requests to {pipeline.name} waited "
             f"before the application got them. Clients saw at least {duration(own_ns + arrival.wait_ns)} on average, "
-            f"not the {duration(own_ns)} shown. Add workers if there are cores to spare, or send fewer at once."
+            f"not the {duration(own_ns)} shown. Unless middleware around the application takes that time, add "
+            "workers if there are cores to spare, or send fewer at once."
         )
         yield Finding("saturated", text, case.share(arrival.wait_ns * pipeline.iters), pipeline.entry.location)
     elif pool_share >= _A_FIFTH and pipeline.entry.counters.get(POOL_FULL, 0) >= _A_FIFTH * pipeline.iters:

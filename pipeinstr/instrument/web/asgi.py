@@ -59,7 +59,7 @@ class _AsgiRequest(Request):
             connection = transport.get_extra_info("socket") if hasattr(transport, "get_extra_info") else None
             self._wait = max(arrival.socket_wait_ns(self, connection) or 0, loop.turn_wait_ns(now) or 0)
             if self._wait >= arrival.FULL_NS:
-                loop.note_waiter(now - self._wait)
+                loop.note_late_arrival(self, now - self._wait, now)
 
     async def send(self, message: Any) -> Any:
         kind = message["type"]

@@ -12,11 +12,11 @@ from types import coroutine
 from typing import Any, NamedTuple
 
 from pipeinstr.instrument.web.requests import Request, current
-from pipeinstr.model.labels import BLOCKING_NS, LOOP_HOLD_MS, LOOP_HOLDS
+from pipeinstr.model.labels import BLOCKING_NS, LOOP_HOLD_MS, LOOP_HOLDS, LOOP_STALLS
 from pipeinstr.record.core import Span
 from pipeinstr.unpatched import thread
 
-_NOTABLE_NS = 1_000_000
+_NOTABLE_NS, _LONG_NS, _STALL_NS = 1_000_000, 10_000_000, 25_000_000
 
 
 class Hold(NamedTuple):
@@ -35,15 +35,18 @@ class EventLoop:
         self.thread = thread.get_native_id()
         self.requests = 0  # that have begun and not ended
         self.is_held = False
+        self._held_long_until = 0
         self._turn: tuple[int, object] | None = None  # when the first hold of this turn began, and its task's id
         self._unwitnessed: tuple[Request, int, int] | None = None  # a long hold that no request has yet waited for
 
     def note_hold(self, request: Request, start: int, end: int) -> None:
         holds.append(Hold(self.thread, start, end, request.span))
+        if end - start >= _LONG_NS:
+            self._held_long_until = end
         if end - start >= BLOCKING_NS:
             self._unwitnessed = request, start, end
             if self.requests > request.is_open:
-                self.note_waiter(start)
+                self._note_waiter(start)
         if self._turn is None and (task := _current_task()) is not None:
             self._turn = start, id(task)
             task.get_loop().call_soon(self._end_turn)  # it runs after all the tasks that are ready now
@@ -53,7 +56,13 @@ class EventLoop:
         turn = self._turn
         return None if turn is None or turn[1] == id(_current_task()) else max(now - turn[0], 0)
 
-    def note_waiter(self, since: int) -> None:
+    def note_late_arrival(self, request: Request, since: int, now: int) -> None:
+        """This is the only sign of a blocking task that is not stepped from here, such as a batcher."""
+        self._note_waiter(since)
+        if now - since >= _STALL_NS and self._held_long_until <= since:
+            request.count(LOOP_STALLS)
+
+    def _note_waiter(self, since: int) -> None:
         """Some request has been waiting from `since` on."""
         if self._unwitnessed is not None:
             (request, start, end), self._unwitnessed = self._unwitnessed, None
