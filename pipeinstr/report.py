@@ -115,8 +115,8 @@ def merge(reports: Iterable[Report]) -> Report:
     return Report(merge_runs([report._run for report in listed]))
 
 
-def read_run(path: Path) -> Run:
-    return read_folder(path) if path.is_dir() else runfile.read(path)
+def read_run(path: Path, totals_only: bool = False) -> Run:
+    return read_folder(path, totals_only) if path.is_dir() else runfile.read(path)
 
 
 def gather_from_ranks(report: Report, group: Any) -> Report | None:

@@ -67,9 +67,9 @@ class Reporter:
             watch_servers(self._before_signal, lambda: bool(self.store and self.store.launch.is_first))
         self._printed = PrintedViews(self.store.live_folders if self.store else ())
 
-    def run(self) -> Run:
-        """Everything so far, from every process of the launch."""
-        return merge_runs([self._own_run(), *self.store.others()]) if self.store else self._own_run()
+    def run(self, totals_only: bool = False) -> Run:
+        """Everything so far, from every process of the launch. Metrics need only the totals, which are read sooner."""
+        return merge_runs([self._own_run(), *self.store.others(totals_only)]) if self.store else self._own_run()
 
     def set_warming_up(self, warming_up: bool) -> None:
         self.recorder.warming_up = warming_up

@@ -55,11 +55,11 @@ class Collector:
     def _update(self, reporter: Reporter) -> None:
         folder = _shared_folder(reporter)
         if folder is None:
-            return self._ledger.update(reporter.run())
+            return self._ledger.update(reporter.run(totals_only=True))
         with locked(folder):
             with ignoring(OSError, ValueError):
                 self._ledger = Ledger.loads((folder / "ledger").read_text("ascii"))
-            self._ledger.update(reporter.run())
+            self._ledger.update(reporter.run(totals_only=True))
             try:
                 atomic.write_text(folder / "ledger", self._ledger.dumps())
             except OSError as error:

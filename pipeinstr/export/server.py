@@ -33,15 +33,15 @@ class Source:
         self._ledger = Ledger()
         self._lock = threading.Lock()  # a reading that is counted after a later one would look like a reset
 
-    def read(self) -> Run | None:
+    def read(self, totals_only: bool = False) -> Run | None:
         try:
-            return read_run(self._path)
+            return read_run(self._path, totals_only)
         except FileNotFoundError:
             return None
 
     def metrics(self) -> str:
         with self._lock:
-            if (run := self.read()) is not None:
+            if (run := self.read(totals_only=True)) is not None:
                 self._ledger.update(run)
             return ledger_text(self._ledger)
 

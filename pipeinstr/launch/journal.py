@@ -88,8 +88,8 @@ class Journal:
             os.close(file)
 
 
-def read_journal(path: Path) -> Heading:
-    """The journal's heading, with the trees filled in."""
+def read_journal(path: Path, totals_only: bool = False) -> Heading:
+    """The journal's heading, with the trees filled in. `totals_only` skips windows and kept iterations, its bulk."""
     *lines, _torn = runfile.read_bytes(path).split(b"\n")
     try:
         entries = [json.loads(line) for line in lines]
@@ -99,16 +99,16 @@ def read_journal(path: Path) -> Heading:
         heading = Heading(*map(codec.decode, (Run, dict[str, int], str, bool), latest["heading"]))
         names = {row[0]: PathName(*row) for entry in entries for row in entry["paths"]}
         samples: dict[int, Sample] = {}
-        for number, iteration in {
-            (n, it.key): (n, it) for e in entries for n, it in _decoded(e["iterations"])
-        }.values():
+        kept = [] if totals_only else _decoded([row for entry in entries for row in entry["iterations"]])
+        for number, iteration in {(n, it.key): (n, it) for n, it in kept}.values():
             samples.setdefault(number, Sample()).add(iteration)
         calls, iterations = latest.get("unfinished", ((), ()))
         memory = read_rows(runfile.read_bytes(path.with_suffix(".rows")), heading.rows_id)
         shard = heading.run.shards[0]
         shard.taken_ns = codec.decode(int, latest["taken_ns"])
         shard.trees = build_trees(list(names.values()), memory, samples, Unfinished(calls, _decoded(iterations)))
-        shard.windows = _read_windows(entries, memory, row_keys(names.values())) if shard.trees else []
+        if shard.trees and not totals_only:
+            shard.windows = _read_windows(entries, memory, row_keys(names.values()))
         return heading
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise runfile.BadFile(path, f"not a readable journal ({type(error).__name__})") from None

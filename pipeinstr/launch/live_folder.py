@@ -57,12 +57,12 @@ class LiveFolder:
         except OSError:
             return False
 
-    def read(self, skip_shard: str = "") -> list[Run]:
+    def read(self, skip_shard: str = "", totals_only: bool = False) -> list[Run]:
         """What each process has written since the last reset that concerns it."""
         if not self.is_trusted():
             return []
         others = [path for path in self._journals() if skip_shard not in path.name.split(".")]
-        runs = [run for path in others for run, _ in self._read(path)]
+        runs = [run for path in others for run, _ in self._read(path, totals_only)]
         for path in self._list("*.json"):  # last, since they may have taken in a journal meanwhile
             with ignoring(OSError):
                 runs.append(runfile.read(path))
@@ -181,10 +181,10 @@ class LiveFolder:
             return sorted(self.path.glob(pattern))
         return []
 
-    def _read(self, path: Path) -> list[tuple[Run, list[str]]]:
+    def _read(self, path: Path, totals_only: bool = False) -> list[tuple[Run, list[str]]]:
         """The journal's run, if it still counts, with the processes above it."""
         try:
-            run, resets_seen, _, may_lag = read_journal(path)
+            run, resets_seen, _, may_lag = read_journal(path, totals_only)
         except FileNotFoundError:
             return []
         except (OSError, runfile.BadFile) as error:

@@ -11,9 +11,9 @@ from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, merge_runs
 
 
-def read_folder(folder: Path) -> Run:
+def read_folder(folder: Path, totals_only: bool = False) -> Run:
     """The folder's latest launch."""
-    launches, saved, problem = _launches(folder)
+    launches, saved, problem = _launches(folder, totals_only)
     if not launches and not saved:
         raise problem or FileNotFoundError(f"{folder} holds no {runfile.RUN_FILE} and no running launch")
     live = {run.launch for run in launches}
@@ -35,11 +35,11 @@ def with_other_hosts(run: Run, folder: Path) -> Run:
     return _with_peers(run, launches + saved)
 
 
-def _launches(folder: Path) -> tuple[list[Run], list[Run], Exception | None]:
+def _launches(folder: Path, totals_only: bool = False) -> tuple[list[Run], list[Run], Exception | None]:
     """The launches that have journals here; the saved one, if there is one; and why it is unreadable, if it is."""
     launches = []
     for live in live_folders_in(folder / LIVE_FOLDER):
-        run = merge_runs(sorted(live.read(), key=lambda run: not run.launch))
+        run = merge_runs(sorted(live.read(totals_only=totals_only), key=lambda run: not run.launch))
         # A launch that ended while we read has saved everything, and removed some of its journals.
         if run.shards and live.path.exists():
             launches.append(run)

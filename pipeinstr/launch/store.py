@@ -94,9 +94,9 @@ class Store:
 
     # What the reporter asks.
 
-    def others(self) -> list[Run]:
+    def others(self, totals_only: bool = False) -> list[Run]:
         """What the launch's other processes have recorded."""
-        return [run for live in self.live_folders for run in live.read(self.recorder.shard_id)]
+        return [run for live in self.live_folders for run in live.read(self.recorder.shard_id, totals_only)]
 
     def describe(self, shard: Shard) -> Shard:
         launch = self.launch

@@ -67,6 +67,8 @@ def encode_fields(record: Any, sparse: bool = True) -> dict[str, Any]:
 
 def decode(kind: Any, data: Any, signed: bool = False) -> Any:
     """`data` as a `kind`. `signed` allows the negative corrections that a journal holds."""
+    if kind is type(data) and (kind is str or kind is bool or (kind is int and 0 <= data < _LIMIT)):
+        return data  # nearly every value, so it comes first
     if kind in _SPECIAL:
         return _SPECIAL[kind](data)
     if kind in (int, float):
@@ -157,7 +159,8 @@ def _decode_window(data: Any) -> Window:
 
 
 def _decode_numbers(data: Any) -> array[int]:
-    _require(type(data) is list and all(type(n) is int and 0 <= n < _LIMIT for n in data), "a list of whole numbers")
+    is_whole = type(data) is list and {*map(type, data)} <= {int}
+    _require(is_whole and (not data or 0 <= min(data) <= max(data) < _LIMIT), "a list of whole numbers")
     return array("q", data)
 
 
