@@ -7,7 +7,7 @@ next, and each window starts at a multiple of its length in Unix time, so the wi
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -78,26 +78,36 @@ def bucket_slot(histogram: int, bucket: int) -> int:
     return _BUCKET_SLOTS * (histogram + 1) + bucket
 
 
-def packed(rows: Mapping[str, Amounts]) -> dict[str, array[float]]:
-    return {key: array("d", list(chain.from_iterable(amounts.items()))) for key, amounts in rows.items() if amounts}
+def row_of(slots: Sequence[float], amounts: Sequence[float]) -> array[float]:
+    numbers = [0.0] * (2 * len(slots))
+    numbers[::2], numbers[1::2] = slots, amounts
+    return array("d", numbers)
+
+
+def summed(rows: Iterable[tuple[str, array[float]]]) -> dict[str, array[float]]:
+    """One row for each key."""
+    by_key: dict[str, list[array[float]]] = {}
+    for key, row in rows:
+        by_key.setdefault(key, []).append(row)
+    return {key: parts[0] if len(parts) == 1 else _sum(parts) for key, parts in by_key.items()}
 
 
 def joined(windows: Sequence[Window]) -> Window:
     """One window from the start of the first to the end of the last."""
     start = min(window.start_ns for window in windows)
-    rows = windows[0].rows if len(windows) == 1 else packed(_summed(windows))
+    rows = windows[0].rows if len(windows) == 1 else summed(_rows_of(windows))
     return Window(start, max(window.end_ns for window in windows) - start, rows)
 
 
 def without(whole: Window, parts: Sequence[Window]) -> Window:
     """What is left of `whole` once `parts` are taken away."""
-    taken, left = _summed(parts), {}
+    taken, left = summed(_rows_of(parts)), {}
     for key, row in whole.rows.items():
-        known = taken.get(key, {})
+        known = _unpacked(taken.get(key, ()))
         amounts = ((slot, amount - known.get(slot, 0)) for slot, amount in _unpacked(row).items())
         # Only a counter can fall. Sums of fractions differ in their last digits.
         left[key] = {slot: amount for slot, amount in amounts if (abs(amount) if " " in key else amount) > 1e-9}
-    return whole._replace(rows=packed(left))
+    return whole._replace(rows=_packed(left))
 
 
 def aligned(windows: Iterable[Window], shortest_ns: int = 1) -> list[Window]:
@@ -148,16 +158,17 @@ def _overlapping(windows: Iterable[Window]) -> list[list[Window]]:
     return groups
 
 
-def _summed(windows: Iterable[Window]) -> dict[str, Amounts]:
-    sums: dict[str, Amounts] = {}
-    for window in windows:
-        for key, row in window.rows.items():
-            if (total := sums.get(key)) is None:
-                sums[key] = _unpacked(row)
-                continue
-            for slot, amount in zip(map(int, row[::2]), row[1::2], strict=True):
-                total[slot] = total.get(slot, 0) + amount
-    return sums
+def _rows_of(windows: Iterable[Window]) -> Iterator[tuple[str, array[float]]]:
+    return chain.from_iterable(window.rows.items() for window in windows)
+
+
+def _sum(rows: list[array[float]]) -> array[float]:
+    """A request's thread may wait for this. So the slots stay floats, which is faster."""
+    first, others = iter(rows[0]), chain.from_iterable(rows[1:])
+    total = dict(zip(first, first, strict=True))
+    for slot, amount in zip(others, others, strict=True):
+        total[slot] = total.get(slot, 0.0) + amount
+    return row_of([*total], [*total.values()])
 
 
 def _coarsened(window: Window) -> Window:
@@ -166,10 +177,14 @@ def _coarsened(window: Window) -> Window:
     rows: dict[str, Amounts] = {}
     for key, row in window.rows.items():
         amounts = rows[key] = {}
-        for slot, amount in _unpacked(row).items():
+        for slot, amount in zip(map(int, row[::2]), row[1::2], strict=True):
             kept = slot & ~3 | 2 if slot >= _BUCKET_SLOTS and slot % _BUCKET_SLOTS >= _SMALL else slot
-            amounts[kept] = amounts.get(kept, 0) + amount
-    return window._replace(rows=packed(rows))
+            amounts[kept] = amounts.get(kept, 0.0) + amount
+    return window._replace(rows=_packed(rows))
+
+
+def _packed(rows: Mapping[str, Amounts]) -> dict[str, array[float]]:
+    return {key: row_of([*amounts], [*amounts.values()]) for key, amounts in rows.items() if amounts}
 
 
 def _unpacked(row: Sequence[float]) -> Amounts:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import sys
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import compress
-from operator import ne
 from typing import NamedTuple
 
 from pipeinstr.model import windows
 from pipeinstr.model.run import MEASURED
 from pipeinstr.model.tree import HISTOGRAMS
-from pipeinstr.model.windows import SECOND_NS, Amounts, Window
+from pipeinstr.model.windows import SECOND_NS, Window
 from pipeinstr.record.rows import COUNTER, ITEMS_WORD, PAGE_WORDS, ROW, ROW_WORDS, PathName, changed_pages, totals_word
 
 # A window takes longer to close the more paths ran in it. In seconds, the next one's length for up to so many.
@@ -21,6 +22,7 @@ _RECENT = 4
 _SLOT_OF_WORD = {ROW_WORDS.index(name): slot for slot, name in enumerate(windows.FIGURES) if name != "items"} | {
     totals_word(histogram) + 1: windows.sum_slot(histogram) for histogram in range(len(HISTOGRAMS))
 }
+_ROW_SLOTS = (*_SLOT_OF_WORD.values(), windows.ITEMS_SLOT)
 
 RowKeys = dict[int, str]  # by path number, for the paths of measured calls
 
@@ -80,20 +82,26 @@ def row_keys(paths: Iterable[PathName]) -> RowKeys:
 
 def difference(start_ns: int, length_ns: int, before: bytes, after: bytes, keys: RowKeys) -> Window:
     """What was added between two copies of the pages. A path's call sites are summed."""
-    rows: dict[str, Amounts] = {}
+    slots: dict[int, list[int]] = defaultdict(list)  # by path number
+    amounts: dict[int, list[float]] = defaultdict(list)
     for number, kind, old, new in changed_pages(before, after):
         if number not in keys:
             continue
         histogram, octave = divmod(kind, PAGE_WORDS)
-        amounts = rows.setdefault(keys[number], {})
         if histogram == ROW:
-            added: list[tuple[int, float]] = [(slot, new[at] - old[at]) for at, slot in _SLOT_OF_WORD.items()]
             earlier, later = (page.cast("B").cast("d")[ITEMS_WORD] for page in (old, new))
-            added.append((windows.ITEMS_SLOT, later - earlier))
+            places: Sequence[int] = _ROW_SLOTS
+            added: Sequence[float] = [*(new[at] - old[at] for at in _SLOT_OF_WORD), later - earlier]
         else:
             first = windows.bucket_slot(histogram, octave * PAGE_WORDS)
-            added = [(first + at, new[at] - old[at]) for at in compress(range(PAGE_WORDS), map(ne, old, new))]
-        for slot, amount in added:
-            if amount:
-                amounts[slot] = amounts.get(slot, 0) + amount
-    return Window(start_ns, length_ns, windows.packed(rows))
+            places, added = range(first, first + PAGE_WORDS), _counts_added(old, new)
+        slots[number] += compress(places, added)
+        amounts[number] += filter(None, added)
+    rows = ((keys[number], windows.row_of(slots[number], amounts[number])) for number in slots if slots[number])
+    return Window(start_ns, length_ns, windows.summed(rows))
+
+
+def _counts_added(old: memoryview, new: memoryview) -> list[int]:
+    """Counts only rise, so a whole page can be subtracted as one number, which is faster."""
+    earlier, later = (int.from_bytes(page, sys.byteorder, signed=True) for page in (old, new))
+    return memoryview((later - earlier).to_bytes(new.nbytes, sys.byteorder, signed=True)).cast("q").tolist()
