@@ -1,6 +1,8 @@
 """The `slowdown` finding names the step and the time, and is not raised by what only looks like one."""
 
+import asyncio
 import calendar
+import contextvars
 import random
 import re
 import time
@@ -9,6 +11,7 @@ import pytest
 from support import Rig
 
 from pipeinstr.analysis.latest import LatestOverview
+from pipeinstr.model.labels import WAIT_MS
 
 SEEDS = range(6)
 
@@ -148,3 +151,44 @@ def test_no_false_alarm(traffic):
         service = Service(seed)
         traffic(service)
         assert service.slowdowns() == [], seed
+
+
+def test_the_waits_that_a_slow_step_causes_do_not_pass_for_more_work(bm):
+    @bm.timeit
+    def handle(ms, waited):
+        bm.count(WAIT_MS, waited), bm.work(ms)
+
+    for ms, waited in [(20, 1)] * 300 + [(100, 400)] * 100:
+        handle(ms, waited)
+    assert ["handle became 5.0 times" in f["text"] for f in bm.report().findings if f["code"] == "slowdown"] == [True]
+
+
+@pytest.mark.parametrize(
+    ("size", "queue_ms", "model_ms", "begins", "ends"),
+    [
+        (1, 100, 100, "request > batch > model became 5.0", "or the load on the machine."),
+        (4, 100, 100, "request > batch > model became 5.0", "so check first whether the load rose."),
+        (1, 100, 20, "request > queue became 5.0", "check whether the load rose at that time, and add workers."),
+    ],
+)
+def test_a_batcher_that_slows_down_gets_one_finding(bm, size, queue_ms, model_ms, begins, ends):
+    model, tickets = bm.named("model", "inference")(bm.work), []
+
+    @bm.named("request")
+    async def request():
+        tickets.append(bm.enqueue())
+        await asyncio.sleep(0)
+
+    for requests, waited, took in [(1, 20, 20)] * 300 + [(size, queue_ms, model_ms)] * 60:
+        waiting = [(contextvars.copy_context(), request()) for _ in range(requests)]
+        for context, steps in waiting:
+            context.run(steps.send, None)
+        bm.work(waited)
+        with bm.batch(tickets):
+            model(took)
+        tickets.clear()
+        for context, steps in waiting:
+            with pytest.raises(StopIteration):
+                context.run(steps.send, None)
+    [text] = [finding["text"] for finding in bm.report().findings if finding["code"] == "slowdown"]
+    assert text.startswith(begins) and text.endswith(ends)

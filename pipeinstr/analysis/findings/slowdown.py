@@ -13,6 +13,8 @@ from pipeinstr.analysis.findings.case import Case, Finding
 from pipeinstr.analysis.verdict import duration, percent
 from pipeinstr.analysis.windows import timed_nodes, utc
 from pipeinstr.model.histogram import Histogram, bucket_floor
+from pipeinstr.model.labels import BATCH, QUEUE, WAIT_COUNTERS
+from pipeinstr.model.run import MEASURED
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, walk
 from pipeinstr.model.windows import SECOND_NS, Window, joined, row_key
 
@@ -52,8 +54,11 @@ def slowdown(case: Case) -> Iterator[Finding]:
             changes[node] = change
     # A caller is slow with its step, and is named only if most of the added time is its own.
     causes = [node for node, its in changes.items() if its.is_new and 2 * _added_inside(node, changes) < its.added_ns]
-    for node in sorted(causes, key=lambda node: -changes[node].added_ns)[:_MOST]:
-        yield from _finding(case, node, changes[node], windows[changes[node].at :])
+    causes.sort(key=lambda node: -changes[node].added_ns)
+    found = {node: [*_finding(case, node, changes[node], windows[changes[node].at :])] for node in causes}
+    # A queue grows behind a slow step, so it is named only if no step is.
+    steps = [finding for node in causes if node.form != QUEUE for finding in found[node]]
+    yield from (steps or [finding for node in causes for finding in found[node]])[:_MOST]
 
 
 def _finding(case: Case, node: Node, change: _Change, since: list[Window]) -> Iterator[Finding]:
@@ -67,11 +72,37 @@ def _finding(case: Case, node: Node, change: _Change, since: list[Window]) -> It
     text = (
         f"{name} became {change.ratio:.1f} times as slow {when} UTC: its median went from "
         f"{duration(_median(change.before))} to {duration(_median(change.after))}, over {change.after.count:,} calls. "
-        f"That is {percent(share)} of {whole} since then. Check what changed at that time: its inputs, what it "
-        "waits for, or the load on the machine."
+        f"That is {percent(share)} of {whole} since then. {_remedy(case, node, start)}"
     )
     if share >= _SHARE:
         yield Finding("slowdown", text, share, None if node.location == UNKNOWN_LOCATION else node.location)
+
+
+def _remedy(case: Case, node: Node, start_ns: int) -> str:
+    """A slow model lets batches fill up, and fuller batches slow a model, so their growth proves nothing."""
+    if node.form == QUEUE:
+        return "Requests come faster than they are served: check whether the load rose at that time, and add workers."
+    mirrors = [step for step in timed_nodes(case.pipeline) if step.form == BATCH and step not in case.pipeline.roots]
+    places = {mirror.location for mirror in mirrors if node in descend([mirror])}
+    roots = case.run.tree(MEASURED).children if places else []
+    batches = [root for root in roots if root.form == BATCH and root.location in places]
+    windows = case.run.windows({row_key(batch.id) for batch in batches})
+    before, after = (
+        _size_seen([window.figures(batch).sizes for window in part for batch in batches])
+        for part in ([w for w in windows if w.start_ns < start_ns], [w for w in windows if w.start_ns >= start_ns])
+    )
+    if after >= _SLOW * before > 0:
+        return (
+            f"A request's batch grew from {before:.1f} to {after:.1f} on average at that time, so check first whether "
+            "the load rose."
+        )
+    return "Check what changed at that time: its inputs, what it waits for, or the load on the machine."
+
+
+def _size_seen(sizes: list[Histogram]) -> float:
+    """The mean size of the batch that a request is in. A large batch has more requests to see it."""
+    counts = [(bucket_floor(bucket), count) for bucket, count in _sum(sizes).buckets.items()]
+    return sum(size * size * count for size, count in counts) / (sum(size * count for size, count in counts) or 1)
 
 
 def _change_in(series: list[Histogram]) -> _Change | None:
@@ -158,7 +189,8 @@ def _work(window: Window, nodes: list[Node]) -> Counter[tuple[Node, str]]:
         part = window.figures(node)
         window.add_counters(node, part)
         work |= {(node, name): getattr(part, name) for name in ("calls", "items", "yields")}
-        work |= {(node, f"counter {name}"): amount for name, amount in part.counters.items()}
+        # Waits grow when a step slows down, and are no work.
+        work |= {(node, f"counter {name}"): n for name, n in part.counters.items() if name not in WAIT_COUNTERS}
     return Counter(work)
 
 
