@@ -10,6 +10,7 @@ from programs import random_program
 from support import PIPELINE, ROOT, Rig, run_python
 
 import pipeinstr
+from pipeinstr.analysis.latest import LatestOverview
 from pipeinstr.launch.journal import read_journal
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.store import Store
@@ -18,6 +19,7 @@ from pipeinstr.model.run import Run
 from pipeinstr.report import Report
 
 SAMPLE, SAMPLE_2 = (ROOT / f"tests/samples/format-{version}/run.json" for version in (1, 2))
+SERVICE = SAMPLE_2.with_name("service.json")
 
 
 def refusal(path):
@@ -47,6 +49,8 @@ def test_a_journal_replays_to_the_same_figures(tmp_path, seed, monkeypatch):
     store.leave()
     [journal] = tmp_path.glob(".live/first/*.jsonl")
     assert Report(read_journal(journal).run).operations() == bm.report().operations()
+    totals = read_journal(journal, totals_only=True).run
+    assert Report(totals).operations() == bm.report().operations() and not totals.shards[0].windows
 
 
 def test_format_1_opens_whole():
@@ -87,6 +91,17 @@ def test_format_2_keeps_its_evidence():
         ("batch-of-one", "three_mistakes.py:14"),
         ("padding", "three_mistakes.py:13"),
     ]
+
+
+def test_format_2_keeps_a_services_requests_batches_and_windows():
+    report = pipeinstr.load(SERVICE)
+    calls = {row["path"]: row["calls"] for row in report.operations()}
+    assert (calls["GET /classify/{text} > classify > batch > model"], calls["batch > model"]) == (17, 6)
+    assert "17 requests, 94.7 ms each" in report.verdict and "queue 57%" in report.verdict
+    assert "Batch Sizes  (mean 2.83)" in str(report)
+    windows = [(row["start"], row["seconds"], row["calls"]) for row in report.windows() if row["path"] == "batch"]
+    assert windows == [(1798212760, 10, 4), (1798212770, 10, 2)]
+    assert [pipeline.iters for pipeline in LatestOverview(runfile.read(SERVICE), 5 * 10**9).pipelines] == [10, 3]
 
 
 @pytest.mark.parametrize("key", ["sites", "gaps"])
@@ -176,8 +191,8 @@ def places_in(value):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE_2], ids=["format 1", "format 2"])
-@settings(max_examples=400, suppress_health_check=list(HealthCheck))
+@pytest.mark.parametrize("sample", [SAMPLE, SAMPLE_2, SERVICE], ids=["format 1", "format 2", "service"])
+@settings(max_examples=300, suppress_health_check=list(HealthCheck))
 @given(st.data())
 def test_any_damage_is_refused_or_rendered(tmp_path, sample, data):
     document = json.loads(sample.read_text())
