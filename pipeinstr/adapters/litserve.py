@@ -65,7 +65,7 @@ class _Worker:
             self._unanswered, self._batch = set(self._waiting), self.batch_of(list(self._waiting))
             self._batch.__enter__()
 
-    def answer(self, uid: object, status: str, response_type: Any) -> None:
+    def answer(self, uid: object, data: object, status: str, response_type: Any) -> None:
         if status == "START" or (status == "OK" and response_type.name == "STREAMING"):
             return
         error = _FAILURE if status == "ERROR" else None
@@ -75,7 +75,8 @@ class _Worker:
             batch, self._batch = self._batch, None
             batch.__exit__(None, error)
         if (span := self._requests.pop(uid, None)) is not None:
-            span.finish(RETURNED if error is None else RAISED, self._recorder.clock())
+            has_failed = error is not None and getattr(data, "status_code", 500) >= 500  # a 4xx is the client's fault
+            span.finish(RAISED if has_failed else RETURNED, self._recorder.clock())
 
 
 class _WatchedQueue:
@@ -151,7 +152,7 @@ def _response(recorder: Recorder, put: Function, _: object) -> Function:
         status: Any,
         response_type: Any,
     ) -> None:
-        worker.answer(uid, status, response_type)
+        worker.answer(uid, response_data, status, response_type)
 
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         send = put if recorder.current_span() is None else timed

@@ -14,7 +14,7 @@ import pipeinstr
 pytestmark = pytest.mark.skipif(find_spec("litserve") is None, reason="needs litserve")
 
 APIS = """
-    import litserve
+    import fastapi, litserve
 
     class Plain(litserve.LitAPI):
         def setup(self, device):
@@ -26,6 +26,8 @@ APIS = """
             work(10)
             if x == "bad":
                 raise ValueError(x)
+            if x == "refused":
+                raise fastapi.HTTPException(422)
             return x
         def encode_response(self, output, context):
             work(2)
@@ -87,6 +89,7 @@ LOOPS = """
 
     work(100_000)
     serve(Plain(api_path="/plain"), [1, "late", "bad", 2])
+    serve(Plain(api_path="/strict"), ["refused"])
     serve(Plain(api_path="/batched", max_batch_size=4), range(6))
     serve(Stream(api_path="/stream", stream=True), [1, 2])
     serve(Stream(api_path="/both", stream=True, max_batch_size=2), [1, 2])
@@ -108,6 +111,7 @@ def test_every_loop_gives_its_requests_their_queue_and_their_batch(auto):
     assert plain["batch > Plain.decode_request"] == (3, 0, 3, "preprocessing")
     assert plain["batch > Plain.predict"] == (3, 1, 30, "inference")
     assert plain["batch > Plain.encode_response"] == (2, 0, 4, "postprocessing")
+    assert (of("strict")[""][:2], of("strict")["batch > Plain.predict"][:2]) == ((1, 0), (1, 1))
     batched = of("batched")
     assert batched["queue"] == (6, 0, pytest.approx(120), None)
     assert batched["batch"][:3] == (6, 0, 4 * 22 + 2 * 16)
@@ -122,7 +126,7 @@ def test_every_loop_gives_its_requests_their_queue_and_their_batch(auto):
     assert of("async")[""][:3] == (2, 0, pytest.approx(66))
     assert of("async")["batch > Async.predict"] == (2, 0, 20, "inference")
     batches = [(record["calls"], record["items"]) for record in report.operations() if record["path"] == "batch"]
-    assert sorted(batches) == [(1, 2), (2, 2), (2, 6), (5, 5)]
+    assert sorted(batches) == [(1, 2), (2, 2), (2, 6), (6, 6)]
 
 
 @pytest.mark.slow
