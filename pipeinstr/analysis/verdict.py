@@ -52,7 +52,8 @@ def verdict(
             return f"No model call was seen. {_takes(by_operation(program)[0], 'the time in your own code')}."
         return "Nothing was measured."
     costs = by_operation(costs_of(main))
-    finding = _largest(costs[0], main, background or program, bool(sampler))
+    feeders = [] if main.is_request else background or program  # a server's workers feed nothing, and start up once
+    finding = _largest(costs[0], main, feeders, bool(sampler))
     if sampler and (at_work := _on_a_full_event_loop(main)):
         costs = by_operation(at_work)
         finding = (

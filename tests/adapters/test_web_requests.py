@@ -7,6 +7,7 @@ from support import paths_of
 
 from pipeinstr.analysis.requests import arrival_of
 from pipeinstr.instrument.web import wsgi
+from pipeinstr.instrument.web.handlers import code_of_view
 from pipeinstr.probes.sampling.frames import frame_at
 from pipeinstr.probes.stack_reading import is_timing
 
@@ -410,6 +411,17 @@ def test_a_wsgi_reply_iterates_as_the_applications_own_does(auto, body):
 def test_the_sampler_knows_the_frames_that_run_a_wsgi_request():
     codes = (wsgi._WsgiRequest.serve.__code__, wsgi._Body._timed.__code__)
     assert all(is_timing(frame_at(code, 0)) for code in codes)
+
+
+def test_a_function_under_the_rest_frameworks_api_view_keeps_its_name():
+    def classify(): ...
+    def handler():
+        return classify()
+
+    def view(): ...
+
+    handler.__module__, view.cls = "rest_framework.decorators", type("classify", (), {"get": handler})
+    assert code_of_view(view, "GET") is classify
 
 
 def test_a_view_that_is_an_object_is_called_as_it_asks(auto):

@@ -53,6 +53,7 @@ def test_a_worker_that_serves_one_at_a_time_is_saturated(tmp_path):
     report, findings = under_load(tmp_path, GUNICORN, program)
     assert "saturated" in findings
     assert "loop-blocked" not in findings
+    assert "workers spend" not in report.verdict  # in their imports, as if they fed the request
     assert report.breakdown()[0]["name"] == "handler > heavy"
 
 

@@ -50,7 +50,11 @@ def code_of_view(view: Function, method: str) -> Any:
     actions, name = marks.get("actions"), method.lower()  # as a ViewSet of Django REST framework has
     name = actions.get(name, name) if isinstance(actions, dict) else name
     found = getattr(cls, name, None) or getattr(cls, "dispatch_request", None)
-    return found if inspect.isfunction(found) else view
+    if not inspect.isfunction(found):
+        return view
+    if found.__module__ == "rest_framework.decorators" and len(cells := found.__closure__ or ()) == 1:
+        return cells[0].cell_contents  # its `api_view` makes a class whose methods only call the user's function
+    return found
 
 
 def timed_body(recorder: Recorder, body: Any) -> Any:
