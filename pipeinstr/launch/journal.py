@@ -45,6 +45,7 @@ class Journal:
         self._written: tuple[Recording, int] | None = None
         self._heading_state: object = None
         self._windows = WindowLog()
+        self._texts: dict[int, tuple[Window, str]] = {}  # by id, which the window keeps from being used again
 
     def lacks_window(self, recording: Recording) -> bool:
         """Until it is written, a reader takes the latest calls for part of an earlier window."""
@@ -67,14 +68,18 @@ class Journal:
             iterations = [(path.number, kept) for path in recording.outermost() for kept in path.sample or ()]
             # Joined windows have lost detail, so their exact sum is given too.
             entry["before_open_window"] = codec.encode(difference(0, 1, b"", log.memory, recording.row_keys()))
-        entry["windows"] = codec.encode([*(log.closed if is_fresh else closed or ())])
+        # A rewrite holds up a request. So each window is encoded when it is made, and not all of them then.
+        if is_fresh or closed:
+            self._texts = {id(window): (window, self._text_of(window)) for window in log.closed}
+        texts = ",".join(map(self._text_of, log.closed if is_fresh else closed or ()))
         entry["open_window"] = [log.start_ns, log.length_ns]
         if is_fresh or heading_state != self._heading_state:
             run, *rest = heading()
             entry["heading"], self._heading_state = [codec.encode(run), *rest], heading_state
         if unfinished is not None:
             entry["unfinished"] = [unfinished.calls, _encoded(unfinished.iterations)]
-        line = f"{_to_json(entry | {'paths': paths, 'iterations': _encoded(iterations)})}\n".encode()
+        fields = _to_json(entry | {"paths": paths, "iterations": _encoded(iterations)}).removeprefix("{")
+        line = f'{{"windows":[{texts}],{fields}\n'.encode()
         if is_fresh:
             atomic.write_bytes(self.path, line)
             self._room = max(_MIN_REWRITE_BYTES, 2 * len(line))
@@ -86,6 +91,10 @@ class Journal:
                 self._room = room - len(line)
         finally:
             os.close(file)
+
+    def _text_of(self, window: Window) -> str:
+        known = self._texts.get(id(window))
+        return _to_json(codec.encode(window)) if known is None else known[1]
 
 
 def read_journal(path: Path, totals_only: bool = False) -> Heading:

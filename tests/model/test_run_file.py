@@ -14,8 +14,9 @@ from pipeinstr.analysis.latest import LatestOverview
 from pipeinstr.launch.journal import read_journal
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.store import Store
-from pipeinstr.model import runfile
+from pipeinstr.model import codec, runfile
 from pipeinstr.model.run import Run
+from pipeinstr.model.windows import Window
 from pipeinstr.report import Report
 
 SAMPLE, SAMPLE_2 = (ROOT / f"tests/samples/format-{version}/run.json" for version in (1, 2))
@@ -51,6 +52,22 @@ def test_a_journal_replays_to_the_same_figures(tmp_path, seed, monkeypatch):
     assert Report(read_journal(journal).run).operations() == bm.report().operations()
     totals = read_journal(journal, totals_only=True).run
     assert Report(totals).operations() == bm.report().operations() and not totals.shards[0].windows
+
+
+def test_rewriting_a_journal_does_not_encode_its_windows_again(tmp_path, monkeypatch):
+    bm = Rig()
+    store = Store(bm._recorder, Launch("first", "worker", str(tmp_path), 0, temporary_dir=str(tmp_path)), Run)
+    step = bm.op("step", 1000)
+    for _ in range(100):
+        step()
+    store.flush()
+    encode, encoded = codec.encode, []
+    monkeypatch.setattr(codec, "encode", lambda value: encoded.append(value) or encode(value))
+    bm._recorder.recording.revise()
+    store.leave()
+    assert sum(isinstance(value, Window) for value in encoded) == 1  # the sum of them all
+    [journal] = tmp_path.glob(".live/first/*.jsonl")
+    assert Report(read_journal(journal).run).windows() == bm.report().windows()
 
 
 def test_format_1_opens_whole():
