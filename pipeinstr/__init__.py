@@ -43,6 +43,8 @@ _LAZY = {
     "summarize_trace": "pipeinstr.render.profile_files",
     "visualize_memory_profile": "pipeinstr.render.profile_files",
     "Hook": "pipeinstr.instrument.hook",
+    "load_ipython_extension": "pipeinstr.notebook.magic",
+    "unload_ipython_extension": "pipeinstr.notebook.magic",
     "Report": "pipeinstr.report",
     "load": "pipeinstr.report",
     "merge": "pipeinstr.report",

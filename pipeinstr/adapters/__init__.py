@@ -89,13 +89,13 @@ def install(recorder: Recorder) -> None:
     """Hook the known libraries under `auto`, and the user's targets."""
     patcher = Patcher(recorder)
     if recorder.config.auto:
-        _install_adapters(patcher)
+        install_adapters(patcher)
     # Where two overlap, the later is outermost and wins.
     for target, stage in sorted(recorder.config.targets, key=lambda pair: pair[1] is not None):
         patcher.add_target(Hook(target, stage=stage))
 
 
-def _install_adapters(patcher: Patcher) -> None:
+def install_adapters(patcher: Patcher) -> None:
     tested_versions.update(TESTED_VERSIONS)
     for adapter, library in _BUILT_IN.items():
         patcher.on_import(library, partial(_install_built_in, patcher, adapter), library)

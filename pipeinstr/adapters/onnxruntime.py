@@ -12,9 +12,14 @@ from pipeinstr.instrument.hook import BuiltInHook as Hook
 from pipeinstr.instrument.hook import Call
 from pipeinstr.model.evidence import THREADS
 from pipeinstr.model.labels import INFERENCE
+from pipeinstr.record.recorder import Recorder
 
 _SESSION = "onnxruntime.capi.onnxruntime_inference_collection:Session"
 _looked_at: WeakSet[Any] = WeakSet()
+
+
+def install(recorder: Recorder, _: Any) -> None:
+    recorder.forgetters.append(_looked_at.clear)
 
 
 def _name(session: Any, /, *_: Any, **__: Any) -> str:

@@ -118,8 +118,9 @@ class _Calls:
 
     def run(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call, inner, scope = self._original, _QUIET, _scope.get()
-        with noting_misfit(self._recorder, _TARGET):
-            call, inner = self._plan(module, scope)
+        if self._recorder.rests_since is None:
+            with noting_misfit(self._recorder, _TARGET):
+                call, inner = self._plan(module, scope)
         try:
             _scope.set(inner)
             result = call(module, *args, **kwargs)
@@ -131,7 +132,12 @@ class _Calls:
 
     def run_method(self, name: str, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = None
-        if _scope.get() is None and args and torch_modules.is_module(type(args[0])):
+        if (
+            self._recorder.rests_since is None
+            and _scope.get() is None
+            and args
+            and torch_modules.is_module(type(args[0]))
+        ):
             with noting_misfit(self._recorder, _TARGET):
                 call, inner = self._plan_method(name, method, args, kwargs)
         if call is None:

@@ -41,6 +41,7 @@ class ModelCalls:
     def __init__(self, recorder: Recorder, torch: Any) -> None:
         self._recorder, self._torch = recorder, torch
         self._models: dict[int, _Model] = {}  # by module
+        recorder.forgetters.append(self._models.clear)
 
     def look(self, module: Any, result: Any) -> None:
         """Call this after each outermost call of a module."""

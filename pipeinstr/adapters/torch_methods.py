@@ -8,6 +8,7 @@ The wrappers close over functions alone: for a module that compiled code builds,
 
 from __future__ import annotations
 
+import gc
 import inspect
 import operator
 import os
@@ -59,6 +60,10 @@ class MethodWatcher:
         )
         for name in ("__init__", "__setstate__"):
             setattr(self._base, name, self._watching_class(getattr(self._base, name)))
+        if not getattr(sys.modules["torch"].__spec__, "_initializing", False):  # so models may exist already
+            for cls in {id(kind): kind for kind in map(type, gc.get_objects())}.values():
+                if issubclass(cls, self._base):
+                    self._watch(cls)
 
     def _make_way_for_dynamo(self) -> None:
         """Dynamo follows only plain functions, as in `super().forward(x)`. So from now on, classes hold only those."""

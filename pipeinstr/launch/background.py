@@ -84,6 +84,8 @@ class PausedForForks:
         """End the thread for good."""
         self._pause()
         self._pid = None
+        with suppress(ValueError):  # a fork has taken it off the list
+            _running.remove(self)
 
     def _resume(self) -> None:
         if self._pid == os.getpid():

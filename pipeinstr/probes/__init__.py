@@ -9,15 +9,8 @@ from pipeinstr.record.recorder import Recorder
 
 def install_probes(recorder: Recorder) -> None:
     """The first is told first of a call's start, and last of its end."""
-    config, tracer = recorder.config, None
-    # With repeats, most of the program's own passes are not recorded, so its loops cannot be accounted for.
-    if (config.auto or config.samples) and not config.iters:
-        from pipeinstr.probes.program_evidence import ProgramEvidence
-        from pipeinstr.probes.whole_run import WholeRunProbe
-
-        recorder.probes.append(whole_run := WholeRunProbe(recorder))
-        recorder.probes.append(ProgramEvidence(recorder))
-        recorder.locate = whole_run.locate
+    tracer = None
+    add_whole_run_probes(recorder)
     if recorder.config.trace:
         from pipeinstr.probes.tracer import Tracer
 
@@ -25,3 +18,15 @@ def install_probes(recorder: Recorder) -> None:
     recorder.probes.append(WindowProbe(recorder))
     recorder.probes.append(DeviceProbe(recorder, tracer))
     recorder.heed_probes()
+
+
+def add_whole_run_probes(recorder: Recorder) -> None:
+    """Put them first, if the settings call for them and they are not there yet."""
+    config = recorder.config
+    # With repeats, most of the program's own passes are not recorded, so its loops cannot be accounted for.
+    if (config.auto or config.samples) and not config.iters and recorder.locate is None:
+        from pipeinstr.probes.program_evidence import ProgramEvidence
+        from pipeinstr.probes.whole_run import WholeRunProbe
+
+        recorder.probes[:0] = [whole_run := WholeRunProbe(recorder), ProgramEvidence(recorder)]
+        recorder.locate = whole_run.locate

@@ -57,9 +57,13 @@ def read(frame: Frame) -> Reading:
     return reading
 
 
+def forget_cell_names() -> None:
+    _shown_as.cache_clear()
+
+
 @lru_cache(maxsize=4096)
 def _shown_as(file: str) -> str:
-    """`In[3]` for a notebook cell, whose file is named by a hash. A cell that is run again keeps its first name."""
+    """`In[3]` for a notebook cell, whose file is named by a hash. A cell that is run again has the same file."""
     with ignoring(Exception):
         shell = sys.modules["IPython.core.interactiveshell"].InteractiveShell  # `get_ipython` would import it
         if shell.initialized():

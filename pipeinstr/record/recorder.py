@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary, ref
 from pipeinstr import unpatched
 from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount
-from pipeinstr.model.evidence import SUMS, Evidence
+from pipeinstr.model.evidence import BACKWARD, SUMS, Evidence
 from pipeinstr.model.labels import REQUEST, UNMATCHED
 from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, WARMUP, Probes, Shard
 from pipeinstr.model.sample import KEY_BITS
@@ -77,6 +77,9 @@ class Probe:
 
     def after_pause(self) -> None: ...
 
+    def after_rest(self) -> None:
+        """The recorder has begun or ceased to rest."""
+
     def after_reset(self) -> None: ...
 
     def after_discard(self) -> None: ...
@@ -98,6 +101,8 @@ class Recorder(Core):
         self.compiled: dict[str, None] = {}  # names of operations that torch traced
         self.targets: dict[str, str] = {}  # what became of each of INFER_BENCHMARK_TARGETS
         self.warming_up = False
+        self.rests_since: int | None = None
+        self.forgetters: list[Callable[[], None]] = []  # each has an adapter look at its models afresh
         self._latest_outermost = ""
         self._skip_requests_until = -NEVER
         self._evidence: dict[str, dict[tuple[str, str, str], int]] = {}  # by kind
@@ -251,10 +256,33 @@ class Recorder(Core):
                 recording.windows, self.has_news = turned, True
 
     def set_paused(self, paused: bool) -> None:
-        if paused != self.paused:
+        if self.rests_since is not None and not paused:
+            self.begin_new_run()
+        elif paused != self.paused:
             self.paused = paused
             for probe in self.probes:
                 probe.after_pause()
+
+    def rest(self) -> None:
+        """End the run, and all work in the background. Its figures stay as they are until a new one begins."""
+        if self.rests_since is None:
+            self.set_paused(True)
+            self.rests_since = self.clock()
+            for probe in self.probes:
+                probe.after_rest()
+
+    def begin_new_run(self) -> None:
+        """More than a reset: the code may be another, so what was seen of it and of its models goes too."""
+        self.rest()
+        self._evidence = {kind: seen for kind, seen in list(self._evidence.items()) if kind == BACKWARD}
+        self.schedule = Schedule(self.config.warmup, self.config.iters)
+        self.compiled.clear()
+        for forget in self.forgetters:
+            forget()
+        self.rests_since, self.paused = None, False
+        for probe in self.probes:
+            probe.after_rest()
+        self.reset()
 
     def move_to_phase(self, root: Span, phase: str) -> None:
         """File a running outermost call, with all that runs inside it, under another phase."""
@@ -319,6 +347,8 @@ class Recorder(Core):
 
     def observe(self, kind: str, subject: str = "", detail: str = "", amount: int = 0) -> None:
         """Keep a piece of evidence, about the outermost call that is running or else has just run."""
+        if self.rests_since is not None and kind != BACKWARD:
+            return
         span = self.current_span()
         operation = self._latest_outermost if span is None else (span.root or span).site.op.name
         of_kind, key = self._evidence.setdefault(kind, {}), (operation, subject, detail)
@@ -393,7 +423,7 @@ class Recorder(Core):
         """The shard, without its trees."""
         shard = Shard(
             self.shard_id,
-            wall_ns=max(self.clock() - self._began, 0),
+            wall_ns=max((self.rests_since or self.clock()) - self._began, 0),
             peak_concurrency=self.peak_concurrency,
             running_counted=unfinished.running_counted,
             running_left_out=unfinished.running_left_out,

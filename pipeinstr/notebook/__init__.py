@@ -1,0 +1,1 @@
+"""`%%pipeinstr`, for Jupyter and IPython. Only `%load_ext pipeinstr` imports it."""

@@ -1,0 +1,86 @@
+"""Makes each timed cell a run of its own on the global benchmark, which rests in between."""
+
+from __future__ import annotations
+
+import atexit
+import os
+from dataclasses import replace
+from typing import Any
+
+from pipeinstr import adapters, stderr
+from pipeinstr.api import benchmark
+from pipeinstr.config import Config, read_config
+from pipeinstr.instrument.patching import Patcher
+from pipeinstr.launch.membership import LAUNCH_VARIABLE
+from pipeinstr.launch.output import CALL_TREE, STAGES, print_and_save
+from pipeinstr.notebook.earlier_names import point_at_hooks
+from pipeinstr.probes import add_whole_run_probes
+from pipeinstr.probes.source import forget_cell_names
+from pipeinstr.record.recorder import Recorder
+
+_READ_FOR_EACH_CELL = ("layers", "warmup", "report", "sampling")
+_NO_CALLS = (
+    "pipeinstr: nothing was recorded, since the cell ran no model of a known library. "
+    "Put @pipeinstr.benchmark.timeit on the functions to time.\n"
+)
+
+
+class CellRecording:
+    def __init__(self, variables: dict[str, Any]) -> None:
+        """`variables` are the notebook's."""
+        self._variables = variables
+        self._goes_on = False  # after the cell
+        if benchmark._recorder is None:
+            # Now, so that what is decorated or jitted before the first timed cell is timed in it.
+            benchmark._config = Config(**vars(_read_settings()) | {"stage_view": True, "auto": True})
+            benchmark._open().rest()
+            # Or a program that the notebook starts and times would leave its report to us. A fork needs no variable.
+            os.environ.pop(LAUNCH_VARIABLE, None)
+            atexit.register(benchmark.reset)  # it runs before the report at exit, and leaves that nothing to say
+        point_at_hooks(variables)
+
+    def start(self) -> None:
+        recorder, reporter, settings = _recorder(), benchmark._reporter, _read_settings()
+        self._goes_on = not recorder.paused
+        if self._goes_on and reporter.run().fingerprint():
+            stderr.warn("%%pipeinstr starts a new run. To see what came before it, call benchmark.collect() first.")
+        was_auto = recorder.config.auto
+        changes = {name: getattr(settings, name) for name in _READ_FOR_EACH_CELL}
+        recorder.config = Config(**vars(recorder.config) | changes | {"auto": True})
+        if not was_auto:
+            add_whole_run_probes(recorder)
+            adapters.install_adapters(Patcher(recorder))
+            point_at_hooks(self._variables)
+        in_full = settings.report == "full"
+        reporter.settings = replace(reporter.settings, auto=True, prints_in_full=in_full, batch_size=None)
+        forget_cell_names()
+        benchmark.stop_warmup()  # also resets the workers that an earlier cell started
+        recorder.begin_new_run()
+
+    def stop(self) -> None:
+        _recorder().rest()
+
+    def finish(self) -> None:
+        self.stop()
+        reporter = benchmark._reporter
+        run, folder = reporter.run(), reporter.store.launch.output_dir if reporter.store else None
+        views = [STAGES, CALL_TREE] if run.call_tree_view else [STAGES]
+        if fingerprint := run.fingerprint():
+            print_and_save(run, fingerprint, views, folder, reporter._printed)
+        else:
+            stderr.write(_NO_CALLS)
+        if self._goes_on:
+            benchmark.reset()
+            benchmark.start_timing()
+
+
+def _recorder() -> Recorder:
+    assert benchmark._recorder is not None
+    return benchmark._recorder
+
+
+def _read_settings() -> Config:
+    config, mistakes = read_config(os.environ)
+    for mistake in mistakes:
+        stderr.warn(f"{mistake}. It is ignored.")
+    return config
