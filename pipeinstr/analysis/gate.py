@@ -28,7 +28,7 @@ METRICS: dict[str, Callable[[Pipeline], float]] = {
     P99: lambda pipeline: percentile_ms(pipeline.latencies, 99) or 0.0,
 }
 FEWEST_PAIRS = 4
-_RISK, _RISK_IN_PAIRS = 0.05, 0.03  # that an interval misses. Half of that is a false alarm
+_RISK, _RISK_IN_PAIRS = 0.05, 0.025  # that an interval misses. Half of that is a false alarm
 _ENOUGH_FOR_P99 = 100
 
 
