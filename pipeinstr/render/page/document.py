@@ -6,6 +6,7 @@ import html
 from collections.abc import Iterable
 from importlib.resources import files
 
+from pipeinstr.render.page.link import Link
 from pipeinstr.render.table import Block, Heading, Notes, Table, shortened
 from pipeinstr.stderr import printable
 
@@ -57,13 +58,18 @@ def table_html(table: Table, max_rows: int = MAX_ROWS) -> str:
     rows = []
     for values, readable in zip(shown.rows, shown.readable_rows(max_rows)[0], strict=True):
         keys = [f' data-value="{value:.9g}"' if isinstance(value, int | float) else "" for value in values]
-        cells = (f"<td{css}{key}>{text(cell)}</td>" for css, key, cell in zip(classes, keys, readable, strict=True))
+        contents = map(_cell_html, values, readable)
+        cells = (f"<td{css}{key}>{cell}</td>" for css, key, cell in zip(classes, keys, contents, strict=True))
         rows.append(f"<tr>{''.join(cells)}</tr>")
     left_out = len(table.rows) - len(shown.rows)
     return (
         f'<div class="scroll" role="region" tabindex="0" aria-label="{text(table.title)}">'
         f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table></div>"
     ) + (f'<p class="soft">{left_out:,} more rows are not shown.</p>' if left_out else "")
+
+
+def _cell_html(value: object, readable: str) -> str:
+    return f'<a href="{html.escape(value.href)}">{text(readable)}</a>' if isinstance(value, Link) else text(readable)
 
 
 def _block(block: Block, max_rows: int) -> str:
