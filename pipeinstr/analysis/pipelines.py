@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pipeinstr.analysis.sampled_rows import Row
+from pipeinstr.analysis.sampled_rows import Piece, Row
 from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import (
@@ -43,6 +43,7 @@ class Pipeline:
     is_loop: bool = False  # its entry point is a loop or a function of the user's that was not timed itself
     sampled: dict[Node, Row] = field(default_factory=dict)  # the nodes below it that stand for sampled rows
     sites: dict[int, CallSite] = field(default_factory=dict)  # of a loop's steps, by id
+    pieces: list[Piece] = field(default_factory=list)  # of a loop: its timed calls and sampled rows, by stack
     parts: list[tuple[Shard, Pipeline]] = field(default_factory=list)  # of a loop, in each process
     shards: list[Shard] = field(default_factory=list)  # the run's, without the calls that went to a loop or to set-up
     is_repeat: bool = False  # others hold its time too, so a sum over entry points leaves it out: see `ranked`

@@ -234,6 +234,8 @@ class WholeRunView:
         self._add_rows(
             pipeline, entry, pieces, rows_beside(pieces, calls) if calls else _rows_without_model(parts, pieces)
         )
+        pipeline.pieces = [Piece(step.stack, step.node.total_ns, 0, None) for loop in parts for step in loop.steps]
+        pipeline.pieces += [p for p in pieces if pipeline.sampled and p.stack and p.stack[-1].function != OWN]
         if with_parts:
             alone = len(parts) == 1
             pipeline.parts = [(loop.shard, pipeline if alone else self._loop_pipeline([loop], False)) for loop in parts]

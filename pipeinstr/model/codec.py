@@ -23,6 +23,7 @@ from pipeinstr.model.stacks import (
     UNKNOWN,
     CallSite,
     Gap,
+    Listing,
     LoopPart,
     Place,
     Seen,
@@ -185,6 +186,7 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
         ],
         "inside": {location: samples(seen) for location, seen in whole.inside.items()},
         "called_from": {path: indexes(stack) for path, stack in whole.called_from.items()},
+        "listings": encode(whole.listings),
         "places": [[*place[:-2], *(list(map(list, rows)) for rows in place[-2:])] for place in places],
     }
 
@@ -233,7 +235,8 @@ def _decode_whole_run(data: Any) -> WholeRun:
     gaps = [_within(".gaps", gap, row) for row in each(data.get("gaps"), list)]
     inside = {key: _within(".inside", samples, rows) for key, rows in each(data.get("inside"), dict).items()}
     called_from = {key: _within(".called_from", stack, row) for key, row in each(data.get("called_from"), dict).items()}
-    return WholeRun(decode(str, data.get("sampler")), sites, gaps, inside, called_from)
+    listings = _within(".listings", decode, list[Listing], data.get("listings", []))
+    return WholeRun(decode(str, data.get("sampler")), sites, gaps, inside, called_from, listings)
 
 
 _SPECIAL: dict[Any, Callable[[Any], Any]] = {

@@ -92,6 +92,17 @@ class Gap:
 
 
 @dataclass(slots=True)
+class Listing:
+    """A function or a loop of the user's, one statement to a line, without its strings and comments."""
+
+    file: str = ""
+    numbers: list[int] = field(default_factory=list)  # the line where each statement begins; 0 for `else` and the like
+    lines: list[str] = field(default_factory=list)
+    last_line: int = 0
+    left_out: int = 0  # lines, if it was too long
+
+
+@dataclass(slots=True)
 class WholeRun:
     sampler: str = ""  # "native" or "thread"; empty without sampling
     sites: list[CallSite] = field(default_factory=list)
@@ -100,6 +111,7 @@ class WholeRun:
     inside: dict[str, list[Seen]] = field(default_factory=dict)
     # Where each inner call path was first called from, by its id, in the same way.
     called_from: dict[str, Stack] = field(default_factory=dict)
+    listings: list[Listing] = field(default_factory=list)  # of the code that the sites are in
 
     @property
     def samples(self) -> int:
@@ -122,6 +134,7 @@ class WholeRun:
         for location, seen in other.inside.items():
             self.inside[location] = _summed([*self.inside.get(location, ()), *seen])
         self.called_from = other.called_from | self.called_from
+        self.listings = self.listings + [listing for listing in other.listings if listing not in self.listings]
 
 
 def _summed(seen: list[Seen]) -> list[Seen]:

@@ -29,6 +29,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _MAX_TEXT = 60
 _PARSED_AS = "pipeinstr-source"
 _NO_WARNINGS = ("ignore", None, Warning, re.compile(_PARSED_AS), 0)
+_cell_files: dict[str, str] = {}  # by the name that each is shown as
 
 
 class Reading(NamedTuple):
@@ -67,8 +68,14 @@ def _shown_as(file: str) -> str:
     with ignoring(Exception):
         shell = sys.modules["IPython.core.interactiveshell"].InteractiveShell  # `get_ipython` would import it
         if shell.initialized():
-            return str(shell.instance().compile.format_code_name(file)[1])
+            name = str(shell.instance().compile.format_code_name(file)[1])
+            _cell_files[name] = file
+            return name
     return file
+
+
+def tree_of(place: Place) -> ast.AST | None:
+    return parsed(_cell_files.get(place.file, place.file))
 
 
 @lru_cache(maxsize=32)
@@ -108,7 +115,7 @@ def _read_source(frame: Frame, place: Place, tree: ast.AST) -> Reading:
     # In `model(x / 255)`, the division is no part of the model.
     pairs = pairwise(nodes)
     statement = next((b for a, b in reversed(list(pairs)) if isinstance(a, ast.Call) and b is not a.func), statement)
-    text = _source_of(statement) if call is None else "await " * isinstance(nodes[-1], ast.Await) + _name_of(call.func)
+    text = source_of(statement) if call is None else "await " * isinstance(nodes[-1], ast.Await) + _name_of(call.func)
     is_mapping = call is not None and any(_name_of(c.func) in ("map", "filter") for c in _calls_in(call.args))
     place = place._replace(text=text, is_call=call is not None, repeats=is_mapping)
     return Reading(place._replace(loops=tuple(loops), branches=tuple(branches)), tuple(blocks))
@@ -168,7 +175,7 @@ def _name_of(function: ast.expr) -> str:
             owner = owner.value
         if not isinstance(owner, ast.Name):
             return f".{function.attr}"
-    return _source_of(function)
+    return source_of(function)
 
 
 def _without_body(node: Any) -> Any:
@@ -179,17 +186,17 @@ def _without_body(node: Any) -> Any:
     return head
 
 
-def _source_of(node: Any) -> str:
+def source_of(node: Any, limit: int = _MAX_TEXT) -> str:
     """Its first line. Strings are blanked, since they may hold secrets, and comments are not in the tree."""
     text = ""
     with ignoring(Exception):
         blanked = _BlankStrings().visit(copy.deepcopy(_without_body(node)))
         text = _first_line(blanked)
-        if len(text) > _MAX_TEXT:
+        if len(text) > limit:
             for call in list(_calls_in(blanked)):
                 call.args, call.keywords = [ast.Constant(...)] * bool(call.args or call.keywords), []
             text = _first_line(blanked)
-    return text if len(text) <= _MAX_TEXT else f"{text[: _MAX_TEXT - 3]}..."
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
 def _first_line(node: ast.AST) -> str:

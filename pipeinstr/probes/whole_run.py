@@ -31,6 +31,7 @@ from pipeinstr.model.stacks import (
     WholeRun,
     held_prefix,
 )
+from pipeinstr.probes.listings import listings_of
 from pipeinstr.probes.request_samples import RequestSamples, awaiting_frames
 from pipeinstr.probes.sampling.frames import Frame, Sample, Sampler, coroutine_key, frame_of
 from pipeinstr.probes.sampling.start import start_sampler
@@ -449,7 +450,8 @@ class WholeRunProbe(Probe):
             gaps = [gap.as_gap(key) for key, gap in (*list(self._gaps.items()), *last_gaps.items())]
             inside = {location: weights.as_seen() for location, weights in self._inside.items()}
             method = "" if self._sampler is None else self._sampler.method
-            return WholeRun(method, sites, gaps, inside, dict(self._called_from))
+            called_from = dict(self._called_from)
+        return WholeRun(method, sites, gaps, inside, called_from, listings_of(sites))
 
 
 def _add_last_gaps(gaps: defaultdict[tuple[Any, ...], LiveGap], ends: Iterable[tuple[Timeline, int | None]]) -> None:
