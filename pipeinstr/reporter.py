@@ -221,8 +221,14 @@ class Reporter:
                     even_if_empty=explain,
                 )
             elif _end_rank(launch, live_folders) if launch.first_is_untimed else not (in_use or is_alive(launch.id)):
-                close_launch(self.run, launch.output_dir, live_folders, self._printed)
+                last_run = self.run if launch.first_is_untimed else self._run_if_timed
+                close_launch(last_run, launch.output_dir, live_folders, self._printed)
         _keep_exit_by_interrupt()
+
+    def _run_if_timed(self) -> Run:
+        """A helper such as multiprocessing's resource tracker ends last. Its samples must not replace the report."""
+        run = self.run()
+        return run if any(shard.trees for shard in run.shards) else replace(run, shards=[])
 
 
 def _end_rank(launch: Launch, live_folders: list[LiveFolder]) -> bool:

@@ -133,6 +133,27 @@ def test_a_child_that_outlives_its_parent_reports(script, places):
     assert iters_printed(script(PIPELINE, program, **places)) == [1]
 
 
+def test_a_helper_that_outlives_its_parent_and_times_nothing_leaves_the_report_alone(script, tmp_path):
+    helper = """
+import sys, pipeinstr.model.run
+pipeinstr.model.run._WORTH_A_REPORT = 0  # as if it had been sampled for long
+print(flush=True)
+sys.stdin.read()
+import time
+from pipeinstr.launch.identity import is_alive
+while is_alive(pipeinstr.benchmark._reporter.store.launch.id): time.sleep(0.01)
+"""
+    program = f"""
+import subprocess, sys, pipeinstr
+pipeinstr.benchmark.timeit_with_options("net", stage="inference")(lambda: 0)()
+helper = subprocess.Popen([sys.executable, "-c", {helper!r}], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+helper.stdout.readline()
+"""
+    done = script(program, INFER_BENCHMARK="auto", INFER_BENCHMARK_OUTPUT_DIR="out")
+    assert list(paths_of(pipeinstr.load(tmp_path / "out"))) == ["net"]
+    assert "No model call" not in done.stderr
+
+
 @pytest.mark.both_recorders
 def test_stop_warmup_reaches_the_workers(script, places):
     program = """
