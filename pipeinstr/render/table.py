@@ -12,6 +12,7 @@ from itertools import compress
 from typing import Any
 
 _MAX_CELL = 300
+_INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*)")
 
 
 class Kind(Enum):
@@ -38,12 +39,39 @@ class Table:
     rank_by: str | None = None  # if there are too many rows to show, keep those that are largest in this column
 
     def cut_to(self, limit: int) -> Table:
-        rows = self.rows
-        if len(rows) > limit and self.rank_by is not None:
-            column = list(self.columns).index(self.rank_by)
-            largest = sorted(range(len(rows)), key=lambda index: -(rows[index][column] or 0))[:limit]
-            rows = [rows[index] for index in sorted(largest)]
-        return replace(self, rows=rows[:limit])
+        kept = sorted(self._ranked(self.rank_by)[:limit]) if len(self.rows) > limit else range(len(self.rows))
+        return replace(self, rows=[self.rows[at] for at in kept])
+
+    def foremost(self, limit: int, depths: Sequence[int] = ()) -> list[int]:
+        """The indexes of `limit` rows for a reader who can sort them: the largest, and the top few of each column.
+
+        `depths` makes the rows a tree, in which a row comes only with its callers.
+        """
+        if len(self.rows) <= limit:
+            return list(range(len(self.rows)))
+        parents, path = {}, []  # type: ignore[var-annotated]
+        for at, depth in enumerate(depths):
+            path[depth:] = [at]
+            parents[at] = path[-2] if depth else None
+        numeric = [name for name, kind in self.columns.items() if not kind.is_text and self.rank_by is not None]
+        tops = [at for name in numeric for at in self._ranked(name)[: limit // (4 * len(numeric))]]
+        kept: set[int] = set()
+        for candidate in (*(at for at, depth in enumerate(depths) if not depth), *tops, *self._ranked(self.rank_by)):
+            line: list[int] = []
+            above: int | None = candidate
+            while above is not None and above not in kept and len(kept) + len(line) <= limit:
+                line.append(above)
+                above = parents.get(above)
+            if len(kept) + len(line) <= limit:
+                kept.update(line)
+        return sorted(kept)
+
+    def _ranked(self, name: str | None) -> list[int]:
+        """The rows' indexes, with the largest in that column first."""
+        if name is None:
+            return list(range(len(self.rows)))
+        column = list(self.columns).index(name)
+        return sorted(range(len(self.rows)), key=lambda at: -(self.rows[at][column] or 0))
 
     def without_blank_columns(self) -> Table:
         used = [not self.rows or any(row[at] not in (None, "") for row in self.rows) for at in range(len(self.columns))]
@@ -85,9 +113,15 @@ def shortened(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}...{text[-limit // 2 :]}"
 
 
+def file_and_line(location: str) -> str:
+    """Relative to the installed packages, or else without its folder."""
+    installed = _INSTALLED.search(location)
+    return installed[1] if installed else re.split(r"[/\\]", location)[-1]
+
+
 def _short_location(location: str) -> str:
     """Relative to the installed packages or the working directory, else its last few parts."""
-    installed = re.search(r"[/\\](?:site|dist)-packages[/\\](.*)", location)
+    installed = _INSTALLED.search(location)
     if installed:
         return installed[1]
     try:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 
+from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.verdict import duration
+from pipeinstr.analysis.whole_run import Wall
 from pipeinstr.model.histogram import Histogram, bucket_floor
-from pipeinstr.model.tree import Node, path_name
+from pipeinstr.model.labels import QUEUE
 from pipeinstr.render.cells import latency_cells
 from pipeinstr.render.page.document import text
 from pipeinstr.render.table import readable_number
 
 _BINS = 48
-MAX_CHART_ROWS = 14
 _LABELLED_WIDTH = 0.05
 
 
@@ -21,39 +23,37 @@ def ms(time_ns: float) -> str:
     return f"{readable_number(time_ns / NS_PER_MS)} ms"
 
 
-def stage_bar(pipeline: Pipeline) -> str:
-    times = {stage: pipeline.summary_ns[stage] for stage in ("Preprocessing", "Inference", "Postprocessing", "Other")}
-    total, left = sum(times.values()) or 1, 0.0
-    boxes, legend = [], []
-    for stage, time in times.items():
-        figures = f"{ms(time / pipeline.iters)}, {time / (pipeline.end_to_end_ns or 1):.1%}"
-        if time:
-            boxes.append(box(0, left, time / total, stage.lower(), stage, f"{stage}: {figures}"))
-        legend.append(f'<li><i class="{stage.lower()}"></i>{stage} <b>{figures}</b></li>')
-        left += time / total
-    if pipeline.queue_ns:
-        legend.append(f"<li>of which Queue <b>{ms(pipeline.queue_ns / pipeline.iters)}</b></li>")
-    if overlap := pipeline.summary_ns.get("Overlap"):
-        legend.append(f"<li>less Overlap <b>{ms(overlap / pipeline.iters)}</b></li>")
-    return f'{chart(boxes, 1, "tall")}<ul class="legend">{"".join(legend)}</ul>'
+def whole_run_bar(wall: Wall) -> str:
+    total = sum(wall) or 1
+    parts = [(name, time / total, f"{duration(time)}, {time / total:.1%}") for name, time in wall._asdict().items()]
+    return _bar([part for part in parts if part[1]], [])
 
 
-def icicle(pipeline: Pipeline, max_boxes: int) -> str:
-    """Level by level, so that what is cut off is the deepest."""
-    boxes: list[str] = []
-    level, rows = list(_spread(pipeline.roots, (), 0, 1, pipeline.end_to_end_ns)), 0
-    while level and rows < MAX_CHART_ROWS and len(boxes) < max_boxes:
-        for path, left, width in level[: max_boxes - len(boxes)]:
-            node, part = path[-1], path[-1].total_ns / (pipeline.end_to_end_ns or 1)
-            title = f"{path_name(path)}: {ms(node.total_ns / pipeline.iters)} per iteration, {part:.1%}"
-            boxes.append(box(rows, left, width, pipeline.staging.stages.get(node), node.name, title))
-        level = [
-            below
-            for path, left, width in level
-            for below in _spread(path[-1].children, path, left, width, path[-1].total_ns)
-        ]
-        rows += 1
-    return chart(boxes, rows)
+def stage_bar(pipeline: Pipeline, elapsed: Elapsed) -> str:
+    def figures(share: float) -> str:
+        return f"{ms(share * pipeline.end_to_end_ns / pipeline.iters)}, {share:.1%}"
+
+    parts = [(stage, share, figures(share)) for stage, share in elapsed.stages.items()]
+    return _bar(parts, [(QUEUE, "of which Queue", figures(elapsed.queue))] * bool(pipeline.queue_ns), elapsed.queue)
+
+
+def _bar(parts: list[tuple[str, float, str]], more: list[tuple[str, str, str]], queue: float = 0) -> str:
+    """Each part has a name, a share and its figures. The queue is drawn as the first of Other."""
+    boxes, left = [], 0.0
+    for name, share, figures in parts:
+        if name == "other" and queue:
+            boxes.append(box(0, left, queue, QUEUE, "Queue", f"Queue: {more[0][2]}"))
+            left, share = left + queue, share - queue
+        if share > 0:
+            boxes.append(box(0, left, share, name, name.capitalize(), f"{name.capitalize()}: {figures}"))
+        left += share
+    return chart(boxes, 1, "tall") + legend([*((name, name.capitalize(), told) for name, _, told in parts), *more])
+
+
+def legend(entries: Iterable[tuple[str, str, str]]) -> str:
+    """Each has the class of its colour, a name and its figures."""
+    items = (f'<li><i class="{colour}"></i>{name} <b>{figures}</b></li>' for colour, name, figures in entries)
+    return f'<ul class="legend">{"".join(items)}</ul>'
 
 
 def histogram(values: Histogram) -> str:
@@ -74,7 +74,8 @@ def histogram(values: Histogram) -> str:
         counts[min(int(place((bucket_floor(bucket) + bucket_floor(bucket + 1)) / 2) * bins), bins - 1)] += count
     bars = "".join(
         f'<i style="height:{max(100 * count / (max(counts) or 1), 2 * bool(count)):.1f}%" '
-        f'title="{count:,} from {ms(time_at(at / bins))} to {ms(time_at((at + 1) / bins))}"></i>'
+        + f'title="{count:,} from {ms(time_at(at / bins))} to {ms(time_at((at + 1) / bins))}"' * bool(count)
+        + "></i>"
         for at, count in enumerate(counts)
     )
     markers = "".join(
@@ -88,23 +89,13 @@ def histogram(values: Histogram) -> str:
     return f'<div class="histogram">{bars}{markers}</div>{axis(ms(low), middle, ms(high))}'
 
 
-def _spread(
-    nodes: list[Node], above: tuple[Node, ...], left: float, width: float, total_ns: int
-) -> Iterator[tuple[tuple[Node, ...], float, float]]:
-    """Children that ran side by side are squeezed to fit their parent."""
-    scale = width / (max(total_ns, sum(node.total_ns for node in nodes)) or 1)
-    for node in nodes:
-        if node.total_ns * scale >= 0.0005:
-            yield (*above, node), left, node.total_ns * scale
-        left += node.total_ns * scale
-
-
-def box(row: int, left: float, width: float, stage: str | None, label: str, title: str) -> str:
-    is_wide = width >= _LABELLED_WIDTH
+def box(row: int, left: float, width: float, stage: str | None, label: str, title: str, path: int | None = None) -> str:
+    """`path` is the number of the tree's row that a click zooms to."""
+    is_wide, number = width >= _LABELLED_WIDTH, "" if path is None else f' data-row="{path}"'
     return (
         f'<div class="box {text(stage or "other")}{" thin" * (width < 0.005)}" '
         f'style="--at:{row};left:min({left:.3%},100% - 2px);width:{width:.3%}" '
-        f'title="{text(title)}"{" tabindex=0" * is_wide}>{text(label, 80) * is_wide}</div>'
+        f'title="{text(title)}" tabindex="0"{number}>{text(label, 80) * is_wide}</div>'
     )
 
 

@@ -5,63 +5,146 @@ from __future__ import annotations
 import shlex
 import time
 from collections.abc import Iterator
-from typing import Any
+from functools import cached_property
+from typing import NamedTuple
 
 from pipeinstr.analysis.notes import counted, listed
-from pipeinstr.analysis.operations import mean_ms
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import throughput, wall_ns
+from pipeinstr.analysis.verdict import duration
 from pipeinstr.model.run import Run
-from pipeinstr.model.tree import path_name, walk
 from pipeinstr.render import serving, views
-from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
+from pipeinstr.render.cells import latency_cells
 from pipeinstr.render.devices import device_blocks
 from pipeinstr.render.page import charts
-from pipeinstr.render.page.document import MAX_ROWS, blocks_html, document, list_html, section, table_html, text
+from pipeinstr.render.page.document import (
+    MAX_ROWS,
+    MAX_SENTENCE,
+    blocks_html,
+    document,
+    left_out,
+    list_html,
+    section,
+    table_html,
+    text,
+)
+from pipeinstr.render.page.over_time import over_time_section
+from pipeinstr.render.page.source import source_section
 from pipeinstr.render.page.timelines import timelines_section
-from pipeinstr.render.table import Block, Kind, Table, readable_number
+from pipeinstr.render.page.tree import Tree, tree_html
+from pipeinstr.render.table import Block, Kind, Notes, Table, readable_number
 
 _MAX_BYTES = 1_900_000
-_PIPELINES_IN_FULL = 3
+_MAX_IN_FULL = 100
+
+
+class _Room(NamedTuple):
+    rows: int  # of a table, that are written out
+    paths: int  # of a tree, that the script can show
+
+
+# The page takes the first in which it fits.
+_ROOMS = [_Room(*room) for room in ((MAX_ROWS, 20_000), (60, 12_000), (60, 4000), (20, 1200), (7, 300), (1, 1))]
+
+
+class _Entry(Tree):
+    """An entry point, with what is slow to work out and the same in any room."""
+
+    def __init__(self, pipeline: Pipeline, run: Run) -> None:
+        super().__init__(pipeline)
+        self._run = run
+
+    @cached_property
+    def over_time(self) -> str:
+        return over_time_section(self.pipeline, self._run)
 
 
 def report_page(overview: Overview) -> str:
-    if not overview.pipelines:
+    if not overview.pipelines and not overview.program:
         return document("No measured calls", blocks_html(views.whole_report(overview)))
-    rows = MAX_ROWS
-    while len((page := _page(overview, rows)).encode()) > _MAX_BYTES and rows > 1:
-        rows //= 3
-    return page
+    entries = [_Entry(pipeline, overview.run) for pipeline in overview.pipelines]
+    title = _title(overview.pipelines[0]) if entries else "Where the time goes"
+    for room in _ROOMS:
+        opening, ending = _opening(overview, entries, room), _ending(overview, room)
+        spare = _MAX_BYTES - _size(document(title, opening + ending))
+        if spare > 0 and _size(others := _other_entries(overview, entries[1:], room, spare)) <= spare:
+            return document(title, opening + others + ending)
+    return document(title, opening + left_out(len(entries) - 1, "more entry point") + ending)
 
 
-def _page(overview: Overview, rows: int) -> str:
-    run, (main, *rest) = overview.run, overview.pipelines
-    in_full = [main, *[pipeline for pipeline in rest if pipeline.steps][: _PIPELINES_IN_FULL - 1]]
-    parts = [f'<p class="soft">{text(_origin(run), 300)}</p>', _figures(main)]
-    if overview.span:
-        parts.insert(1, f"<p><b>{text(overview.span, 300)}</b></p>")
-    if findings := [overview.verdict, *views.wall_line(overview), *(finding.text for finding in overview.findings)]:
-        parts.append(section("Findings", "", list_html(findings[:rows])))
-    for pipeline in in_full:
-        if pipeline is not main:
-            parts.append(f"<br><h1>{text(_title(pipeline))}</h1>{_figures(pipeline)}")
-        parts += _pipeline_sections(overview, pipeline, rows)
-    tables: list[Block] = [*views.beside_tables(overview)]
-    tables += [*serving.streams_table(overview.roots), *views.counter_table(overview.roots)]
-    tables += [table for pipeline in overview.pipelines for table in serving.batch_sizes_table(pipeline)]
-    tables += [table for pipeline in in_full for table in serving.processes_table(pipeline, run)]
-    tables += device_blocks(overview)
-    if others := [root for p in overview.pipelines for root in (*p.roots * (p not in in_full), *p.setup)]:
-        tables.append(views.short_table("Other Outermost Operations", others))
-    parts.append(blocks_html(tables, rows))
-    if notes := [note for note in overview.notes() if note not in findings]:
-        parts.append(section("Notes", "What was guessed, and what was left out.", list_html(notes[:rows])))
-    return document(_title(main), "".join(parts) + blocks_html([_machine(run)], rows))
+def _size(html: str) -> int:
+    return len(html.encode())
+
+
+def _opening(overview: Overview, entries: list[_Entry], room: _Room) -> str:
+    parts = [f'<p class="soft">{text(_origin(overview.run), 300)}</p>']
+    parts += [f"<p><b>{text(overview.span, 300)}</b></p>"] * bool(overview.span)
+    findings = [finding.text for finding in overview.findings]
+    verdict = f'<p class="verdict">{text(overview.verdict, MAX_SENTENCE)}</p>'
+    shown = list_html(findings[: 5 * room.rows]) if findings else ""
+    parts.append(section("Findings", "", verdict + shown + left_out(len(findings) - 5 * room.rows, "more finding")))
+    for line in views.wall_line(overview):
+        parts.append(section("The Whole Run", line, charts.whole_run_bar(overview.wall)))
+    if len(entries) > 1:
+        others = f'<a href="#entry-points">{counted(len(entries) - 1, "other entry point")}</a>'
+        parts.append(f'<p class="next">First <b>{text(_name(entries[0].pipeline))}</b>, then {others}.</p>')
+    return "".join(parts) + "".join(_entry_sections(overview, entries[0], room) if entries else ())
+
+
+def _other_entries(overview: Overview, entries: list[_Entry], room: _Room, spare: int) -> str:
+    """As many as fit are there in full. The rest share one tree, which takes far less room."""
+    if not entries:
+        return ""
+
+    def shared(rest: list[_Entry]) -> str:
+        about = (
+            f"There is no room for the charts of {counted(len(rest), 'more entry point')}. Open one here to see what "
+            "it calls. Times are in ms, and shares are of each one's own End-to-End."
+        )
+        tree = tree_html("More Entry Points", rest, 5 * room.rows, room.paths) if rest else ""
+        return tree and section("More Entry Points", about, tree)
+
+    def in_full(spare: int) -> list[str]:
+        folds = []
+        for entry in entries[:_MAX_IN_FULL]:
+            inside = "".join(_entry_sections(overview, entry, room))
+            fold = f'<details class="entry"><summary>{_summary(entry)}</summary>{inside}</details>'
+            if (spare := spare - _size(fold)) < 0:
+                break
+            folds.append(fold)
+        return folds
+
+    heading = '<h2 id="entry-points" class="next">Other Entry Points</h2>'
+    folds, spare = in_full(spare - len(heading)), spare - len(heading)
+    if len(folds) < len(entries):
+        spare -= _size(shared(entries))
+        while folds and sum(map(_size, folds)) > spare:
+            folds.pop()
+    return heading + "".join(folds) + shared(entries[len(folds) :])
+
+
+def _ending(overview: Overview, room: _Room) -> str:
+    blocks: list[Block] = [*views.beside_tables(overview)]
+    if setup := [root for pipeline in overview.pipelines for root in pipeline.setup]:
+        blocks.append(views.short_table("Called Once", setup))
+    blocks += [*serving.streams_table(overview.roots), *views.counter_table(overview.roots), *device_blocks(overview)]
+    said = {finding.text for finding in overview.findings}
+    if notes := [note for note in overview.notes() if note not in said]:
+        blocks.append(Notes(notes))
+    return blocks_html([*blocks, _machine(overview.run)], room.rows)
 
 
 def _title(pipeline: Pipeline) -> str:
-    return f"Where the time goes in {'a loop of steps' if pipeline.entry is None else pipeline.name}"
+    return f"Where the time goes in {_name(pipeline)}"
+
+
+def _name(pipeline: Pipeline) -> str:
+    return "a loop of steps" if pipeline.entry is None else pipeline.name
+
+
+def _unit(pipeline: Pipeline) -> str:
+    return "request" if pipeline.is_request else "iteration"
 
 
 def _origin(run: Run) -> str:
@@ -70,71 +153,70 @@ def _origin(run: Run) -> str:
     return f"{shlex.join([program.rpartition('/')[2], *arguments])} · {when} · measured by pipeinstr"
 
 
-def _figures(pipeline: Pipeline) -> str:
-    total, rate = pipeline.end_to_end_ns, throughput(pipeline)
-    figures = [
-        (
-            "End-to-End",
-            charts.ms(total / pipeline.iters),
-            f"per iteration, over {counted(pipeline.iters, 'iteration')}",
-        ),
-        (
-            "Per instance",
-            charts.ms(total / pipeline.instances),
-            f"at batch size {readable_number(pipeline.batch_size)}",
-        ),
-    ]
+def _summary(entry: _Entry) -> str:
+    pipeline, shares = entry.pipeline, {"inference": entry.elapsed.stages["inference"], "queue": entry.elapsed.queue}
+    facts = [counted(pipeline.iters, _unit(pipeline)), f"{duration(pipeline.end_to_end_ns / pipeline.iters)} each"]
+    facts += [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005]
+    facts += [counted(errors, "error") for errors in [sum(root.errors for root in pipeline.roots)] if errors]
+    return f"<b>{text(_name(pipeline))}</b> <span>{', '.join(facts)}</span>"
+
+
+def _figures(entry: _Entry) -> str:
+    pipeline = entry.pipeline
+    total, rate, unit = pipeline.end_to_end_ns, throughput(pipeline), _unit(pipeline)
+    figures = [("End-to-End", charts.ms(total / pipeline.iters), f"mean of {counted(pipeline.iters, unit)}")]
+    if pipeline.instances != pipeline.iters:
+        size = readable_number(pipeline.batch_size)
+        figures.append(("Per instance", charts.ms(total / pipeline.instances), f"at batch size {size}"))
+    if pipeline.entry is not None and pipeline.entry.iterations:
+        p50, _, p99, slowest = (charts.ms(t * NS_PER_MS) if t else "" for t in latency_cells(pipeline.latencies))
+        figures += [("p99" if p99 else "Slowest", p99 or slowest, f"the median is {p50}")] * bool(p50)
     if rate is not None:
-        figures.append(
-            (
-                "Throughput",
-                f"{readable_number(rate)} /s",
-                f"instances, over {readable_number(wall_ns(pipeline) / 1e9)}&nbsp;s",
-            )
-        )
+        over = f"instances, over {readable_number(wall_ns(pipeline) / 1e9)}&nbsp;s"
+        figures.append(("Throughput", f"{readable_number(rate)} /s", over))
     if total:
-        figures.append(("Inference", f"{pipeline.summary_ns['Inference'] / total:.1%}", "of End-to-End"))
+        figures.append(("Inference", f"{entry.elapsed.stages['inference']:.1%}", "of End-to-End"))
     cards = (
         f"<div><dt>{name}</dt><dd><b>{value}</b><small>{detail}</small></dd></div>" for name, value, detail in figures
     )
     return f'<dl class="figures">{"".join(cards)}</dl>'
 
 
-def _pipeline_sections(overview: Overview, pipeline: Pipeline, rows: int) -> Iterator[str]:
-    overlap = " Calls ran side by side, so these sum to more than End-to-End." * ("Overlap" in pipeline.summary_ns)
-    about = f"Mean time per iteration. Other is time that no timed step covers.{overlap}"
-    yield section("Stages", about, charts.stage_bar(pipeline))
-    about = (
-        "Each box is as wide as its time, with what it calls below it. Self leaves out those calls. Times are in ms."
+def _entry_sections(overview: Overview, entry: _Entry, room: _Room) -> Iterator[str]:
+    pipeline, unit, overlap = entry.pipeline, _unit(entry.pipeline), ""
+    if (overlap_ns := pipeline.summary_ns.get("Overlap", 0)) > 0.005 * pipeline.end_to_end_ns:
+        summed = charts.ms((pipeline.end_to_end_ns + overlap_ns) / pipeline.iters)
+        overlap = f" Calls ran side by side, {summed} if added up. Shares are of elapsed time, which such calls split."
+    yield _figures(entry)
+    about = f"Mean time per {unit}. Other is time that no timed step covers.{overlap}"
+    yield section(
+        "Stages", about, charts.stage_bar(pipeline, entry.elapsed) + blocks_html(serving.arrival_line(pipeline))
     )
-    yield section("Call Tree", about, charts.icicle(pipeline, 3 * rows) + table_html(_tree_table(pipeline), rows))
-    what = "iteration" if pipeline.entry and pipeline.entry.iterations else f"call of {pipeline.pacer.name}"
+    yield source_section(pipeline, max(room.rows // 10, 1))
+    about = (
+        "Each box is as wide as its share, with what it calls below it. Click a box or a name to zoom. Times are in "
+        f"ms, and Self leaves out the calls inside.{overlap}"
+    )
+    tree = entry.icicle(2 * room.rows) + tree_html("Call Tree", [entry], 2 * room.rows, room.paths)
+    yield section("Call Tree", about, tree)
+    if len(entry.rows) > 1:
+        operations, places = entry.operations()
+        about = "Each operation summed over its callers, by its own time. Times are in ms."
+        table = table_html(operations, room.rows, room.paths // 5, places)
+        if len(places) == len(entry.places) and all(place.depth <= 1 for place in entry.places):
+            table = f"<details><summary>The same rows as the tree, since each has one caller</summary>{table}</details>"
+        yield section("Operations", about, table)
     if latency := pipeline.latencies:
-        about = f"How long each {what} took."
-        by_stage = "".join(table_html(table) for table in serving.stage_latency_table(pipeline))
-        yield section("Latency", f"{about} Times are in ms.", charts.histogram(latency) + by_stage)
-    yield timelines_section(overview, pipeline, rows)
-
-
-def _tree_table(pipeline: Pipeline) -> Table:
-    rows: list[list[Any]] = []
-    for path in walk(pipeline.roots):
-        node, below_entry = path[-1], path[1:] if pipeline.entry else path
-        per_iteration = [time / pipeline.iters / NS_PER_MS for time in (node.total_ns, node.self_ns)]
-        name, stage = path_name(below_entry or path), pipeline.staging.stages.get(node) or "other"
-        part = share(node.total_ns, pipeline.end_to_end_ns)
-        rows.append(
-            [name, stage, *per_iteration, part, node.calls or None, mean_ms(node), *latency_cells(node.durations)]
+        what = unit if pipeline.entry and pipeline.entry.iterations else f"call of {pipeline.pacer.name}"
+        by_stage = "".join(
+            f'<h3>By stage</h3><p class="soft">{text(table.caption)}</p>{table_html(table)}'
+            for table in serving.stage_latency_table(pipeline)
         )
-    columns = {
-        "Operation": Kind.TEXT,
-        "Stage": Kind.TEXT,
-        "Per Iter": Kind.TIME,
-        "Self": Kind.TIME,
-        "Share": Kind.SHARE,
-    }
-    return Table(
-        "Call Tree", columns | {"Calls": Kind.COUNT, "Per Call": Kind.TIME} | LATENCY_COLUMNS, rows, rank_by="Share"
+        yield section("Latency", f"How long each {what} took.", charts.histogram(latency) + by_stage)
+    yield entry.over_time
+    yield timelines_section(overview, pipeline, room.rows)
+    yield blocks_html(
+        [*serving.batch_sizes_table(pipeline), *serving.processes_table(pipeline, overview.run)], room.rows
     )
 
 

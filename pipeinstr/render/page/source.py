@@ -1,0 +1,43 @@
+"""The user's loop as source lines, each with its share."""
+
+from __future__ import annotations
+
+from pipeinstr.analysis.notes import counted
+from pipeinstr.analysis.pipelines import Pipeline
+from pipeinstr.analysis.source_lines import Block, Line, source_blocks
+from pipeinstr.render.page.charts import ms
+from pipeinstr.render.page.document import left_out, section, text
+from pipeinstr.render.table import file_and_line
+
+_SMALLEST = 0.0005
+
+
+def source_section(pipeline: Pipeline, max_blocks: int) -> str:
+    """Empty unless it is a loop whose source could be read."""
+    if not (blocks := source_blocks(pipeline)):
+        return ""
+    about = "Each line's share of the loop, with all that it calls. Strings and comments are left out."
+    if pipeline.sampled:
+        about += " A share with ~ comes from samples."
+    else:
+        about += " There were too few samples to give the time between the timed calls to lines."
+    content = "".join(_block_html(block, pipeline) for block in blocks[:max_blocks])
+    return section("Source", about, content + left_out(len(blocks) - max_blocks, "more function"))
+
+
+def _block_html(block: Block, pipeline: Pipeline) -> str:
+    rows = "".join(_line_html(line, pipeline) for line in block.lines)
+    title = text(f"{file_and_line(block.file)}:{next((line.number for line in block.lines if line.number), 0)}")
+    rest = f'<p class="soft">It is long, so {counted(block.left_out, "line")} of it were not saved.</p>'
+    return f'<h3>{title}</h3><ol class="source">{rows}</ol>{rest * bool(block.left_out)}'
+
+
+def _line_html(line: Line, pipeline: Pipeline) -> str:
+    share, code = line.time_ns / (pipeline.end_to_end_ns or 1), line.text.lstrip(" ")
+    figures = "<b></b><span></span>"
+    if share >= _SMALLEST:
+        figures = f"<b>{'~' * line.is_sampled}{share:.1%}</b><span>{ms(line.time_ns / pipeline.iters)}</span>"
+    return (
+        f'<li style="--share:{min(share, 1):.1%};--indent:{min(len(line.text) - len(code), 32)}">{figures}'
+        f"<i>{line.number or ''}</i><code>{text(code)}</code></li>"
+    )
