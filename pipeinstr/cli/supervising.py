@@ -31,6 +31,8 @@ def run_logged(
     log.parent.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + (timeout_s or float("inf"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # a closed terminal would leave the launch running
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     with log.open("wb", buffering=0) as output:
         output.write(LOG_FIRST_LINE.encode())
         # In a group of its own, so that its workers end with it.

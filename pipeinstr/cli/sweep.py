@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pipeinstr import own_files, stderr
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.sweep import OK, Setting
+from pipeinstr.analysis.sweep import OK, Setting, Sweep
 from pipeinstr.arguments import positive_number
 from pipeinstr.cli.launching import (
     add_launch_arguments,
@@ -24,7 +24,8 @@ from pipeinstr.cli.output import print_text
 from pipeinstr.cli.supervising import LOG, remove_launches, run_logged, show_progress
 from pipeinstr.render.console import to_text
 from pipeinstr.render.files import write_files
-from pipeinstr.render.sweep import CSV_COLUMNS, sweep_blocks, sweep_csv, sweep_page
+from pipeinstr.render.page.sweep import sweep_page
+from pipeinstr.render.sweep import CSV_COLUMNS, sweep_blocks, sweep_csv
 from pipeinstr.report import read_run
 
 
@@ -51,20 +52,26 @@ def main(arguments: argparse.Namespace) -> int:
         environment_for(arguments, None, setting.values)  # refuses a mistake before anything runs
     folder = folder_for(arguments).absolute()
     _remove_earlier_sweep(folder)
+    sweep = Sweep(settings, arguments.repeat or 1, arguments.max_latency)
     # Round by round, so that a machine that drifts affects every setting alike.
-    plan = list(itertools.product(range(1, (arguments.repeat or 1) + 1), enumerate(settings, 1)))
+    plan = list(itertools.product(range(1, sweep.rounds + 1), enumerate(settings, 1)))
     started = time.monotonic()
+    _write(folder, sweep)
     try:
-        _write(folder, settings, arguments.max_latency)
         for done, (launch, (number, setting)) in enumerate(plan):
             if setting.failure is None:
                 show_progress(done, len(plan), time.monotonic() - started, setting.label)
                 _launch(setting, program, arguments, folder / f"setting-{number}" / f"launch-{launch}")
-                _write(folder, settings, arguments.max_latency)
+                _write(folder, sweep)
     finally:
         stderr.show_status("")
-        print_text(f"{to_text(sweep_blocks(settings, arguments.max_latency))}\n")
-    stderr.write(f"pipeinstr: sweep.csv, sweep.html and each launch's files are in {stderr.printable(str(folder))}\n")
+        sweep.has_ended = True
+        try:
+            _write(folder, sweep)
+        finally:  # a full disk must not lose the table, nor a closed pipe the files
+            print_text(f"{to_text(sweep_blocks(sweep))}\n")
+        where = stderr.printable(str(folder))
+        stderr.write(f"pipeinstr: sweep.csv, sweep.html and each launch's files are in {where}\n")
     return 0 if any(setting.status == OK for setting in settings) else 1
 
 
@@ -81,10 +88,12 @@ def _launch(setting: Setting, program: list[str], arguments: argparse.Namespace,
             setting.add_launch(Overview(read_run(folder)).pipelines[0])
         except (OSError, ValueError, IndexError):
             setting.failure = f"nothing measured: see {log}"
+    reports = [] if setting.failure else own_files.find(folder / "report.html")
+    setting.latest_file = [*reports, log][0].relative_to(folder.parent.parent).as_posix()
 
 
-def _write(folder: Path, settings: list[Setting], max_latency_ms: float | None) -> None:
-    write_files(folder, {"sweep.csv": sweep_csv(settings), "sweep.html": sweep_page(settings, max_latency_ms)})
+def _write(folder: Path, sweep: Sweep) -> None:
+    write_files(folder, {"sweep.csv": sweep_csv(sweep.settings), "sweep.html": sweep_page(sweep)})
 
 
 def _remove_earlier_sweep(folder: Path) -> None:

@@ -1,15 +1,13 @@
-"""A sweep as a table, sweep.csv and sweep.html."""
+"""A sweep as a table with its conclusion, and as sweep.csv."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from pipeinstr.analysis.notes import listed
+from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.operations import percentile_ms
-from pipeinstr.analysis.sweep import OK, Setting, best_trade_offs, fastest
+from pipeinstr.analysis.sweep import OK, Setting, Sweep
 from pipeinstr.render.csv_text import to_csv
-from pipeinstr.render.page.document import blocks_html, document, section, text
-from pipeinstr.render.page.scatter import Point, scatter
 from pipeinstr.render.table import Block, Kind, Notes, Table, readable_number
 
 CSV_COLUMNS = (
@@ -19,22 +17,48 @@ CSV_COLUMNS = (
 _ENOUGH_FOR_P99 = 100
 
 
-def sweep_blocks(settings: list[Setting], max_latency_ms: float | None) -> list[Block]:
-    best = best_trade_offs(settings)
+def sweep_blocks(sweep: Sweep) -> list[Block]:
+    first, notes = [] if sweep.is_finished else [how_far(sweep)], sweep_notes(sweep)
+    return [*first, sweep_table(sweep), *([Notes(notes)] if notes else []), conclusion(sweep)]
+
+
+def how_far(sweep: Sweep) -> str:
+    """Of a sweep that is not finished."""
+    done = sum(setting.failure is not None or setting.launches > sweep.rounds_done for setting in sweep.settings)
+    progress = f"{done:,} of {counted(len(sweep.settings), 'setting')}"
+    progress += f" in round {sweep.rounds_done + 1} of {sweep.rounds}" * (sweep.rounds > 1)
+    if sweep.has_ended:
+        return f"The sweep was interrupted after {progress}."
+    return f"The sweep has run {progress}. Either it is still running, so reload this page, or it was killed."
+
+
+def sweep_table(sweep: Sweep) -> Table:
+    marks = dict.fromkeys(sweep.trade_offs, "trade-off")
+    marks |= {setting: "over limit" for setting in sweep.settings if sweep.is_over_limit(setting)}
+    marks |= {setting: "saturated" for setting in sweep.settings if setting.is_saturated}
+    if winner := sweep.winner:
+        marks[winner] = "best, saturated" if winner.is_saturated else "best"
     rows = [
         [
             s.label,
-            "best" if s in best else "saturated" if s.is_saturated and s.status == OK else s.status.partition(":")[0],
-            *s.times_ms[:4],
+            marks.get(s, OK) if s.status == OK else s.status.partition(":")[0],
+            *_totals(s)[:1],
             *(percentile_ms(s.latencies, percent) for percent in (50, 99)),
-            *_totals(s),
+            *s.times_ms[:4],
+            *_totals(s)[1:],
         ]
-        for s in settings
+        for s in sweep.settings
     ]
-    columns = {"Setting": Kind.TEXT, "Status": Kind.TEXT}
-    columns |= dict.fromkeys(("Pre", "Inference", "Post", "Other", "p50", "p99"), Kind.TIME)
-    columns |= {"Instances/s": Kind.COUNT, "Peak MB": Kind.COUNT}
-    caption = "ms per iteration; best means that no other has both more throughput and a lower p99"
+    columns = {"Setting": Kind.TEXT, "Status": Kind.TEXT, "Instances/s": Kind.COUNT}
+    columns |= dict.fromkeys(("p50", "p99", "Pre", "Inference", "Post", "Other"), Kind.TIME) | {"Peak MB": Kind.COUNT}
+    caption = "ms per iteration"
+    if any(row[1] == "trade-off" for row in rows):
+        caption += "; trade-off means that no other has both more throughput and a lower p99"
+    return Table("Sweep", columns, rows, caption)
+
+
+def sweep_notes(sweep: Sweep) -> list[str]:
+    settings = sweep.settings
     notes = [f"{setting.label}: {setting.failure}" for setting in settings if setting.failure]
     if saturated := [setting.label for setting in settings if setting.is_saturated]:
         notes.append(f"The server was full under {listed(saturated)}, so clients waited longer than p50 and p99 show.")
@@ -47,11 +71,7 @@ def sweep_blocks(settings: list[Setting], max_latency_ms: float | None) -> list[
         notes.append(
             f"Under {_ENOUGH_FOR_P99} iterations, the slowest stands in for p99. Use --iters or --repeat for more."
         )
-    return [
-        Table("Sweep", columns, rows, caption),
-        *([Notes(notes)] if notes else []),
-        _conclusion(settings, max_latency_ms),
-    ]
+    return notes
 
 
 def sweep_csv(settings: list[Setting]) -> str:
@@ -69,17 +89,6 @@ def sweep_csv(settings: list[Setting]) -> str:
     return to_csv([*settings[0].values, *CSV_COLUMNS], rows)
 
 
-def sweep_page(settings: list[Setting], max_latency_ms: float | None) -> str:
-    best = best_trade_offs(settings)
-    points = [Point(s.p99_ms, s.throughput, s.label, s in best) for s in settings if s.status == OK]
-    about = "Up and to the left is better. The joined diamonds are the best trade-offs."
-    plot = section(
-        "Throughput against Latency", about, scatter(points, "p99 latency (ms)", "instances a second", max_latency_ms)
-    )
-    body = f"<p><b>{text(_conclusion(settings, max_latency_ms), 600)}</b></p>{plot if points else ''}"
-    return document("Which setting is best", body + blocks_html(sweep_blocks(settings, max_latency_ms)[:-1]))
-
-
 def _totals(setting: Setting) -> list[float | None]:
     return [setting.throughput if setting.launches else None, setting.peak_bytes and setting.peak_bytes / 1e6]
 
@@ -90,17 +99,18 @@ def _as_cell(value: str) -> Any:
     return int(value) if is_negative_integer else value
 
 
-def _conclusion(settings: list[Setting], max_latency_ms: float | None) -> str:
-    within = "" if max_latency_ms is None else f" with p99 within {max_latency_ms:g} ms"
-    winner = fastest(settings, max_latency_ms)
-    if winner is not None:
+def conclusion(sweep: Sweep) -> str:
+    if not sweep.is_finished:
+        return "There is no winner, since the launches that are missing could change it."
+    within = "" if sweep.max_latency_ms is None else f" with p99 within {sweep.max_latency_ms:g} ms"
+    if winner := sweep.winner:
         latency = (
             "saturated, so its p99 is not known" if winner.is_saturated else f"p99 {readable_number(winner.p99_ms)} ms"
         )
         figures = f"{readable_number(winner.throughput)} instances/s, {latency}"
         return f"Fastest{within}: {winner.label} ({figures})."
-    for closest in best_trade_offs(settings)[:1]:
+    for closest in sweep.trade_offs[:1]:
         return f"No setting runs{within}. The closest is {closest.label}, at {readable_number(closest.p99_ms)} ms."
-    if any(setting.status == OK for setting in settings):
+    if any(setting.status == OK for setting in sweep.settings):
         return f"No setting is known to run{within}, since the server was full under each. Send fewer requests at once."
     return "No setting has run to its end."

@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 
 import pytest
@@ -40,11 +41,13 @@ def test_a_sweep(sweep, tmp_path):
     ]
     assert [float(rows[1][column]) for column in ("launches", "inference_ms", "throughput")] == [2, 16, 250]
     assert float(rows[0]["peak_memory_mb"]) > 5
-    assert [row[1] for row in table_rows(done.stdout, "Sweep")] == ["best", "best", "ok"]
+    assert [row[1] for row in table_rows(done.stdout, "Sweep")] == ["best", "over limit", "over limit"]
     assert "Fastest with p99 within 12 ms: BATCH=1 " in done.stdout
     assert "6 of 6, 0:0" in done.stderr
     page = (tmp_path / "out/sweep.html").read_text()
-    assert (page.count("<circle"), page.count("l8 8-8 8-8-8z"), ";<b>" in page) == (1, 2, False)
+    links = re.findall(r'<a href="([^"]*)"', page)
+    assert (links, ";<b>" in page) == ([f"setting-{n}/launch-2/report.html" for n in (1, 2, 3)], False)
+    assert all((tmp_path / "out" / link).exists() for link in links)
 
 
 @pytest.mark.slow
@@ -54,15 +57,24 @@ def test_failures_are_rows(sweep, tmp_path):
     assert statuses[0].startswith("exit code 1: ValueError: invalid literal")
     assert [status.partition(":")[0] for status in statuses[1:]] == ["timeout", "nothing measured", "ok"]
     assert "The closest is BATCH=2" in done.stdout
+    assert 'href="setting-1/launch-1/output.log"' in (tmp_path / "out/sweep.html").read_text()
     sweep("-p", "BATCH=idle", "program.py", "{BATCH}", code=1)
 
 
-def test_ctrl_c_loses_nothing(sweep, tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP])
+def test_ctrl_c_loses_nothing_and_names_no_winner(sweep, tmp_path, ending):
+    if signal.getsignal(ending) == signal.SIG_IGN and ending == signal.SIGHUP:
+        pytest.skip("under nohup, the sweep ignores it too")
+    page = tmp_path / "pipeinstr-out/sweep.html"
     with started("-m", "pipeinstr", "sweep", "-p", "BATCH=1,hang,2", "program.py", "{BATCH}", cwd=tmp_path) as process:
         wait_until(lambda: (tmp_path / "calls.txt").exists() and "hang" in (tmp_path / "calls.txt").read_text())
-        os.killpg(process.pid, signal.SIGINT)
-        assert "Fastest: BATCH=1" in process.stdout.read()
+        assert "has run 1 of 3 settings. Either it is still running" in page.read_text()
+        os.killpg(process.pid, ending)
+        printed = process.stdout.read()
         assert process.wait() == 130
+    assert printed.startswith("The sweep was interrupted after 1 of 3 settings.")
+    assert ("Fastest" in printed, "best" in printed) == (False, False)
+    assert "<h1>Sweep interrupted</h1>" in page.read_text()
     assert [row["status"] for row in read_csv(tmp_path / "pipeinstr-out/sweep.csv")] == ["ok", "not run", "not run"]
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 
 class Link(str):
     href: str
+    is_chosen: bool  # its row stands out
 
-    def __new__(cls, label: str, href: str) -> Link:
+    def __new__(cls, label: str, href: str, is_chosen: bool = False) -> Link:
         link = super().__new__(cls, label)
-        link.href = href
+        link.href, link.is_chosen = href, is_chosen
         return link

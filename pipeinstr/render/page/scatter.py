@@ -1,60 +1,113 @@
-"""A scatter plot with its best points joined."""
+"""A scatter plot with its best points joined, and labels that never overlap."""
 
 from __future__ import annotations
 
-import math
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pipeinstr.analysis.notes import listed
 from pipeinstr.render.page.document import text
+from pipeinstr.render.page.plot import HEIGHT, Plot, ticks
 
-_LEFT, _RIGHT, _TOP, _BOTTOM, _WIDTH, _HEIGHT = 70, 780, 20, 340, 800, 390
-_LABELLED = 16
+# The least and the most pixels across for which each set of labels is shown. plot.css switches between them.
+_WIDTHS = {"narrow": (250, 560), "wide": (560, 1100)}
+_CHARACTER, _LINE, _RADIUS = 7.4, 16, 8  # pixels
+_LONGEST_LABEL, _MOST_LABELS = 40, 60
 
 
 class Point(NamedTuple):
     x: float
     y: float
-    label: str
-    is_best: bool
+    number: int  # its label where there is no room for its name
+    name: str
+    is_joined: bool
+    is_chosen: bool
+
+
+class _Box(NamedTuple):
+    """Its sides are in pixels from `anchor`, which is a share of the plot's width."""
+
+    anchor: float
+    left: float
+    right: float
+    y: float
+
+    def is_clear_of(self, other: _Box, widths: Sequence[int]) -> bool:
+        gaps = [(other.anchor - self.anchor) * width for width in widths]
+        return (
+            abs(self.y - other.y) >= _LINE
+            or min(gaps) + other.left >= self.right
+            or max(gaps) + other.right <= self.left
+        )
 
 
 def scatter(points: list[Point], x_title: str, y_title: str, x_limit: float | None) -> str:
-    x_ticks, y_ticks = _ticks([point.x for point in points]), _ticks([point.y for point in points])
+    furthest = max(point.x for point in points)
+    is_limit_near = x_limit is not None and x_limit <= 2 * furthest
+    plot = Plot(
+        ticks(1.05 * max(furthest, (x_limit or 0) * is_limit_near)), ticks(1.1 * max(point.y for point in points))
+    )
+    marks, notes = [], []
+    if x_limit is not None and is_limit_near:
+        at = plot.across(x_limit)
+        marks.append(
+            f'<rect class="beyond" x="{at}%" width="{100 - at:.2f}%" height="{HEIGHT}"/>'
+            f'<line class="limit" x1="{at}%" x2="{at}%" y2="{HEIGHT}"/>'
+            f'<text x="{at}%" y="-5" text-anchor="{"end" if at > 50 else "start"}">limit: {x_limit:g} ms</text>'
+        )
+    elif x_limit is not None:
+        notes.append(f"The limit of {x_limit:g} ms is far to the right, and not drawn.")
+    marks.append(plot.shape("polyline", "joined", ((p.x, p.y) for p in sorted(points) if p.is_joined)))
+    points = sorted(points, key=lambda point: (not point.is_chosen, not point.is_joined))
+    unlabelled: set[int] = set()
+    for css, widths in _WIDTHS.items():
+        labels = _labels(plot, points, widths)
+        unlabelled |= {point.number for point in points if point not in labels}
+        marks.append(f'<g class="{css}">{"".join(_label(point, *label) for point, label in labels.items())}</g>')
+    for point in reversed(points):
+        css, radius = ("dot chosen", 7) if point.is_chosen else ("dot filled" if point.is_joined else "dot", 4.5)
+        marks.append(
+            f'<circle class="{css}" cx="{plot.across(point.x)}%" cy="{plot.down(point.y)}" r="{radius}">'
+            f"<title>{text(point.name)}</title></circle>"
+        )
+    if unlabelled:
+        notes.append(f"Where the plot is crowded, these rows have no label: {listed(map(str, sorted(unlabelled)))}.")
+    return plot.html("".join(marks), x_title, y_title) + "".join(f'<p class="soft">{note}</p>' for note in notes)
 
-    def across(x: float) -> float:
-        return round(_LEFT + (_RIGHT - _LEFT) * x / x_ticks[-1], 1)
 
-    def up(y: float) -> float:
-        return round(_BOTTOM - (_BOTTOM - _TOP) * y / y_ticks[-1], 1)
-
-    parts = [
-        *(f'<path d="M{_LEFT} {up(y)}H{_RIGHT}" stroke="var(--line)"/>' for y in y_ticks),
-        *(f'<text x="{_LEFT - 8}" y="{up(y) + 4}" text-anchor="end">{y:,g}</text>' for y in y_ticks),
-        *(f'<text x="{across(x)}" y="{_BOTTOM + 18}" text-anchor="middle">{x:,g}</text>' for x in x_ticks),
-        f'<text x="{(_LEFT + _RIGHT) / 2}" y="{_HEIGHT - 8}" text-anchor="middle">{x_title}</text>',
-        f'<text transform="translate(14 {_BOTTOM / 2}) rotate(-90)" text-anchor="middle">{y_title}</text>',
-    ]
-    if x_limit is not None and x_limit <= x_ticks[-1]:
-        parts.append(f'<path d="M{across(x_limit)} {_TOP}V{_BOTTOM}" stroke="var(--soft)" stroke-dasharray="5"/>')
-        parts.append(f'<text x="{across(x_limit) + 5}" y="{_BOTTOM - 8}">limit</text>')
-    joined = " ".join(f"{across(point.x)},{up(point.y)}" for point in sorted(points) if point.is_best)
-    parts.append(f'<polyline points="{joined}" fill="none" stroke="var(--inference)" stroke-width="2"/>')
-    for point in points:
-        x, y, title = across(point.x), up(point.y), f"<title>{text(point.label)}</title>"
-        if point.is_best:
-            parts.append(f'<path d="M{x} {y - 8}l8 8-8 8-8-8z" fill="var(--inference)">{title}</path>')
-        else:
-            parts.append(f'<circle cx="{x}" cy="{y}" r="5" fill="var(--accent)">{title}</circle>')
-        if point.is_best or len(points) <= _LABELLED:
-            anchor, shift = ("start", 10) if x < _WIDTH * 0.7 else ("end", -10)
-            parts.append(f'<text x="{x + shift}" y="{y + 17}" text-anchor="{anchor}">{text(point.label, 50)}</text>')
-    label = f"{y_title} against {x_title}"
-    return f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img" aria-label="{label}">{"".join(parts)}</svg>'
+def _labels(plot: Plot, points: list[Point], widths: Sequence[int]) -> dict[Point, tuple[str, _Box, float]]:
+    """Each one's text, its box, and its dot's y. Names if all of them fit, and else numbers."""
+    dots = {point: _Box(plot.across(point.x) / 100, -_RADIUS, _RADIUS, plot.down(point.y)) for point in points}
+    for with_names in (True, False):
+        labels, taken = {}, list(dots.values())
+        for point in points[:_MOST_LABELS]:
+            is_named = with_names and len(point.name) <= _LONGEST_LABEL
+            label = (point.name if is_named else str(point.number)) + " (best)" * point.is_chosen
+            # A character outside ASCII may be twice as wide.
+            width = _CHARACTER * (len(label) + sum(not character.isascii() for character in label))
+            places = _places(dots[point], width, widths[0], 2 if with_names else 5)
+            if box := next((b for b in places if all(b.is_clear_of(other, widths) for other in taken)), None):
+                labels[point] = label, box, dots[point].y
+                taken.append(box)
+        if len(labels) == len(points):
+            break
+    return labels
 
 
-def _ticks(values: list[float]) -> list[float]:
-    """Round numbers from 0 to just past the largest value."""
-    largest = max(values, default=0) or 1
-    unit = 10.0 ** math.floor(math.log10(largest / 5))
-    step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 6 > largest)
-    return [step * number for number in range(int(largest / step) + 2)]
+def _places(dot: _Box, width: float, plot_width: int, lines_away: int) -> Iterator[_Box]:
+    """Those inside the plot, nearest first."""
+    for lines in sorted(range(-lines_away, lines_away + 1), key=abs):
+        for left in (_RADIUS + 2, -_RADIUS - 2 - width, -width / 2):
+            start, y = dot.anchor * plot_width + left, dot.y + lines * (_LINE + 1)
+            if 0 <= start <= plot_width + _RADIUS - width and _LINE / 2 <= y <= HEIGHT - _LINE / 2:
+                yield _Box(dot.anchor, left, left + width, y)
+
+
+def _label(point: Point, label: str, box: _Box, dot_y: float) -> str:
+    x, anchor = (box.left, "start") if box.left > 0 else (box.right, "end") if box.right < 0 else (0, "middle")
+    end_y = box.y if x else box.y + (_LINE if box.y < dot_y else -_LINE) / 2
+    leader = f'<line class="leader" y1="{dot_y}" x2="{x * 0.8:.1f}" y2="{end_y:.1f}"/>' * (box.y != dot_y)
+    return (
+        f'<svg x="{100 * box.anchor:.2f}%">{leader}<text class="label{" chosen" * point.is_chosen}" x="{x:.1f}" '
+        f'y="{box.y + 4:.1f}" text-anchor="{anchor}">{text(label)}</text></svg>'
+    )

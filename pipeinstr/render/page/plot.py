@@ -1,0 +1,58 @@
+"""The axes of a plot. Across is in percent and down in pixels, so that text keeps its size on any screen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from pipeinstr.render.page.document import text
+
+PLOT_STYLES = ("plot.css",)
+HEIGHT = 300
+
+
+class Plot(NamedTuple):
+    x_ticks: list[float]
+    y_ticks: list[float]
+
+    def across(self, x: float) -> float:
+        return round(100 * x / self.x_ticks[-1], 2)
+
+    def down(self, y: float) -> float:
+        return round(HEIGHT * (1 - y / self.y_ticks[-1]), 1)
+
+    def shape(self, tag: str, css: str, points: Iterable[tuple[float, float]]) -> str:
+        """A polygon or a polyline. Those take no percentages, so they are stretched instead."""
+        corners = " ".join(f"{self.across(x)},{self.down(y)}" for x, y in points)
+        shape = f'<{tag} class="{css}" points="{corners}"/>'
+        return f'<svg viewBox="0 0 100 {HEIGHT}" preserveAspectRatio="none">{shape}</svg>'
+
+    def html(self, marks: str, x_title: str, y_title: str) -> str:
+        grid = "".join(
+            f'<line class="grid" x2="100%" y1="{self.down(y)}" y2="{self.down(y)}"/>'
+            f'<text class="tick" x="-8" y="{self.down(y) + 4}" text-anchor="end">{_tick(y)}</text>'
+            for y in self.y_ticks
+        ) + "".join(
+            f'<line class="grid" x1="{self.across(x)}%" x2="{self.across(x)}%" y2="{HEIGHT + 4}"/>'
+            f'<text class="tick" x="{self.across(x)}%" y="{HEIGHT + 18}" text-anchor="middle">{_tick(x)}</text>'
+            for x in self.x_ticks
+        )
+        return (
+            f'<figure class="plot"><p class="soft">{text(y_title)}</p><div><svg width="100%" height="{HEIGHT}" '
+            f'role="group" aria-label="{text(y_title)} against {text(x_title)}">{grid}{marks}</svg></div>'
+            f'<p class="soft across">{text(x_title)}</p></figure>'
+        )
+
+
+def ticks(largest: float, smallest_step: float = 0) -> list[float]:
+    """At most seven round numbers, from 0 to `largest` or just past it."""
+    largest = largest or 1
+    unit = 10.0 ** math.floor(math.log10(largest / 5))
+    step = max(next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 6 >= largest), smallest_step)
+    return [step * number for number in range(math.ceil(largest / step) + 1)]
+
+
+def _tick(value: float) -> str:
+    """Short enough for a phone."""
+    return f"{value / 1e6:g}M" if value >= 1e6 else f"{value / 1e3:g}k" if value >= 1e4 else f"{value:,g}"
