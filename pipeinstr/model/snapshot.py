@@ -4,16 +4,44 @@ from __future__ import annotations
 
 import io
 import pickle
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeinstr import atomic
 from pipeinstr.model.runfile import BadFile, read_bytes
 
+LAYER_MARK = "layer: "  # starts an entry's `user_metadata` that names the module which was running
+
 
 class Allocation(NamedTuple):
-    size: int
+    size: int  # negative for its release
+    layer: str  # empty if it is not known, as is the source
     source: str
+
+
+@dataclass
+class History:
+    """The allocations and releases on one device."""
+
+    events: list[Allocation] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=lambda: [0])  # the bytes in use at first, and after each event
+    peak_at: int = 0  # in `sizes`
+    at_peak: list[Allocation] = field(default_factory=list)
+
+    def add(self, event: Allocation) -> None:
+        self.events.append(event)
+        self.sizes.append(self.sizes[-1] + event.size)
+        if self.sizes[-1] > self.peak:
+            self.peak_at = len(self.events)
+
+    @property
+    def peak(self) -> int:
+        return self.sizes[self.peak_at]
+
+    @property
+    def allocations(self) -> list[Allocation]:
+        return [event for event in self.events if event.size > 0]
 
 
 class _PlainData(pickle.Unpickler):
@@ -37,25 +65,47 @@ def read_snapshot(path: Path) -> dict[str, Any]:
     return snapshot
 
 
-def replay(snapshot: dict[str, Any]) -> tuple[list[int], list[Allocation]]:
-    """The bytes in use after each allocation and release, and the allocations that were alive at the peak."""
-    entries = [entry for trace in snapshot["device_traces"] for entry in trace]
-    entries = [entry for entry in entries if entry["action"] in ("alloc", "free_completed")]
-    sizes, alive = [0], {}
-    for entry in entries:
-        if entry["action"] == "alloc":
-            alive[entry["addr"]] = int(entry["size"])
-            sizes.append(sizes[-1] + alive[entry["addr"]])
-        else:
-            sizes.append(sizes[-1] - alive.pop(entry["addr"], 0))
-    last_for_address = {entry["addr"]: entry for entry in entries[: sizes.index(max(sizes))]}
-    at_peak = [Allocation(int(e["size"]), _source(e)) for e in last_for_address.values() if e["action"] == "alloc"]
-    return sizes, sorted(at_peak, reverse=True)
+def histories(snapshot: dict[str, Any]) -> dict[int, History]:
+    """By the number of each device on which anything was allocated."""
+    found = {number: _replay(trace) for number, trace in enumerate(snapshot["device_traces"])}
+    return {number: history for number, history in found.items() if history.peak}
+
+
+def peak_bytes(snapshot: dict[str, Any]) -> int:
+    return max((history.peak for history in histories(snapshot).values()), default=0)
+
+
+def _replay(trace: list[dict[str, Any]]) -> History:
+    """The release of what was allocated before the trace began is left out."""
+    history = History()
+    alive: dict[int, int] = {}  # the number of each address's event
+    released: dict[int, int] = {}
+    for entry in trace:
+        if entry["action"] in ("alloc", "free_completed") and entry["addr"] in alive:
+            made = alive.pop(entry["addr"])  # if it is allocated again, its release was not recorded
+            released[made] = len(history.events)
+            history.add(history.events[made]._replace(size=-history.events[made].size))
+        if entry["action"] == "alloc" and int(entry["size"]) > 0:
+            alive[entry["addr"]] = len(history.events)
+            history.add(Allocation(int(entry["size"]), _layer(entry), _source(entry)))
+    end = history.peak_at
+    history.at_peak = [e for at, e in enumerate(history.events[:end]) if e.size > 0 and released.get(at, end) >= end]
+    return history
+
+
+def _layer(entry: dict[str, Any]) -> str:
+    """Its name, if that was recorded. Otherwise the lines of the `forward` methods that led to it, outermost first."""
+    if (metadata := str(entry.get("user_metadata"))).startswith(LAYER_MARK):
+        return metadata.removeprefix(LAYER_MARK)
+    forwards = [frame for frame in entry.get("frames") or () if frame["name"] == "forward" and frame.get("line")]
+    return " > ".join(map(_place, reversed(forwards)))
 
 
 def _source(entry: dict[str, Any]) -> str:
-    frames = entry.get("frames") or [{"name": "unknown"}]
+    frames = entry.get("frames") or [{"name": ""}]
     frame = next((frame for frame in frames if str(frame.get("filename")).endswith(".py")), frames[0])
-    return (
-        f"{frame['name']} ({Path(frame['filename']).name}:{frame['line']})" if frame.get("line") else str(frame["name"])
-    )
+    return f"{frame['name']} ({_place(frame)})" if frame.get("line") else str(frame["name"])
+
+
+def _place(frame: dict[str, Any]) -> str:
+    return f"{Path(frame['filename']).name}:{frame['line']}"

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeinstr.model.snapshot import replay, write_snapshot
+from pipeinstr.model.snapshot import LAYER_MARK, peak_bytes, write_snapshot
 from pipeinstr.probes import snapshots
+from pipeinstr.probes.layers import marking_layers
 from pipeinstr.probes.profiling import Profile, another_profiler_runs, another_profiler_warms_up
 
 _WARMUPS = _RUNS = 3
@@ -39,26 +41,28 @@ def generate_memory_profile(
     """Write a memory snapshot of one run. Returns its path, and the peaks in MB of 10^6 bytes."""
     torch, path = _torch(), _prepared(profile_file_path)
     with _ready_to_run(torch, model, input_data) as (run, device):
-        stats = _on_cuda(torch, run, device, path) if device.type == "cuda" else _on_cpu(torch, run, path)
+        is_cuda = device.type == "cuda"
+        stats = _on_cuda(torch, model, run, device, path) if is_cuda else _on_cpu(torch, model, run, path)
     return str(path), stats
 
 
 def tensor_peak_bytes(torch: Any, run: Callable[[], Any]) -> int:
     """The most that the tensors which `run` allocates take at once."""
-    return max(replay(_profiled_snapshot(torch, run))[0])
-
-
-def _profiled_snapshot(torch: Any, run: Callable[[], Any]) -> dict[str, Any]:
     with _profiling(torch, ("memory",)) as profile:
         run()
+    return peak_bytes(_snapshot_of(profile))
+
+
+def _snapshot_of(profile: Profile) -> dict[str, Any]:
     return {"segments": [], "device_traces": [list(profile.allocations())]}
 
 
-def _on_cuda(torch: Any, run: Callable[[], None], device: Any, path: Path) -> dict[str, float]:
+def _on_cuda(torch: Any, model: Any, run: Callable[[], None], device: Any, path: Path) -> dict[str, float]:
     torch.cuda.reset_peak_memory_stats(device)
     started = snapshots.start_history(torch)
     try:
-        run()
+        with marking_layers(torch, model, partial(snapshots.in_layer, torch)):
+            run()
         stats = torch.cuda.memory_stats(device)
         snapshots.save_cuda_snapshot(torch, path)
     finally:
@@ -67,10 +71,15 @@ def _on_cuda(torch: Any, run: Callable[[], None], device: Any, path: Path) -> di
     return {key: stats[key] / _MB for key in (f"{kind}_bytes.all.peak" for kind in ("allocated", "active", "reserved"))}
 
 
-def _on_cpu(torch: Any, run: Callable[[], None], path: Path) -> dict[str, float]:
-    snapshot = _profiled_snapshot(torch, run)
+def _on_cpu(torch: Any, model: Any, run: Callable[[], None], path: Path) -> dict[str, float]:
+    def in_layer(name: str) -> Any:
+        return torch.profiler.record_function(profile.annotation_name(LAYER_MARK + name))
+
+    with _profiling(torch, ("memory",)) as profile, marking_layers(torch, model, in_layer):
+        run()
+    snapshot = _snapshot_of(profile)
     write_snapshot(path, snapshot)
-    return {"allocated_bytes.all.peak": max(replay(snapshot)[0]) / _MB}
+    return {"allocated_bytes.all.peak": peak_bytes(snapshot) / _MB}
 
 
 @contextmanager

@@ -22,6 +22,7 @@ from threading import get_ident, get_native_id
 from typing import Any
 
 from pipeinstr.interrupts import ignoring
+from pipeinstr.model.snapshot import LAYER_MARK
 from pipeinstr.model.trace import read_trace_document
 from pipeinstr.probes.backends import backend_in_use
 
@@ -115,15 +116,18 @@ class Profile:
     def allocations(self) -> Iterator[dict[str, Any]]:
         """Allocations and releases in order, as entries of a memory snapshot."""
         found = []
-        pending = [(event, "") for event in self._profiler.profiler.kineto_results.experimental_event_tree()]
+        pending = [(event, "", "") for event in self._profiler.profiler.kineto_results.experimental_event_tree()]
         while pending:
-            event, outermost = pending.pop()
+            event, layer, operator = pending.pop()  # the innermost layer, and the outermost operator in it
             if event.name == "[memory]":
-                found.append((event.start_time_ns, event.extra_fields.ptr, event.extra_fields.alloc_size, outermost))
-            pending += [(child, outermost or event.name) for child in event.children]
-        for _, address, size, operator in sorted(found):
+                fields = event.extra_fields
+                found.append((event.start_time_ns, fields.ptr, fields.alloc_size, layer, operator))
+            around = (event.name, "") if event.name.startswith(LAYER_MARK) else (layer, operator or event.name)
+            pending += [(child, *around) for child in event.children]
+        for _, address, size, layer, operator in sorted(found):
             action, frame = "alloc" if size > 0 else "free_completed", {"name": operator, "filename": "", "line": 0}
-            yield {"action": action, "addr": address, "size": abs(size), "stream": 0, "frames": [frame]}
+            entry = {"action": action, "addr": address, "size": abs(size), "stream": 0, "frames": [frame]}
+            yield entry | {"user_metadata": layer}
 
     def _add_flops(self, document: Any, path: Path) -> None:
         flops = self._flops()

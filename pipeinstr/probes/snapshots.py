@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from pipeinstr.model.snapshot import write_snapshot
+from pipeinstr.model.snapshot import LAYER_MARK, write_snapshot
 from pipeinstr.stderr import warn_of_fault
 
 _MAX_ENTRIES = 20_000  # each takes kilobytes
@@ -25,6 +27,21 @@ def start_history(torch: Any) -> bool:
 
 def stop_history(torch: Any) -> None:
     torch.cuda.memory._record_memory_history(enabled=None)
+
+
+@contextmanager
+def in_layer(torch: Any, name: str) -> Iterator[None]:
+    """Put a layer's name on the history's entries. Where torch cannot, their stacks stand in for it."""
+    memory = torch.cuda.memory
+    if not hasattr(memory, "_set_memory_metadata"):
+        yield
+        return
+    outer = memory._get_memory_metadata()
+    memory._set_memory_metadata(LAYER_MARK + name.encode("utf-8", "backslashreplace").decode())
+    try:
+        yield
+    finally:
+        memory._set_memory_metadata(outer)
 
 
 def save_cuda_snapshot(torch: Any, path: Path) -> None:

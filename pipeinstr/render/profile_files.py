@@ -24,7 +24,7 @@ def visualize_memory_profile(profile_file_path: str | os.PathLike[str]) -> str:
     snapshot = read_snapshot(path)
     try:
         page = memory_page(snapshot, path.name)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:
+    except (LookupError, ArithmeticError, TypeError, ValueError, AttributeError) as error:
         raise BadFile(path, f"not a memory snapshot ({type(error).__name__}: {error})") from None
     view = path.with_name(f"{path.name}.html") if path.suffix == ".html" else path.with_suffix(".html")
     return str(own_files.write_text(view, page))

@@ -2,13 +2,17 @@ import gzip
 import json
 import os
 import pickle
+import random
 import time
+from types import SimpleNamespace
 
 import pytest
 from support import ROOT, Rig, run_python, table_rows
 
 import pipeinstr
 from pipeinstr.model import trace
+from pipeinstr.model.snapshot import histories, read_snapshot
+from pipeinstr.probes.snapshots import in_layer
 
 REAL_TRACES = ROOT.parent / "shared/traces"
 
@@ -138,3 +142,45 @@ def test_the_helpers_on_a_cpu(script, tmp_path):
     page = (tmp_path / "memory.html").read_text()
     assert "aten::linear" in page
     assert "://" not in page
+    [history] = histories(read_snapshot(tmp_path / "memory.pickle")).values()
+    assert [one for one in history.at_peak if one.size > 1000] == [
+        (2_000_000, "linear (Linear)", "aten::linear"),
+        (2_000_000, "Net", "aten::mul"),
+    ]
+
+
+@pytest.mark.warm("torch")
+def test_naming_the_layers_leaves_the_model_as_it_is(script):
+    pytest.importorskip("torch")
+    program = """
+        import pipeinstr, torch
+        from pipeinstr.model.snapshot import histories, read_snapshot
+        from pathlib import Path
+        layer = torch.nn.TransformerEncoderLayer(16, 2, batch_first=True)
+        pipeinstr.generate_memory_profile(layer, torch.ones(2, 4, 16), "memory.pickle")
+        print(*{one.source for one in histories(read_snapshot(Path("memory.pickle")))[0].at_peak})
+        try:
+            pipeinstr.generate_memory_profile(torch.nn.Linear(2, 2), torch.ones(3), "memory.pickle")
+        except RuntimeError:
+            print(bool(torch.nn.modules.module._has_any_global_hook()))
+        """
+    assert script(program).stdout.split() == ["aten::_transformer_encoder_layer_fwd", "False"]
+
+
+def test_layers_on_a_simulated_device():
+    marks = ["theirs"]
+    memory = SimpleNamespace(_get_memory_metadata=lambda: marks[-1], _set_memory_metadata=marks.append)
+    torch = SimpleNamespace(cuda=SimpleNamespace(memory=memory))
+    with in_layer(torch, "Net"), in_layer(torch, "fc (Linear)"):
+        pass
+    assert marks == ["theirs", "layer: Net", "layer: fc (Linear)", "layer: Net", "theirs"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_allocations_at_the_peak_add_up_to_it(seed):
+    rng, actions = random.Random(seed), ("alloc", "alloc", "free_requested", "free_completed")
+    entries = [
+        {"action": rng.choice(actions), "addr": rng.randrange(30), "size": rng.randrange(99)} for _ in range(300)
+    ]
+    for history in histories({"device_traces": [entries[:200], [], entries[200:]]}).values():
+        assert sum(one.size for one in history.at_peak) == history.peak == max(history.sizes)
