@@ -24,7 +24,9 @@ def launches(rng, noise, entries):
         pipelines = {}
         for number in range(entries):
             time = 1e6 * math.exp(speed + rng.gauss(0, noise)) * (1 + slowdown * (number == entries - 1))
-            pipelines[number] = SimpleNamespace(name=str(number), end_to_end_ns=time, instances=1, entry=None, steps=())
+            pipelines[False, str(number), 0] = SimpleNamespace(
+                name=str(number), end_to_end_ns=time, instances=1, entry=None, steps=(), is_request=False
+            )
         return SimpleNamespace(whole=pipelines, run=SimpleNamespace(shards=[SimpleNamespace(whole_run=True)]))
 
     return launch

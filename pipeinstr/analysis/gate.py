@@ -30,6 +30,7 @@ METRICS: dict[str, Callable[[Pipeline], float]] = {
 FEWEST_PAIRS = 4
 _RISK, _RISK_IN_PAIRS = 0.05, 0.025  # that an interval misses. Half of that is a false alarm
 _ENOUGH_FOR_P99 = 100
+_MORE_ERRORS = 1.05  # times the base's share. The threshold is for time, and must not let errors through
 
 
 class Verdict(Enum):
@@ -62,6 +63,13 @@ class Check(NamedTuple):
     verdict: Verdict
 
 
+class _Calls(NamedTuple):
+    name: str
+    stage: str | None
+    errors: int
+    calls: int
+
+
 @dataclass
 class Gate:
     base: Sequence[Launch]
@@ -81,7 +89,7 @@ class Gate:
         checks = [self._check_time(*times[0], first), *(self._check_time(*its, others[0]) for its in times[1:])]
         for found, name, *sides in errors:
             base, new = (sum(errors for errors, _ in side) / sum(calls for _, calls in side) for side in sides)
-            is_more = new > (1 + self.rules.threshold) * base and has_share_risen(sides[0], sides[1], others[0])
+            is_more = new > _MORE_ERRORS * base and has_share_risen(sides[0], sides[1], others[0])
             verdict = Verdict.MORE_ERRORS if is_more else Verdict.SAME_OR_FASTER
             checks.append(
                 Check(found, name, ERRORS, base, new, Ratio(new / base if base else None), others[0], verdict)
@@ -101,16 +109,14 @@ class Gate:
     @property
     def is_clear(self) -> bool:
         """Whether to make no more launches. A lesser entry point that looks worse has to be settled too."""
-        limit = 1 + self.rules.threshold
-        return len(self.base) >= FEWEST_PAIRS and (
-            self.verdict.fails
-            or not any(
-                check.new > limit * check.base
-                if check.metric == ERRORS
-                else check.verdict is Verdict.INCONCLUSIVE and (check.match.is_main or check.new > limit * check.base)
-                for check in self.checks
-            )
-        )
+
+        def is_open(check: Check) -> bool:
+            if check.metric == ERRORS:
+                return check.new > _MORE_ERRORS * check.base
+            matters = check.match.is_main or check.new > (1 + self.rules.threshold) * check.base
+            return matters and check.verdict is Verdict.INCONCLUSIVE and not check.match.skips_model
+
+        return len(self.base) >= FEWEST_PAIRS and (self.verdict.fails or not any(map(is_open, self.checks)))
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -127,6 +133,10 @@ class Gate:
         warnings = list(differences(runs[0], runs[1], self.matching.matches[0]))
         for side, names in (("base", self.matching.removed), ("new side", self.matching.added)):
             warnings += [f"Not compared, since only the {side} has it: {listed(names)}."] * bool(names)
+        if skipping := [found.name for found in self.matching.matches if found.skips_model]:
+            warnings.append(f"These requests ran a model in the base, and run none now: {listed(skipping)}.")
+        ids = [{shard.id for run in side for shard in run.shards} for side in runs]
+        warnings += ["Warning: some launches are on both sides. Check the two paths."] * bool(ids[0] & ids[1])
         tails = [check.match for check in self.checks if check.metric == P99]
         if short := [m.name for m in tails if any(p.latencies.count < _ENOUGH_FOR_P99 for p in (*m.base, *m.new))]:
             warnings.append(f"With under {_ENOUGH_FOR_P99} iterations, p99 is the slowest one: {listed(short)}.")
@@ -135,6 +145,7 @@ class Gate:
     def _check_time(self, found: Match, metric: str, confidence: float) -> Check:
         base, new = ([METRICS[metric](pipeline) for pipeline in side] for side in (found.base, found.new))
         ratio, verdict = judge(base, new, confidence, self.rules)
+        verdict = Verdict.INCONCLUSIVE if found.skips_model and not verdict.fails else verdict
         return Check(found, found.name, metric, fmean(base), fmean(new), ratio, confidence, verdict)
 
 
@@ -160,18 +171,30 @@ def verdict_on(ratio: Ratio, threshold: float) -> Verdict:
 
 
 def _error_counts(found: Match) -> Iterator[tuple[str, list[tuple[int, int]], list[tuple[int, int]]]]:
-    """For each call path that both sides have and that raises on the new one: each launch's errors and calls.
+    """For each call path that raises on the new side and has a match in the base: each launch's errors and calls.
 
     Inner paths count too, since a program that catches an error and skips the work only looks faster.
     """
+    base, new = ([_calls_by_path(pipeline) for pipeline in side] for side in (found.base, found.new))
+    before, after = ({path: calls for launch in side for path, calls in launch.items()} for side in (base, new))
+    gone = [path for path in before if path not in after]
+    for path in dict.fromkeys(path for launch in new for path, calls in launch.items() if calls.errors):
+        moved = [old for old in before if before[old].name == after[path].name]
+        renamed = [old for old in gone if before[old].stage == after[path].stage]
+        if earlier := [path] if path in before else moved or renamed:
+            old = max(earlier, key=lambda old: before[old].errors / before[old].calls)  # the benefit of the doubt
+            counts = [
+                [(launch[its].errors, launch[its].calls) for launch in side if its in launch]
+                for side, its in ((base, old), (new, path))
+            ]
+            yield " > ".join(filter(None, (found.name, path))), counts[0], counts[1]
 
-    def counts(pipeline: Pipeline) -> dict[str, tuple[int, int]]:
-        paths = {path_name(path): path[-1] for path in walk(pipeline.steps)}
-        paths = paths if pipeline.entry is None else {"": pipeline.entry} | paths
-        return {name: (node.errors, node.calls) for name, node in paths.items() if node.calls}
 
-    base, new = ([counts(pipeline) for pipeline in side] for side in (found.base, found.new))
-    for path in dict.fromkeys(name for launch in new for name, (errors, _) in launch.items() if errors):
-        before, after = ([launch[path] for launch in side if path in launch] for side in (base, new))
-        if before:
-            yield " > ".join(filter(None, (found.name, path))), before, after
+def _calls_by_path(pipeline: Pipeline) -> dict[str, _Calls]:
+    paths = {path_name(path): path[-1] for path in walk(pipeline.steps) if path[-1] not in pipeline.sampled}
+    paths = paths if pipeline.entry is None else {"": pipeline.entry} | paths
+    return {
+        path: _Calls(node.name, pipeline.staging.stages.get(node), node.errors, node.calls)
+        for path, node in paths.items()
+        if node.calls
+    }

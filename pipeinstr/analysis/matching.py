@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -12,7 +13,7 @@ from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import Pipeline
 from pipeinstr.model.labels import HANDLER, REQUEST
 from pipeinstr.model.run import Run
-from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, merge_trees
+from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, merge_trees
 
 Key = tuple[bool, str, int]  # whether it is a loop; its name, or that of its model's step; its place among namesakes
 
@@ -46,6 +47,12 @@ class Match(NamedTuple):
         names = self.base[0].name, self.new[0].name
         return names[0] if names[0] == names[1] else "{}, now {}".format(*names)
 
+    @property
+    def skips_model(self) -> bool:
+        """Whether a request has stopped reaching its model. A 404 or a 422 is quick, and is not counted as an error."""
+        had_model = all(pipeline.is_request and pipeline.staging.has_inference for pipeline in self.base)
+        return had_model and not any(pipeline.staging.has_inference for pipeline in self.new)
+
 
 class Matching(NamedTuple):
     matches: list[Match]  # the main ones first
@@ -57,7 +64,9 @@ def match(base: Sequence[Launch], new: Sequence[Launch], in_pairs: bool) -> Matc
     # If one side knows only its timed calls, it would look faster for it.
     is_whole = all(any(shard.whole_run for shard in launch.run.shards) for launch in (*base, *new))
     sides = [[launch.whole if is_whole else launch.timed_calls for launch in side] for side in (base, new)]
-    before, after = ({key: pipeline for launch in side for key, pipeline in launch.items()} for side in sides)
+    keys_in_base = _keys_in_base(*map(_all_of, sides))
+    sides[1] = [{keys_in_base[key]: pipeline for key, pipeline in launch.items()} for launch in sides[1]]
+    before, after = map(_all_of, sides)
     main, new_main = (Counter(next(iter(launch)) for launch in side).most_common(1)[0][0] for side in sides)
     # A main one that the other side lacks was renamed: to what only that side has, or else to that side's main one.
     gone, fresh = [key for key in before if key not in after], [key for key in after if key not in before]
@@ -81,6 +90,28 @@ def match(base: Sequence[Launch], new: Sequence[Launch], in_pairs: bool) -> Matc
         matches.insert(0, Match(olds, news, True))
     removed = [before[key].name for key in gone if all(key != old for old, _ in mains)]
     return Matching(matches, removed, [after[key].name for key in fresh if all(key != now for _, now in mains)])
+
+
+def _all_of(side: list[dict[Key, Pipeline]]) -> dict[Key, Pipeline]:
+    return {key: pipeline for launch in side for key, pipeline in launch.items()}
+
+
+def _keys_in_base(before: dict[Key, Pipeline], after: dict[Key, Pipeline]) -> dict[Key, Key]:
+    """For each key of the new side. Namesakes pair up by likeness, since a new warm-up loop shifts their places."""
+    if all(key[2] == 0 for key in (*before, *after)):
+        return {key: key for key in after}
+
+    def unlikeness(pair: tuple[Key, Key]) -> tuple[float, int]:
+        old, new = before[pair[0]], after[pair[1]]
+        steps = [{node.name for node in descend(p.steps) if node not in p.sampled} for p in (old, new)]
+        sizes = abs(math.log(old.instances / new.instances)) + abs(math.log(old.batch_size / new.batch_size))
+        return round(len(steps[0] ^ steps[1]) + sizes, 1), abs(pair[0][2] - pair[1][2])
+
+    keys: dict[Key, Key] = {}
+    for old, new in sorted(((old, new) for old in before for new in after if old[:2] == new[:2]), key=unlikeness):
+        if new not in keys and old not in keys.values():
+            keys[new] = old
+    return {key: keys.get(key, (*key[:2], -1 - key[2])) for key in after}
 
 
 def _by_key(pipelines: list[Pipeline]) -> dict[Key, Pipeline]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import random
+import re
 import shlex
 import shutil
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 from pipeinstr import own_files, stderr
 from pipeinstr.analysis.gate import Gate, Rules
 from pipeinstr.analysis.matching import Launch
+from pipeinstr.analysis.notes import counted
 from pipeinstr.arguments import whole
 from pipeinstr.cli.compare import add_gate_arguments, conclude
 from pipeinstr.cli.launching import add_timing_arguments, environment_for
@@ -22,7 +24,7 @@ from pipeinstr.render.comparison import ratio_so_far
 from pipeinstr.report import read_run
 
 _SIDES = ("base", "new")
-_SHELL_WORDS = {"&&", "||", ";", "|", ">", ">>", "<", "&", "2>&1"}
+_QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""", re.DOTALL)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,16 +56,22 @@ def _launch_until_clear(commands: dict[str, list[str]], arguments: argparse.Name
     for side in _SIDES:
         remove_launches(folder / side)
     gate, order = None, list(_SIDES)
-    for done in range(rules.max_pairs):
-        label = "the first pair of launches" if gate is None else f"so far, {ratio_so_far(gate)}"
-        show_progress(done, rules.max_pairs, time.monotonic() - started, label, at_most="at most ")
-        # Each goes first once in every two pairs, since the second launch finds the caches warm.
-        order = order[::-1] if done % 2 else random.sample(_SIDES, 2)
-        for side in order:
-            launches[side].append(_launch(side, commands[side], arguments, folder / side / f"launch-{done + 1}"))
-        gate = Gate(launches["base"][:], launches["new"][:], rules)
-        if gate.is_clear:
-            break
+    try:
+        for done in range(rules.max_pairs):
+            label = "the first pair of launches" if gate is None else f"so far, {ratio_so_far(gate)}"
+            show_progress(done, rules.max_pairs, time.monotonic() - started, label, at_most="at most ")
+            # Each goes first once in every two pairs, since the second launch finds the caches warm.
+            order = order[::-1] if done % 2 else random.sample(_SIDES, 2)
+            for side in order:
+                launches[side].append(_launch(side, commands[side], arguments, folder / side / f"launch-{done + 1}"))
+            gate = Gate(launches["base"][:], launches["new"][:], rules)
+            if gate.is_clear:
+                break
+    except KeyboardInterrupt:
+        stderr.show_status("")
+        pairs, so_far = (0, "") if gate is None else (len(gate.base), f" So far, {ratio_so_far(gate)}.")
+        stderr.write(f"pipeinstr: interrupted after {counted(pairs, 'pair')}, so there is no verdict.{so_far}\n")
+        raise
     assert gate is not None
     return gate
 
@@ -93,9 +101,10 @@ def _split(text: str) -> list[str]:
         raise ValueError(f"cannot split the command {text!r}: {error}") from None
     if not words:
         raise ValueError("a command is empty")
+    # Inside a word, as in `--query a&b`, an operator is more likely meant as text.
+    if operator := re.search(r"(?<!\S)\d?[&|;<>]+|&&|;(?!\S)", _QUOTED.sub("_", text)):
+        raise ValueError(f"{text!r} is run without a shell, so {operator[0]} would be an argument; use sh -c '...'")
     if shutil.which(words[0]) is None:
         hint = "put `env` before a variable" if "=" in words[0] else 'write it as in "python predict.py"'
         raise ValueError(f"{words[0]}: no such program; {hint}")
-    if operator := next((word for word in words if word in _SHELL_WORDS and word in text.split()), None):
-        raise ValueError(f"{text!r} is run without a shell, so {operator} would be an argument; use sh -c '...'")
     return words

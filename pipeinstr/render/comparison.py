@@ -8,6 +8,7 @@ from typing import Any
 from pipeinstr.analysis.comparison import Change, Comparison
 from pipeinstr.analysis.gate import ERRORS, MEAN, Check, Gate, Verdict
 from pipeinstr.analysis.notes import counted, listed
+from pipeinstr.analysis.ratios import Ratio
 from pipeinstr.render.formats import render
 from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
 
@@ -31,18 +32,27 @@ def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:
 
 
 def gate_blocks(gate: Gate, sides: tuple[str, str]) -> list[Block]:
+    notes = gate_notes(gate)
+    return [what_was_compared(gate, sides), *gate_tables(gate), *([Notes(notes)] if notes else []), verdict_line(gate)]
+
+
+def gate_tables(gate: Gate) -> list[Block]:
     main, *others = gate.comparisons
-    blocks: list[Block] = [what_was_compared(gate, sides), *_comparison_tables(main)]
+    blocks: list[Block] = [*_comparison_tables(main)]
     for comparison in others[: _IN_DETAIL - 1]:
         blocks += [Heading(comparison.pipeline), *_comparison_tables(comparison)]
     blocks += [Heading("All entry points")] * bool(others)
     blocks += _checks_tables(gate) if len(gate.checks) > 1 or gate.checks[0].metric != MEAN else ()
-    notes = gate.warnings
+    return blocks
+
+
+def gate_notes(gate: Gate) -> list[str]:
+    (main, *others), notes = gate.comparisons, gate.warnings
     for title, names in {"Added": main.added, "Removed": main.removed}.items():
         notes += [f"{title} operations: {listed(names)}."] * bool(names)
     if left_out := [comparison.pipeline for comparison in others[_IN_DETAIL - 1 :]]:
         notes.append(f"There are no tables of stages and operations for {listed(left_out)}.")
-    return [*blocks, *([Notes(notes)] if notes else []), verdict_line(gate)]
+    return notes
 
 
 def what_was_compared(gate: Gate, sides: tuple[str, str]) -> str:
@@ -64,6 +74,8 @@ def verdict_line(gate: Gate) -> str:
     if verdict is Verdict.SLOWER and check.metric == MEAN:
         culprit, rise = gate.comparison_of(check.match).largest_rise
         line += f" The largest rise is in {culprit}: {readable_number(rise)} ms per instance."
+    elif verdict is Verdict.INCONCLUSIVE and check.match.skips_model:
+        line += " The requests no longer reach a model, so they may be refused: check the replies."
     elif verdict is Verdict.INCONCLUSIVE and gate.rules.max_pairs:
         line += " The launches vary too much to tell: raise --max-pairs or --threshold, or make each launch longer."
     elif verdict is Verdict.INCONCLUSIVE:
@@ -76,6 +88,8 @@ def verdict_line(gate: Gate) -> str:
         limit = 1 + gate.rules.threshold
         unclear = [c for c in gate.checks if c.verdict is Verdict.INCONCLUSIVE and c.new > limit * c.base]
         line += f" Perhaps slower, but too noisy to tell: {listed(map(_named, unclear))}." * bool(unclear)
+        gone = gate.matching.removed  # it may have been renamed, and be slower
+        line += f" Not judged, since the new side lacks it: {listed(gone)}." * bool(gone)
     return line
 
 
@@ -104,8 +118,7 @@ def _checks_tables(gate: Gate) -> Iterator[Table]:
     checks = sorted(gate.checks, key=lambda check: not check.verdict.fails)
     rows = []
     for check in (check for check in checks if check.metric != ERRORS):
-        interval = check.ratio[1:] if (check.ratio.high or 0) < _WIDEST else (None, None)
-        rows.append([check.name, check.metric, check.base, check.new, check.ratio[0], *interval, check.verdict.value])
+        rows.append([check.name, check.metric, check.base, check.new, *_shown(check.ratio), check.verdict.value])
     columns = {"Entry Point": Kind.TEXT, "Metric": Kind.TEXT, "Base (ms)": Kind.TIME, "New (ms)": Kind.TIME}
     columns |= dict.fromkeys(("Ratio", "Low", "High"), Kind.RATIO) | {"Verdict": Kind.TEXT}
     yield Table("Checks", columns, rows, "mean per instance, p99 per iteration; the intervals hold together")
@@ -127,4 +140,8 @@ def _comparison_tables(comparison: Comparison) -> Iterator[Table]:
 
 
 def _row(change: Change) -> list[Any]:
-    return [change.name, change.base, change.new, change.contribution, *change.ratio]
+    return [change.name, change.base, change.new, change.contribution, *_shown(change.ratio)]
+
+
+def _shown(ratio: Ratio) -> Ratio:
+    return ratio if (ratio.high or 0) < _WIDEST else Ratio(ratio.estimate)

@@ -1,14 +1,17 @@
 import json
 import runpy
 import shlex
+import signal
 import sys
+from contextlib import suppress
 
 import pytest
-from support import FAKE_TIME, ROOT, Rig, SampledRig, run_python, write_script
+from support import FAKE_TIME, ROOT, Rig, SampledRig, run_python, started, wait_until, write_script
 
 from pipeinstr.analysis.gate import Gate, Rules, Verdict
 from pipeinstr.analysis.matching import Launch
 from pipeinstr.analysis.ratios import has_share_risen
+from pipeinstr.cli.ab import _split
 from pipeinstr.instrument.web.requests import Request, service_of
 from pipeinstr.render.comparison import render_gate, verdict_line
 
@@ -118,6 +121,65 @@ def test_loops_and_sampled_rows_are_matched_after_their_lines_move(tmp_path):
     assert "largest rise is in tidy (sampled): 4.00 ms" in verdict_line(slower)
 
 
+def looping(tmp_path, program, name="a.py"):
+    bm = SampledRig()
+    runpy.run_path(str(write_script(tmp_path / name, program)), {"bm": bm})
+    return [Launch(bm.report()._run)] * 2
+
+
+NET = 'net = bm.named("net", "inference")(bm.work)\n'
+WARM_UP, SHORT, LONG = (f"for _ in range({n}):\n    net({ms})\n" for n, ms in ((3, 40), (50, 5), (20, 30)))
+
+
+@pytest.mark.parametrize(("loops", "added"), [(WARM_UP + SHORT + LONG, 1), (LONG + SHORT, 0)], ids=["added", "swapped"])
+def test_loops_over_one_model_are_told_apart(tmp_path, loops, added):
+    found = Gate(looping(tmp_path, NET + SHORT + LONG), looping(tmp_path, NET + loops, "b.py"), Rules())
+    assert [check.ratio.estimate for check in found.checks] == pytest.approx([1, 1])
+    assert len(found.matching.added) == added
+
+
+def failing(name, wrapped=False, share=0.5):
+    """A program that catches what its model raises."""
+    bm, fails = Rig(), iter(number < 100 * share for number in range(100))
+    net = bm.op(name, 0, lambda: 1 / (not next(fails)), lambda: bm.work(10), stage="inference")
+    step = bm.op("wrapper", 0, net) if wrapped else net
+    for _ in range(100):
+        with bm.span("predict"), suppress(ZeroDivisionError):
+            step()
+    return [Launch(bm.report()._run)] * 2
+
+
+@pytest.mark.parametrize("change", [{"name": "net"}, {"name": "net_v2"}, {"name": "net", "wrapped": True}])
+def test_caught_errors_count_though_their_operation_was_renamed_or_moved(change):
+    assert Gate(failing("net", share=0), failing(**change), Rules()).verdict is Verdict.MORE_ERRORS
+    assert Gate(failing("net"), failing(**change), Rules()).verdict is Verdict.SAME_OR_FASTER
+
+
+def test_the_threshold_lets_no_errors_through():
+    assert Gate(failing("net", share=0.4), failing("net", share=0.7), Rules(threshold=1)).verdict is Verdict.MORE_ERRORS
+
+
+@pytest.mark.parametrize("route", ["/predict", "/gone"])
+def test_requests_that_no_longer_reach_the_model_do_not_pass(route):
+    def serving(route, has_model):
+        bm = SampledRig()
+        request = Request(service_of(bm._recorder), "POST")
+        request.begin()
+        request.name_route(route, None)
+        bm.op("net", 20, stage="inference")() if has_model else bm.work(1)
+        request.end()
+        return [Launch(bm.report()._run)] * 4
+
+    found = Gate(serving("/predict", True), serving(route, False), Rules(max_pairs=30))
+    assert (found.verdict, found.is_clear) == (Verdict.INCONCLUSIVE, True)
+    assert "no longer reach a model" in verdict_line(found)
+
+
+def test_a_pass_names_what_it_could_not_judge():
+    line = verdict_line(gate({"embed": BASE["embed"], "search_v2": [30] * 10}))
+    assert line.endswith("Not judged, since the new side lacks it: search.")
+
+
 def test_against_timed_calls_alone_a_request_is_its_decorated_handler():
     bm = SampledRig()
     request = Request(service_of(bm._recorder), "GET")
@@ -153,6 +215,7 @@ import sys
 benchmark._recorder.clock = time.perf_counter_ns  # it was started before the clock was faked
 print(sys.argv[1], file=open("order.txt", "a"))
 if sys.argv[1] == "fail": raise KeyError("no model")
+if sys.argv[1] == "hang": time.sleep(60)
 if sys.argv[1] != "idle":
     benchmark.timeit_with_options("net", stage="inference")(work)(int(sys.argv[1].split()[0]))
 """
@@ -187,6 +250,36 @@ def test_ab_says_why_it_cannot_go_on(ab, tmp_path):
     assert "command failed, with exit code 1: KeyError: 'no model'" in ab("fail", "fail", code=2).stderr
     assert "nothing was measured in the" in ab("idle", "idle", code=2).stderr
     assert "expected mean, p99" in ab("1", "1", "--metric", "p50", code=2).stderr
-    for command, cause in [("", "empty"), ("'", "cannot split"), ("A=1 python", "`env`"), ("env a | b", "a shell")]:
-        assert cause in run_python("-m", "pipeinstr", "ab", command, "env", cwd=tmp_path, code=2).stderr
     assert not (tmp_path / "pipeinstr-out").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [("", "empty"), ("'", "cannot split"), ("A=1 python", "`env`")]
+    + [(command, "a shell") for command in ("env a | b", "cd a && b", "env a >log", "env a 2>&1", "env a; b")],
+)
+def test_ab_refuses_what_needs_a_shell(command, cause):
+    with pytest.raises(ValueError, match=cause):
+        _split(command)
+
+
+def test_a_quoted_operator_is_an_argument():
+    assert _split(r"""env "a | b" '>' \; x=1&y""") == ["env", "a | b", ">", ";", "x=1&y"]
+
+
+@pytest.mark.subprocess
+def test_ctrl_c_gives_no_verdict_and_a_users_files_stay(ab, tmp_path):
+    theirs = [
+        tmp_path / "out" / side / "launch-1" / name for side in ("base", "new") for name in ("run.json", "output.log")
+    ]
+    for path in theirs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    commands = [shlex.join([sys.executable, "program.py", argument]) for argument in ("10", "hang")]
+    with started("-m", "pipeinstr", "ab", "-o", "out", *commands, cwd=tmp_path) as process:
+        wait_until(lambda: (tmp_path / "order.txt").exists() and "hang" in (tmp_path / "order.txt").read_text())
+        process.send_signal(signal.SIGINT)
+        printed, said = process.communicate()
+    assert (process.returncode, printed) == (130, "")
+    assert said.endswith("interrupted after 0 pairs, so there is no verdict.\n")
+    assert [path.read_text() for path in theirs] == ["mine"] * 4
