@@ -13,6 +13,7 @@ from pipeinstr.cli.output import add_format_argument, print_formatted
 from pipeinstr.launch.output_folder import run_file_in
 from pipeinstr.model.runfile import BadFile
 from pipeinstr.render.comparison import render_gate
+from pipeinstr.render.page.comparison import comparison_page
 from pipeinstr.report import read_run
 
 _EXIT_CODES = {Verdict.SAME_OR_FASTER: 0, Verdict.SLOWER: 1, Verdict.MORE_ERRORS: 1, Verdict.INCONCLUSIVE: 3}
@@ -39,13 +40,13 @@ def add_gate_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     rules = Rules(arguments.threshold / 100, arguments.metric)
-    gate = Gate(_launches(arguments.base), _launches(arguments.new), rules)
+    gate = Gate(_launches(arguments.base, arguments.new), _launches(arguments.new, arguments.base), rules)
     return conclude(gate, (str(arguments.base), str(arguments.new)), arguments.format)
 
 
 def conclude(gate: Gate, sides: tuple[str, str], format: str) -> int:
     """Print the result, and give the exit code. `sides` says what the launches were of."""
-    print_formatted(render_gate(gate, sides, format), format)
+    print_formatted(comparison_page(gate, sides) if format == "html" else render_gate(gate, sides, format), format)
     return _EXIT_CODES[gate.verdict]
 
 
@@ -56,11 +57,13 @@ def _metrics(text: str) -> tuple[str, ...]:
     return tuple(name for name in METRICS if name in names)
 
 
-def _launches(path: Path) -> list[Launch]:
-    """Each saved launch under `path`."""
-    path = path.expanduser()
+def _launches(path: Path, other_side: Path) -> list[Launch]:
+    """Each saved launch under `path`, but for those of the other side, if that lies inside it."""
+    path, other_side = path.expanduser(), other_side.expanduser().resolve()
     found = {run_file_in(file.parent) for file in path.rglob("run*.json")} if path.is_dir() else set()
     files = sorted(file for file in found if file.exists())
+    if path.resolve() in other_side.parents:
+        files = [file for file in files if not file.resolve().is_relative_to(other_side)]
     runs: dict[frozenset[str], Launch] = {}
     for file in files or [path]:
         try:

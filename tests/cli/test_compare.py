@@ -68,6 +68,17 @@ def test_moved_lines_do_no_harm_and_other_conditions_are_warned_of(tmp_path):
 
 
 @pytest.mark.subprocess
+def test_no_launch_is_quietly_on_both_sides(tmp_path):
+    launches(tmp_path, [1, 1], net=10)
+    launches(tmp_path / "new", [1, 1], net=12)
+    printed = run_python("-m", "pipeinstr", "compare", tmp_path, tmp_path / "new", code=1).stdout
+    assert table_rows(printed, "Stages")[0][4] == 1.2
+    assert (
+        "some launches are on both sides" in run_python("-m", "pipeinstr", "compare", tmp_path, tmp_path, code=3).stdout
+    )
+
+
+@pytest.mark.subprocess
 def test_refusals(tmp_path):
     launches(tmp_path / "base", [1], net=10)
     assert "No such file" in compare(tmp_path, code=2).stderr
