@@ -190,13 +190,21 @@ def source_of(node: Any, limit: int = _MAX_TEXT) -> str:
     """Its first line. Strings are blanked, since they may hold secrets, and comments are not in the tree."""
     text = ""
     with ignoring(Exception):
-        blanked = _BlankStrings().visit(copy.deepcopy(_without_body(node)))
+        blanked = _BlankStrings().visit(_copy_of(_without_body(node)))
         text = _first_line(blanked)
         if len(text) > limit:
             for call in list(_calls_in(blanked)):
                 call.args, call.keywords = [ast.Constant(...)] * bool(call.args or call.keywords), []
             text = _first_line(blanked)
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def _copy_of(part: Any) -> Any:
+    """Not deepcopy. All trees share nodes such as `Load`, and IPython's tracebacks hang a whole other tree on those."""
+    if isinstance(part, ast.AST):
+        fields = {name: _copy_of(value) for name, value in ast.iter_fields(part)}
+        return ast.copy_location(type(part)(**fields), part)
+    return list(map(_copy_of, part)) if isinstance(part, list) else part
 
 
 def _first_line(node: ast.AST) -> str:
