@@ -16,6 +16,7 @@ from pipeinstr.launch.output import CALL_TREE, STAGES, print_and_save
 from pipeinstr.notebook.earlier_names import point_at_hooks
 from pipeinstr.probes import add_whole_run_probes
 from pipeinstr.probes.source import forget_cell_names
+from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
 
 _READ_FOR_EACH_CELL = ("layers", "warmup", "report", "sampling")
@@ -34,8 +35,8 @@ class CellRecording:
             # Now, so that what is decorated or jitted before the first timed cell is timed in it.
             benchmark._config = Config(**vars(_read_settings()) | {"stage_view": True, "auto": True})
             benchmark._open().rest()
-            # Or a program that the notebook starts and times would leave its report to us. A fork needs no variable.
-            os.environ.pop(LAUNCH_VARIABLE, None)
+            _hide_launch()
+            run_in_forked_child(_hide_launch)
             atexit.register(benchmark.reset)  # it runs before the report at exit, and leaves that nothing to say
         point_at_hooks(variables)
 
@@ -77,6 +78,11 @@ class CellRecording:
 def _recorder() -> Recorder:
     assert benchmark._recorder is not None
     return benchmark._recorder
+
+
+def _hide_launch() -> None:
+    """Or a timed program that the notebook starts would leave its report to us. Forked workers need no variable."""
+    os.environ.pop(LAUNCH_VARIABLE, None)
 
 
 def _read_settings() -> Config:
