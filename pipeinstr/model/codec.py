@@ -46,7 +46,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, Histogram):
         return [value.total, value.low, value.high, *(number for pair in value.buckets.items() for number in pair)]
     if isinstance(value, Iteration):
-        return [*value[:-2], value.own.tolist(), value.events.tolist()]
+        return [*value[:5], value.own.tolist(), value.events.tolist(), *[value.left_out] * bool(value.left_out)]
     if isinstance(value, Window):
         return [value.start_ns, value.length_ns, {key: _encode_amounts(row) for key, row in value.rows.items()}]
     if isinstance(value, WholeRun):
@@ -133,11 +133,11 @@ def _decode_histogram(data: Any) -> Histogram:
 
 
 def _decode_iteration(data: Any) -> Iteration:
-    _require(type(data) is list and len(data) == len(Iteration._fields), "an iteration")
+    _require(type(data) is list and len(data) in (7, 8), "an iteration")
     key, shard, start, duration, cold = map(decode, (int, str, int, int, bool), data)
-    own, events = _decode_numbers(data[-2]), _decode_numbers(data[-1])
+    own, events = _decode_numbers(data[5]), _decode_numbers(data[6])
     _require(len(own) % 2 == 0 and len(events) % EVENT_FIELDS == 0, "an iteration with whole entries")
-    return Iteration(key, shard, start, duration, cold, own, events)
+    return Iteration(key, shard, start, duration, cold, own, events, *_decode_numbers(data[7:]))
 
 
 def _encode_amounts(row: array[float]) -> list[float]:

@@ -15,7 +15,7 @@ SLOWEST_KEPT = 10
 COLD_KEPT = 8
 KEY_BITS = 48
 EVENT_FIELDS = 4
-MAX_EVENTS = 400
+MAX_EVENTS = 400  # of an iteration's calls, the longest are kept
 _THINNED_SIZE = 5
 
 
@@ -36,6 +36,7 @@ class Iteration(NamedTuple):
     cold: bool  # the process's first call
     own: array[int]  # node id, self time, node id, ...
     events: array[int]  # Event after Event; empty unless the timeline is kept
+    left_out: int = 0  # the calls that the timeline lacks, none of them longer than any that it has
 
     def own_ns(self) -> dict[int, int]:
         return dict(zip(self.own[::2], self.own[1::2], strict=True))
@@ -47,15 +48,19 @@ class Iteration(NamedTuple):
 _by_key = attrgetter("key")
 
 
+def _slowest_first(iteration: Iteration) -> int:
+    return -iteration.duration_ns
+
+
 def _without_timeline(iteration: Iteration) -> Iteration:
-    return iteration._replace(events=array("q"))
+    return iteration._replace(events=array("q"), left_out=0)
 
 
 @dataclass(slots=True)
 class Sample:
     uniform: list[Iteration] = field(default_factory=list)  # by key; only the first few have timelines
     slowest: list[Iteration] = field(default_factory=list)  # slowest first, without cold ones
-    cold: list[Iteration] = field(default_factory=list)
+    cold: list[Iteration] = field(default_factory=list)  # slowest first
 
     def __iter__(self) -> Iterator[Iteration]:
         """Each kept iteration once, with its timeline if any copy has it."""
@@ -96,13 +101,13 @@ class Sample:
             if at < len(uniform) and uniform[at].events:
                 uniform[at] = _without_timeline(uniform[at])
         if iteration.cold:
-            if len(self.cold) < COLD_KEPT:
-                self.cold.append(iteration)
+            insort(self.cold, iteration, key=_slowest_first)
+            del self.cold[COLD_KEPT:]
         elif iteration.duration_ns > self.slow_bar:
-            insort(self.slowest, iteration, key=lambda it: -it.duration_ns)
+            insort(self.slowest, iteration, key=_slowest_first)
             del self.slowest[SLOWEST_KEPT:]
 
     def merge(self, other: Sample) -> None:
         self.uniform = sorted(self.uniform + other.uniform, key=_by_key)[:SAMPLE_SIZE]
-        self.slowest = sorted(self.slowest + other.slowest, key=lambda it: -it.duration_ns)[:SLOWEST_KEPT]
-        self.cold = (self.cold + other.cold)[:COLD_KEPT]
+        self.slowest = sorted(self.slowest + other.slowest, key=_slowest_first)[:SLOWEST_KEPT]
+        self.cold = sorted(self.cold + other.cold, key=_slowest_first)[:COLD_KEPT]

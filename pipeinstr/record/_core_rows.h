@@ -138,6 +138,7 @@ static void remember_latest(PyObject *latest, int64_t duration) {
 enum {
     COUNTS = 1, ENDS = 2, FAILED = 4, IS_STREAM = 8, YIELDS_FIRST = 16, YIELDS_AGAIN = 32,
     OUTERMOST = 64, OPENS_ITERATION = 128, ENDS_ITERATION = 256, IS_EVENT = 512,
+    IS_SUM = 1024, /* made by condense(), with the number of events in it as its value */
 };
 
 /* What a stretch of a call adds. Its time goes to `path`, and all that concerns the whole call to `home`. */
@@ -255,36 +256,74 @@ static void empty_buffer(Buffer *buffer) {
     }
 }
 
+static int64_t events_in(const Entry *entry) {
+    return entry->flags & IS_SUM ? entry->value : (entry->flags & IS_EVENT) != 0;
+}
+
+/* Puts `value` at `at` or below it, in a heap that has its least value first. */
+static void sift_down(int64_t *heap, int size, int at, int64_t value) {
+    for (int child; (child = 2 * at + 1) < size; at = child) {
+        child += child + 1 < size && heap[child + 1] < heap[child];
+        if (value <= heap[child]) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = value;
+}
+
+/* The least time among the `max_events` longest events, or -1 if there are fewer. `*ties` of those take just that. */
+static int64_t find_bar(const Entry *entry, const Entry *end, int *ties) {
+    int64_t *heap = PyMem_Malloc(max_events * sizeof(int64_t));
+    int size = 0;
+    *ties = 0;
+    if (!heap) return INT64_MAX;
+    for (; entry < end && size < max_events; entry++)
+        if (entry->flags & IS_EVENT) heap[size++] = entry->end - entry->start;
+    for (int at = size / 2 - 1; at >= 0; at--) sift_down(heap, size, at, heap[at]);
+    for (; entry < end; entry++)
+        if (entry->flags & IS_EVENT && entry->end - entry->start > heap[0])
+            sift_down(heap, size, 0, entry->end - entry->start);
+    int64_t bar = size < max_events ? -1 : heap[0];
+    for (int at = 0; at < size; at++) *ties += heap[at] == bar;
+    PyMem_Free(heap);
+    return bar;
+}
+
 /* Keeps memory flat. From `first` on, only the calls that a timeline shows stay apart; the rest are summed by path. */
 static void condense(Buffer *buffer, Py_ssize_t first) {
     Entry *entries = buffer->entries;
-    Py_ssize_t kept = first, events = 0;
-    int64_t full_at = 0;
+    Py_ssize_t kept = first;
+    int ties;
+    int64_t bar = find_bar(entries + first, entries + buffer->size, &ties);
     passes++;
     for (Entry *entry = entries + first; entry < entries + buffer->size; entry++) {
         Path *path = entry->path;
-        if (entry->flags & IS_EVENT && (events < max_events || entry->start < full_at)) {
-            if (++events == max_events) full_at = entry->end;
+        int64_t took = entry->end - entry->start;
+        if (entry->flags & IS_EVENT && (took > bar || (took == bar && ties-- > 0))) {
             entries[kept++] = *entry;
         } else if (path && path->pass != passes) {
             path->pass = passes;
             path->slot = kept;
-            entry->flags = 0;
+            entry->value = events_in(entry);
+            entry->flags = IS_SUM;
             entries[kept++] = *entry;
         } else {
-            if (path) entries[path->slot].own += entry->own - entry->late;
+            if (path) {
+                entries[path->slot].own += entry->own - entry->late;
+                entries[path->slot].value += events_in(entry);
+            }
             release(entry);
         }
     }
     buffer->size = buffer->added = buffer->condensed = kept;
 }
 
-/* The words of an Iteration's `own` and `events`, as a pair of bytes. It runs no Python code before it is done. */
+/* The twin of `Summary.words`. It runs no Python code before it is done. */
 static PyObject *describe(Buffer *buffer, Py_ssize_t first, Py_ssize_t stop, int64_t start, int with_events) {
     int64_t *own = PyMem_Malloc((stop - first) * 6 * sizeof(int64_t));
     if (!own) return PyErr_NoMemory();
     int64_t *events = own + 2 * (stop - first), *event = events;
     Py_ssize_t words = 0;
+    long long event_count = 0;
     passes++;
     for (Py_ssize_t at = first; at < stop; at++) {
         Entry *entry = &buffer->entries[at];
@@ -296,6 +335,7 @@ static PyObject *describe(Buffer *buffer, Py_ssize_t first, Py_ssize_t stop, int
             own[path->slot = words++] = 0;
         }
         own[path->slot] += entry->own - entry->late;
+        event_count += events_in(entry);
         if (with_events && entry->flags & IS_EVENT) {
             *event++ = path->id;
             *event++ = entry->start - start;
@@ -303,7 +343,8 @@ static PyObject *describe(Buffer *buffer, Py_ssize_t first, Py_ssize_t stop, int
             *event++ = (int64_t)entry->thread;
         }
     }
-    PyObject *pair = Py_BuildValue("y#y#", (char *)own, words * 8, (char *)events, (Py_ssize_t)(event - events) * 8);
+    Py_ssize_t event_bytes = (event - events) * 8;
+    PyObject *result = Py_BuildValue("y#y#L", (char *)own, words * 8, (char *)events, event_bytes, event_count);
     PyMem_Free(own);
-    return pair;
+    return result;
 }

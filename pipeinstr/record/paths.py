@@ -6,6 +6,7 @@ import sys
 from array import array
 from collections.abc import Iterator
 from hashlib import blake2b
+from operator import itemgetter
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -271,7 +272,7 @@ class Path(core.Path):
                     raise
         return self.by_operation[op]
 
-    def ran_after_last_yield(self, words: tuple[bytes, bytes]) -> None:
+    def ran_after_last_yield(self, words: tuple[bytes, bytes, int]) -> None:
         """In `net(); yield; post()`, post seems to open the next iteration, until it also runs after the last."""
         ran = set(array("q", words[0])[::2])
         moved = [path for path in self.order if path.follows_yield and path.id in ran]
@@ -281,13 +282,14 @@ class Path(core.Path):
             self.order[:] = [*(path for path in self.order if path not in moved), *moved]
             self.tree.recording.revise()
 
-    def as_iteration(self, key: int, start: int, took: int, words: tuple[bytes, bytes]) -> Iteration:
+    def as_iteration(self, key: int, start: int, took: int, words: tuple[bytes, bytes, int]) -> Iteration:
         recording = self.tree.recording
-        own, events = array("q", words[0]), _first_events(words[1]) if words[1] else array("q")
+        own, events = array("q", words[0]), _longest_events(words[1]) if words[1] else array("q")
+        left_out = words[2] - len(events) // EVENT_FIELDS if events else 0
         is_cold = self.id not in recording.warm
-        return Iteration(key, recording.shard_id, start + self.epoch_ns, took, is_cold, own, events)
+        return Iteration(key, recording.shard_id, start + self.epoch_ns, took, is_cold, own, events, left_out)
 
-    def keep_iteration(self, key: int, start: int, took: int, words: tuple[bytes, bytes]) -> None:
+    def keep_iteration(self, key: int, start: int, took: int, words: tuple[bytes, bytes, int]) -> None:
         recording, iteration = self.tree.recording, self.as_iteration(key, start, took, words)
         if iteration.cold and len(recording.warm) < MAX_PATHS:
             recording.warm.add(self.id)
@@ -336,13 +338,14 @@ def _path_id(parent: Path, op: Operation) -> int:
     return int.from_bytes(blake2b(path.encode(), digest_size=6).digest(), "big")
 
 
-def _first_events(data: bytes) -> array[int]:
-    """The core gives calls in the order of their ends. A timeline is the first of them to begin, callers first."""
+def _longest_events(data: bytes) -> array[int]:
+    """A timeline: the longest calls as they began, callers first. Of equal ones, those that ended first are kept."""
     words = array("q", data)
     events = [words[at : at + EVENT_FIELDS] for at in range(0, len(words), EVENT_FIELDS)]
+    if len(events) > MAX_EVENTS:
+        events = sorted(events, key=itemgetter(2), reverse=True)[:MAX_EVENTS]
     events.sort(key=lambda event: (event[1], -event[2]))
-    first = events[:MAX_EVENTS]
-    return array("q", [word for id, at, took, thread in first for word in (id, max(at, 0), took, thread % (1 << 52))])
+    return array("q", [word for id, at, took, thread in events for word in (id, max(at, 0), took, thread % (1 << 52))])
 
 
 def _words_in(iteration: Iteration) -> int:

@@ -437,7 +437,7 @@ class Span:
             more = more and (more[0], more[1] and twin_of(more[1]), *more[2:])
             pending[at] = (path and twin_of(path), *times, more)  # type: ignore[assignment]
 
-    def open_iteration(self) -> tuple[Any, int, int, tuple[bytes, bytes]] | None:
+    def open_iteration(self) -> tuple[Any, int, int, tuple[bytes, bytes, int]] | None:
         """The path, start, time and words of the iteration that this has begun and not ended."""
         if (path := self.iteration_path) is None:
             return None

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator
-from operator import itemgetter
 from typing import Any
 
 from pipeinstr.model.histogram import Histogram, bucket_of
@@ -68,10 +67,10 @@ class Path:
     def page(self, histogram: int, octave: int) -> memoryview:
         raise NotImplementedError
 
-    def keep_iteration(self, key: int, start: int, took: int, words: tuple[bytes, bytes]) -> None:
+    def keep_iteration(self, key: int, start: int, took: int, words: tuple[bytes, bytes, int]) -> None:
         raise NotImplementedError
 
-    def ran_after_last_yield(self, words: tuple[bytes, bytes]) -> None:
+    def ran_after_last_yield(self, words: tuple[bytes, bytes, int]) -> None:
         raise NotImplementedError
 
     def forget_pages(self) -> None:
@@ -209,11 +208,13 @@ def _remember(latest: bytearray | None, durations: list[int]) -> None:
 
 
 class Summary:
-    """What is remembered of an iteration, or of one resume, in case it is kept: self times, and its first calls."""
+    """What is remembered of an iteration, or of one resume, in case it is kept: self times, and its longest calls."""
 
     def __init__(self) -> None:
         self.own: dict[Path, int] = {}
         self.events: list[Entry] = []
+        self.event_count = 0  # with those that were dropped
+        self._bar = -1  # a call must take longer than this to be kept
 
     def add(self, entries: list[Entry], with_events: bool = True) -> Summary:
         own = self.own
@@ -223,24 +224,27 @@ class Summary:
             elif path is not None:
                 own[path] = own.get(path, 0) + time - more[2]
         if with_events:
-            last = self.events[-1][3] if len(self.events) >= MAX_EVENTS else 1 << 63
-            self._add_events([e for e in entries if e[3] < last and (e[6] is None or e[6][0] & IS_EVENT)])
+            events = [e for e in entries if e[6] is None or e[6][0] & IS_EVENT]
+            self._add_events(events, len(events))
         return self
 
     def extend(self, later: Summary) -> Summary:
         for path, time in later.own.items():
             self.own[path] = self.own.get(path, 0) + time
-        self._add_events(later.events)
+        self._add_events(later.events, later.event_count)
         return self
 
-    def words(self, start: int, with_events: bool) -> tuple[bytes, bytes]:
-        """An Iteration's `own` and `events`."""
+    def words(self, start: int, with_events: bool) -> tuple[bytes, bytes, int]:
+        """An Iteration's `own`, the events to choose its timeline from, and how many there were in all."""
         own = [word for path, time in self.own.items() for word in (path.id, time)]
         events = self.events if with_events else ()
         words = [word for e in events for word in (e[0].id, e[3] - start, e[4] - e[3], e[5] % (1 << 63))]
-        return array("q", own).tobytes(), array("q", words).tobytes()
+        return array("q", own).tobytes(), array("q", words).tobytes(), self.event_count
 
-    def _add_events(self, events: list[Entry]) -> None:
-        self.events += events
-        if events and len(self.events) >= MAX_EVENTS:
-            self.events = sorted(self.events, key=itemgetter(3))[:MAX_EVENTS]
+    def _add_events(self, events: list[Entry], count: int) -> None:
+        bar = self._bar
+        self.event_count += count
+        self.events += events if bar < 0 else [e for e in events if e[4] - e[3] > bar]
+        if len(self.events) >= 2 * MAX_EVENTS:
+            self.events = sorted(self.events, key=lambda e: e[3] - e[4])[:MAX_EVENTS]
+            self._bar = self.events[-1][4] - self.events[-1][3]
