@@ -16,6 +16,10 @@ class Bar(NamedTuple):
     start_ns: int  # Unix time
     end_ns: int
 
+    @property
+    def duration_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
     def holds(self, other: Bar) -> bool:
         is_caller = self.iteration is other.iteration and other.path[: len(self.path)] == self.path != other.path
         return is_caller and self.start_ns <= other.start_ns and other.end_ns <= self.end_ns

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
 from pipeinstr.analysis.timelines import Bar, bars_of, lanes_of
@@ -27,7 +28,23 @@ def timeline_json(overview: Overview) -> str:
             {"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "args": {"name": names.get(shard, "worker")}}
         )
         events += _tracks(overview, pid, its_bars, origin)
+        events += _notices(pid, its_bars, origin)
     return json.dumps({"displayTimeUnit": "ms", "baseTimeNanoseconds": origin, "traceEvents": events}) + "\n"
+
+
+def _notices(pid: int, bars: list[Bar], origin: int) -> Iterator[dict[str, Any]]:
+    """A mark at the start of each iteration that lacks calls."""
+    for iteration in {bar.iteration.key: bar.iteration for bar in bars if bar.iteration.left_out}.values():
+        shortest = min(event.duration_ns for event in iteration.timeline())
+        yield {
+            "ph": "i",
+            "s": "p",
+            "name": f"Left out: {counted(iteration.left_out, 'call')}, none longer than those shown",
+            "pid": pid,
+            "tid": 0,
+            "ts": max(iteration.start_ns - origin, 0) / 1000,
+            "args": {"calls_left_out": iteration.left_out, "at_most_ms": shortest / 1e6},
+        }
 
 
 def _tracks(overview: Overview, pid: int, bars: list[Bar], origin: int) -> Iterator[dict[str, Any]]:
@@ -47,6 +64,6 @@ def _tracks(overview: Overview, pid: int, bars: list[Bar], origin: int) -> Itera
                     "pid": pid,
                     "tid": tid,
                     "ts": (bar.start_ns - origin) / 1000,
-                    "dur": (bar.end_ns - bar.start_ns) / 1000,
+                    "dur": bar.duration_ns / 1000,
                     "args": {"path": path_name(bar.path[-8:])},
                 }

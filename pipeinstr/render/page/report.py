@@ -35,6 +35,7 @@ from pipeinstr.render.page.timelines import timelines_section
 from pipeinstr.render.page.tree import Tree, tree_html
 from pipeinstr.render.table import Block, Kind, Notes, Table, readable_number
 
+_ASSETS = ("timelines.css",)
 _MAX_BYTES = 1_900_000
 _MAX_IN_FULL = 100
 
@@ -67,10 +68,10 @@ def report_page(overview: Overview) -> str:
     title = _title(overview.pipelines[0]) if entries else "Where the time goes"
     for room in _ROOMS:
         opening, ending = _opening(overview, entries, room), _ending(overview, room)
-        spare = _MAX_BYTES - _size(document(title, opening + ending))
+        spare = _MAX_BYTES - _size(document(title, opening + ending, _ASSETS))
         if spare > 0 and _size(others := _other_entries(overview, entries[1:], room, spare)) <= spare:
-            return document(title, opening + others + ending)
-    return document(title, opening + left_out(len(entries) - 1, "more entry point") + ending)
+            return document(title, opening + others + ending, _ASSETS)
+    return document(title, opening + left_out(len(entries) - 1, "more entry point") + ending, _ASSETS)
 
 
 def _size(html: str) -> int:
