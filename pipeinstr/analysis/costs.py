@@ -39,12 +39,12 @@ class Cost:
         return {key: getattr(self, key) for key in keys}
 
 
-def costs_of(pipeline: Pipeline) -> list[Cost]:
-    """Self times per iteration, with Other among them."""
+def costs_of(pipeline: Pipeline, shares: dict[Node, float] | None = None) -> list[Cost]:
+    """Self times per iteration, with Other among them. `shares` gives each node's instead, as a part of End-to-End."""
     costs, whole = [], pipeline.end_to_end_ns or 1
     for path in (*walk(pipeline.steps), *[(pipeline.entry,)] * bool(pipeline.entry)):
         node: Node = path[-1]  # type: ignore[assignment]
-        time, row = staged_ns(node), pipeline.sampled.get(node)
+        time, row = shares[node] * whole if shares else staged_ns(node), pipeline.sampled.get(node)
         name = OTHER if node is pipeline.entry else path_name(path).removesuffix(" (sampled)" * bool(row))  # type: ignore[arg-type]
         cost = Cost(
             name, node.location, pipeline.staging.stages.get(node), time / pipeline.iters / NS_PER_MS, time / whole

@@ -31,10 +31,11 @@ class Elapsed:
             scales |= {child: scales[node] * time / (spans[child] or 1) for child, time in left.items()}
         self.own = {node: scales[node] * staged_ns(node) / total for node in nodes}
         self.whole = {node: scales[node] * spans[node] / total for node in nodes}
-        self.stages = dict.fromkeys((*STAGES, "other"), 0.0)
-        for node, share in self.own.items():
-            self.stages[pipeline.staging.stages.get(node) or "other"] += share
-        self.queue = sum(self.own[node] for node in pipeline.queues)  # a part of "other"
+        by_stage = dict.fromkeys((*STAGES, "other"), 0.0)
+        for node in nodes:
+            by_stage[pipeline.staging.stages.get(node) or "other"] += scales[node] * staged_ns(node)
+        self.stages = {stage: time / total for stage, time in by_stage.items()}
+        self.queue = sum(scales[node] * staged_ns(node) for node in pipeline.queues) / total  # a part of "other"
 
 
 def _take(times: dict[Node, float], amount: float, weights: dict[Node, float]) -> float:
@@ -51,16 +52,16 @@ def _overlaps_seen(pipeline: Pipeline) -> dict[Node, float]:
     lost: dict[Node, float] = defaultdict(float)
     taken: dict[Node, float] = defaultdict(float)
     for root in dict.fromkeys((*pipeline.roots, *pipeline.steps)):
-        for iteration in islice((kept for kept in root.sample or () if kept.events), _ITERATIONS):
-            families: dict[Node, list[Bar]] = defaultdict(list)
-            for bar in bars_of(root, [iteration]):
-                if len(bar.path) > 1 and bar.path[-2].overlap_ns:
-                    families[bar.path[-2]].append(bar)
-            for bars in families.values():
-                lost_by = _lost_by_moment(bars)
-                for bar in bars:
-                    lost[bar.path[-1]] += lost_by[bar.end_ns] - lost_by[bar.start_ns]
-                    taken[bar.path[-1]] += bar.end_ns - bar.start_ns
+        families: dict[tuple[int, Node], list[Bar]] = defaultdict(list)
+        kept = islice((iteration for iteration in root.sample or () if iteration.events), _ITERATIONS)
+        for bar in bars_of(root, kept) if root.sample else ():
+            if len(bar.path) > 1 and bar.path[-2].overlap_ns:
+                families[id(bar.iteration), bar.path[-2]].append(bar)
+        for bars in families.values():
+            lost_by = _lost_by_moment(bars)
+            for bar in bars:
+                lost[bar.path[-1]] += lost_by[bar.end_ns] - lost_by[bar.start_ns]
+                taken[bar.path[-1]] += bar.end_ns - bar.start_ns
     return {node: lost[node] / time for node, time in taken.items() if time}
 
 

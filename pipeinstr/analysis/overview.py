@@ -17,7 +17,7 @@ from pipeinstr.model.labels import LOADING
 from pipeinstr.model.run import WARMUP, Run
 from pipeinstr.model.tree import Node, descend
 
-_MAX_PIPELINES = 10
+MAX_PIPELINES = 10  # that are searched for findings
 
 
 class Overview:
@@ -49,7 +49,7 @@ class Overview:
     @cached_property
     def findings(self) -> list[Finding]:
         """Largest first."""
-        return find([Case(p, self.run, self.background, bool(self.sampler)) for p in self.pipelines[:_MAX_PIPELINES]])
+        return find([Case(p, self.run, self.background, bool(self.sampler)) for p in self.pipelines[:MAX_PIPELINES]])
 
     @cached_property
     def stages(self) -> dict[Node, str | None]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.batches import busy_share
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
+from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
 from pipeinstr.analysis.sampled_rows import FRAMEWORK
@@ -51,7 +52,7 @@ def verdict(
         if program:
             return f"No model call was seen. {_takes(by_operation(program)[0], 'the time in your own code')}."
         return "Nothing was measured."
-    costs = by_operation(costs_of(main))
+    costs = _elapsed_costs(main)
     feeders = [] if main.is_request else background or program  # a server's workers feed nothing, and start up once
     finding = _largest(costs[0], main, feeders, bool(sampler))
     if sampler and (at_work := _on_a_full_event_loop(main)):
@@ -77,7 +78,7 @@ def verdict_on_timed_calls(pipelines: list[Pipeline]) -> str:
     """Where nothing is known of the time around them, and so no advice is safe."""
     if not pipelines or not (main := pipelines[0]).end_to_end_ns:
         return "Nothing was measured."
-    return f"{_headline(main)}. {_largest(by_operation(costs_of(main))[0], main, [], is_sampled=False)}."
+    return f"{_headline(main)}. {_largest(_elapsed_costs(main)[0], main, [], is_sampled=False)}."
 
 
 def how_to_sample(run: Run) -> str:
@@ -95,9 +96,9 @@ def percent(share: float) -> str:
 
 
 def _headline(main: Pipeline) -> str:
-    summary, whole = main.summary_ns, main.end_to_end_ns
-    shares = [f"{stage} {summary[stage.capitalize()] / whole:.0%}" for stage in STAGES]
-    rest = {"queue": main.queue_ns / whole, "other": (summary[OTHER] - main.queue_ns) / whole}
+    elapsed, whole = Elapsed(main), main.end_to_end_ns
+    shares = [f"{stage} {elapsed.stages[stage]:.0%}" for stage in STAGES]
+    rest = {"queue": elapsed.queue, "other": elapsed.stages["other"] - elapsed.queue}
     shares += [f"{name} {share:.0%}" for name, share in rest.items() if share >= _VISIBLE]
     one, many = ("pass", "passes") if main.name.startswith("Loop at") and main.is_loop else ("iteration", "iterations")
     one, many = ("request", "requests") if main.is_request else (one, many)
@@ -106,6 +107,10 @@ def _headline(main: Pipeline) -> str:
     side_by_side = ", side by side" * _is_side_by_side(main)
     each = duration(whole / main.iters) + " each" * (main.iters > 1)
     return f"{name}: {count}, {each} ({', '.join(shares)}{side_by_side})"
+
+
+def _elapsed_costs(main: Pipeline) -> list[Cost]:
+    return by_operation(costs_of(main, Elapsed(main).own if _is_side_by_side(main) else None))
 
 
 def _is_side_by_side(main: Pipeline) -> bool:

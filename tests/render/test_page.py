@@ -87,8 +87,8 @@ def with_a_month_of_windows(run, entry_points):
 
 def test_sections_in_order_and_names_as_text(plain, show):
     page = show(plain)
-    titles = ["Findings", "Stages", "Call Tree", "Operations", "Latency", "Slowest Iterations", "Counters", "Machine"]
-    assert page.locator("h2").all_inner_texts() == titles
+    titles = ["Findings", "The Whole Run", "Stages", "Call Tree", "Operations", "Latency", "Slowest Iterations"]
+    assert page.locator("h2").all_inner_texts() == [*titles, "Counters", "Machine"]
     assert page.title() == page.inner_text("h1") == f"Where the time goes in {ATTACK}"
     assert names(section(page, "Call Tree")) == [ATTACK, "net", ATTACK + "2", "pre"]
     assert re.search(r"support\.py:\d+", section(page, "Call Tree").inner_text())
@@ -225,7 +225,7 @@ def test_printing(plain, show, printed):
     page.get_by_role("button", name=f"Calls inside {ATTACK}").click()
     paper = printed(page)
     assert re.search(r"Share +Per Iter +Self +Calls +Per Call +p50 +p90 +p99 +Max", paper.text)
-    assert re.search(r"net .*51\.9%( +[\d.]+){7} +16\.00", paper.text) and "folded" in paper.text
+    assert re.search(r"net .*52\.0%( +[\d.]+){7} +16\.00", paper.text) and "folded" in paper.text
     assert paper.pixels_of(INFERENCE) > 1000 and paper.pixels_of(ACCENT) > 200
     assert paper.pixels_of("#ffffff") > 0.7 * len(paper.pixels)
     assert names(section(page, "Call Tree")) == [ATTACK] and not page.locator("details.entry[open]").count()

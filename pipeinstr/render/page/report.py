@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pipeinstr.analysis.notes import counted, listed
-from pipeinstr.analysis.overview import Overview
+from pipeinstr.analysis.overview import MAX_PIPELINES, Overview
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import throughput, wall_ns
 from pipeinstr.analysis.verdict import duration
@@ -65,7 +65,7 @@ def report_page(overview: Overview) -> str:
     if not overview.pipelines and not overview.program:
         return document("No measured calls", blocks_html(views.whole_report(overview)))
     entries = [_Entry(pipeline, overview.run) for pipeline in overview.pipelines]
-    title = _title(overview.pipelines[0]) if entries else "Where the time goes"
+    title = f"Where the time goes in {_name(entries[0].pipeline)}" if entries else "Where the time goes"
     for room in _ROOMS:
         opening, ending = _opening(overview, entries, room), _ending(overview, room)
         spare = _MAX_BYTES - _size(document(title, opening + ending, _ASSETS))
@@ -84,9 +84,14 @@ def _opening(overview: Overview, entries: list[_Entry], room: _Room) -> str:
     findings = [finding.text for finding in overview.findings]
     verdict = f'<p class="verdict">{text(overview.verdict, MAX_SENTENCE)}</p>'
     shown = list_html(findings[: 5 * room.rows]) if findings else ""
-    parts.append(section("Findings", "", verdict + shown + left_out(len(findings) - 5 * room.rows, "more finding")))
-    for line in views.wall_line(overview):
-        parts.append(section("The Whole Run", line, charts.whole_run_bar(overview.wall)))
+    shown += left_out(len(findings) - 5 * room.rows, "more finding")
+    shown += left_out(len(entries) - MAX_PIPELINES, "smaller entry point", "not searched for findings")
+    parts.append(section("Findings", "", verdict + shown))
+    if any(shard.wall_ns for shard in overview.run.shards) and not overview.span:
+        first = " in its first process" * (len(overview.run.shards) > 1)
+        about = f"It took {duration(sum(overview.wall))}{first}. Work is the time in entry points."
+        about += " Imports are part of Other, since nothing was sampled." * (not overview.sampler)
+        parts.append(section("The Whole Run", about, charts.whole_run_bar(overview.wall)))
     if len(entries) > 1:
         others = f'<a href="#entry-points">{counted(len(entries) - 1, "other entry point")}</a>'
         parts.append(f'<p class="next">First <b>{text(_name(entries[0].pipeline))}</b>, then {others}.</p>')
@@ -136,10 +141,6 @@ def _ending(overview: Overview, room: _Room) -> str:
     return blocks_html([*blocks, _machine(overview.run)], room.rows)
 
 
-def _title(pipeline: Pipeline) -> str:
-    return f"Where the time goes in {_name(pipeline)}"
-
-
 def _name(pipeline: Pipeline) -> str:
     return "a loop of steps" if pipeline.entry is None else pipeline.name
 
@@ -159,7 +160,10 @@ def _summary(entry: _Entry) -> str:
     facts = [counted(pipeline.iters, _unit(pipeline)), f"{duration(pipeline.end_to_end_ns / pipeline.iters)} each"]
     facts += [f"{name} {share:.0%}" for name, share in shares.items() if share >= 0.005]
     facts += [counted(errors, "error") for errors in [sum(root.errors for root in pipeline.roots)] if errors]
-    return f"<b>{text(_name(pipeline))}</b> <span>{', '.join(facts)}</span>"
+    if pipeline.entry is not None and (sizes := pipeline.entry.sizes):
+        facts.append(f"mean batch size {sizes.total / sizes.count:,.1f}")
+    name = pipeline.name if pipeline.entry else listed([step.name for step in pipeline.steps])
+    return f"<b>{text(name)}</b> <span>{', '.join(facts)}</span>"
 
 
 def _figures(entry: _Entry) -> str:

@@ -18,7 +18,7 @@ def source_section(pipeline: Pipeline, max_blocks: int) -> str:
         return ""
     about = "Each line's share of the loop, with all that it calls. Strings and comments are left out."
     if pipeline.sampled:
-        about += " A share with ~ comes from samples."
+        about += " A share with ~ comes wholly or partly from samples."
     else:
         about += " There were too few samples to give the time between the timed calls to lines."
     content = "".join(_block_html(block, pipeline) for block in blocks[:max_blocks])
