@@ -108,7 +108,9 @@ def table_html(
 
 
 def _cell_html(value: object, readable: str) -> str:
-    return f'<a href="{html.escape(value.href)}">{text(readable)}</a>' if isinstance(value, Link) else text(readable)
+    if not isinstance(value, Link):
+        return text(readable)
+    return f'<a href="{html.escape(value.href)}"{" aria-current=true" * value.is_chosen}>{text(readable)}</a>'
 
 
 def _row_html(number: int, contents: list[str], openings: list[str], place: Place | None) -> str:
