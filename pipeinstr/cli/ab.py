@@ -19,9 +19,8 @@ from pipeinstr.analysis.notes import counted
 from pipeinstr.arguments import whole
 from pipeinstr.cli.compare import add_gate_arguments, conclude
 from pipeinstr.cli.launching import add_timing_arguments, environment_for
-from pipeinstr.cli.supervising import LOG, remove_launches, run_logged, show_progress
+from pipeinstr.cli.supervising import LOG, remove_launches, run_in, run_logged, show_progress
 from pipeinstr.render.comparison import ratio_so_far
-from pipeinstr.report import read_run
 
 _SIDES = ("base", "new")
 _QUOTED = re.compile(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""", re.DOTALL)
@@ -77,17 +76,13 @@ def _launch_until_clear(commands: dict[str, list[str]], arguments: argparse.Name
 
 
 def _launch(side: str, command: list[str], arguments: argparse.Namespace, folder: Path) -> Launch:
-    log = own_files.place_for(folder / LOG)
+    log, earlier = own_files.place_for(folder / LOG), run_in(folder)
     failure, _ = run_logged(command, environment_for(arguments, folder), log, None)
     where = f"Its output is in {log}" if arguments.output else "Pass -o DIR to keep its output"
     if failure is not None:
         raise ValueError(f"the {side} command failed, with {failure}. {where}.")
-    try:
-        launch = Launch(read_run(folder))
-        if launch.whole:
-            return launch
-    except (OSError, ValueError):
-        pass
+    if (run := run_in(folder, unless=earlier)) and (launch := Launch(run)).whole:
+        return launch
     raise ValueError(
         f"nothing was measured in the {side} command. It must run a Python that has pipeinstr, and call a model, a "
         f"timed function or a --target. {where}."

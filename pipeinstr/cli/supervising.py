@@ -13,8 +13,10 @@ from pathlib import Path
 
 from pipeinstr import own_files, stderr
 from pipeinstr.cli.launching import numbered_folders
+from pipeinstr.model.run import Run
 from pipeinstr.own_files import LOG_FIRST_LINE
 from pipeinstr.render.files import remove_report
+from pipeinstr.report import read_run
 
 LOG = "output.log"
 _BAR_WIDTH = 24
@@ -53,6 +55,15 @@ def run_logged(
     if process.returncode < 0:
         return f"killed: signal {-process.returncode} ({signal.strsignal(-process.returncode)})", peak_bytes
     return (f"exit code {process.returncode}: {_cause(log)}" if process.returncode else None), peak_bytes
+
+
+def run_in(folder: Path, unless: Run | None = None) -> Run | None:
+    """The latest launch there. A killed one leaves its journal, which must not pass for that of an idle successor."""
+    try:
+        run = read_run(folder)
+    except (OSError, ValueError):
+        return None
+    return None if unless is not None and run.launch == unless.launch else run
 
 
 def remove_launches(parent: Path) -> None:

@@ -21,12 +21,11 @@ from pipeinstr.cli.launching import (
     python_arguments,
 )
 from pipeinstr.cli.output import print_text
-from pipeinstr.cli.supervising import LOG, remove_launches, run_logged, show_progress
+from pipeinstr.cli.supervising import LOG, remove_launches, run_in, run_logged, show_progress
 from pipeinstr.render.console import to_text
 from pipeinstr.render.files import write_files
 from pipeinstr.render.page.sweep import sweep_page
 from pipeinstr.render.sweep import CSV_COLUMNS, sweep_blocks, sweep_csv
-from pipeinstr.report import read_run
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,13 +79,13 @@ def _launch(setting: Setting, program: list[str], arguments: argparse.Namespace,
         return re.sub(r"\{(\w+)\}", lambda match: setting.values.get(match[1], match[0]), argument)
 
     command, environment = command_for([*map(filled, program)]), environment_for(arguments, folder, setting.values)
-    log = own_files.place_for(folder / LOG)
+    log, earlier = own_files.place_for(folder / LOG), run_in(folder)
     setting.failure, peak_bytes = run_logged(command, environment, log, arguments.timeout)
     setting.peak_bytes = max(setting.peak_bytes or 0, peak_bytes) or None
     if setting.failure is None:
-        try:
-            setting.add_launch(Overview(read_run(folder)).pipelines[0])
-        except (OSError, ValueError, IndexError):
+        if (run := run_in(folder, unless=earlier)) and (pipelines := Overview(run).pipelines):
+            setting.add_launch(pipelines[0])
+        else:
             setting.failure = f"nothing measured: see {log}"
     reports = [] if setting.failure else own_files.find(folder / "report.html")
     setting.latest_file = [*reports, log][0].relative_to(folder.parent.parent).as_posix()

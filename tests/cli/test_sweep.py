@@ -61,6 +61,21 @@ def test_failures_are_rows(sweep, tmp_path):
     sweep("-p", "BATCH=idle", "program.py", "{BATCH}", code=1)
 
 
+@pytest.mark.slow
+def test_a_killed_launch_does_not_pass_for_a_later_one(sweep, tmp_path):
+    killed = """
+    import glob, os, time
+    from pipeinstr import benchmark
+    benchmark.timeit_with_options("net", stage="inference")(time.sleep)(0.001)
+    while not any('"net"' in open(name).read() for name in glob.glob("out/*/*/.live/*/*.jsonl")):
+        time.sleep(0.05)
+    os.kill(os.getpid(), 9)
+    """
+    write_script(tmp_path / "killed.py", killed)
+    assert "killed: signal 9" in sweep("-p", "BATCH=1", "--timeout", 30, "killed.py", code=1).stdout
+    assert "nothing measured" in sweep("-p", "BATCH=idle", "program.py", "{BATCH}", code=1).stdout
+
+
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGHUP])
 def test_ctrl_c_loses_nothing_and_names_no_winner(sweep, tmp_path, ending):
     if signal.getsignal(ending) == signal.SIG_IGN and ending == signal.SIGHUP:
