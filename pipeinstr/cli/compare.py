@@ -12,8 +12,7 @@ from pipeinstr.arguments import number
 from pipeinstr.cli.output import add_format_argument, print_formatted
 from pipeinstr.launch.output_folder import run_file_in
 from pipeinstr.model.runfile import BadFile
-from pipeinstr.render.comparison import render_gate
-from pipeinstr.render.page.comparison import comparison_page
+from pipeinstr.render.formats import render_gate
 from pipeinstr.report import read_run
 
 _EXIT_CODES = {Verdict.SAME_OR_FASTER: 0, Verdict.SLOWER: 1, Verdict.MORE_ERRORS: 1, Verdict.INCONCLUSIVE: 3}
@@ -46,7 +45,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 def conclude(gate: Gate, sides: tuple[str, str], format: str) -> int:
     """Print the result, and give the exit code. `sides` says what the launches were of."""
-    print_formatted(comparison_page(gate, sides) if format == "html" else render_gate(gate, sides, format), format)
+    print_formatted(render_gate(gate, sides, format), format)
     return _EXIT_CODES[gate.verdict]
 
 

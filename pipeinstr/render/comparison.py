@@ -9,7 +9,6 @@ from pipeinstr.analysis.comparison import Change, Comparison
 from pipeinstr.analysis.gate import ERRORS, MEAN, Check, Gate, Verdict
 from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.ratios import Ratio
-from pipeinstr.render.formats import render
 from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
 
 _FIGURES = dict.fromkeys(("Base (ms)", "New (ms)", "Change (ms)"), Kind.TIME)
@@ -18,8 +17,8 @@ _IN_DETAIL = 5
 _WIDEST = 1000  # an interval past this ratio says nothing
 
 
-def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:
-    """`sides` are the two folders or commands."""
+def gate_data(gate: Gate) -> dict[str, Any]:
+    """What the JSON holds besides the blocks."""
     main = gate.comparisons[0]
     checks = [
         {"name": c.name, "metric": c.metric, "base": c.base, "new": c.new, "confidence": c.confidence}
@@ -27,8 +26,7 @@ def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:
         | {"main": c.match.is_main, "verdict": c.verdict.value}
         for c in gate.checks
     ]
-    extra = {"verdict": gate.verdict.value, "added": main.added, "removed": main.removed, "checks": checks}
-    return render(gate_blocks(gate, sides), format, "Comparison", extra)
+    return {"verdict": gate.verdict.value, "added": main.added, "removed": main.removed, "checks": checks}
 
 
 def gate_blocks(gate: Gate, sides: tuple[str, str]) -> list[Block]:

@@ -6,10 +6,13 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from pipeinstr.analysis.gate import Gate
 from pipeinstr.analysis.overview import Overview
+from pipeinstr.render.comparison import gate_blocks, gate_data
 from pipeinstr.render.console import to_text
 from pipeinstr.render.csv_text import to_csv
 from pipeinstr.render.markdown import to_markdown
+from pipeinstr.render.page.comparison import comparison_page
 from pipeinstr.render.page.document import blocks_html, document
 from pipeinstr.render.page.report import report_page
 from pipeinstr.render.table import Block, Heading, Notes, Table
@@ -38,6 +41,13 @@ def render_report(overview: Overview, format: str) -> str:
     return render(
         whole_report(overview), format, "", {"operations": overview.operations()} if format == "json" else None
     )
+
+
+def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:
+    """`sides` are the two folders or commands."""
+    if format == "html":
+        return comparison_page(gate, sides)
+    return render(gate_blocks(gate, sides), format, "", gate_data(gate))
 
 
 def _sections(blocks: Sequence[Block]) -> Iterator[tuple[str, Block]]:

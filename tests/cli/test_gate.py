@@ -13,7 +13,8 @@ from pipeinstr.analysis.matching import Launch
 from pipeinstr.analysis.ratios import has_share_risen
 from pipeinstr.cli.ab import _split
 from pipeinstr.instrument.web.requests import Request, service_of
-from pipeinstr.render.comparison import render_gate, verdict_line
+from pipeinstr.render.comparison import verdict_line
+from pipeinstr.render.formats import render_gate
 
 SIMULATION = runpy.run_path(str(ROOT / "benchmarks/gate.py"))
 

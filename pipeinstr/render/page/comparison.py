@@ -37,6 +37,8 @@ def comparison_page(gate: Gate, sides: tuple[str, str]) -> str:
 def _what_was_compared(gate: Gate, sides: tuple[str, str]) -> str:
     main = gate.matching.matches[0]
     base, new = _facts(gate.base, main.base), _facts(gate.new, main.new)
+    if gate.rules.max_pairs:  # the command says it
+        del base["Program"]
     rows = [["Command" if gate.rules.max_pairs else "Folder", *sides]]
     rows += [[name, base[name], new[name]] for name in base if base[name] or new[name]]
     table = Table("What Was Compared", dict.fromkeys(("Of", "Base", "New"), Kind.TEXT), rows)
@@ -79,8 +81,9 @@ def _checks(gate: Gate) -> str:
 
 
 def _changes(comparison: Comparison, threshold: float) -> str:
-    """Of the operations, or of the stages if there are none."""
-    changes = [change for change in comparison.operations or comparison.stages if change.base or change.new]
+    """Of the operations, or of the stages if the sides have no operation in common."""
+    has_ratios = any(change.ratio.estimate for change in comparison.operations)
+    changes = [c for c in (comparison.operations if has_ratios else comparison.stages) if c.base or c.new]
     status = dict.fromkeys(comparison.added, ", added") | dict.fromkeys(comparison.removed, ", removed")
     intervals = [
         Interval(change.name, change.ratio, f"{change.contribution:+,.3f} ms{status.get(change.name, '')}")

@@ -76,7 +76,8 @@ def _largest_part(history: History) -> str:
         return f"The peak is made of {counted(len(history.at_peak), 'allocation')}."
     last = history.events[history.peak_at - 1].layer
     reached = f" It was reached in {last}." if last not in ("", layer) else ""
-    return f"The largest part of the peak, {size / history.peak:.0%}, was allocated in {layer}.{reached}"
+    part = "All of the peak" if size == history.peak else f"The largest part of the peak, {size / history.peak:.0%},"
+    return f"{part} was allocated in {layer}.{reached}"
 
 
 def _over_time(history: History, on: str) -> str:
