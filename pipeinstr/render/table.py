@@ -114,9 +114,8 @@ def shortened(text: str, limit: int) -> str:
 
 
 def file_and_line(location: str) -> str:
-    """Relative to the installed packages, or else without its folder."""
-    installed = _INSTALLED.search(location)
-    return installed[1] if installed else re.split(r"[/\\]", location)[-1]
+    """Without its folders, but for a library's last one."""
+    return "/".join(re.split(r"[/\\]", location)[-2 if _INSTALLED.search(location) else -1 :])
 
 
 def _short_location(location: str) -> str:

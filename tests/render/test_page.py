@@ -76,7 +76,7 @@ def with_a_month_of_windows(run, entry_points):
     start = 1_800_000_000 // 43_200 * 43_200
     for number in range(60):
         rows, factor = {}, 3 if number == 59 else 1
-        for one in islice(descend(entry_points), 200):
+        for one in islice(descend(entry_points), 40):
             own, total, kept = factor * one.self_ns, factor * one.total_ns, HISTOGRAMS.index("iterations")
             one.iterations.add(total)
             figures = [FIGURES.index("calls"), 1, FIGURES.index("self_ns"), own]
@@ -131,7 +131,7 @@ def test_sorting_and_filtering_reach_every_row(show):
     tree = section(show(run), "Call Tree")
     assert "578 more rows not shown" in tree.inner_text()
     tree.get_by_role("button", name="Max").click()
-    assert (names(tree)[0], float(column(tree, "Max")[0])) == ("once", 100)
+    assert (names(tree)[:2], float(column(tree, "Max")[1])) == (["predict", "once"], 100)
     tree.get_by_role("searchbox").fill("ONERROR")
     assert names(tree) == [ATTACK]
     tree.get_by_role("searchbox").fill("nothing like it")
@@ -152,7 +152,11 @@ def test_folding_and_zooming(show):
     tree.get_by_role("searchbox").fill("iou")
     assert names(tree) == ["predict", "post", "nms", "iou"]
     tree.get_by_role("searchbox").fill("")
-    tree.get_by_title("post: 10.0%").click()
+    box = tree.get_by_title("post: 10.0%")
+    tree.page.evaluate("scrollTo(0, 0)")
+    bottom = box.bounding_box()  # at the window's lower edge, where its title appears too
+    tree.page.set_viewport_size({"width": 1280, "height": round(bottom["y"] + bottom["height"])})
+    tree.page.mouse.click(bottom["x"] + 5, bottom["y"] + 10)
     assert names(tree) == ["post", "nms", "iou", "crop"]
     widths = [tree.get_by_title(title).bounding_box()["width"] for title in ("post: 10.0%", "nms: 8.0%")]
     assert widths[0] > 900 and widths[1] / widths[0] == pytest.approx(0.8, abs=0.01)

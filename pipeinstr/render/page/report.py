@@ -111,22 +111,15 @@ def _other_entries(overview: Overview, entries: list[_Entry], room: _Room, spare
         tree = tree_html("More Entry Points", rest, 5 * room.rows, room.paths) if rest else ""
         return tree and section("More Entry Points", about, tree)
 
-    def in_full(spare: int) -> list[str]:
-        folds = []
-        for entry in entries[:_MAX_IN_FULL]:
-            inside = "".join(_entry_sections(overview, entry, room))
-            fold = f'<details class="entry"><summary>{_summary(entry)}</summary>{inside}</details>'
-            if (spare := spare - _size(fold)) < 0:
-                break
-            folds.append(fold)
-        return folds
-
     heading = '<h2 id="entry-points" class="next">Other Entry Points</h2>'
-    folds, spare = in_full(spare - len(heading)), spare - len(heading)
-    if len(folds) < len(entries):
-        spare -= _size(shared(entries))
-        while folds and sum(map(_size, folds)) > spare:
-            folds.pop()
+    # Room is first set aside for all of them in the shared tree, so that none is lost for the sake of another's charts.
+    spare, folds = spare - len(heading) - _size(shared(entries)), []
+    for entry in entries[:_MAX_IN_FULL]:
+        inside = "".join(_entry_sections(overview, entry, room))
+        fold = f'<details class="entry"><summary>{_summary(entry)}</summary>{inside}</details>'
+        if (spare := spare - _size(fold)) < 0:
+            break
+        folds.append(fold)
     return heading + "".join(folds) + shared(entries[len(folds) :])
 
 
@@ -138,7 +131,9 @@ def _ending(overview: Overview, room: _Room) -> str:
     said = {finding.text for finding in overview.findings}
     if notes := [note for note in overview.notes() if note not in said]:
         blocks.append(Notes(notes))
-    return blocks_html([*blocks, _machine(overview.run)], room.rows)
+    if (machine := _machine(overview.run)).rows:
+        blocks.append(machine)
+    return blocks_html(blocks, room.rows)
 
 
 def _name(pipeline: Pipeline) -> str:
