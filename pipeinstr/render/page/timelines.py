@@ -20,7 +20,7 @@ from pipeinstr.render.page.document import section, text
 Stages = Mapping[Node, str | None]
 _ABOUT = (
     "Each bar is a call. Time runs to the right, and each iteration has its own scale. Calls that ran side by side "
-    "lie below one another. Point at a bar, or reach it with Tab, for its figures."
+    "lie below one another. Point at a bar, or reach it with Tab, for its figures. A heading folds its bars away."
 )
 _BARS_PER_ROW = 2
 _MAX_INDENT = 6
