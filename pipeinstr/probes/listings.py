@@ -77,7 +77,8 @@ def _rows(node: Any, indent: str, prefix: str = "") -> Iterator[tuple[int, str, 
             yield from _rows(child, indent + _INDENT)
     for handler in getattr(node, "handlers", ()):
         yield from _rows(handler, indent)
-    for word, children in (("else:", getattr(node, "orelse", ())), ("finally:", getattr(node, "finalbody", ()))):
+    for word, name in (("else:", "orelse"), ("finally:", "finalbody")):
+        children: list[Any] = getattr(node, name, [])
         if isinstance(node, ast.If) and len(children) == 1 and isinstance(children[0], ast.If):
             yield from _rows(children[0], indent, "el")
         elif children:

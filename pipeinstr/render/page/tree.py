@@ -100,8 +100,8 @@ class Tree:
         """For a library's function that a loop calls, the user's line says more than the library's."""
         site = self.pipeline.sites.get(node.id) if node.form in HOOK_FORMS else None
         callers = (place.location for place in reversed(site.stack if site else ()) if place.is_yours)
-        location = next(callers, node.location)
-        return "" if location == UNKNOWN_LOCATION else file_and_line(location)
+        location = file_and_line(next(callers, node.location))
+        return "" if location == UNKNOWN_LOCATION or node.name.endswith(f" {location}") else location
 
     def _figures(self, node: Node) -> list[Any]:
         per_iteration = [time / self.pipeline.iters / NS_PER_MS for time in (node.total_ns, node.self_ns)]
