@@ -4,7 +4,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := -m pytest --quiet --numprocesses 2 --dist worksteal
-PACKAGE := setup.cfg setup.py pipeinstr.pth $(wildcard pipeinstr/record/_core*.[ch] pipeinstr/probes/_sampler*.[ch] pipeinstr/launch/*.c)
+PACKAGE := pyproject.toml setup.py pipeinstr.pth $(wildcard pipeinstr/record/_core*.[ch] pipeinstr/probes/_sampler*.[ch] pipeinstr/launch/*.c)
+# $(call environment,PYTHON,FOLDER,GROUP) makes a venv with pipeinstr and a dependency group, which needs pip 25.1.
+environment = $(1) -m venv $(2) && $(2)/bin/python -m pip install --quiet "pip>=25.1" \
+	&& $(2)/bin/python -m pip install --quiet --group $(3) --editable .
 export HF_HUB_DISABLE_TELEMETRY = 1
 export ORT_DISABLE_TELEMETRY = 1
 
@@ -31,8 +34,7 @@ lint: $(VENV)/dev.done
 test-pythons:
 	set -e; for python in $(PYTHONS); do \
 		venv=.venv-$$($$python -c 'import sys; print(*sys.version_info[:2], sep=".")'); \
-		$$python -m venv $$venv; \
-		$$venv/bin/python -m pip install --quiet -r requirements-test.txt -e .; \
+		$(call environment,$$python,$$venv,test) || exit; \
 		$$venv/bin/python $(PYTEST) -m "not installs"; \
 	done
 
@@ -47,35 +49,32 @@ test-libraries: .venv-libraries/done
 # In a copy without torch, so that the usual build stays as it is. Python does not free all at exit, so leaks are off.
 test-asan:
 	rm -rf build/asan && mkdir -p build/asan && git ls-files | tar -cf - -T - | tar -xf - -C build/asan
-	cd build/asan && $(PYTHON) -m venv .venv && CFLAGS="-fsanitize=address -g" LDFLAGS=-fsanitize=address \
-		.venv/bin/python -m pip install --quiet -r requirements-test.txt -e .
+	cd build/asan && export CFLAGS="-fsanitize=address -g" LDFLAGS=-fsanitize=address \
+		&& $(call environment,$(PYTHON),.venv,test)
 	cd build/asan && LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 		.venv/bin/python $(PYTEST) -m "not installs"
 
 bench: $(VENV)/dev.done
-	$(PIP) -r requirements-bench.txt
+	$(PIP) --group bench
 	set -e; for name in overhead limits whole_run services gate opbench_accuracy device_modes; do $(BIN)/python benchmarks/$$name.py; done
 
-$(VENV)/demo.done: requirements-demo.txt $(PACKAGE)
-	$(PYTHON) -m venv $(VENV)
-	$(PIP) -r requirements-demo.txt -e .
+$(VENV)/demo.done: $(PACKAGE)
+	$(call environment,$(PYTHON),$(VENV),demo)
 	touch $@
 
 # PaddleX is the peer that tests and benchmarks compare with. They load one file of it, so its dependencies stay out.
-$(VENV)/dev.done: $(VENV)/demo.done requirements-dev.txt requirements-test.txt
-	$(PIP) -r requirements-dev.txt
+$(VENV)/dev.done: $(VENV)/demo.done
+	$(PIP) --group dev
 	$(PIP) --no-deps --upgrade --target $(VENV)/peers paddlex==3.7.2
 	touch $@
 
-.venv-vision/done: requirements-vision.txt requirements-test.txt $(PACKAGE)
-	$(PYTHON) -m venv .venv-vision
-	.venv-vision/bin/python -m pip install --quiet -r requirements-vision.txt -e .
+.venv-vision/done: $(PACKAGE)
+	$(call environment,$(PYTHON),.venv-vision,vision)
 	touch $@
 
 # For Keras's torch backend it borrows the torch of $(VENV), whose packages come after its own.
-.venv-libraries/done: requirements-libraries.txt requirements-test.txt $(VENV)/demo.done
-	$(PYTHON) -m venv .venv-libraries
+.venv-libraries/done: $(VENV)/demo.done
 	rm -f .venv-libraries/lib/*/site-packages/borrowed.pth
-	.venv-libraries/bin/python -m pip install --quiet -r requirements-libraries.txt -e .
+	$(call environment,$(PYTHON),.venv-libraries,libraries)
 	echo $(abspath $(VENV))/lib/*/site-packages > $$(echo .venv-libraries/lib/*/site-packages)/borrowed.pth
 	touch $@

@@ -84,7 +84,7 @@ def start(folder: str, route: str, variant: str, rows: int) -> tuple[subprocess.
             return server, f"http://127.0.0.1:{port}/{route}"
         except ConnectionError:
             time.sleep(0.1)
-    raise SystemExit(f"The {variant} server did not start. Install requirements-bench.txt.")
+    raise SystemExit(f"The {variant} server did not start. `make bench` installs what it needs.")
 
 
 def requests_a_second(url: str, connections: int, seconds: int) -> float:

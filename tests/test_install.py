@@ -18,7 +18,7 @@ def run(*command, cwd=None, **variables):
 def source(tmp_path):
     copy = tmp_path / "source"
     shutil.copytree(ROOT / "pipeinstr", copy / "pipeinstr", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
-    for name in ("setup.py", "setup.cfg", "pyproject.toml", "README.md", "MANIFEST.in", "pipeinstr.pth"):
+    for name in ("setup.py", "pyproject.toml", "README.md", "MANIFEST.in", "pipeinstr.pth"):
         shutil.copy(ROOT / name, copy)
     return copy
 

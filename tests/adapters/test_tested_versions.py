@@ -1,6 +1,6 @@
 import re
 
-from support import ROOT
+from project_file import pyproject
 
 from pipeinstr.adapters import _BUILT_IN, TESTED_VERSIONS
 
@@ -12,7 +12,8 @@ def test_every_adapter_states_its_versions():
 
 
 def test_the_newest_tested_version_is_the_pinned_one():
-    pins = "".join((ROOT / f"requirements-{group}.txt").read_text() for group in ("demo", "dev", "libraries"))
+    groups = pyproject()["dependency-groups"]
+    pins = "\n".join(str(pin) for group in ("demo", "dev", "libraries") for pin in groups[group])
     for name, version in re.findall(r"^(\w+)==([\d.]+)", pins.replace("-", "_"), re.MULTILINE):
         assert TESTED_VERSIONS.get(PACKAGES.get(name, name), [version])[-1] == version, name
 
