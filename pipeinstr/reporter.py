@@ -149,7 +149,7 @@ class Reporter:
                     store.launch.output_dir,
                     store.live_folders,
                     self._printed,
-                    keep_journals=any(live.living() for live in store.live_folders),
+                    keep_journals=any(live.living() - {store.launch.me} for live in store.live_folders),
                 )
             _keep_exit_by_interrupt()
 

@@ -37,14 +37,16 @@ class CellRecording:
             benchmark._open().rest()
             _hide_launch()
             run_in_forked_child(_hide_launch)
-            atexit.register(benchmark.reset)  # it runs before the report at exit, and leaves that nothing to say
+            atexit.register(_leave_quietly)
         point_at_hooks(variables)
 
     def start(self) -> None:
         recorder, reporter, settings = _recorder(), benchmark._reporter, _read_settings()
         self._goes_on = not recorder.paused
-        if self._goes_on and reporter.run().fingerprint():
+        if self._goes_on and _has_calls():
             stderr.warn("%%pipeinstr starts a new run. To see what came before it, call benchmark.collect() first.")
+        atexit.unregister(_leave_quietly_if_no_calls)
+        atexit.register(_leave_quietly_if_no_calls)
         was_auto = recorder.config.auto
         changes = {name: getattr(settings, name) for name in _READ_FOR_EACH_CELL}
         recorder.config = Config(**vars(recorder.config) | changes | {"auto": True})
@@ -78,6 +80,21 @@ class CellRecording:
 def _recorder() -> Recorder:
     assert benchmark._recorder is not None
     return benchmark._recorder
+
+
+def _has_calls() -> bool:
+    return any(top.children for shard in benchmark._reporter.run().shards for top in shard.trees.values())
+
+
+def _leave_quietly() -> None:
+    """Takes the place of the report at exit, which would also write over the latest cell's files."""
+    benchmark.reset()
+    benchmark._reporter.report_for_workers()  # they have nothing to report now, so this only tidies up
+
+
+def _leave_quietly_if_no_calls() -> None:
+    if not _has_calls():
+        _leave_quietly()
 
 
 def _hide_launch() -> None:

@@ -8,6 +8,8 @@ import pytest
 from jupyter_kernel import started_kernel
 from support import ROOT, clean_environment
 
+import pipeinstr
+
 pytestmark = [pytest.mark.slow, pytest.mark.subprocess]
 
 STEPS = """
@@ -157,6 +159,17 @@ def test_a_kernel_that_was_started_with_the_variable(tmp_path, setting):
         assert "starts a new run" in cell.printed
         kernel.run("model(1)")
         assert kernel.value("calls()") == {"model": 1}
+
+
+@pytest.mark.parametrize("setting", ["0", "auto"])
+def test_the_latest_cells_files_outlast_the_kernel(tmp_path, setting):
+    variables = {"INFER_BENCHMARK": setting, "INFER_BENCHMARK_OUTPUT_DIR": "out", "PIPEINSTR_PURE_PYTHON": 1}
+    with started_kernel(tmp_path, **variables) as kernel:  # the fallback sampler's note is in every run
+        kernel.run("%load_ext pipeinstr\n" + STEPS)
+        assert "warning" not in kernel.run(LOOP.format(3)).printed
+    assert [row["calls"] for row in pipeinstr.load(tmp_path / "out").operations()] == [3]
+    assert not (tmp_path / "out" / ".live").exists()
+    assert "pipeinstr" not in (tmp_path / "terminal.txt").read_text()
 
 
 def test_libraries_models_and_names_from_before_the_extension(tmp_path):
