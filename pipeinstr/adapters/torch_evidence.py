@@ -13,8 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import wrapt
-
+from pipeinstr.import_hooks import after_import
 from pipeinstr.instrument.wrappers import disguise
 from pipeinstr.interrupts import ignoring
 from pipeinstr.model import evidence
@@ -27,7 +26,7 @@ _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 def install(recorder: Recorder, torch: Any) -> None:
     _watch_for_backward(recorder, torch.autograd)
-    wrapt.register_post_import_hook(lambda dynamo: _watch_compiling(recorder, dynamo), "torch._dynamo")
+    after_import("torch._dynamo", lambda dynamo: _watch_compiling(recorder, dynamo))
 
 
 @dataclass(slots=True)

@@ -19,8 +19,7 @@ from types import FunctionType, MethodType
 from typing import Any
 from weakref import WeakSet
 
-import wrapt
-
+from pipeinstr.import_hooks import after_import
 from pipeinstr.instrument.portable import reduce_portably
 from pipeinstr.instrument.wrappers import Function, disguise, is_plain
 from pipeinstr.interrupts import ignoring
@@ -55,9 +54,7 @@ class MethodWatcher:
 
     def start(self) -> None:
         hide_from_dynamo(_WatchedMethod.__get__)
-        wrapt.register_post_import_hook(
-            partial(_before_dynamo_traces, self._make_way_for_dynamo), "torch._dynamo.output_graph"
-        )
+        after_import("torch._dynamo.output_graph", partial(_before_dynamo_traces, self._make_way_for_dynamo))
         for name in ("__init__", "__setstate__"):
             setattr(self._base, name, self._watching_class(getattr(self._base, name)))
         if not getattr(sys.modules["torch"].__spec__, "_initializing", False):  # so models may exist already

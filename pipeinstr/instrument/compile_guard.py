@@ -6,8 +6,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-import wrapt
-
+from pipeinstr.import_hooks import after_import
 from pipeinstr.instrument.portable import reduce_portably
 from pipeinstr.record.recorder import Recorder, find_recorder
 from pipeinstr.stderr import warn_of_fault
@@ -62,5 +61,5 @@ def _watch_torch(torch: ModuleType) -> None:
     guard.is_compiling = is_dynamo_compiling
 
 
-wrapt.register_post_import_hook(_watch_torch, "torch")
-wrapt.register_post_import_hook(lambda _: setattr(guard, "can_compile", True), "torch._dynamo")
+after_import("torch", _watch_torch)
+after_import("torch._dynamo", lambda _: setattr(guard, "can_compile", True))

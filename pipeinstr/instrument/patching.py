@@ -10,9 +10,8 @@ from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
-import wrapt
-
 from pipeinstr.config import split_target
+from pipeinstr.import_hooks import after_import
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.hook import BuiltInHook, Hook, LoadingHook, Surround
 from pipeinstr.instrument.hook_wrappers import hooked, noting_misfit, options_for, surrounded
@@ -51,7 +50,7 @@ class Patcher:
             with noting_misfit(self.recorder, what):
                 action(sys.modules.get(module_name, module))  # a lazy module may have taken its place
 
-        wrapt.register_post_import_hook(run, module_name)
+        after_import(module_name, run)
 
     def add(self, hook: Hook | Surround | Replacement) -> None:
         module_name, qualname = _parts(hook.target)

@@ -10,13 +10,12 @@ import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
-import wrapt
-
+from pipeinstr.import_hooks import after_import
 from pipeinstr.interrupts import ignoring
 from pipeinstr.unpatched import time
 
@@ -40,17 +39,23 @@ def watch_servers(before_signal: BeforeSignal, is_first: Callable[[], bool]) -> 
         if getattr(module, "signal", None) is signal:
             vars(module)["signal"] = _SignalModule(before_signal)
 
-    def serve(function: Callable[..., Any], _: object, args: Any, kwargs: Any) -> Any:
-        with _holding_sigterm(before_signal) if is_first() else nullcontext():
-            return function(*args, **kwargs)
-
     def hook_serving_call(name: str, module: ModuleType) -> None:
-        with ignoring(AttributeError):  # a version that lacks it, or the user's own module of that name
-            wrapt.wrap_function_wrapper(module, name, serve)
+        class_name, method = name.split(".")
+        server = getattr(module, class_name, None)
+        function = getattr(server, method, None)
+        if not isinstance(function, FunctionType):  # a version that lacks it, or the user's own module of that name
+            return
 
-    wrapt.register_post_import_hook(hook_uvicorn, "uvicorn.server")
+        @wraps(function)
+        def serve(*args: Any, **kwargs: Any) -> Any:
+            with _holding_sigterm(before_signal) if is_first() else nullcontext():
+                return function(*args, **kwargs)
+
+        setattr(server, method, serve)
+
+    after_import("uvicorn.server", hook_uvicorn)
     for module_name, name in _SERVING_CALLS.items():
-        wrapt.register_post_import_hook(partial(hook_serving_call, name), module_name)
+        after_import(module_name, partial(hook_serving_call, name))
 
 
 class _SignalModule:

@@ -9,8 +9,7 @@ from threading import get_ident
 from typing import Any
 from weakref import WeakSet
 
-import wrapt
-
+from pipeinstr.import_hooks import after_import
 from pipeinstr.probes.profiling import another_profiler_runs
 from pipeinstr.stderr import warn_of_fault
 
@@ -21,7 +20,7 @@ class OtherProfilers:
         self._make_way = make_way
         self._started: WeakSet[Any] = WeakSet()
         self._our_thread: int | None = None
-        wrapt.register_post_import_hook(self._watch, "torch")
+        after_import("torch", self._watch)
 
     def any_runs(self, torch: Any) -> bool:
         return bool(self._started) or another_profiler_runs(torch)

@@ -1,0 +1,74 @@
+"""Runs a function once a module has been imported, and leaves that module as it would be without us.
+
+wrapt has such hooks, but its version is the program's choice, and TensorFlow 2.15 chooses 1.14. That one leaves a
+module with a loader that cannot read its data files or run it with `-m`, and holds a lock while hooks import.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+from pipeinstr.unpatched import thread
+
+# There is no lock, which a fork or a signal handler could find taken. Each change to these is a single step.
+_waiting: dict[str, list[Callable[[Any], object]]] = {}
+_searches: set[tuple[int, str]] = set()  # the thread and the module of each that is under way
+
+
+def after_import(name: str, hook: Callable[[Any], object]) -> None:
+    """Call `hook` with the module: now if it is in `sys.modules`, else when its code has run. This imports nothing."""
+    module = sys.modules.get(name)
+    if module is not None:
+        hook(module)
+        return
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    _waiting.setdefault(name, []).append(hook)
+
+
+class _Finder:
+    def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
+        """What the other finders say, with our loader in front. One of them may ask us again, as wrapt's does."""
+        if name not in _waiting or (search := (thread.get_ident(), name)) in _searches:
+            return None
+        try:
+            _searches.add(search)
+            answers = (finder.find_spec(name, path, target) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            spec = next((answer for answer in answers if answer is not None), None)
+        finally:
+            _searches.discard(search)
+        if spec is not None and hasattr(spec.loader, "exec_module") and type(spec.loader) is not _Loader:
+            spec.loader = _Loader(name, spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+class _Loader:
+    """Passes for the real loader until the module's code runs, since `find_spec` shows it to the program."""
+
+    def __init__(self, name: str, loader: Any) -> None:
+        self._hooked_name, self._real = name, loader
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._real.__class__
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._real.__reduce_ex__(protocol)
+
+    def exec_module(self, module: ModuleType) -> None:
+        for owner, attribute in ((module, "__loader__"), (getattr(module, "__spec__", None), "loader")):
+            if getattr(owner, attribute, None) is self:
+                setattr(owner, attribute, self._real)
+        self._real.exec_module(module)
+        for hook in _waiting.pop(self._hooked_name, ()):
+            hook(module)
+
+
+_FINDER = _Finder()
