@@ -288,7 +288,11 @@ class _GlobalBenchmark(Benchmark):
         self._config, mistakes = read_config({} if _is_the_command() else os.environ)
         for mistake in mistakes:
             stderr.warn(f"{mistake}. It is ignored.")
-        super().__init__(self._config.enabled)
+        super().__init__(enabled=False)
+        if self._config.enabled:
+            from pipeinstr.python_start import once_path_is_complete
+
+            once_path_is_complete(self.start_timing)
 
     def __reduce__(self) -> str:
         return "benchmark"
