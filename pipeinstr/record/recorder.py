@@ -100,6 +100,7 @@ class Recorder(Core):
         self.watch_at, self.check_tracing_at = NEVER, -NEVER
         self.compiled: dict[str, None] = {}  # names of operations that torch traced
         self.targets: dict[str, str] = {}  # what became of each of INFER_BENCHMARK_TARGETS
+        self.unattached: dict[str, str] = {}  # notes on hooks that are not in place, which outlast a reset
         self.warming_up = False
         self.rests_since: int | None = None
         self.forgetters: list[Callable[[], None]] = []  # each has an adapter look at its models afresh
@@ -370,13 +371,14 @@ class Recorder(Core):
     def note_count(self) -> int:
         return (
             len(self._notes)
+            + len(self.unattached)
             + len(self.compiled)
             + len(self.recording.trees)
             + sum(map(len, list(self._evidence.values())))
         )
 
     def notes(self) -> list[str]:
-        notes, trees = list(self._notes), dict(self.recording.trees)
+        notes, trees = [*list(self.unattached.values()), *list(self._notes)], dict(self.recording.trees)
         if more := len(self._notes_left_out):
             notes.append(
                 f"{more:,}{' or more' if more == _MAX_NOTES_COUNTED else ''} further notes are left out, since only "
@@ -503,6 +505,7 @@ class Recorder(Core):
             for span in (*reversed(list(_running_below(root))), root):
                 span.drop()
         self.compiled.clear()
+        self.unattached.clear()
         self._start_shard()
         for probe in self.probes:
             probe.after_fork()
