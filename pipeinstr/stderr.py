@@ -50,4 +50,5 @@ def warn(message: str, *, topic: str | None = None) -> None:
 def warn_of_fault(action: str, error: BaseException) -> None:
     """Turn an exception into one warning that we could not do `action`."""
     raise_if_interrupt(error)
-    warn(f"could not {action}: {type(error).__name__}: {error}", topic=action)
+    topic = error.name if isinstance(error, ModuleNotFoundError) else action  # once, whatever else it prevents
+    warn(f"could not {action}: {type(error).__name__}: {error}", topic=topic)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable
-
-from prettytable import PrettyTable
+from typing import TYPE_CHECKING
 
 from pipeinstr.render.table import Block, Heading, Kind, Lines, Notes, Table
 from pipeinstr.stderr import printable
+
+if TYPE_CHECKING:
+    from prettytable import PrettyTable
 
 WIDTH = 120
 _MAX_ROWS = 60
@@ -39,6 +41,8 @@ def _wrapped(text: str, indent: str = "") -> str:
 
 
 def _table_text(table: Table) -> str:
+    from prettytable import PrettyTable  # here, so that a run can be loaded and saved where it is missing
+
     rows, left_out = table.readable_rows(_MAX_ROWS)
     kinds = list(table.columns.values())
     grid = PrettyTable([printable(name) for name in table.columns])
