@@ -3,9 +3,13 @@
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
+from project_file import pyproject
 from support import PIPELINE, ROOT, clean_environment, read_csv, write_script
+
+pytestmark = pytest.mark.installs
 
 
 def run(*command, cwd=None, **variables):
@@ -34,42 +38,72 @@ def pip(python, *arguments, **variables):
     run(sys.executable, "-m", "pip", "--python", python, *arguments, **variables)
 
 
-def as_wheel(source):
-    run(sys.executable, "-m", "build", source)
-    return list(source.glob("dist/*.whl"))
+def oldest_requirements():
+    """Each dependency and light extra at its lower bound. numpy's has wheels for Python 3.10 only."""
+    project = pyproject()["project"]
+    extras = project["optional-dependencies"]
+    pins = [bound.replace(">=", "==") for bound in (*project["dependencies"], *extras["otel"], *extras["prometheus"])]
+    numpy = {10: None, 11: "numpy==1.23.2"}.get(sys.version_info.minor, "numpy")
+    return [numpy or pin if pin.startswith("numpy") else pin for pin in pins]
 
 
-def as_git_url(source):
-    run("git", "init", cwd=source)
-    run("git", "add", ".", cwd=source)
-    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Add all", cwd=source)
-    return [f"git+{source.as_uri()}"]
-
-
-def as_editable(source):
-    return ["--editable", source]
-
-
-@pytest.mark.installs
-@pytest.mark.parametrize("package", [as_wheel, as_git_url, as_editable])
-def test_the_main_job_runs_once_installed(tmp_path, source, python, package):
-    pip(python, "install", *package(source))
+def check_the_main_job(tmp_path, python, recorder):
     program = write_script(tmp_path / "predict.py", PIPELINE, "predict(); benchmark.collect(2)")
-    done = run(python, program, cwd=tmp_path, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out")
-    assert "net (predict.py:" in " ".join(done.stderr.split())
+    variables = {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_OUTPUT_DIR": "out", "PIPEINSTR_PURE_PYTHON": ""}
+    assert "net (predict.py:" in " ".join(run(python, program, cwd=tmp_path, **variables).stderr.split())
     assert read_csv(tmp_path / "out/summary.csv")[1]["Avg Time Per Instance (ms)"] == "2.50000000"
-    assert package is as_editable or list(tmp_path.glob("venv/lib/*/site-packages/pipeinstr/py.typed"))
+    assert f'"recorder":"{recorder}"' in (tmp_path / "out/run.json").read_text()
+    assert f"({recorder} recorder)" in run(python.with_name("pipeinstr"), "--version", PIPEINSTR_PURE_PYTHON="").stdout
+    assert "nothing was recorded" in run(python, "-c", "pass", cwd=tmp_path, INFER_BENCHMARK="auto").stderr
     assert not list(tmp_path.glob("venv/lib/*/site-packages/torch"))
 
-    assert "(compiled recorder)" in run(python.with_name("pipeinstr"), "--version", PIPEINSTR_PURE_PYTHON="").stdout
-    assert "nothing was recorded" in run(python, "-c", "pass", cwd=tmp_path, INFER_BENCHMARK="auto").stderr
+
+def check_uninstalling(tmp_path, python):
     pip(python, "uninstall", "--yes", "pipeinstr")
     assert not list(tmp_path.glob("venv/lib/*/site-packages/*pipeinstr*"))
 
 
-@pytest.mark.installs
-def test_without_a_compiler_the_python_recorder_serves(tmp_path, source, python):
-    pip(python, "install", source, CC="false")
-    program = write_script(tmp_path / "predict.py", PIPELINE, "predict()")
-    run(python, program, cwd=tmp_path, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR="out", PIPEINSTR_PURE_PYTHON="")
-    assert '"recorder":"python"' in (tmp_path / "out/run.json").read_text()
+# wrapt's import hooks and ours, on the same module. Its finder asks ours, and wraps our loader.
+BESIDE_WRAPT = """
+import wrapt
+wrapt.register_post_import_hook(lambda module: print("hooked"), "colorsys")
+import colorsys
+colorsys.rgb_to_hls(0, 0, 0)
+"""
+
+
+def test_a_wheel_beside_the_oldest_packages(tmp_path, source, python):
+    """TensorFlow 2.15 holds wrapt at 1.14.1, which is older than Python 3.12."""
+    run(sys.executable, "-m", "build", source, CFLAGS="-O0")
+    [wheel] = source.glob("dist/*.whl")
+    wrapt = "wrapt==1.14.1" if sys.version_info < (3, 12) else "wrapt<2"
+    pip(python, "install", "--no-compile", wheel, wrapt, *oldest_requirements())
+    [package] = tmp_path.glob("venv/lib/*/site-packages/pipeinstr")
+    assert (package / "py.typed").exists()
+    assert len(list(package.rglob("*.so"))) == len(list(source.glob("pipeinstr/*/*.c")))
+    check_the_main_job(tmp_path, python, "compiled")
+
+    command = python.with_name("pipeinstr")
+    assert "# TYPE pipeinstr_" in run(command, "report", "out", "--format", "prometheus", cwd=tmp_path).stdout
+    run(python, "-c", "import pipeinstr.analysis.gate", cwd=tmp_path)
+    program = write_script(tmp_path / "beside.py", BESIDE_WRAPT)
+    done = run(command, "run", "--target", "colorsys:rgb_to_hls", program, cwd=tmp_path, INFER_BENCHMARK_OTEL=1)
+    assert (done.stdout, "rgb_to_hls: 1 iteration" in done.stderr) == ("hooked\n", True)
+    assert "warning" not in done.stderr
+    check_uninstalling(tmp_path, python)
+
+
+def test_from_a_git_url_without_a_compiler(tmp_path, source, python):
+    run("git", "init", cwd=source)
+    run("git", "add", ".", cwd=source)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Add all", cwd=source)
+    pip(python, "install", "--no-compile", f"git+{source.as_uri()}", CC="false")
+    check_the_main_job(tmp_path, python, "python")
+
+
+def test_an_editable_install(tmp_path, source, python):
+    pip(python, "install", "--no-deps", "--editable", source, CFLAGS="-O0")
+    [site_packages] = tmp_path.glob("venv/lib/*/site-packages")
+    (site_packages / "z.pth").write_text(sysconfig.get_path("purelib"))  # our dependencies, to spare a download
+    check_the_main_job(tmp_path, python, "compiled")
+    check_uninstalling(tmp_path, python)
