@@ -11,6 +11,7 @@ from typing import Any
 
 from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
 from pipeinstr.adapters.outermost import networks, run_without_rows, timed_when_needed
+from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.hook import BuiltInHook
 from pipeinstr.instrument.hook_wrappers import noting_misfit
 from pipeinstr.instrument.wrappers import Function, disguise
@@ -36,7 +37,7 @@ def install(recorder: Recorder, jax: Any) -> None:
             return made
         return timed(made) if args else lambda function: timed(made(function))
 
-    jax.jit = disguise(jit, original)
+    put(jax, "jit", disguise(jit, original))
     jax.jit.__module__ = "jax"  # where pickle finds it
 
 

@@ -45,6 +45,8 @@ def install(recorder: Recorder, openai: Any) -> None:
     patcher = Patcher(recorder)
     for resource, (module_name, class_name, batch) in _RESOURCES.items():  # each is imported at its first use
         target = f"openai.resources.{module_name}"
+        if resource != "responses":  # which came in 1.66
+            patcher.expect(target, target)
         patcher.on_import(target, partial(patch, resource, class_name, batch), target)
 
 

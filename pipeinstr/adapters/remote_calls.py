@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 from pipeinstr.instrument import compile_guard
+from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.generators import Unawaited
 from pipeinstr.instrument.hook_wrappers import noting_misfit
 from pipeinstr.instrument.proxy import Proxy
@@ -141,7 +142,7 @@ def time_method(
     async def coroutine_wrapper(*args: Any, **kwargs: Any) -> Any:
         return await run_async(bind(method, *args, **kwargs), args, kwargs)
 
-    setattr(cls, name, disguise(coroutine_wrapper if inspect.iscoroutinefunction(method) else wrapper, method))
+    put(cls, name, disguise(coroutine_wrapper if inspect.iscoroutinefunction(method) else wrapper, method))
 
 
 class _Requests:

@@ -10,8 +10,9 @@ from functools import cache, partial
 from typing import Any
 
 from pipeinstr.adapters.outermost import Names, choosing, estimators, timed_when_needed, training, without_rows
+from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.hook import BuiltInHook
-from pipeinstr.instrument.hook_wrappers import noting_misfit
+from pipeinstr.instrument.hook_wrappers import attaching
 from pipeinstr.instrument.patching import for_each_subclass
 from pipeinstr.instrument.wrappers import Function, is_plain
 from pipeinstr.interrupts import ignoring
@@ -51,7 +52,7 @@ class _Methods:
 
     def hook_class(self, cls: type) -> None:
         """With its mixins, which are no estimators but define many a `predict`."""
-        with noting_misfit(self._recorder, _TARGET):
+        with attaching(self._recorder, _TARGET):
             for owner in [cls, *(base for base in cls.__mro__[1:] if base not in self._seen)]:
                 self._seen.add(owner)
                 for name, attribute in list(vars(owner).items()):
@@ -65,7 +66,7 @@ class _Methods:
         if inspect.isfunction(function) and is_plain(function) and function not in self._wrappers:
             wrapper = without_rows(self._recorder, _TARGET, function) if _trains(name) else self._timed(function, name)
             self._wrappers.add(wrapper)
-            setattr(attribute if is_conditional else cls, "fn" if is_conditional else name, wrapper)
+            put(attribute if is_conditional else cls, "fn" if is_conditional else name, wrapper)
 
     def _timed(self, function: Function, name: str) -> Function:
         stage = INFERENCE if _predicts(name) else None  # a transform goes by its position

@@ -24,8 +24,8 @@ def _token_counts(result: Any, tokenizer: Any, /, *_: Any, **__: Any) -> dict[st
 
 HOOKS = [
     *(
-        Hook(f"{_TOKENIZER}.{method}", name="tokenize", unless_staged=True, counters=_token_counts)
-        for method in ("encode", "encode_batch", "encode_batch_fast")
+        Hook(f"{_TOKENIZER}.{method}", name="tokenize", unless_staged=True, counters=_token_counts, is_optional=is_new)
+        for method, is_new in {"encode": False, "encode_batch": False, "encode_batch_fast": True}.items()
     ),
     *(Hook(f"{_TOKENIZER}.{method}", name="detokenize", unless_staged=True) for method in ("decode", "decode_batch")),
     *(LoadingHook(f"{_TOKENIZER}.{method}", name=f"Tokenizer.{method}") for method in ("from_pretrained", "from_file")),

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.hook import BuiltInHook as Hook
 from pipeinstr.instrument.hook import Call
 from pipeinstr.instrument.hook_wrappers import hooked, noting_misfit
@@ -62,7 +63,9 @@ def install(recorder: Recorder, _: Any) -> None:
         _time_logits_processors(recorder, module.LogitsProcessor)
         _time_other_callables(recorder, module.LogitsProcessorList, module.LogitsProcessor)
 
-    Patcher(recorder).on_import(_LOGITS, patch, _LOGITS)
+    patcher = Patcher(recorder)
+    patcher.expect(_LOGITS, _LOGITS)
+    patcher.on_import(_LOGITS, patch, _LOGITS)
 
 
 def _time_logits_processors(recorder: Recorder, base: type) -> None:
@@ -72,7 +75,7 @@ def _time_logits_processors(recorder: Recorder, base: type) -> None:
         method = vars(cls).get("__call__")
         if inspect.isfunction(method) and cls.__name__ not in _RUN_THE_MODEL:
             with noting_misfit(recorder, hook.target):
-                cls.__call__ = hooked(recorder, hook, method, "__call__")
+                put(cls, "__call__", hooked(recorder, hook, method, "__call__"))
 
     for_each_subclass(base, time_class)
 
@@ -96,4 +99,4 @@ def _time_other_callables(recorder: Recorder, processor_list: Any, base: type) -
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         return (timed if self and others(self) else original)(self, *args, **kwargs)
 
-    processor_list.__call__ = disguise(call, original)
+    put(processor_list, "__call__", disguise(call, original))

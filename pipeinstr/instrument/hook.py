@@ -41,6 +41,7 @@ class BuiltInHook(Hook):
     only_in_subclasses: bool = False  # the base class need not have the method
     unless_staged: bool = False  # not inside an operation that has a stage
     times_result: bool = False  # time the function that the target returns, not the target
+    is_optional: bool = False  # a version that lacks the target is no misfit
     before: Callable[..., None] | None = None
     after: Callable[..., None] | None = None  # gets the result after the Call
 
@@ -51,6 +52,7 @@ class LoadingHook(Hook):
 
     name: str | Callable[..., Any] | None = None  # a function gives None for a call that is not to be timed
     in_subclasses: bool = True
+    is_optional: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class Surround:
     target: str
     manager: Callable[..., AbstractContextManager[Any]]
     in_subclasses: bool = False
+    is_optional: bool = False
 
 
 class Call:
@@ -81,6 +84,11 @@ class Call:
         if span is not None and span.memo is None:
             span.memo = {}
         return {} if span is None else span.memo
+
+    @property
+    def waits_for_device(self) -> bool:
+        """Whether a timed call ends only once the device has done its work."""
+        return self._recorder.probe_results.device_timing == "sync"
 
     def add_items(self, items: float) -> None:
         """Unless the user gave the call's items."""

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.instrument import torch_modules
+from pipeinstr.instrument.changes import all_or_none
 from pipeinstr.instrument.compile_guard import guard
 from pipeinstr.instrument.decoration import decoration_of, wrap_site
 from pipeinstr.instrument.hook import BuiltInHook, Call, Hook, LoadingHook, Surround
@@ -43,12 +45,33 @@ class noting_misfit:
         if error is None:
             return False
         raise_if_interrupt(error)
-        self._recorder.note(
-            f"The hook on {self._target} does not fit the installed version ({type(error).__name__}: "
-            f"{str(error)[:200]}), so some figures are missing. {_versions(self._target)}Upgrade pipeinstr, or name "
-            "the code with INFER_BENCHMARK_TARGETS."
-        )
+        cause = f"{type(error).__name__}: {str(error)[:200]}"
+        if isinstance(error, AttributeError) and isinstance(error.obj, ModuleType):
+            cause = f"there is no {error.name}"  # Python's own message would blame a circular import
+        self._note(misfit(self._target, cause))
         return True
+
+    def _note(self, sentence: str) -> None:
+        self._recorder.note(sentence)
+
+
+class _noting_unattached(noting_misfit):
+    def _note(self, sentence: str) -> None:
+        self._recorder.unattached[self._target] = sentence
+
+
+@contextmanager
+def attaching(recorder: Recorder, target: str) -> Iterator[None]:
+    """The hook that the block puts in place is there whole, or else not at all and with a note."""
+    with _noting_unattached(recorder, target), all_or_none():
+        yield
+
+
+def misfit(target: str, cause: str) -> str:
+    return (
+        f"The hook on {target} does not fit the installed version ({cause}), so some figures are missing. "
+        f"{_versions(target)}Upgrade pipeinstr, or name the code with INFER_BENCHMARK_TARGETS."
+    )
 
 
 def _versions(target: str) -> str:
@@ -74,7 +97,7 @@ def _installed_version(package: str) -> str:
 def hooked(recorder: Recorder, hook: Hook, function: Function, method: str | None) -> Any:
     """`method` is the attribute's name if the first argument is an instance, whose class then names the operation."""
     if isinstance(hook, BuiltInHook) and hook.times_result:
-        plain = Hook(hook.target, name=hook.name, stage=hook.stage)
+        plain = Hook(hook.target, name=hook.name, stage=hook.stage, items=hook.items)
         return _mapping_result(function, lambda result: hooked(recorder, plain, result, None))
     _hooks[hook.target] = hook
     options = options_for(recorder, hook)

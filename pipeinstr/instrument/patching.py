@@ -12,9 +12,11 @@ from typing import Any
 
 from pipeinstr.config import split_target
 from pipeinstr.import_hooks import after_import
+from pipeinstr.instrument.changes import all_or_none, put
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.hook import BuiltInHook, Hook, LoadingHook, Surround
-from pipeinstr.instrument.hook_wrappers import hooked, noting_misfit, options_for, surrounded
+from pipeinstr.instrument.hook_wrappers import attaching, hooked, misfit, options_for, surrounded
+from pipeinstr.instrument.installed import has_module
 from pipeinstr.instrument.main_script import MainScript
 from pipeinstr.instrument.portable import OnlyHere
 from pipeinstr.instrument.proxy import Proxy
@@ -45,18 +47,42 @@ class Patcher:
         self.recorder = recorder
         self._main_script = MainScript()
 
-    def on_import(self, module_name: str, action: Callable[[Any], None], what: str) -> None:
+    def on_import(self, module_name: str, action: Callable[[Any], object], what: str) -> None:
         def run(module: ModuleType) -> None:
-            with noting_misfit(self.recorder, what):
+            with attaching(self.recorder, what):
                 action(sys.modules.get(module_name, module))  # a lazy module may have taken its place
 
         after_import(module_name, run)
 
-    def add(self, hook: Hook | Surround | Replacement) -> None:
+    def expect(self, module_name: str, what: str, *, at_once: bool = False) -> None:
+        """Note it if the package turns out to lack a module that a hook waits for.
+
+        `at_once` says that the module should be imported by now. Otherwise, the program may just not need it.
+        """
+        notes = self.recorder.unattached
+
+        def check(_: Any) -> None:
+            if module_name in sys.modules or module_name in notes:
+                return
+            if not has_module(module_name):
+                notes[module_name] = misfit(what, f"it has no module {module_name}")
+            elif at_once:
+                notes[module_name] = misfit(what, f"it never imported {module_name}")
+            else:
+                return
+            # It may yet come, from an importer that needs no files.
+            self.on_import(module_name, lambda _: notes.pop(module_name, None), what)
+
+        self.on_import(module_name.partition(".")[0], check, what)
+
+    def add(self, hook: Hook | Surround | Replacement, *, at_once: bool = False) -> None:
         module_name, qualname = _parts(hook.target)
+        is_required = not getattr(hook, "is_optional", False)
+        if is_required:
+            self.expect(module_name, hook.target, at_once=at_once)
 
         def patch(module: Any) -> None:
-            if not isinstance(hook, LoadingHook) or _has(module, qualname):
+            if is_required or _has(module, qualname):
                 self._patch(hook, module, qualname)
 
         self.on_import(module_name, patch, hook.target)
@@ -71,7 +97,8 @@ class Patcher:
             if fates[hook.target] != FIRED:
                 fates[hook.target] = NEVER_CALLED
             try:
-                self._patch(hook, module, qualname)
+                with all_or_none():
+                    self._patch(hook, module, qualname)
             except Exception as error:
                 raise_if_interrupt(error)
                 missing = getattr(error, "name", None)  # Python's own message would blame a circular import
@@ -100,7 +127,7 @@ class Patcher:
 
         if not isinstance(owner, type):
             original = getattr(owner, attribute)
-            setattr(owner, attribute, self._wrapped_attribute(original, hook, wrap, qualname))
+            put(owner, attribute, self._wrapped_attribute(original, hook, wrap, qualname))
             if isinstance(hook, LoadingHook | Replacement):
                 _replace_in_packages(_parts(hook.target)[0], attribute, original, getattr(owner, attribute))
             return
@@ -108,10 +135,10 @@ class Patcher:
         for name in names:
             if not (isinstance(hook, BuiltInHook) and hook.only_in_subclasses):
                 _own_method(owner, name)
-            if isinstance(hook, Surround | LoadingHook) and not hook.in_subclasses:
+            if name in vars(owner):
                 _wrap_method(owner, name, wrap)
-            else:
-                for_each_subclass(owner, partial(self._wrap_override, hook.target, name, wrap))
+            if not isinstance(hook, Surround | LoadingHook) or hook.in_subclasses:
+                for_each_subclass(owner, partial(self._wrap_override, hook.target, name, wrap, owner))
 
     def _wrapped_attribute(self, value: Any, hook: Hook | Surround | Replacement, wrap: Wrap, name: str) -> Any:
         if inspect.isfunction(value) or isinstance(hook, Surround | Replacement):
@@ -119,9 +146,10 @@ class Patcher:
         name = hook.name if isinstance(hook.name, str) else name
         return time_target(self.recorder, value, replace(options_for(self.recorder, hook), name=name))
 
-    def _wrap_override(self, target: str, name: str, wrap: Wrap, cls: type) -> None:
-        with noting_misfit(self.recorder, target):
-            if name in vars(cls):
+    def _wrap_override(self, target: str, name: str, wrap: Wrap, base: type, cls: type) -> None:
+        """A subclass may be anyone's, so one that refuses does not cost the others their hook."""
+        if cls is not base and name in vars(cls):
+            with attaching(self.recorder, target):
                 _wrap_method(cls, name, wrap)
 
 
@@ -142,7 +170,7 @@ def for_each_subclass(base: Any, action: Callable[[type], None]) -> None:
         (super(base, cls).__init_subclass__ if earlier is None else earlier.__get__(None, cls))(**kwargs)
         on_subclass.run(cls)
 
-    base.__init_subclass__ = classmethod(__init_subclass__)
+    put(base, "__init_subclass__", classmethod(__init_subclass__))
 
 
 def _parts(target: str) -> tuple[str, str]:
@@ -153,7 +181,9 @@ def _has(owner: Any, qualname: str) -> bool:
     """Looks without asking: a stand-in for a class whose dependency is missing raises when it is asked."""
     for name in qualname.split("."):
         owner = inspect.getattr_static(owner, name, None)
-    return owner is not None
+        if owner is None:  # which has an __init__ of its own
+            return False
+    return True
 
 
 def _replace_in_packages(module_name: str, name: str, original: Any, wrapper: Any) -> None:
@@ -193,20 +223,20 @@ def _own_method(cls: type, name: str) -> None:
         raise _CannotTime(f"{cls.__qualname__} is written in C and cannot be changed. Name the function that calls it")
     if owner is not cls:
         is_dynamic = inspect.isfunction(attribute) and is_plain(attribute)
-        setattr(cls, name, inherited_method(cls, name) if is_dynamic else attribute)
+        put(cls, name, inherited_method(cls, name) if is_dynamic else attribute)
 
 
 def _wrap_method(cls: type, name: str, wrap: Wrap) -> None:
     attribute = vars(cls)[name]
     if isinstance(attribute, staticmethod | classmethod):
-        setattr(cls, name, type(attribute)(wrap(attribute.__func__, None)))
+        put(cls, name, type(attribute)(wrap(attribute.__func__, None)))
     elif inspect.isfunction(attribute):
-        setattr(cls, name, wrap(attribute, name))
+        put(cls, name, wrap(attribute, name))
     elif _is_method(attribute):
         method = as_method(attribute)
         with ignoring(Exception):
             method = disguise(method, getattr(cls, name))
-        setattr(cls, name, _TimedDescriptor(attribute, wrap(method, name)))
+        put(cls, name, _TimedDescriptor(attribute, wrap(method, name)))
 
 
 class _TimedDescriptor(Proxy):
