@@ -12,10 +12,12 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pipeinstr.adapters.common import batch_of, model_name
+from pipeinstr.adapters.torch_dynamo import dynamo_callback_getter, hide_from_dynamo
 from pipeinstr.adapters.torch_evidence import ModelCalls
 from pipeinstr.adapters.torch_method_kinds import has_tensor, only_runs_network
-from pipeinstr.adapters.torch_methods import MethodWatcher, hide_from_dynamo
+from pipeinstr.adapters.torch_methods import MethodWatcher
 from pipeinstr.instrument import compile_guard, torch_modules
+from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.decoration import decoration_of, wrap
 from pipeinstr.instrument.hook import Surround
 from pipeinstr.instrument.hook_wrappers import noting_misfit
@@ -75,8 +77,7 @@ HOOKS = [
 
 def install(recorder: Recorder, torch: Any) -> None:
     original = torch.nn.Module.__call__
-    frames = torch._C._dynamo.eval_frame
-    under_dynamo = getattr(frames, "get_eval_frame_callback", bool)
+    under_dynamo = dynamo_callback_getter()
     compiling = torch.compiler.is_dynamo_compiling
     is_stock = original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
     calls = _Calls(recorder, original)
@@ -100,10 +101,11 @@ def install(recorder: Recorder, torch: Any) -> None:
                 return Eager.run(self, args, kwargs)
         return original(self, *args, **kwargs)
 
-    torch.nn.Module.__call__ = patched = disguise(call, original)
+    patched = disguise(call, original)
     # Or dynamo would start every compiled model at this one frame, and give up after eight.
     hide_from_dynamo(patched)
     hide_from_dynamo(Eager.is_active)
+    put(torch.nn.Module, "__call__", patched)
     MethodWatcher(_scope.get, Eager.is_active, calls.run_method).start()
 
 

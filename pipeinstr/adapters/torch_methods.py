@@ -19,7 +19,9 @@ from types import FunctionType, MethodType
 from typing import Any
 from weakref import WeakSet
 
+from pipeinstr.adapters.torch_dynamo import hide_from_dynamo
 from pipeinstr.import_hooks import after_import
+from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.portable import reduce_portably
 from pipeinstr.instrument.wrappers import Function, disguise, is_plain
 from pipeinstr.interrupts import ignoring
@@ -37,13 +39,6 @@ def make(_pipeinstr_is_compiling, _pipeinstr_route, _pipeinstr_method):
 """
 
 
-def hide_from_dynamo(function: Function) -> None:
-    """Dynamo starts no graph at this function, though it still follows calls to it."""
-    frames = sys.modules["torch"]._C._dynamo.eval_frame
-    skip_this_frame = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
-    frames.set_code_exec_strategy(function.__code__, skip_this_frame)
-
-
 class MethodWatcher:
     def __init__(self, get_scope: Callable[[], object], is_eager: Callable[[], bool], run: Function) -> None:
         """`get_scope` gives None outside any model. `run` gets a method's name and function, then its arguments."""
@@ -54,9 +49,9 @@ class MethodWatcher:
 
     def start(self) -> None:
         hide_from_dynamo(_WatchedMethod.__get__)
-        after_import("torch._dynamo.output_graph", partial(_before_dynamo_traces, self._make_way_for_dynamo))
         for name in ("__init__", "__setstate__"):
-            setattr(self._base, name, self._watching_class(getattr(self._base, name)))
+            put(self._base, name, self._watching_class(getattr(self._base, name)))
+        after_import("torch._dynamo.output_graph", partial(_before_dynamo_traces, self._make_way_for_dynamo))
         if not getattr(sys.modules["torch"].__spec__, "_initializing", False):  # so models may exist already
             for cls in {id(kind): kind for kind in map(type, gc.get_objects())}.values():
                 if issubclass(cls, self._base):
@@ -102,9 +97,11 @@ class MethodWatcher:
     def _may_run_network(self, cls: type, name: str, attribute: Any) -> bool:
         if type(attribute) is not FunctionType or not is_plain(attribute) or cls.__module__.startswith("torch.jit"):
             return False
-        if name == "forward":
-            return not cls.__module__.startswith("torch.fx")  # it generates a class and its `forward` for each graph
         is_timed = hasattr(attribute, "_pipeinstr")
+        if name == "forward":
+            has_adapter = is_timed and cls.__module__.startswith(_ONLY_FORWARD)
+            # torch.fx generates a class and its `forward` for each graph.
+            return not (has_adapter or cls.__module__.startswith("torch.fx"))
         return not (
             is_timed or name.startswith("__") or hasattr(self._base, name) or cls.__module__.startswith(_ONLY_FORWARD)
         )

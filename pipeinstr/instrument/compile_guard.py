@@ -53,9 +53,11 @@ def _watch_torch(torch: ModuleType) -> None:
         warn_of_fault("tell when this version of torch is compiling", error)
         return
     flags = vars(compiler)
+    # Before export had a flag of its own, it set the one for compiling.
+    exporting = "_is_exporting_flag" if "_is_exporting_flag" in flags else "_is_compiling_flag"
 
     def is_torch_tracing() -> bool:
-        return is_dynamo_compiling() or is_jit_tracing() or flags.get("_is_exporting_flag", False)  # type: ignore[no-any-return]
+        return is_dynamo_compiling() or is_jit_tracing() or flags.get(exporting, False)  # type: ignore[no-any-return]
 
     guard.is_tracing = Recorder.is_torch_tracing = is_torch_tracing
     guard.is_compiling = is_dynamo_compiling

@@ -82,3 +82,52 @@ def test_compiling_still_works(auto):
     calls = [(record["path"], record["calls"]) for record in auto(NET, program).operations()]
     assert calls[:12] == [(f"Net{number}", 1) for number in range(12)]
     assert sum(count for _, count in calls[12:]) == 3
+
+
+# Shows pipeinstr, and no one else, only those of dynamo's functions that are in OFFERED.
+OTHER_TORCH = """
+import os, sys, torch._dynamo.eval_frame
+frames = torch._C._dynamo.eval_frame
+class Frames:
+    def __getattr__(self, name):
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("pipeinstr"): return getattr(frames, name)
+        if name not in OFFERED: raise AttributeError(name)
+        return torch._dynamo.eval_frame.skip_code if name == "skip_code" else getattr(frames, name)
+torch._C._dynamo.eval_frame = Frames()
+before = dict(vars(nn.Module))
+os.environ["INFER_BENCHMARK"] = "auto"
+from pipeinstr import benchmark
+"""
+
+
+@pytest.mark.slow
+def test_the_dynamo_of_torch_2_3(script):
+    program = """
+        files = []
+        def backend(graph, _):
+            files.append(torch._dynamo.symbolic_convert.InstructionTranslator.current_tx().f_code.co_filename)
+            return graph.forward
+        for number in range(12):
+            model = type(f"Net{number}", (nn.Module,), {"forward": eval(f"lambda self, x: x + {number}")})()
+            torch.compile(model, backend=backend)(x)
+        # Dynamo skips this function, but watches for frames inside it. None of ours may be among them.
+        frames_seen = torch._dynamo.utils.counters["frames"]
+        seen = frames_seen["total"]
+        skipped = torch.compiler.disable(lambda x: model(x), recursive=False)
+        torch.compile(lambda x: skipped(x), backend=backend)(x)
+        report = benchmark.report()
+        print(files.count("<string>"), len(report.operations()), frames_seen["total"] - seen)
+        print("does not fit" in str(report.notes))
+        """
+    printed = script(NET, "OFFERED = ['skip_code', 'set_eval_frame']", OTHER_TORCH, program).stdout
+    assert printed.split() == ["12", "12", "2", "False"]
+
+
+def test_a_torch_with_an_unknown_dynamo_is_left_alone(script):
+    program = """
+        print([name for name in ("__call__", "__init__", "__setstate__") if vars(nn.Module)[name] is not before[name]])
+        print(*benchmark.report().notes)
+        """
+    printed = script(NET, "OFFERED = ['get_eval_frame_callback']", OTHER_TORCH, program).stdout
+    assert printed.startswith("[]\n")
+    assert "The hook on torch does not fit" in printed
