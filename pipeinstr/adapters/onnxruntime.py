@@ -3,18 +3,31 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from pipeinstr.adapters.common import batch_of, model_name, token_counts
 from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.instrument.hook import Call
+from pipeinstr.instrument.hook import Call, Surround
+from pipeinstr.instrument.hook_wrappers import noting_misfit
+from pipeinstr.instrument.patching import Replacement
+from pipeinstr.instrument.sites import Options, Site, location_of
+from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.evidence import THREADS
-from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.labels import HOOK, INFERENCE
+from pipeinstr.record.core import Span
+from pipeinstr.record.mirrors import RAISED, RETURNED
 from pipeinstr.record.recorder import Recorder
 
-_SESSION = "onnxruntime.capi.onnxruntime_inference_collection:Session"
+_MODULE = "onnxruntime.capi.onnxruntime_inference_collection"
+_SESSION = f"{_MODULE}:Session"
+_RUN_ASYNC = f"{_SESSION}.run_async"
+_bound: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # the shapes of each IOBinding's inputs
 _looked_at: WeakSet[Any] = WeakSet()
 
 
@@ -29,8 +42,12 @@ def _name(session: Any, /, *_: Any, **__: Any) -> str:
     return model_name("ONNX model", hash(getattr(session, "_model_bytes", None)))
 
 
+def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str) -> Any:
+    return args[at] if len(args) > at else kwargs.get(name)
+
+
 def _feed(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return args[2] if len(args) > 2 else kwargs.get("input_feed")
+    return _argument(args, kwargs, 2, "input_feed")
 
 
 def _look_at_threads(call: Call, _: Any, session: Any, /, *args: Any, **kwargs: Any) -> None:
@@ -47,17 +64,116 @@ def _cores() -> int:
     return len({siblings.read_text() for siblings in folders})
 
 
-HOOKS = [
-    Hook(
-        f"{_SESSION}.run",
+def _batch(feed: Any) -> int:
+    """`feed` has an input for each name: an array, or an OrtValue, whose shape is a method."""
+    if not isinstance(feed, Mapping):
+        return 1  # onnxruntime will say what is wrong with it
+    return batch_of(feed) or batch_of({name: _shaped(value) for name, value in feed.items()}) or 1
+
+
+def _shaped(value: Any) -> SimpleNamespace:
+    """Only the shape, so that no input is kept alive."""
+    shape = getattr(value, "shape", ())
+    if callable(shape):
+        shape = shape() if value.is_tensor() else ()
+    return SimpleNamespace(shape=tuple(shape))
+
+
+def _binding(method: str, parameter: str, at: int, shaped: Callable[[Any], Any] = _shaped) -> Surround:
+    """An IOBinding does not tell what was bound to it, so its inputs are noticed as they are bound."""
+
+    @contextmanager
+    def bind(_: Call, binding: Any, /, *args: Any, **kwargs: Any) -> Iterator[Callable[[Any], None]]:
+        def remember(_: Any) -> None:
+            name, value = _argument(args, kwargs, 0, "name"), _argument(args, kwargs, at, parameter)
+            _bound.setdefault(binding, {})[name] = shaped(value)
+
+        yield remember
+
+    return Surround(f"{_MODULE}:IOBinding.{method}", bind)
+
+
+@contextmanager
+def _clearing(_: Call, binding: Any, /) -> Iterator[Callable[[Any], object]]:
+    yield lambda _: _bound.pop(binding, None)
+
+
+def _vector_feed(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    names, values = _argument(args, kwargs, 2, "feed_names"), _argument(args, kwargs, 3, "feeds")
+    return dict(zip(names or (), values or (), strict=False))
+
+
+def _bound_feed(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    binding = _argument(args, kwargs, 1, "iobinding")
+    return _bound[binding] if binding in _bound else None  # noqa: SIM401, since `get` raises for what is no binding
+
+
+def _run(method: str, feed: Callable[[tuple[Any, ...], dict[str, Any]], Any], **more: Any) -> Hook:
+    return Hook(
+        f"{_SESSION}.{method}",
         name=_name,
         stage=INFERENCE,
         after=_look_at_threads,
-        items=lambda *args, **kwargs: batch_of(_feed(args, kwargs)) or 1,
-        counters=lambda _, /, *args, **kwargs: token_counts(_feed(args, kwargs)),
-    ),
-    *(
-        Hook(f"{_SESSION}.run_with_{inputs}", name=_name, stage=INFERENCE)
-        for inputs in ("ort_values", "iobinding", "ortvaluevector")
-    ),
+        items=lambda *args, **kwargs: _batch(feed(args, kwargs)),
+        **more,
+    )
+
+
+def _timed_until_callback(recorder: Recorder, run_async: Function, _: object) -> Function:
+    """The call returns at once. Its row runs until one of onnxruntime's threads has the result."""
+    fitting, location = noting_misfit(recorder, _RUN_ASYNC), location_of(run_async)
+
+    @cache
+    def site(name: str) -> Site:
+        return Site(recorder, location, Options(name, stage=INFERENCE, is_automatic=True, form=HOOK))
+
+    def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span | None:
+        with fitting:
+            if callable(_argument(args, kwargs, 3, "callback")):
+                _look_at_threads(Call(recorder), None, args[0])
+                return _begin_in_background(site(_name(args[0])), _batch(_feed(args, kwargs)))
+        return None
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if (span := begin(args, kwargs)) is None:
+            return run_async(*args, **kwargs)
+        callback = _argument(args, kwargs, 3, "callback")
+
+        def finish(outputs: Any, user_data: Any, error: str) -> Any:
+            with fitting:
+                span.finish(RAISED if error else RETURNED, recorder.clock())
+            return callback(outputs, user_data, error)
+
+        try:
+            if len(args) > 3:
+                return run_async(*args[:3], finish, *args[4:], **kwargs)
+            return run_async(*args, **kwargs | {"callback": finish})
+        except BaseException:
+            span.finish(RAISED, recorder.clock())
+            raise
+
+    return disguise(lambda *args, **kwargs: run(*args, **kwargs), run_async)
+
+
+def _begin_in_background(site: Site, items: int) -> Span | None:
+    """A call under the current one, which any thread may finish."""
+    recorder = site.recorder
+    if recorder.paused or (span := site.open((), {})) is None:
+        return None
+    span.items = items
+    under = recorder.choose_top(span) if span.parent is None else span.parent.path
+    path = under.children.get(site.key) or recorder.new_path(under, span)
+    return span if path is not None and span.begin(span.parent, path, recorder.clock()) else None
+
+
+HOOKS = [
+    _run("run", _feed, counters=lambda _, /, *args, **kwargs: token_counts(_feed(args, kwargs))),
+    _run("run_with_ort_values", lambda args, kwargs: _argument(args, kwargs, 2, "input_dict_ort_values")),
+    _run("run_with_ortvaluevector", _vector_feed),
+    _run("run_with_iobinding", _bound_feed),
+    _binding("bind_cpu_input", "arr_on_cpu", 1),
+    _binding("bind_ortvalue_input", "ortvalue", 1),
+    _binding("bind_input", "shape", 4, lambda shape: SimpleNamespace(shape=tuple(shape))),
+    Surround(f"{_MODULE}:IOBinding.clear_binding_inputs", _clearing),
+    Replacement(_RUN_ASYNC, _timed_until_callback),
 ]
