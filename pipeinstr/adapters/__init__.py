@@ -16,7 +16,8 @@ from pipeinstr.record.recorder import Recorder
 
 ENTRY_POINT_GROUP = "pipeinstr.adapters"
 # Each adapter, with the package whose import loads it. An inner module would not do: one that it hooks might be
-# half imported then. An adapter has HOOKS or REQUEST_HOOKS, or an install(recorder, package) of its own.
+# half imported then. An adapter has HOOKS or REQUEST_HOOKS, or an install(recorder, package) of its own,
+# which may return further hooks.
 _BUILT_IN = {
     "asyncio_tasks": "asyncio.base_events",
     "thread_pools": "concurrent.futures.thread",
@@ -30,7 +31,8 @@ _BUILT_IN = {
     "tokenizers": "tokenizers",
     "sentence_transformers": "sentence_transformers",
     "onnxruntime": "onnxruntime",
-    "rapidocr": "rapidocr_onnxruntime",
+    "rapidocr": "rapidocr",
+    "rapidocr_onnxruntime": "rapidocr_onnxruntime",
     "ultralytics": "ultralytics",
     "diffusers": "diffusers",
     "sklearn": "sklearn",
@@ -49,6 +51,8 @@ _BUILT_IN = {
     "http_httpx2": "httpx2",
     "http_urllib": "urllib.request",
 }
+# These import every hooked module along with the package, so one that stays out is no longer used.
+_NOT_LAZY = {"flask", "keras", "lightgbm", "onnxruntime", "rapidocr_onnxruntime", "sentence_transformers", "xgboost"}
 # The oldest and the newest version that each package's adapters and loading hooks were tested with. They are put in
 # place for any version, and one that does not fit becomes a note which names these. For the standard library, Python's.
 TESTED_VERSIONS = {
@@ -61,6 +65,7 @@ TESTED_VERSIONS = {
     "safetensors": ("0.8.0", "0.8.0"),
     "sentence_transformers": ("6.3.0", "6.3.0"),
     "onnxruntime": ("1.32.0", "1.32.0"),
+    "rapidocr": ("3.10.0", "3.10.0"),
     "rapidocr_onnxruntime": ("1.4.4", "1.4.4"),
     "ultralytics": ("8.4.190", "8.4.190"),
     "diffusers": ("0.43.0", "0.43.0"),
@@ -110,11 +115,10 @@ def install_adapters(patcher: Patcher) -> None:
 
 def _install_built_in(patcher: Patcher, name: str, library: Any) -> None:
     adapter = import_module(f"{__name__}.{name}")
-    if hasattr(adapter, "install"):
-        adapter.install(patcher.recorder, library)
+    for_this_version = adapter.install(patcher.recorder, library) if hasattr(adapter, "install") else None
     on_requests = getattr(adapter, "REQUEST_HOOKS", ()) if times_requests(patcher.recorder) else ()
-    for hook in (*getattr(adapter, "HOOKS", ()), *on_requests):
-        patcher.add(hook)
+    for hook in (*getattr(adapter, "HOOKS", ()), *(for_this_version or ()), *on_requests):
+        patcher.add(hook, at_once=_BUILT_IN[name] in _NOT_LAZY)
 
 
 def _add_hooks(patcher: Patcher, hooks: Iterable[Hook], _: Any) -> None:

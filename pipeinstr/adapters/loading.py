@@ -98,6 +98,15 @@ HOOKS_BY_PACKAGE = {
         _constructor(f"sentence_transformers:{cls}") for cls in ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
     ],
     "onnxruntime": [_constructor("onnxruntime:InferenceSession")],
+    "rapidocr": [
+        _constructor(f"rapidocr.{cls}")  # each of the three models is loaded by the first call that needs it
+        for cls in (
+            "main:RapidOCR",
+            "ch_ppocr_det.main:TextDetector",
+            "ch_ppocr_cls.main:TextClassifier",
+            "ch_ppocr_rec.main:TextRecognizer",
+        )
+    ],
     "rapidocr_onnxruntime": [_constructor("rapidocr_onnxruntime:RapidOCR")],
     "ultralytics": [_constructor("ultralytics.engine.model:Model")],
     "timm": [LoadingHook("timm.models._factory:create_model", name="timm.create_model")],

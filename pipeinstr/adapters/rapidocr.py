@@ -1,26 +1,26 @@
-"""RapidOCR: three sub-pipelines. Their models are timed by the onnxruntime adapter."""
+"""RapidOCR 3: three sub-pipelines, on any of its engines."""
 
 from __future__ import annotations
 
 from pipeinstr.instrument.hook import Hook
-from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 
 _STEPS = [
     ("main:RapidOCR", None, None),
     ("utils.load_image:LoadImage", "load image", PREPROCESSING),
-    ("main:RapidOCR.preprocess", "resize page", PREPROCESSING),
-    ("ch_ppocr_det.text_detect:TextDetector", None, None),
+    ("main:RapidOCR.preprocess_img", "resize page", PREPROCESSING),
+    ("inference_engine.base:InferSession", None, INFERENCE),
+    ("ch_ppocr_det.main:TextDetector", None, None),
     ("ch_ppocr_det.utils:DetPreProcess", "preprocess", PREPROCESSING),
     ("ch_ppocr_det.utils:DBPostProcess", "postprocess", POSTPROCESSING),
-    ("ch_ppocr_det.text_detect:TextDetector.filter_tag_det_res", "filter boxes", POSTPROCESSING),
-    ("main:RapidOCR.get_crop_img_list", "crop lines", PREPROCESSING),
-    ("ch_ppocr_cls.text_cls:TextClassifier", None, None),
-    ("ch_ppocr_cls.text_cls:TextClassifier.resize_norm_img", "preprocess", PREPROCESSING),
+    ("main:RapidOCR.crop_text_regions", "crop lines", PREPROCESSING),
+    ("ch_ppocr_cls.main:TextClassifier", None, None),
+    ("ch_ppocr_cls.main:TextClassifier.resize_norm_img", "preprocess", PREPROCESSING),
     ("ch_ppocr_cls.utils:ClsPostProcess", "postprocess", POSTPROCESSING),
-    ("ch_ppocr_rec.text_recognize:TextRecognizer", None, None),
-    ("ch_ppocr_rec.text_recognize:TextRecognizer.resize_norm_img", "preprocess", PREPROCESSING),
+    ("ch_ppocr_rec.main:TextRecognizer", None, None),
+    ("ch_ppocr_rec.main:TextRecognizer.resize_norm_img", "preprocess", PREPROCESSING),
     ("ch_ppocr_rec.utils:CTCLabelDecode", "postprocess", POSTPROCESSING),
-    ("main:RapidOCR.get_final_res", "collect results", POSTPROCESSING),
+    ("main:RapidOCR.build_final_output", "collect results", POSTPROCESSING),
 ]
 
-HOOKS = [Hook(f"rapidocr_onnxruntime.{target}", name=name, stage=stage) for target, name, stage in _STEPS]
+HOOKS = [Hook(f"rapidocr.{target}", name=name, stage=stage) for target, name, stage in _STEPS]

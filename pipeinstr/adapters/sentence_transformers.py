@@ -2,29 +2,63 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from pipeinstr.adapters.common import count_batch, model_name, remember_batch_size, token_counts
 from pipeinstr.instrument.hook import BuiltInHook as Hook
 from pipeinstr.instrument.hook import Call
+from pipeinstr.instrument.installed import has_module
 from pipeinstr.model.labels import INFERENCE, PREPROCESSING
+from pipeinstr.record.recorder import Recorder
 
-_MODEL = "sentence_transformers.base.model:BaseModel"
+_BASE = "sentence_transformers.base.model"  # since 5.4
 _DEFAULT_BATCH_SIZE = 32
 
 
-def _entry_point(method: str) -> Hook:
-    def name(model: Any, /, *_: Any, **__: Any) -> str:
-        source = getattr(getattr(model, "model_card_data", None), "base_model", None)
-        return model_name(f"{type(model).__qualname__}.{method}", source)
+def install(_: Recorder, __: Any) -> list[Hook]:
+    if has_module(_BASE):
+        model = f"{_BASE}:BaseModel"
+        return [
+            _entry_point(f"{model}.encode", _is_one_input, only_in_subclasses=True),
+            _entry_point(f"{model}.predict", _is_one_input, only_in_subclasses=True),
+            *_steps(f"{model}.preprocess", f"{model}.__call__"),
+        ]
+    # Here a CrossEncoder calls its tokenizer and its model directly, and those have hooks of their own.
+    model = "sentence_transformers:SentenceTransformer"
+    return [
+        _entry_point(f"{model}.encode", lambda _, texts: isinstance(texts, str)),
+        _entry_point("sentence_transformers:CrossEncoder.predict", _is_one_pair),
+        *_steps(f"{model}.tokenize", f"{model}.forward"),
+    ]
 
-    return Hook(
-        f"{_MODEL}.{method}",
-        name=name,
-        only_in_subclasses=True,
-        items=_inputs,
-        before=_remember_batch_size,
-    )
+
+def _entry_point(target: str, is_one: Callable[[Any, Any], bool], *, only_in_subclasses: bool = False) -> Hook:
+    method = target.rpartition(".")[2]
+
+    def name(model: Any, /, *_: Any, **__: Any) -> str:
+        return model_name(f"{type(model).__qualname__}.{method}", _source(model))
+
+    def items(model: Any, /, *args: Any, **kwargs: Any) -> int:
+        inputs: Any = args[0] if args else kwargs.get("inputs", kwargs.get("sentences"))
+        return len(inputs) if hasattr(inputs, "__len__") and not is_one(model, inputs) else 1
+
+    return Hook(target, name=name, only_in_subclasses=only_in_subclasses, items=items, before=_remember_batch_size)
+
+
+def _source(model: Any) -> str | None:
+    """What tells two models apart. The older versions keep no model card."""
+    if hasattr(model, "model_card_data"):
+        return getattr(model.model_card_data, "base_model", None)
+    return getattr(getattr(model, "tokenizer", None), "name_or_path", None)
+
+
+def _is_one_input(model: Any, inputs: Any) -> bool:
+    return bool(model.is_singular_input(inputs))
+
+
+def _is_one_pair(_: Any, pairs: Any) -> bool:
+    return len(pairs) > 0 and isinstance(pairs[0], str)
 
 
 def _remember_batch_size(call: Call, /, *_: Any, **kwargs: Any) -> None:
@@ -33,24 +67,18 @@ def _remember_batch_size(call: Call, /, *_: Any, **kwargs: Any) -> None:
         remember_batch_size(call, kwargs.get("batch_size"))
 
 
-def _inputs(model: Any, /, *args: Any, **kwargs: Any) -> int:
-    inputs = args[0] if args else kwargs.get("inputs", kwargs.get("sentences"))
-    return len(inputs) if hasattr(inputs, "__len__") and not model.is_singular_input(inputs) else 1  # type: ignore[arg-type]
-
-
-HOOKS = [
-    _entry_point("encode"),
-    _entry_point("predict"),
-    Hook(
-        f"{_MODEL}.preprocess",
-        name="preprocess",
-        stage=PREPROCESSING,
-        counters=lambda features, /, *args, **kwargs: token_counts(features),
-    ),
-    Hook(
-        f"{_MODEL}.__call__",
-        name="forward",
-        stage=INFERENCE,
-        before=lambda call, _, /, *args, **kwargs: count_batch(call, [*args, kwargs]),
-    ),
-]
+def _steps(preprocess: str, forward: str) -> list[Hook]:
+    return [
+        Hook(
+            preprocess,
+            name="preprocess",
+            stage=PREPROCESSING,
+            counters=lambda features, /, *args, **kwargs: token_counts(features),
+        ),
+        Hook(
+            forward,
+            name="forward",
+            stage=INFERENCE,
+            before=lambda call, _, /, *args, **kwargs: count_batch(call, [*args, kwargs]),
+        ),
+    ]
