@@ -1,16 +1,17 @@
-"""An asynchronous accelerator on a fake clock, with the interface and the errors that torch documents."""
+"""An asynchronous accelerator on a fake clock, with the interface, waits and errors of torch's source."""
 
+import functools
 import threading
 import types
 
 
 class SimulatedDevice:
-    """Stands in for torch.cuda, torch.xpu or torch.mps."""
+    """Stands in for torch.cuda or torch.xpu."""
 
     def __init__(self, clock, count=1):
         self.clock, self.count = clock, count
         self.initialised, self.current, self.capturing_thread = False, 0, None
-        self.contexts, self.busy_until = set(), [0] * count
+        self.contexts, self.reserved, self.busy_until = set(), set(), [0] * count
         self.waits = self.events_made = self.bytes = self.peak = 0
         self.history = None
         self.memory = types.SimpleNamespace(
@@ -61,8 +62,9 @@ class SimulatedDevice:
     def read_result(self, index=0):
         self.clock.now = max(self.clock(), self.busy_until[index])
 
-    def allocate(self, size):
-        self.launch(0)
+    def allocate(self, size, index=0):
+        self.launch(0, index)
+        self.reserved.add(index)
         self.bytes += size
         self.peak = max(self.peak, self.bytes)
 
@@ -99,7 +101,11 @@ class SimulatedDevice:
     def memory_allocated(self, index=0):
         return self.bytes
 
-    current_allocated_memory = memory_allocated
+    def memory_reserved(self, index):
+        return 2**21 * (index in self.reserved)
+
+    def memory_stats(self, index):
+        return {f"{kind}_bytes.all.peak": self.peak for kind in ("allocated", "active", "reserved")}
 
     def max_memory_allocated(self, index):
         return self.peak
@@ -108,9 +114,72 @@ class SimulatedDevice:
         self.peak = self.bytes
 
 
+class SimulatedOldXpu(SimulatedDevice):
+    """torch.xpu of 2.3 has no memory figures, and its events give no time."""
+
+    def __init__(self, clock, count=1):
+        super().__init__(clock, count)
+
+        def elapsed_time(*_):
+            raise NotImplementedError("elapsed_time is not supported by XPUEvent.")
+
+        self.Event.elapsed_time = elapsed_time
+
+    def __getattribute__(self, name):
+        if "memory" in name:
+            raise AttributeError(name)
+        return super().__getattribute__(name)
+
+
+class SimulatedMps(SimulatedDevice):
+    """torch.mps. Any call starts Metal, and there is no history, peak or `is_initialized`."""
+
+    def __init__(self, clock, count=1):
+        super().__init__(clock, count)
+        device, elapsed_time = self, self.Event.elapsed_time
+
+        def waiting_elapsed_time(start, end):
+            device.synchronize()
+            if end.at <= start.at:
+                raise RuntimeError("End event 2 was not recorded after start event 1")
+            return elapsed_time(start, end)
+
+        self.Event.elapsed_time = waiting_elapsed_time
+
+    def __getattribute__(self, name):
+        if name in ("memory", "memory_allocated", "max_memory_allocated", "memory_stats", "is_initialized"):
+            raise AttributeError(name)
+        return super().__getattribute__(name)
+
+    def _is_in_bad_fork(self):
+        return False
+
+    def current_allocated_memory(self):
+        self.initialised = True
+        return self.bytes
+
+    def loader(self):
+        """macOS's list of loaded libraries, which gains the GPU's driver when Metal starts."""
+        names = [
+            b"/System/Library/Frameworks/Metal.framework/Versions/A/Metal",
+            b"/System/Library/Extensions/AGXMetalG14X.bundle/Contents/MacOS/AGXMetalG14X",
+        ]
+        return types.SimpleNamespace(
+            _dyld_image_count=lambda: 1 + self.initialised, _dyld_get_image_name=names.__getitem__
+        )
+
+
 def simulated_torch(clock, kind, count=1):
+    """`kind` is cuda, xpu, old xpu or mps."""
     torch = types.ModuleType("torch")
-    torch.cuda, torch.xpu, torch.mps = (SimulatedDevice(clock, count) for _ in range(3))
-    torch.backends = types.SimpleNamespace(mps=types.SimpleNamespace(is_available=lambda: kind == "mps"))
+    torch.cuda, torch.mps = SimulatedDevice(clock, count), SimulatedMps(clock)
+    torch.xpu = (SimulatedOldXpu if kind == "old xpu" else SimulatedDevice)(clock, count)
+
+    @functools.lru_cache
+    def is_available():
+        torch.mps.initialised = True
+        return kind == "mps"
+
+    torch.backends = types.SimpleNamespace(mps=types.SimpleNamespace(is_available=is_available))
     torch._C = types.SimpleNamespace(_cuda_hasPrimaryContext=lambda index: index in torch.cuda.contexts)
     return torch

@@ -7,41 +7,68 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import wraps
-from threading import get_ident
 from typing import Any
+
+from pipeinstr.interrupts import ignoring
+from pipeinstr.probes import metal
 
 _CAPTURE_WAIT_S = 5
 
 
 class Backend:
-    """torch.cuda, which also serves ROCm, or torch.xpu."""
+    """torch.cuda, which also serves ROCm. The others are told by how they differ from it."""
+
+    reading_events_waits = False
 
     def __init__(self, name: str, torch: Any) -> None:
         self.name = name
         self.torch = torch
         self.api = getattr(torch, name)
         self._captures: set[int] = set()
-        self._users: set[int] = set()
+        self._users: set[object] = set()
         self._watch_captures(getattr(self.api, "CUDAGraph", None) or getattr(self.api, "XPUGraph", None))
         self._watch_captures(getattr(getattr(torch, "accelerator", None), "Graph", None))
 
     @contextmanager
     def usable_devices(self) -> Iterator[list[int]]:
         """The devices that this thread may be using. None during graph capture, which any call could break."""
-        self._users.add(get_ident())
+        self._users.add(user := object())
         try:
-            yield [] if self._captures or not self._is_ready() else self._devices()
+            yield [] if self.is_capturing() or not self._is_initialized() else self._devices()
         finally:
-            self._users.discard(get_ident())
+            self._users.discard(user)
+
+    @contextmanager
+    def holding_off_captures(self) -> Iterator[None]:
+        self._users.add(user := object())
+        try:
+            yield
+        finally:
+            self._users.discard(user)
+
+    @property
+    def counts_memory(self) -> bool:
+        """XPU in torch 2.3 does not."""
+        return hasattr(self.api, "memory_allocated")
+
+    def is_capturing(self) -> bool:
+        on_this_thread = getattr(self.api, "is_current_stream_capturing", bool)
+        return bool(self._captures or (self._is_initialized() and on_this_thread()))
 
     def wait(self, device: int) -> None:
         self.api.current_stream(device).synchronize()
+
+    def wait_for_all_streams(self, device: int) -> None:
+        self.api.synchronize(device)
 
     def new_event(self) -> Any:
         return self.api.Event(enable_timing=True)
 
     def record(self, event: Any, device: int) -> None:
         event.record(self.api.current_stream(device))
+
+    def elapsed_ms(self, start: Any, end: Any) -> float:
+        return float(start.elapsed_time(end))
 
     def allocated(self, device: int) -> int:
         return int(self.api.memory_allocated(device))
@@ -52,17 +79,16 @@ class Backend:
         self.api.reset_peak_memory_stats(device)
         return peak
 
-    def _is_ready(self) -> bool:
-        is_capturing = getattr(self.api, "is_current_stream_capturing", bool)
-        return self.api.is_initialized() and not is_capturing()
+    def _is_initialized(self) -> bool:
+        return bool(self.api.is_initialized())
 
     def _devices(self) -> list[int]:
-        current = int(self.api.current_device())
-        has_context = getattr(self.torch._C, f"_{self.name}_hasPrimaryContext", None)
-        if current or has_context is None:
-            return [current]
+        current, count = int(self.api.current_device()), self.api.device_count()
         # Device 0 is current by default, even for a model that was moved to another.
-        return [device for device in range(self.api.device_count()) if has_context(device)]
+        return [current] if current else [device for device in range(count) if self._is_in_use(device)]
+
+    def _is_in_use(self, device: int) -> bool:
+        return bool(self.torch._C._cuda_hasPrimaryContext(device))
 
     def _watch_captures(self, graph: Any) -> None:
         """torch says only whether this thread is capturing, but a call from any thread can break a capture."""
@@ -92,27 +118,54 @@ class Backend:
         graph.capture_begin, graph.capture_end = capture_begin, capture_end
 
 
+class _Xpu(Backend):
+    """All devices share one context, so only a device's memory tells that it is in use."""
+
+    def __init__(self, name: str, torch: Any) -> None:
+        super().__init__(name, torch)
+        self._used: set[int] = set()
+
+    def _is_in_use(self, device: int) -> bool:
+        if device not in self._used and (
+            self.api.device_count() == 1 or not self.counts_memory or self.api.memory_reserved(device)
+        ):
+            self._used.add(device)
+        return device in self._used
+
+
 class _Mps(Backend):
     """One device and one stream, and no record of peaks."""
+
+    reading_events_waits = True  # for all that is on the stream, even once both events have passed
+    counts_memory = True
 
     def wait(self, device: int) -> None:
         self.api.synchronize()
 
+    wait_for_all_streams = wait
+
     def record(self, event: Any, device: int) -> None:
         event.record()
+
+    def elapsed_ms(self, start: Any, end: Any) -> float:
+        # Callbacks stamp the events. Those of a short interval can run in either order, and torch then raises.
+        with ignoring(RuntimeError):
+            return super().elapsed_ms(start, end)
+        return 0.0
 
     def allocated(self, device: int) -> int:
         return int(self.api.current_allocated_memory())
 
     take_peak = allocated
 
-    def _is_ready(self) -> bool:
+    def _is_initialized(self) -> bool:
         return True
 
     def _devices(self) -> list[int]:
         return [0]
 
 
+_KINDS = {"cuda": Backend, "xpu": _Xpu, "mps": _Mps}
 _backends: dict[str, Backend] = {}
 
 
@@ -125,12 +178,22 @@ def backend_in_use() -> Backend | None:
             name = "cuda"
         elif torch.xpu.is_initialized():
             name = "xpu"
-        elif sys.platform == "darwin" and torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
+        elif metal.is_started(torch) and _holds_mps_memory(torch):
             name = "mps"
         else:
             return None
     except AttributeError:  # still being imported
         return None
-    if name not in _backends or _backends[name].api is not getattr(torch, name):
-        _backends[name] = (_Mps if name == "mps" else Backend)(name, torch)
-    return _backends[name]
+    return backend_named(name, torch)
+
+
+def backend_named(name: str, torch: Any) -> Backend | None:
+    """None for a kind of device that we do not know."""
+    if name in _KINDS and (name not in _backends or _backends[name].api is not getattr(torch, name)):
+        _backends[name] = _KINDS[name](name, torch)
+    return _backends.get(name)
+
+
+def _holds_mps_memory(torch: Any) -> bool:
+    mps = torch.mps
+    return not mps._is_in_bad_fork() and torch.backends.mps.is_available() and bool(mps.current_allocated_memory())

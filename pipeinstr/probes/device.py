@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from pipeinstr.probes import metal
 from pipeinstr.probes.backends import Backend, backend_in_use
 from pipeinstr.probes.events import EventTimer
 from pipeinstr.probes.peaks import Gauge, Peaks, device_gauge, process_gauge
@@ -19,7 +21,10 @@ _LOOK_EVERY_NS = 500_000
 
 
 class DeviceProbe(Probe):
-    """Until there is work to do, it only looks now and then for a device that has come into use."""
+    """Until there is work to do, it only looks now and then for a device that has come into use.
+
+    Timing and memory each stop at their own first error, and the other goes on.
+    """
 
     def __init__(self, recorder: Recorder, tracer: Tracer | None) -> None:
         self._recorder = recorder
@@ -32,35 +37,31 @@ class DeviceProbe(Probe):
             if self._backend is None:
                 self._look_for_device()
             if self._backend is None:
-                if self._peaks is not None:
-                    self._peaks.enter(span, process_gauge)
+                self._start_peak(span, [])
                 return
             with self._backend.usable_devices() as devices:
                 self._wait(self._backend, span, devices)
-                if self._peaks is not None and devices:
-                    self._peaks.enter(span, device_gauge(self._backend, devices))
-                if self._events is not None:
-                    self._events.enter(span, devices)
+                self._start_peak(span, devices)
+                self._use_events(EventTimer.enter, span, devices)
         except Exception as error:
-            self._give_up(error)
+            self._lose_device(error)
 
     def after_call(self, span: Span, now: int) -> int:
         try:
             if self._backend is None:
                 self._look_for_device()
             if not self.sees_every_call:
-                self.watch_at = NEVER if self._is_broken or self._backend else now + _LOOK_EVERY_NS
+                self.watch_at = NEVER if self._is_lost or self._backend else now + _LOOK_EVERY_NS
             elif self._backend is None:
-                self._add_peak(span, process_gauge)
+                self._add_peak(span, [])
             else:
                 with self._backend.usable_devices() as devices:
                     if self._wait(self._backend, span, devices):
                         now = self._recorder.clock()
-                    if self._events is not None:
-                        self._events.leave(span, devices)
-                    self._add_peak(span, device_gauge(self._backend, devices) if devices else None)
+                    self._use_events(EventTimer.leave, span, devices)
+                    self._add_peak(span, devices)
         except Exception as error:
-            self._give_up(error)
+            self._lose_device(error)
         return now
 
     def before_report(self, final: bool) -> None:
@@ -68,24 +69,22 @@ class DeviceProbe(Probe):
         try:
             if self._backend is not None:
                 with self._backend.usable_devices() as devices:
-                    if self._events is not None and devices:
-                        self._events.resolve()
-                        self._recorder.probe_results = replace(
-                            self._recorder.probe_results, unresolved=self._events.unresolved
-                        )
+                    if devices:
+                        self._use_events(self._read_events)
                     if self._peaks is not None and self._backend.name == "cuda" and devices:
                         self._save_snapshot(self._backend)
         except Exception as error:
-            self._give_up(error)
+            self._lose_device(error)
 
     def after_fork(self) -> None:
+        metal.after_fork()
         self._start()
 
     def _start(self) -> None:
         self._backend: Backend | None = None
         self._events: EventTimer | None = None
         self._peaks = Peaks() if self._config.memory else None
-        self._is_broken = False
+        self._is_lost, self._may_wait = False, True
         self._recorder.probe_results = replace(
             self._recorder.probe_results, memory="process" if self._config.memory else ""
         )
@@ -97,7 +96,7 @@ class DeviceProbe(Probe):
         self._recorder.heed_probes()
 
     def _look_for_device(self) -> None:
-        backend = None if self._is_broken else backend_in_use()
+        backend = None if self._is_lost else backend_in_use()
         if backend is None:
             return
         self._backend, mode = backend, self._config.device_timing
@@ -106,44 +105,88 @@ class DeviceProbe(Probe):
             self._watch_every_call(True)
         if mode == "events":
             self._events = EventTimer(self._recorder, backend)
-        if self._peaks is not None:
+        if self._peaks is not None and backend.counts_memory:
             from pipeinstr.probes.snapshots import start_history
 
             self._peaks.restart_from_zero()
             self._recorder.probe_results = replace(self._recorder.probe_results, memory=backend.name)
             if backend.name == "cuda":
-                start_history(backend.torch)
+                start_history(backend)
 
     def _wait(self, backend: Backend, span: Span, devices: list[int]) -> bool:
         waits = self._config.device_timing == "sync" or (self._tracer is not None and self._tracer.blocks(span))
-        for device in devices if waits else ():
-            backend.wait(device)
-        return waits
+        if not (waits and self._may_wait):
+            return False
+        try:
+            for device in devices:
+                backend.wait(device)
+        except Exception as error:
+            self._stop_timing(error)
+        return True
 
-    def _add_peak(self, span: Span, gauge: Gauge | None) -> None:
-        peak = None if self._peaks is None else self._peaks.leave(span, gauge)
-        if peak is not None:
-            span.path.add_peak(peak)
+    def _use_events(self, step: Callable[..., None], *args: object) -> None:
+        try:
+            if self._events is not None:
+                step(self._events, *args)
+        except Exception as error:
+            self._stop_timing(error)
+
+    def _read_events(self, events: EventTimer) -> None:
+        events.resolve()
+        self._recorder.probe_results = replace(self._recorder.probe_results, unresolved=events.unresolved)
+
+    def _start_peak(self, span: Span, devices: list[int]) -> None:
+        try:
+            if self._peaks is not None and (gauge := self._gauge(devices)) is not None:
+                self._peaks.enter(span, gauge)
+        except Exception as error:
+            self._stop_memory(error)
+
+    def _add_peak(self, span: Span, devices: list[int]) -> None:
+        try:
+            if self._peaks is not None and (peak := self._peaks.leave(span, self._gauge(devices))) is not None:
+                span.path.add_peak(peak)
+        except Exception as error:
+            self._stop_memory(error)
+
+    def _gauge(self, devices: list[int]) -> Gauge | None:
+        if self._recorder.probe_results.memory == "process":
+            return process_gauge
+        return device_gauge(self._backend, devices) if self._backend is not None and devices else None
 
     def _save_snapshot(self, backend: Backend) -> None:
-        from pipeinstr.probes.snapshots import save_cuda_snapshot
+        from pipeinstr.probes.snapshots import save_snapshot
         from pipeinstr.probes.trace_files import TraceFolder
 
         try:
             path = TraceFolder(self._config.output_dir).path_for("memory", ".pickle")
-            save_cuda_snapshot(backend.torch, path)
+            save_snapshot(backend, path)
         except Exception as error:
             warn_of_fault("save the memory snapshot", error)
         else:
             self._recorder.probe_results = replace(self._recorder.probe_results, snapshot=str(path))
 
-    def _give_up(self, error: Exception) -> None:
+    def _stop_timing(self, error: Exception) -> None:
         """A device's errors stay with it, so the program still meets them at its own next call."""
-        warn_of_fault("measure the device or memory", error)
+        warn_of_fault("time the device", error)
         self._recorder.note(
-            f"Device timing and memory stopped at a {type(error).__name__}, so later times are the host's alone. "
+            f"Device timing stopped at a {type(error).__name__}, so later times are the host's alone. "
             "See the warning above."
         )
-        self._backend = self._events = self._peaks = None
-        self._is_broken = True
-        self._watch_every_call(False)
+        self._events, self._may_wait = None, False
+
+    def _stop_memory(self, error: Exception) -> None:
+        warn_of_fault("measure memory", error)
+        self._recorder.note(
+            f"Memory was no longer measured after a {type(error).__name__}, so later calls have no peak. "
+            "See the warning above."
+        )
+        self._peaks = None
+
+    def _lose_device(self, error: Exception) -> None:
+        """It cannot even be asked which devices are in use."""
+        self._stop_timing(error)
+        if self._peaks is not None and self._recorder.probe_results.memory != "process":
+            self._stop_memory(error)
+        self._backend, self._is_lost = None, True
+        self._watch_every_call(self._peaks is not None)

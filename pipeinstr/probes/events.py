@@ -1,4 +1,7 @@
-"""`events` mode: device time from pairs of events, read once the device has passed them. It never waits."""
+"""`events` mode: device time from pairs of events, read once the device has passed them.
+
+It never waits, except on MPS, where reading does. There the events are read only for a report, or to make room.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +37,9 @@ class EventTimer:
         return len(self._pending)
 
     def enter(self, span: Span, devices: list[int]) -> None:
-        if len(self._pending) + len(self._open) >= MAX_PENDING:
+        if devices and self._backend.reading_events_waits and self._is_full():
+            self.resolve()
+        if self._is_full():
             self._recorder.note(
                 f"The device fell over {MAX_PENDING:,} calls behind, so some have no device time. "
                 "Time fewer, larger operations."
@@ -51,7 +56,8 @@ class EventTimer:
                 for pair in pairs:
                     self._backend.record(pair.end, pair.device)
                 self._pending.append((span.path, pairs))
-            self.resolve()
+            if not self._backend.reading_events_waits:
+                self.resolve()
 
     def resolve(self) -> None:
         if not self._resolving.acquire(blocking=False):
@@ -59,12 +65,16 @@ class EventTimer:
         try:
             while self._pending and all(pair.end.query() and pair.start.query() for pair in self._pending[0][1]):
                 path, pairs = self._pending.popleft()
-                took_ms = max(pair.start.elapsed_time(pair.end) for pair in pairs)
+                took_ms = max(self._backend.elapsed_ms(pair.start, pair.end) for pair in pairs)
                 path.add_device_time(max(round(took_ms * 1e6), 0))
-                for pair in pairs:
+                # On MPS, an event that is recorded again can be read with its earlier time.
+                for pair in () if self._backend.reading_events_waits else pairs:
                     self._pool[pair.device] += pair.start, pair.end
         finally:
             self._resolving.release()
+
+    def _is_full(self) -> bool:
+        return len(self._pending) + len(self._open) >= MAX_PENDING
 
     def _event(self, device: int) -> Any:
         try:

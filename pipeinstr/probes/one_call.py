@@ -11,6 +11,7 @@ from typing import Any
 
 from pipeinstr.model.snapshot import LAYER_MARK, peak_bytes, write_snapshot
 from pipeinstr.probes import snapshots
+from pipeinstr.probes.backends import Backend, backend_named
 from pipeinstr.probes.layers import marking_layers
 from pipeinstr.probes.profiling import Profile, another_profiler_runs, another_profiler_warms_up
 
@@ -41,8 +42,14 @@ def generate_memory_profile(
     """Write a memory snapshot of one run. Returns its path, and the peaks in MB of 10^6 bytes."""
     torch, path = _torch(), _prepared(profile_file_path)
     with _ready_to_run(torch, model, input_data) as (run, device):
-        is_cuda = device.type == "cuda"
-        stats = _on_cuda(torch, model, run, device, path) if is_cuda else _on_cpu(torch, model, run, path)
+        backend = backend_named(device.type, torch)
+        if device.type == "cpu":
+            stats = _on_cpu(torch, model, run, path)
+        elif backend is None or not backend.counts_memory:
+            raise ValueError(f"cannot read the memory of a model on {device.type} with torch {torch.__version__}")
+        else:
+            record = _from_history if snapshots.keeps_history(backend) else _from_readings
+            stats = record(backend, model, run, device.index or 0, path)
     return str(path), stats
 
 
@@ -57,21 +64,32 @@ def _snapshot_of(profile: Profile) -> dict[str, Any]:
     return {"segments": [], "device_traces": [list(profile.allocations())]}
 
 
-def _on_cuda(torch: Any, model: Any, run: Callable[[], None], device: Any, path: Path) -> dict[str, float]:
-    torch.cuda.reset_peak_memory_stats(device)
-    started = snapshots.start_history(torch)
+def _from_history(backend: Backend, model: Any, run: Callable[[], Any], device: int, path: Path) -> dict[str, float]:
+    backend.take_peak(device)
+    started = snapshots.start_history(backend)
     try:
-        with marking_layers(torch, model, partial(snapshots.in_layer, torch)):
+        with marking_layers(backend.torch, model, partial(snapshots.in_layer, backend.api.memory)):
             run()
-        stats = torch.cuda.memory_stats(device)
-        snapshots.save_cuda_snapshot(torch, path)
+        stats = backend.api.memory_stats(device)
+        snapshots.save_snapshot(backend, path)
     finally:
         if started:
-            snapshots.stop_history(torch)
+            snapshots.stop_history(backend)
     return {key: stats[key] / _MB for key in (f"{kind}_bytes.all.peak" for kind in ("allocated", "active", "reserved"))}
 
 
-def _on_cpu(torch: Any, model: Any, run: Callable[[], None], path: Path) -> dict[str, float]:
+def _from_readings(backend: Backend, model: Any, run: Callable[[], Any], device: int, path: Path) -> dict[str, float]:
+    backend.take_peak(device)
+    readings = snapshots.LayerReadings(partial(backend.allocated, device))
+    with marking_layers(backend.torch, model, readings.in_layer):
+        result = run()  # it is held, so that the last reading has it
+        readings.read()
+        del result
+    write_snapshot(path, {"segments": [], "device_traces": [*[[]] * device, readings.entries]})
+    return {"allocated_bytes.all.peak": max(readings.peak, backend.take_peak(device)) / _MB}
+
+
+def _on_cpu(torch: Any, model: Any, run: Callable[[], Any], path: Path) -> dict[str, float]:
     def in_layer(name: str) -> Any:
         return torch.profiler.record_function(profile.annotation_name(LAYER_MARK + name))
 
@@ -93,7 +111,7 @@ def _profiling(torch: Any, options: tuple[str, ...]) -> Iterator[Profile]:
 
 
 @contextmanager
-def _ready_to_run(torch: Any, model: Any, input_data: Any) -> Iterator[tuple[Callable[[], None], Any]]:
+def _ready_to_run(torch: Any, model: Any, input_data: Any) -> Iterator[tuple[Callable[[], Any], Any]]:
     """Runs are for inference. Afterwards, the training flags and the random state are as they were."""
     from torch.utils._pytree import tree_leaves, tree_map
 
@@ -112,21 +130,37 @@ def _ready_to_run(torch: Any, model: Any, input_data: Any) -> Iterator[tuple[Cal
     if device.type != "cpu":
         arguments = tree_map(lambda x: x.to(device) if torch.is_tensor(x) and x.is_cpu else x, arguments)
 
-    def run() -> None:
-        model(*arguments[0], **arguments[1])
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
+    backend = backend_named(device.type, torch)
 
-    on_device = {"devices": []} if device.type == "cpu" else {"devices": [device], "device_type": device.type}
+    def run() -> Any:
+        result = model(*arguments[0], **arguments[1])
+        if backend is not None:
+            backend.wait_for_all_streams(device.index or 0)
+        return result
+
     was_training = [module.training for module in modules]
     try:
         for module in modules:
             module.training = False
-        with torch.no_grad(), torch.random.fork_rng(**on_device):
+        with torch.no_grad(), _keeping_random_state(torch, device):
             yield run, device
     finally:
         for module, training in zip(modules, was_training, strict=True):
             module.training = training
+
+
+@contextmanager
+def _keeping_random_state(torch: Any, device: Any) -> Iterator[None]:
+    """Not `fork_rng`, which names the device in a way that older versions of torch.mps do not take."""
+    owners: list[tuple[Any, tuple[Any, ...]]] = [(torch, ())]
+    if hasattr(api := getattr(torch, device.type, None), "get_rng_state"):
+        owners.append((api, () if device.type == "mps" else (device,)))
+    states = [owner.get_rng_state(*where) for owner, where in owners]
+    try:
+        yield
+    finally:
+        for (owner, where), state in zip(owners, states, strict=True):
+            owner.set_rng_state(state, *where)
 
 
 def _prepared(name: str | os.PathLike[str]) -> Path:

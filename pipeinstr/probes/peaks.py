@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from threading import RLock
@@ -50,16 +51,32 @@ def device_gauge(backend: Backend, devices: list[int]) -> Gauge:
 
 
 def process_gauge() -> tuple[int, int]:
-    """Resident memory. Where its peak cannot be reset, only the present is known."""
+    """Resident memory. Without /proc only the process's peak is read, and it cannot be reset."""
     try:
         sizes = dict(re.findall(rb"(VmHWM|VmRSS):\s*(\d+)", Path("/proc/self/status").read_bytes()))
         now = peak = int(sizes[b"VmRSS"]) * 1024
     except (OSError, KeyError):
-        import resource
-
-        now = peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss  # in bytes on macOS
+        now = peak = _peak_on_windows() if sys.platform == "win32" else _peak_on_unix()
     else:
         with ignoring(OSError, KeyError):
             Path("/proc/self/clear_refs").write_bytes(b"5")
             peak = int(sizes[b"VmHWM"]) * 1024
     return now, peak
+
+
+def _peak_on_unix() -> int:
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def _peak_on_windows() -> int:
+    import ctypes
+
+    # PROCESS_MEMORY_COUNTERS is two 32-bit words and then eight sizes, of which the first is the peak.
+    at = 8 // ctypes.sizeof(ctypes.c_size_t)
+    counters, this_process = (ctypes.c_size_t * (at + 8))(), ctypes.c_void_p(-1)
+    read = ctypes.windll.kernel32.K32GetProcessMemoryInfo  # type: ignore[attr-defined]
+    if not read(this_process, counters, ctypes.sizeof(counters)):
+        raise OSError("Windows did not give the process's memory")
+    return int(counters[at])

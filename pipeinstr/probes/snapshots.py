@@ -1,38 +1,42 @@
-"""CUDA's allocation history."""
+"""A device's allocation history."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from pipeinstr.model.snapshot import LAYER_MARK, write_snapshot
+from pipeinstr.probes.backends import Backend
 from pipeinstr.stderr import warn_of_fault
 
 _MAX_ENTRIES = 20_000  # each takes kilobytes
 
 
-def start_history(torch: Any) -> bool:
+def keeps_history(backend: Backend) -> bool:
+    return hasattr(getattr(backend.api, "memory", None), "_record_memory_history")
+
+
+def start_history(backend: Backend) -> bool:
     """Returns whether this call switched it on. The program's own settings are left as they are."""
     try:
-        if getattr(torch._C, "_cuda_isHistoryEnabled", bool)():
+        if getattr(backend.torch._C, f"_{backend.name}_isHistoryEnabled", bool)():
             return False
-        torch.cuda.memory._record_memory_history(stacks="python", max_entries=_MAX_ENTRIES)
+        backend.api.memory._record_memory_history(stacks="python", max_entries=_MAX_ENTRIES)
     except Exception as error:
-        warn_of_fault("record CUDA's allocation history", error)
+        warn_of_fault("record the device's allocation history", error)
         return False
     return True
 
 
-def stop_history(torch: Any) -> None:
-    torch.cuda.memory._record_memory_history(enabled=None)
+def stop_history(backend: Backend) -> None:
+    backend.api.memory._record_memory_history(enabled=None)
 
 
 @contextmanager
-def in_layer(torch: Any, name: str) -> Iterator[None]:
+def in_layer(memory: Any, name: str) -> Iterator[None]:
     """Put a layer's name on the history's entries. Where torch cannot, their stacks stand in for it."""
-    memory = torch.cuda.memory
     if not hasattr(memory, "_set_memory_metadata"):
         yield
         return
@@ -44,5 +48,44 @@ def in_layer(torch: Any, name: str) -> Iterator[None]:
         memory._set_memory_metadata(outer)
 
 
-def save_cuda_snapshot(torch: Any, path: Path) -> None:
-    write_snapshot(path, torch.cuda.memory._snapshot())
+def save_snapshot(backend: Backend, path: Path) -> None:
+    write_snapshot(path, backend.api.memory._snapshot())
+
+
+class LayerReadings:
+    """Stands in for a history where torch keeps none: the allocator is read as each layer starts and ends."""
+
+    def __init__(self, allocated: Callable[[], int]) -> None:
+        self._allocated = allocated
+        self._in_use = self.peak = allocated()
+        self._layers = [""]
+        self._live: list[dict[str, Any]] = []
+        self.entries: list[dict[str, Any]] = []
+
+    @contextmanager
+    def in_layer(self, name: str) -> Iterator[None]:
+        self.read()
+        self._layers.append(LAYER_MARK + name)
+        try:
+            yield
+        finally:
+            self.read()
+            self._layers.pop()
+
+    def read(self) -> None:
+        """A rise is an allocation by the running layer. A fall is taken from the oldest allocations."""
+        now = self._allocated()
+        change, self._in_use, self.peak = now - self._in_use, now, max(self.peak, now)
+        if change > 0:
+            self._live.append(self._allocate(change, self._layers[-1]))
+        while change < 0 and self._live:
+            oldest = self._live.pop(0)
+            self.entries.append(oldest | {"action": "free_completed"})
+            change += oldest["size"]
+            if change > 0:
+                self._live.insert(0, self._allocate(change, oldest["user_metadata"]))
+
+    def _allocate(self, size: int, layer: str) -> dict[str, Any]:
+        entry = {"action": "alloc", "addr": len(self.entries), "size": size, "stream": 0, "frames": []}
+        self.entries.append(entry | {"user_metadata": layer})
+        return self.entries[-1]

@@ -170,8 +170,7 @@ def test_naming_the_layers_leaves_the_model_as_it_is(script):
 def test_layers_on_a_simulated_device():
     marks = ["theirs"]
     memory = SimpleNamespace(_get_memory_metadata=lambda: marks[-1], _set_memory_metadata=marks.append)
-    torch = SimpleNamespace(cuda=SimpleNamespace(memory=memory))
-    with in_layer(torch, "Net"), in_layer(torch, "fc (Linear)"):
+    with in_layer(memory, "Net"), in_layer(memory, "fc (Linear)"):
         pass
     assert marks == ["theirs", "layer: Net", "layer: fc (Linear)", "layer: Net", "theirs"]
 
@@ -184,3 +183,36 @@ def test_the_allocations_at_the_peak_add_up_to_it(seed):
     ]
     for history in histories({"device_traces": [entries[:200], [], entries[200:]]}).values():
         assert sum(one.size for one in history.at_peak) == history.peak == max(history.sizes)
+
+
+@pytest.mark.warm("torch")
+def test_the_memory_helper_reads_the_device_that_the_model_is_on(script):
+    pytest.importorskip("torch")
+    program = f"""
+        import sys; sys.path.insert(0, {str(ROOT / "tests")!r})
+        import pipeinstr, torch
+        from pathlib import Path
+        from types import SimpleNamespace
+        from pipeinstr.model.snapshot import histories, read_snapshot
+        from simulated_device import SimulatedDevice, SimulatedMps, SimulatedOldXpu
+        from support import Clock
+        class Layer(torch.nn.Module):
+            def forward(self, size): device.allocate(size)
+        class Net(torch.nn.Module):
+            def __init__(self): super().__init__(); self.a, self.b = Layer(), Layer()
+            def parameters(self): return [SimpleNamespace(device=torch.device(kind, 0))]
+            def forward(self): self.a(3_000_000); self.b(4_000_000); device.allocate(-6_000_000)
+        for kind, simulated in [("mps", SimulatedMps), ("xpu", SimulatedDevice), ("xpu", SimulatedOldXpu)]:
+            setattr(torch, kind, device := simulated(Clock()))
+            device.allocate(1_000_000)
+            try: path, stats = pipeinstr.generate_memory_profile(Net(), (), "memory.pickle")
+            except ValueError as error: print(str(error).partition(" with")[0]); continue
+            history = histories(read_snapshot(Path(path)))[0]
+            print(*stats.values(), history.sizes[-1], *sorted(one.layer for one in history.at_peak if kind == "mps"))
+            pipeinstr.visualize_memory_profile(path)
+        """
+    assert script(program).stdout.splitlines() == [
+        "8.0 1000000 a (Layer) b (Layer)",
+        "8.0 8.0 8.0 5000000",
+        "cannot read the memory of a model on xpu",
+    ]

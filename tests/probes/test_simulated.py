@@ -1,14 +1,17 @@
 """Device timing and memory on a simulated device. test_gpu.py has the same checks for a real one."""
 
+import ctypes
 import sys
 import threading
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from simulated_device import simulated_torch
 from support import Clock, Rig, summary, table_rows
 
 import pipeinstr
-from pipeinstr.probes import events
+from pipeinstr.probes import events, metal, peaks
 
 
 @pytest.fixture
@@ -19,7 +22,9 @@ def machine(monkeypatch):
         monkeypatch.setitem(sys.modules, "torch", torch)
         if kind == "mps":
             monkeypatch.setattr(sys, "platform", "darwin")
-        return Rig(clock, **settings), getattr(torch, kind)
+            monkeypatch.setattr(metal, "_loader", torch.mps.loader)
+            monkeypatch.setattr(metal, "_is_inherited", False)
+        return Rig(clock, **settings), getattr(torch, kind.split()[-1])
 
     return make
 
@@ -66,15 +71,16 @@ def test_nothing_happens_while_paused(machine):
     assert device.waits == waits
 
 
+@pytest.mark.parametrize("kind", ["cuda", "xpu", "mps"])
 @pytest.mark.parametrize("mode", ["sync", "events"])
-def test_a_device_is_never_initialised_by_us(machine, mode):
-    bm, device = machine(device_timing=mode, memory=True)
+def test_a_device_is_never_initialised_by_us(machine, mode, kind):
+    bm, device = machine(kind, device_timing=mode, memory=True)
     bm.op("predict", 1, bm.op("net", 5, stage="inference"))()
     assert "Device timing" not in str(bm.report())
     assert not device.initialised
 
 
-@pytest.mark.parametrize("kind", ["cuda", "xpu", "mps"])
+@pytest.mark.parametrize("kind", ["cuda", "xpu"])
 def test_events_never_wait_and_are_pooled(machine, kind):
     bm, device = machine(kind, device_timing="events")
     device.allocate(1)
@@ -89,6 +95,33 @@ def test_events_never_wait_and_are_pooled(machine, kind):
     assert device.events_made <= 12
 
 
+def test_events_on_mps_wait_only_to_make_room_and_to_report(machine, monkeypatch, capsys):
+    monkeypatch.setattr(events, "MAX_PENDING", 10)
+    bm, device = machine("mps", device_timing="events")
+    device.allocate(1)
+    bm.op("first")()
+    net, short = bm.op("net", 0, lambda: device.launch(20), stage="inference"), bm.op("short")
+    for _ in range(4):
+        net(), short(), device.read_result()
+    assert device.waits == 0
+    for _ in range(20):
+        net(), short(), device.read_result()
+    times = bm.paths("device_ms")
+    assert (times["net"], times["short"]) == (480, 0)
+    assert capsys.readouterr().err == ""
+
+
+def test_a_forked_child_leaves_its_parents_metal_alone(machine):
+    bm, device = machine("mps")
+    device.allocate(1)
+    predict = pipeline(bm, device)
+    predict()
+    waits = device.waits
+    bm._recorder.start_afresh_in_child()
+    predict()
+    assert device.waits == waits > 0
+
+
 def test_the_event_queue_is_bounded(machine):
     bm, device = machine(device_timing="events")
     net = bm.op("net", 0, lambda: device.launch(1), stage="inference")
@@ -101,12 +134,13 @@ def test_the_event_queue_is_bounded(machine):
     assert "so some have no device time" in bm.notes()
 
 
+@pytest.mark.parametrize("kind", ["cuda", "xpu"])
 @pytest.mark.parametrize("current", [0, 1])
 @pytest.mark.parametrize("mode", ["sync", "events"])
-def test_the_second_of_two_devices(machine, current, mode):
-    bm, device = machine(count=2, device_timing=mode)
+def test_the_second_of_two_devices(machine, current, mode, kind):
+    bm, device = machine(kind, count=2, device_timing=mode)
     device.current = current
-    device.launch(0, 1)
+    device.allocate(1, 1)
     pipeline(bm, device, 1)()
     assert bm.paths("total_ms" if mode == "sync" else "device_ms")["predict > net"] == 20
     assert device.contexts == {1}
@@ -135,6 +169,54 @@ def test_a_device_error_is_one_warning(machine, capsys):
         pipeline(bm, device)()
     assert capsys.readouterr().err.count("warning:") == 1
     assert bm.paths("calls")["predict"] == 3
+
+
+def test_an_xpu_without_memory_figures_is_timed_and_the_process_is_measured(machine, capsys):
+    bm, device = machine("old xpu", count=2, memory=True)
+    device.allocate(1, 1)
+    pipeline(bm, device, 1)()
+    assert bm.summary() == summary(1, 20, 2, 0)
+    assert "process memory" in str(bm.report())
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("broken", ["synchronize", "Event", "max_memory_allocated"])
+def test_timing_and_memory_fail_apart(machine, broken, capsys):
+    bm, device = machine(memory=True, device_timing="events" if broken == "Event" else "sync")
+    device.allocate(1)
+    setattr(device, broken, lambda *_, **__: 1 / 0)
+    net = bm.op("net", 0, lambda: (device.launch(20), device.allocate(70)), stage="inference")
+    net(), net()
+    assert bm.paths("total_ms", "peak_bytes")["net"] == ((40, None) if "memory" in broken else (0, 70))
+    assert capsys.readouterr().err.count("warning:") == 1
+
+
+@pytest.fixture
+def windows(monkeypatch):
+    """There is no /proc and no `resource`. Gives the process's counters."""
+    counters = SimpleNamespace(peak=1000, works=True)
+
+    def read(process, buffer, size):
+        assert size == 72
+        ctypes.memmove(buffer, bytes(8) + counters.peak.to_bytes(8, sys.byteorder), 16)
+        return counters.works
+
+    monkeypatch.setitem(sys.modules, "resource", None)
+    monkeypatch.setattr(peaks, "Path", lambda _: Path("/no such folder"))
+    monkeypatch.setattr(peaks, "sys", SimpleNamespace(platform="win32"))
+    kernel32 = SimpleNamespace(K32GetProcessMemoryInfo=read)
+    monkeypatch.setattr(ctypes, "windll", SimpleNamespace(kernel32=kernel32), raising=False)
+    return counters
+
+
+@pytest.mark.parametrize("works", [True, False])
+def test_memory_on_windows_and_a_device_that_comes_later(machine, windows, works):
+    windows.works = works
+    bm, device = machine(memory=True)
+    bm.op("load", 0, lambda: setattr(windows, "peak", 1500))()
+    assert bm.paths("peak_bytes") == {"load": 500 if works else None}
+    pipeline(bm, device)()
+    assert bm.paths("total_ms")["predict > net"] == 20
 
 
 def test_peaks_are_right_under_nesting(machine, tmp_path):
