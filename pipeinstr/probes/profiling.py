@@ -15,7 +15,7 @@ import sys
 import time
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from threading import get_ident, get_native_id
@@ -24,6 +24,7 @@ from typing import Any
 from pipeinstr.interrupts import ignoring
 from pipeinstr.model.snapshot import LAYER_MARK
 from pipeinstr.model.trace import read_trace_document
+from pipeinstr.model.trace_nesting import nested
 from pipeinstr.probes.backends import backend_in_use
 
 _QUIET_WAIT_S = 2
@@ -36,10 +37,12 @@ class Profile:
         self.torch = torch
         self.thread = get_ident()
         self._records_stacks = "stack" in options
-        self.on_all_threads = "threads" in options and others_fall_quiet()
+        self.on_all_threads = "threads" in options and can_trace_all_threads(torch) and others_fall_quiet()
         kinds, backend = torch.profiler.ProfilerActivity, backend_in_use()
         on_device = getattr(kinds, backend.name.upper(), None) if backend else None
-        self._activities = [kinds.CPU, *([on_device] if on_device in torch.profiler.supported_activities() else [])]
+        self._activities = [kinds.CPU]
+        if on_device is not None and on_device in torch.profiler.supported_activities():  # asking starts the driver
+            self._activities.append(on_device)
         experimental = torch._C._profiler._ExperimentalConfig
         self._profiler = torch.profiler.profile(
             activities=self._activities,
@@ -49,13 +52,20 @@ class Profile:
             profile_memory="memory" in options,
             experimental_config=experimental(profile_all_threads=True) if self.on_all_threads else None,
         )
-        self._exports_any_name = "use_python_export" in inspect.signature(self._profiler.export_chrome_trace).parameters
+        # torch's export in Python asks each GPU for its properties, which would initialise CUDA.
+        has_python_export = "use_python_export" in inspect.signature(self._profiler.export_chrome_trace).parameters
+        self._exports_any_name = has_python_export and (torch.cuda.is_initialized() or not torch.cuda.device_count())
 
     def start(self) -> None:
         with _no_warnings():
             if self._records_stacks:
                 _finish_imports(self.torch)
             self._profiler.start()
+        inner = self._profiler.profiler
+        # Older versions decode every frame's name as they stop, for a list that we never read.
+        inner._parse_kineto_results = lambda *_: []
+        # torch would wait for the current device as it stops: during a capture too, and whichever the model is on.
+        inner.use_device, inner.use_cuda = None, False
 
     def annotate(self, name: str) -> Any:
         """An annotation that has begun. End it with `__exit__`."""
@@ -74,6 +84,7 @@ class Profile:
                     # No operator is recorded from here on, so those under way can drain.
                     self._profiler.toggle_collection_dynamic(False, self._activities[:1])
                     others_fall_quiet()
+                _wait_for_kernels()
             finally:
                 self._profiler.stop()
 
@@ -86,7 +97,10 @@ class Profile:
                 self._write(temporary)
             document = read_trace_document(temporary)
             if with_flops:
-                self._add_flops(document, temporary)
+                self._add_flops(document)
+            document["traceEvents"] = nested(document["traceEvents"])
+            data = json.dumps(document).encode()
+            temporary.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
             os.replace(temporary, path)
             return document
         finally:
@@ -129,13 +143,11 @@ class Profile:
             entry = {"action": action, "addr": address, "size": abs(size), "stream": 0, "frames": [frame]}
             yield entry | {"user_metadata": layer}
 
-    def _add_flops(self, document: Any, path: Path) -> None:
+    def _add_flops(self, document: Any) -> None:
         flops = self._flops()
         for event in document["traceEvents"]:
             if count := flops.get((event.get("name"), json.dumps(event.get("args", {}).get("Input Dims")))):
                 event["args"]["flops"] = count
-        data = json.dumps(document).encode()
-        path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
 
 
 class _Forwarding:
@@ -173,6 +185,30 @@ def _mend_frame_names(path: Path) -> None:
     is_packed = path.suffix == ".gz"
     data = _FRAME_NAME.sub(escaped, gzip.decompress(path.read_bytes()) if is_packed else path.read_bytes())
     path.write_bytes(gzip.compress(data) if is_packed else data)
+
+
+@contextmanager
+def holding_off_captures() -> Iterator[bool]:
+    """Gives False during a graph capture, which a profiler's start or stop can break. Else none begins meanwhile."""
+    backend = backend_in_use()
+    with nullcontext() if backend is None else backend.holding_off_captures():
+        yield backend is None or not backend.is_capturing()
+
+
+def _wait_for_kernels() -> None:
+    """A trace lacks those that have not ended."""
+    backend = backend_in_use()
+    if backend is not None and backend.name != "mps":  # torch traces none of its kernels
+        with backend.usable_devices() as devices:
+            for device in devices:
+                backend.wait_for_all_streams(device)
+
+
+def can_trace_all_threads(torch: Any) -> bool:
+    with ignoring(TypeError):
+        torch._C._profiler._ExperimentalConfig(profile_all_threads=True)
+        return True
+    return False
 
 
 def another_profiler_runs(torch: Any) -> bool:

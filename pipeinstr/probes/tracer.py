@@ -14,7 +14,7 @@ from pipeinstr.model.labels import INFERENCE, LOADING, get_inference_operations,
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
 from pipeinstr.model.trace import Trace, sum_operators
 from pipeinstr.probes.other_profilers import OtherProfilers
-from pipeinstr.probes.profiling import Profile, skip_native_teardown
+from pipeinstr.probes.profiling import Profile, can_trace_all_threads, holding_off_captures, skip_native_teardown
 from pipeinstr.probes.trace_files import TraceFolder
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Operation
@@ -34,7 +34,8 @@ class _Window:
     profile: Profile
     annotations: dict[Span, Any] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)  # the operations, by their names in the trace
-    must_stop: bool = False  # asked by a thread that may not stop it itself
+    must_stop: bool = False  # its own thread does so, at its first timed call outside a graph capture
+    keep: bool = True
     stopped: Event = field(default_factory=Event)
 
 
@@ -75,7 +76,7 @@ class Tracer(Probe):
                     "Set INFER_BENCHMARK_TRACE_OPTIONS=threads."
                 )
             # Other tasks on this thread are annotated too, or their operators would pass for this iteration's.
-            if span.root is window.root or not is_elsewhere:
+            if span.root is window.root or not (is_elsewhere or window.must_stop):
                 window.names[window.profile.annotation_name(span.site.op.name)] = span.site.op.name
                 window.annotations[span] = window.profile.annotate(span.site.op.name)
         except Exception as error:
@@ -89,9 +90,7 @@ class Tracer(Probe):
             candidate = self._candidates.pop(span, None)
             keep = candidate is None or self._count(span, candidate)
             if window is not None and span is window.root:
-                window.must_stop = True
-                if window.profile.thread == get_ident():
-                    self._stop(window, keep)
+                window.must_stop, window.keep = True, keep or window.profile.thread != get_ident()
             self._heed_other_threads()
         except Exception as error:
             warn_of_fault("trace an iteration", error)
@@ -201,20 +200,41 @@ class Tracer(Probe):
                 return False
             self._close_gate()
             profile = Profile(torch, self._options)
+            with holding_off_captures() as is_safe, self._others.starting_ours():
+                if not is_safe:
+                    self._recorder.note(
+                        "Some chosen iterations were not traced, since a graph was being captured and the profiler "
+                        "would have broken that. Choose later ones with INFER_BENCHMARK_TRACE_ITERS."
+                    )
+                    return False
+                profile.start()
+            self._window = _Window(root, number, profile)
             if "threads" in self._options and not profile.on_all_threads:
                 self._recorder.note(
                     "A trace holds only its own thread, since others never paused, and tracing them then can crash "
                     "torch. Trace while the program is idle between iterations."
+                    if can_trace_all_threads(torch)
+                    else "A trace holds only its own thread, since this torch cannot trace others. Upgrade torch."
                 )
-            with self._others.starting_ours():
-                profile.start()
-            self._window = _Window(root, number, profile)
             return True
         finally:
             self._gate.set()
             self._starting.release()
 
-    def _stop(self, window: _Window, keep: bool = True) -> None:
+    def _stop(self, window: _Window, can_wait: bool = False) -> None:
+        with holding_off_captures() as is_safe:
+            if can_wait and not is_safe:
+                return
+            self._stop_profile(window)
+        try:
+            if window.keep:
+                self._save(window)
+        except Exception as error:
+            warn_of_fault(f"write a trace to {self._folder.path}", error)
+        finally:
+            window.stopped.set()
+
+    def _stop_profile(self, window: _Window) -> None:
         try:
             self._close_gate()
             while window.annotations:
@@ -225,13 +245,6 @@ class Tracer(Probe):
             finally:
                 self._window = None
                 self._gate.set()
-        try:
-            if keep:
-                self._save(window)
-        except Exception as error:
-            warn_of_fault(f"write a trace to {self._folder.path}", error)
-        finally:
-            window.stopped.set()
 
     def _save(self, window: _Window) -> None:
         name, taken = window.root.site.op.name, {trace.path for trace in self._recorder.probe_results.traces}
@@ -264,7 +277,7 @@ class Tracer(Probe):
     def _heed_other_threads(self) -> None:
         window = self._window
         if window is not None and window.must_stop and window.profile.thread == get_ident():
-            self._stop(window)
+            self._stop(window, can_wait=True)
         if not self._gate.is_set():
             self._gate.wait(_HANDOVER_WAIT_S)
 

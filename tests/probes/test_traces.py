@@ -1,11 +1,14 @@
 """INFER_BENCHMARK_TRACE, in subprocesses, since a mistake with torch.profiler kills the process."""
 
 import json
+import random
+from collections import Counter
 
 import pytest
-from support import PIPELINE, paths_of, table_rows
+from support import PIPELINE, ROOT, paths_of, table_rows
 
 import pipeinstr
+from pipeinstr.model.trace_nesting import nested
 from pipeinstr.probes import profiling
 
 pytest.importorskip("torch")
@@ -31,6 +34,112 @@ def traces(folder):
 
 def names(trace, category="user_annotation"):
     return [event["name"] for event in trace["traceEvents"] if event.get("cat") == category]
+
+
+def extent(event):
+    start = round(event["ts"] * 1000)
+    return start, start + round(event["dur"] * 1000)
+
+
+def crossings(events):
+    """The names of the events that Perfetto would drop: each begins inside another on its thread and ends after it."""
+    found, ends = [], {}
+    for event in sorted((e for e in events if e["ph"] == "X"), key=lambda e: (extent(e)[0], -extent(e)[1])):
+        (start, end), thread = extent(event), (event["pid"], event["tid"])
+        ends[thread] = [other for other in ends.get(thread, []) if other > start]
+        found += [event["name"]] * any(other < end for other in ends[thread])
+        ends[thread].append(end)
+    return found
+
+
+@pytest.mark.parametrize("origin", [0, 4.45e12, 7.8e12])
+@pytest.mark.parametrize("seed", range(10))
+def test_any_events_are_made_to_nest_and_keep_their_time(seed, origin):
+    rng = random.Random(seed)
+
+    def event(category, name, start, length):
+        times = {"ts": origin + start / 1000, "dur": length / 1000}
+        return {"ph": "X", "cat": category, "name": name, "pid": 1, "tid": rng.randrange(2), **times}
+
+    kinds = ["python_function", "user_annotation"]
+    operators = [event("cpu_op", f"op {n}", 10_000 * n, rng.randrange(9000)) for n in range(9)]
+    events = operators + [event(rng.choice(kinds), n, rng.randrange(90_000), rng.randrange(50_000)) for n in range(30)]
+    after, took = nested(events), Counter()
+    for piece in after:
+        took[piece["name"]] += piece["dur"]
+    assert crossings(events)
+    assert not crossings(after)
+    assert took == pytest.approx({one["name"]: one["dur"] for one in events}, abs=0.02)
+    assert all(operator in after for operator in operators)
+
+
+def test_frames_and_concurrent_tasks_nest_with_the_annotations(script, tmp_path):
+    program = """
+        import asyncio
+        @benchmark.timeit
+        async def task(turns):
+            for _ in range(turns): await asyncio.sleep(0)
+        @benchmark.timeit
+        async def serve(): predict(); await asyncio.gather(task(1), task(3))
+        asyncio.run(serve())
+        """
+    script(MODEL, program, INFER_BENCHMARK_TRACE_OPTIONS="stack,memory", **TRACE)
+    trace = traces(tmp_path / "out")["serve-1"]
+    assert crossings(trace["traceEvents"]) == []
+    assert names(trace) == ["serve", "predict", 'pré "x"', "net", "task", "task", "task"]
+    assert crossings(json.loads((tmp_path / "out/timeline.json").read_text())["traceEvents"]) == []
+
+
+# The real profiler, beside a simulated device 1 that raises at any call during a capture.
+ON_DEVICE = f"""
+import sys; sys.path.insert(0, {str(ROOT / "tests")!r})
+import torch
+from simulated_device import SimulatedDevice
+from support import Clock
+device, kinds = SimulatedDevice(Clock(), 2), torch.profiler.ProfilerActivity
+for name in "is_initialized is_current_stream_capturing current_device current_stream synchronize CUDAGraph".split():
+    setattr(torch.cuda, name, getattr(device, name))
+torch.cuda.is_available, torch.cuda.device_count = lambda: True, device.device_count
+torch._C._cuda_hasPrimaryContext = lambda index: index in device.contexts
+torch.profiler.supported_activities = torch.autograd.profiler._supported_activities = lambda: {{kinds.CPU, kinds.CUDA}}
+"""
+
+
+def test_the_profiler_neither_starts_nor_stops_during_a_capture(script, tmp_path):
+    program = """
+        device.launch(0, 1)
+        graph = device.CUDAGraph()
+        predict(graph.capture_begin)
+        predict()
+        print(torch.autograd.profiler._is_profiler_enabled)
+        graph.capture_end()
+        predict()
+        graph.capture_begin()
+        predict()
+        graph.capture_end()
+        print(device.contexts)
+        """
+    done = script(ON_DEVICE, NATIVE_EXPORT, MODEL, program, INFER_BENCHMARK_TRACE_ITERS="1,3-4", **TRACE)
+    assert done.stdout.split() == ["True", "{1}"]
+    assert "warning:" not in done.stderr
+    assert "a graph was being captured" in " ".join(done.stderr.split())
+    found = {name: names(trace).count("net") for name, trace in traces(tmp_path / "out").items()}
+    assert found == {"predict-1": 1, "predict-3": 1}
+
+
+def test_an_old_profiler_and_a_gpu_that_the_program_does_not_use(script, tmp_path):
+    program = r"""
+        inner = torch.autograd.profiler.profile
+        finish = inner.__exit__
+        inner.__exit__ = lambda self, *error: finish(self, *error) or self._parse_kineto_results(self.kineto_results)
+        inner._parse_kineto_results = lambda *_: b"\xff".decode()
+        torch._C._profiler._ExperimentalConfig = lambda config=torch._C._profiler._ExperimentalConfig: config()
+        torch.cuda.device_count, torch.cuda.get_device_properties = lambda: 1, lambda _: print("initialised")
+        predict()
+        """
+    done = script(MODEL, program, INFER_BENCHMARK_TRACE_OPTIONS="threads", **TRACE)
+    assert (done.stdout, list(traces(tmp_path / "out"))) == ("", ["predict-1"])
+    assert "this torch cannot trace others" in " ".join(done.stderr.split())
 
 
 @pytest.mark.slow
