@@ -13,30 +13,100 @@ from pipeinstr.instrument.hook import Call, Surround
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING
 from pipeinstr.record.core import Variable
 
-_GENERATE = "transformers.generation.utils:GenerationMixin.generate"
-_generating = Variable()  # how many calls of generate are running
+_UTILS = "transformers.generation.utils"
+_GENERATE = f"{_UTILS}:GenerationMixin.generate"
+_generating = Variable()  # the innermost _Generation
+
+
+class _Generation:
+    """One call of generate. A step only queues work on the device, so its token counts once the host has waited."""
+
+    def __init__(self, call: Call, is_draft: bool, has_chunks: bool) -> None:
+        self._call = call
+        self._is_draft = is_draft
+        self._has_chunks = has_chunks
+        self._model_calls = self._marked = 0
+        self.steps = 0
+        self.has_loop_test = self.is_deferred = False
+
+    def next_phase(self) -> str:
+        self._model_calls += 1
+        return "prefill" if self._model_calls == 1 or (self._has_chunks and not self.steps) else "decode"
+
+    def mark_up_to(self, step: int) -> None:
+        while self._marked < step and not self._is_draft:
+            self._marked += 1
+            self._call.mark_item()
 
 
 def _name(model: Any, /, *_: Any, **__: Any) -> str:
     return model_name("generate", getattr(model, "name_or_path", None))
 
 
+def _phase(*_: Any, **__: Any) -> str:
+    generation = _generating.get()
+    return "compiled model" if generation is None else str(generation.next_phase())
+
+
 @contextmanager
 def _generation(call: Call, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[Callable[[Any], None]]:
-    phases = iter(["prefill"])
-    nesting = _generating.get() or 0
+    configs = kwargs.get("generation_config"), getattr(model, "generation_config", None)
+    chunk = kwargs.get("prefill_chunk_size") or any(getattr(config, "prefill_chunk_size", None) for config in configs)
+    outer = _generating.get()
+    generation = _Generation(call, outer is not None, bool(chunk))
+
+    def finish(result: Any) -> None:
+        if not generation.is_deferred:  # a loop may end by `break`
+            generation.mark_up_to(generation.steps)
+        call.count("new tokens", 0 if outer else _new_tokens(model, result, args, kwargs))
+
     try:
-        _generating.set(nesting + 1)
-        with modules_named(lambda module: next(phases, "decode") if module is model else None):
-            yield lambda result: call.count("new tokens", 0 if nesting else _new_tokens(model, result, args, kwargs))
+        _generating.set(generation)
+        with modules_named(lambda module: generation.next_phase() if module is model else None):
+            yield finish
     finally:
-        _generating.set(nesting)
+        _generating.set(outer)
 
 
-@contextmanager
-def _step(call: Call, /, *_: Any, **__: Any) -> Iterator[Callable[[Any], None]]:
-    """The stopping criteria are asked once for each step's tokens, with a streamer or without. Drafts do not count."""
-    yield lambda _: call.mark_item() if _generating.get() == 1 else None
+def _after(action: Callable[[_Generation, Call, Any, Any], None]) -> Callable[..., Any]:
+    """A manager that gives `action` the generation, the call, and a method's instance and result."""
+
+    @contextmanager
+    def manager(call: Call, instance: Any, /, *_: Any, **__: Any) -> Iterator[Callable[[Any], None] | None]:
+        generation = _generating.get()
+        yield generation and (lambda result: action(generation, call, instance, result))
+
+    return manager
+
+
+@_after
+def _step(generation: _Generation, *_: Any) -> None:
+    """The stopping criteria are asked once for each step's tokens, with a streamer or without."""
+    generation.steps += 1
+    if not generation.has_loop_test:  # a model's own loop, which gives no later sign
+        generation.mark_up_to(generation.steps)
+
+
+@_after
+def _loop_test(generation: _Generation, *_: Any) -> None:
+    """To know whether to go on, the host has read the last step's result."""
+    generation.has_loop_test = True
+    if not generation.is_deferred:
+        generation.mark_up_to(generation.steps)
+
+
+@_after
+def _deferred_check(generation: _Generation, call: Call, check: Any, _: Any) -> None:
+    """On MPS, and on CUDA when compiled, the host reads a step behind, and undoes a step that proves too many."""
+    generation.is_deferred = True
+    streams_first = generation.steps == 1 and check.streamer is not None
+    is_ready = (call.waits_for_device or streams_first) and not check.stop_reported
+    generation.mark_up_to(generation.steps - (not is_ready))
+
+
+@_after
+def _deferred_end(generation: _Generation, _: Call, __: Any, steps_undone: int) -> None:
+    generation.mark_up_to(generation.steps - steps_undone)
 
 
 def _new_tokens(model: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
@@ -62,5 +132,16 @@ HOOKS = [
     Surround(_GENERATE, lambda *_, **__: modules_named(lambda module: None), in_subclasses=True),
     Hook(_GENERATE, name=_name, stage=INFERENCE, items=lambda _, /, *args, **kwargs: batch_of([*args, kwargs]) or 1),
     Surround("transformers.generation.stopping_criteria:StoppingCriteriaList.__call__", _step),
+    Surround(f"{_UTILS}:GenerationMixin._has_unfinished_sequences", _loop_test, is_optional=True),
+    Surround(f"{_UTILS}:DeferredStopCheck.__call__", _deferred_check, is_optional=True),
+    Surround(f"{_UTILS}:DeferredStopCheck.finish", _deferred_end, is_optional=True),
+    # With a static cache, generate compiles the model's call, inside which nothing can be timed.
+    Hook(
+        "transformers.modeling_utils:PreTrainedModel.get_compiled_call",
+        name=_phase,
+        items=lambda *args, **kwargs: batch_of([*args, kwargs]) or 1,
+        times_result=True,
+        is_optional=True,
+    ),
     Hook("transformers.generation.streamers:BaseStreamer.put", name="stream text", stage=POSTPROCESSING),
 ]
