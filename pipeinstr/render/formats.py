@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pipeinstr.analysis.gate import Gate
 from pipeinstr.analysis.overview import Overview
+from pipeinstr.model.command_line import without_secrets
 from pipeinstr.render.comparison import gate_blocks, gate_data
 from pipeinstr.render.console import to_text
 from pipeinstr.render.csv_text import to_csv
@@ -43,8 +45,16 @@ def render_report(overview: Overview, format: str) -> str:
     )
 
 
+def _shown_command(command: str) -> str:
+    """As it was typed, unless there is something to hide."""
+    words = shlex.split(command)
+    return command if (shown := without_secrets(words)) == words else shlex.join(shown)
+
+
 def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:
     """`sides` are the two folders or commands."""
+    if gate.rules.max_pairs:
+        sides = _shown_command(sides[0]), _shown_command(sides[1])
     if format == "html":
         return comparison_page(gate, sides)
     return render(gate_blocks(gate, sides), format, "", gate_data(gate))

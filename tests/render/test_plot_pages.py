@@ -131,6 +131,13 @@ def test_the_comparison_says_what_it_is_of_and_charts_the_intervals(show):
     assert middle(same.locator(".range"))[0] == pytest.approx(one, abs=1)
 
 
+@pytest.mark.parametrize("format", ["html", "markdown", "json"])
+def test_the_commands_of_a_comparison_lose_their_secrets(format):
+    base, new = ([Launch(run_of(embed=ms)) for ms in (10, 11)] for _ in range(2))
+    shown = render_gate(Gate(base, new, Rules(max_pairs=2)), ("python a.py --key hunter", "python b.py"), format)
+    assert "python a.py --key ..." in shown and "hunter" not in shown
+
+
 def test_one_launch_a_side_has_dots_without_bars(show):
     page = show(comparison([1]))
     assert (page.locator(".intervals circle").count(), page.locator(".intervals .range").count()) == (3, 0)
