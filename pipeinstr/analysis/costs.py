@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline, staged_ns
 from pipeinstr.analysis.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
 from pipeinstr.analysis.whole_run import Background, WholeRunView
@@ -39,15 +40,15 @@ class Cost:
         return {key: getattr(self, key) for key in keys}
 
 
-def costs_of(pipeline: Pipeline, shares: dict[Node, float] | None = None) -> list[Cost]:
-    """Self times per iteration, with Other among them. `shares` gives each node's instead, as a part of End-to-End."""
-    costs, whole = [], pipeline.end_to_end_ns or 1
+def costs_of(pipeline: Pipeline) -> list[Cost]:
+    """Self times per iteration, with Other among them. Shares are of elapsed time."""
+    costs, shares = [], Elapsed(pipeline).own
     for path in (*walk(pipeline.steps), *[(pipeline.entry,)] * bool(pipeline.entry)):
         node: Node = path[-1]  # type: ignore[assignment]
-        time, row = shares[node] * whole if shares else staged_ns(node), pipeline.sampled.get(node)
+        time, row = staged_ns(node), pipeline.sampled.get(node)
         name = OTHER if node is pipeline.entry else path_name(path).removesuffix(" (sampled)" * bool(row))  # type: ignore[arg-type]
         cost = Cost(
-            name, node.location, pipeline.staging.stages.get(node), time / pipeline.iters / NS_PER_MS, time / whole
+            name, node.location, pipeline.staging.stages.get(node), time / pipeline.iters / NS_PER_MS, shares[node]
         )
         if row is not None:
             costs.append(replace(cost, sampled=True, waiting=row.waiting, operation=row.name, inside=row.inside))
@@ -142,4 +143,4 @@ def _called_at(site: CallSite) -> str:
 
 
 def _largest_first(costs: list[Cost]) -> list[Cost]:
-    return sorted(costs, key=lambda cost: -cost.ms)
+    return sorted(costs, key=lambda cost: -cost.share)

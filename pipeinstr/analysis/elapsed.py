@@ -3,39 +3,59 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
 
 from pipeinstr.analysis.pipelines import Pipeline, staged_ns
 from pipeinstr.analysis.timelines import Bar, bars_of
-from pipeinstr.model.labels import STAGES
+from pipeinstr.model.labels import DELEGATED, STAGES
 from pipeinstr.model.tree import Node, descend
 
 _ITERATIONS = 30
+_SLIGHT_OVERLAP = 0.005
 
 
-class Elapsed:
-    """Each call path's part of an entry point's End-to-End: `own` without what it calls, and `whole` with it."""
+class PathShares:
+    """Each call path's part of the time of `roots`: `own` without what it calls, and `whole` with it."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        nodes, total = list(descend(pipeline.roots)), pipeline.end_to_end_ns or 1
+    def __init__(self, roots: Sequence[Node]) -> None:
+        nodes, total = list(descend(roots)), sum(root.total_ns for root in roots) or 1
         spans: dict[Node, int] = {}
         for node in reversed(nodes):
             spans[node] = max(staged_ns(node) + sum(spans[child] for child in node.children) - node.overlap_ns, 0)
-        seen = _overlaps_seen(pipeline) if any(node.overlap_ns for node in nodes) else {}
-        scales = dict.fromkeys(pipeline.roots, 1.0)
+        seen = _overlaps_seen(nodes) if any(node.overlap_ns for node in nodes) else {}
+        scales = dict.fromkeys(roots, 1.0)
         for node in nodes:
             left = {child: float(spans[child]) for child in node.children}
             # The kept iterations say which children overlapped. What they do not explain is taken from all alike.
             rest = _take(left, node.overlap_ns, {child: seen.get(child, 0) * spans[child] for child in left})
             _take(left, rest, dict(left))
             scales |= {child: scales[node] * time / (spans[child] or 1) for child, time in left.items()}
-        self.own = {node: scales[node] * staged_ns(node) / total for node in nodes}
         self.whole = {node: scales[node] * spans[node] / total for node in nodes}
-        by_stage = dict.fromkeys((*STAGES, "other"), 0.0)
-        for node in nodes:
-            by_stage[pipeline.staging.stages.get(node) or "other"] += scales[node] * staged_ns(node)
-        self.stages = {stage: time / total for stage, time in by_stage.items()}
-        self.queue = sum(scales[node] * staged_ns(node) for node in pipeline.queues) / total  # a part of "other"
+        self._own_ns, self._total_ns = {node: scales[node] * staged_ns(node) for node in nodes}, total
+        self.own = {node: time / total for node, time in self._own_ns.items()}
+
+    def of(self, nodes: Iterable[Node]) -> float:
+        """The sum of their own shares."""
+        return sum(self._own_ns[node] for node in nodes) / self._total_ns
+
+
+class Elapsed(PathShares):
+    """The shares of an entry point's End-to-End, by stage too."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__(pipeline.roots)
+        by_stage: dict[str, list[Node]] = {stage: [] for stage in (*STAGES, "other")}
+        for node in self.own:
+            by_stage[pipeline.staging.stages.get(node) or "other"].append(node)
+        self.stages = {stage: self.of(nodes) for stage, nodes in by_stage.items()}
+        self.queue = self.of(pipeline.queues)  # a part of "other", as the next is
+        self.delegated = self.of(node for node in self.own if node.form == DELEGATED)
+
+
+def is_side_by_side(roots: Sequence[Node]) -> bool:
+    """Whether calls overlap enough for a reader to see that shares and times differ."""
+    return sum(node.overlap_ns for node in descend(roots)) > _SLIGHT_OVERLAP * sum(root.total_ns for root in roots)
 
 
 def _take(times: dict[Node, float], amount: float, weights: dict[Node, float]) -> float:
@@ -47,14 +67,14 @@ def _take(times: dict[Node, float], amount: float, weights: dict[Node, float]) -
     return max(amount, 0)
 
 
-def _overlaps_seen(pipeline: Pipeline) -> dict[Node, float]:
+def _overlaps_seen(nodes: list[Node]) -> dict[Node, float]:
     """For each path, the part of its time that goes to its siblings when each moment is split evenly."""
     lost: dict[Node, float] = defaultdict(float)
     taken: dict[Node, float] = defaultdict(float)
-    for root in dict.fromkeys((*pipeline.roots, *pipeline.steps)):
+    for root in (node for node in nodes if node.sample):  # outermost calls, which in a loop are its steps
         families: dict[tuple[int, Node], list[Bar]] = defaultdict(list)
         kept = islice((iteration for iteration in root.sample or () if iteration.events), _ITERATIONS)
-        for bar in bars_of(root, kept) if root.sample else ():
+        for bar in bars_of(root, kept):
             if len(bar.path) > 1 and bar.path[-2].overlap_ns:
                 families[id(bar.iteration), bar.path[-2]].append(bar)
         for bars in families.values():

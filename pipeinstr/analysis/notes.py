@@ -85,8 +85,8 @@ def guess_notes(run: Run, roots: list[Node]) -> Iterator[str]:
     nodes = list(descend(roots))
     if overlapping := [node.name for node in nodes if node.overlap_ns]:
         yield (
-            f"Calls ran side by side inside {listed(overlapping)}, so the rows sum to more than End-to-End. "
-            "Subtract Overlap to get the time that passed."
+            f"Calls ran side by side inside {listed(overlapping)}, so the times sum to more than End-to-End. "
+            "Subtract Overlap to get the time that passed. Shares are of that time, which such calls split."
         )
     yield from _cost_of_timing(run, nodes)
 

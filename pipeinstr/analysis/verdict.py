@@ -110,7 +110,7 @@ def _headline(main: Pipeline) -> str:
 
 
 def _elapsed_costs(main: Pipeline) -> list[Cost]:
-    return by_operation(costs_of(main, Elapsed(main).own if _is_side_by_side(main) else None))
+    return by_operation(costs_of(main))
 
 
 def _is_side_by_side(main: Pipeline) -> bool:
@@ -198,7 +198,7 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
     if largest.stage == INFERENCE and model >= _MOSTLY_MODEL:
         return "Work on the model" + f", since all the rest is {percent(1 - model)}" * (model < 0.995)
     if main.queue_ns >= _SLIGHT * main.end_to_end_ns:
-        return f"Work on that first, which may shorten the queue too ({percent(main.queue_ns / main.end_to_end_ns)})"
+        return f"Work on that first, which may shorten the queue too ({percent(Elapsed(main).queue)})"
     saving = f"A faster model would save {'at most ' * (model >= 0.005)}{percent(model)}"
     rest = next((cost for cost in costs if cost.stage != INFERENCE and cost.operation != OTHER), None)
     if largest.stage == INFERENCE and rest is not None:

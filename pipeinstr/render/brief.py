@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pipeinstr.analysis.batches import size_counts
+from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.notes import counted, stage_notes
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.overview import Overview
@@ -111,10 +112,10 @@ def _stream_lines(roots: list[Node]) -> Iterator[str]:
 
 def _entry_lines(pipelines: list[Pipeline]) -> Iterator[str]:
     for pipeline in pipelines[:_ENTRY_POINTS]:
-        each = pipeline.end_to_end_ns / pipeline.iters
-        times = {"inference": pipeline.summary_ns["Inference"], "queue": pipeline.queue_ns}
-        times["waiting for the worker"] = pipeline.delegated_ns
-        shares = {name: time / pipeline.end_to_end_ns for name, time in times.items() if time}
+        each, elapsed = pipeline.end_to_end_ns / pipeline.iters, Elapsed(pipeline)
+        shares = {"inference": elapsed.stages["inference"], "queue": elapsed.queue}
+        shares["waiting for the worker"] = elapsed.delegated
+        shares = {name: part for name, part in shares.items() if part}
         share = "".join(f", {name} {part:.0%}" for name, part in shares.items() if part >= 0.005 or name == "inference")
         name = pipeline.name if pipeline.entry else ", ".join(step.name for step in pipeline.steps[:3])
         count = counted(pipeline.iters, "request" if pipeline.is_request else "iteration")

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from pipeinstr.analysis.batches import size_counts
+from pipeinstr.analysis.elapsed import is_side_by_side
 from pipeinstr.analysis.iterations import extremes, own_times, sample_of, stage_histograms
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import ratio_to_others, shares_of, throughput, wall_ns
@@ -44,7 +45,8 @@ def stage_latency_table(pipeline: Pipeline) -> Iterator[Table]:
             f", in a uniform sample of {kept:,} of the {pipeline.pacer.iters:,}" if kept < pipeline.pacer.iters else ""
         )
         each = f"call of {pipeline.pacer.name}" if pipeline.is_loop else "iteration"
-        yield Table("Stage Latency", {"Stage": Kind.TEXT} | LATENCY_COLUMNS, rows, f"ms per {each}{source}")
+        added = "; side-by-side calls are added up" * is_side_by_side([pipeline.pacer])
+        yield Table("Stage Latency", {"Stage": Kind.TEXT} | LATENCY_COLUMNS, rows, f"ms per {each}{source}{added}")
 
 
 def slowest_table(pipeline: Pipeline) -> Iterator[Table]:

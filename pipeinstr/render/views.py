@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 from pipeinstr.analysis import call_tree, costs
 from pipeinstr.analysis.costs import Cost
+from pipeinstr.analysis.elapsed import Elapsed, PathShares, is_side_by_side
 from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.operations import by_operation, mean_ms
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows, staged_ns
+from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows
 from pipeinstr.analysis.verdict import duration
+from pipeinstr.model.labels import STAGES
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import serving
@@ -113,12 +115,14 @@ def call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block]
         if "operations" in parts:
             yield operation_info([root])
         if "detail" in parts:
+            shares = PathShares([root]).whole if root.total_ns else {}
             rows = [
-                [*row, share(path[-1].total_ns, root.total_ns), path[-1].calls, *latency_cells(path[-1].durations)]
+                [*row, shares.get(path[-1]), path[-1].calls, *latency_cells(path[-1].durations)]
                 for row, path in zip(call_tree.detail_rows(root), walk([root]), strict=True)
             ]
             columns = TREE_DETAIL_COLUMNS | {"Share": Kind.SHARE, "Calls": Kind.COUNT} | LATENCY_COLUMNS
-            yield Table("Detail Data", columns, rows, f"Time is {caption}; percentiles are of single calls", "Share")
+            about = f"Time is {caption}; percentiles are of single calls{_split_caption([root])}"
+            yield Table("Detail Data", columns, rows, about, "Share")
         if "summary" in parts:
             yield Table("Summary Data", TREE_SUMMARY_COLUMNS, call_tree.summary_rows(root), caption)
     if len(roots) > _MAX_TABLE_SETS:
@@ -132,8 +136,9 @@ def operation_info(roots: list[Node]) -> Table:
 
 def detail_table(pipeline: Pipeline) -> Table:
     columns = {"Operation": Kind.TEXT, "Stage": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME}
+    shares = Elapsed(pipeline).own if pipeline.end_to_end_ns else {}
     rows = [
-        [name, pipeline.staging.stages[node], *row[-2:], share(staged_ns(node), pipeline.end_to_end_ns)]
+        [name, pipeline.staging.stages[node], *row[-2:], shares.get(node)]
         for (name, node), row in zip(pipeline.detail, pipeline.detail_rows(), strict=True)
     ]
     return Table("Detail Data", columns | {"Share": Kind.SHARE}, rows, _size_caption(pipeline), "Share")
@@ -141,11 +146,15 @@ def detail_table(pipeline: Pipeline) -> Table:
 
 def summary_table(pipeline: Pipeline, title: str) -> Table:
     columns = {"Type": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME, "Share": Kind.SHARE}
-    rows = [
-        [*row[-3:], share(time, pipeline.end_to_end_ns)]
-        for row, time in zip(pipeline.summary_rows(), pipeline.summary_ns.values(), strict=True)
-    ]
+    shares = _summary_shares(Elapsed(pipeline)) if pipeline.end_to_end_ns else {}
+    rows = [[*row[-3:], shares.get(row[-3])] for row in pipeline.summary_rows()]
     return Table(title, columns, rows, _size_caption(pipeline))
+
+
+def _summary_shares(elapsed: Elapsed) -> dict[str, float]:
+    """Overlap has none, since it is no part of the time that passed."""
+    shares = {stage.capitalize(): part for stage, part in elapsed.stages.items()}
+    return shares | {"Core": sum(elapsed.stages[stage] for stage in STAGES), END_TO_END: 1.0, "Queue": elapsed.queue}
 
 
 def _latency_table(pipeline: Pipeline) -> Table:
@@ -219,4 +228,10 @@ def _largest_own_time(pipeline: Pipeline) -> Iterator[str]:
 
 def _size_caption(pipeline: Pipeline) -> str:
     batch_size, instances = readable_number(pipeline.batch_size), readable_number(pipeline.instances)
-    return f"{pipeline.name}: Iters {pipeline.iters:,}, Batch Size {batch_size}, Instances {instances}"
+    sizes = f"Iters {pipeline.iters:,}, Batch Size {batch_size}, Instances {instances}"
+    return f"{pipeline.name}: {sizes}{_split_caption(pipeline.roots)}"
+
+
+def _split_caption(roots: list[Node]) -> str:
+    """Why a Share is less than the row's time over the whole."""
+    return "; side-by-side calls split their Share" * is_side_by_side(roots)

@@ -1,3 +1,6 @@
+import asyncio
+import re
+
 import pytest
 from support import Rig, read_csv
 from wcwidth import wcswidth
@@ -23,6 +26,37 @@ def test_what_collect_prints(capsys, length):
     assert ("set INFER_BENCHMARK_REPORT=full" in text) == (length == "brief")
     assert " ".join(text.split()).endswith(bm.report().verdict)
     assert "takes 70% of it. Work on the model, since all the rest is 30%" in bm.report().verdict
+
+
+@pytest.mark.parametrize("length", ["brief", "full"])
+def test_every_share_of_calls_side_by_side_is_of_elapsed_time(capsys, length):
+    bm = Rig(report=length)
+
+    @bm.named("net", "inference")
+    async def net(ms):
+        await asyncio.sleep(0)
+        bm.work(ms)
+        await asyncio.sleep(0)
+
+    async def predict(ms):
+        bm.op("pre", ms)()
+        await asyncio.gather(net(2), net(2), net(0), net(0))
+
+    asyncio.run(bm.named("predict")(predict)(6))
+    asyncio.run(bm.named("second")(predict)(4))
+    bm.collect()
+    bm.print_pipeline_data()
+    text = capsys.readouterr().err
+    for row in (r"net +\| inference +\| +16.00 \| +16.00", r"Inference +\| +16.00 \| +16.00", r"-> net +\| +16.00"):
+        assert re.search(rf"{row} \| +40.0%", text)
+    assert re.search(r"Overlap +\| +12.00 \| +12.00 \| +\|", text) and "side-by-side calls split their Share" in text
+    assert max(map(float, re.findall(r"([\d.]+)%", text))) == 100
+    assert length == "full" or "8 ms each, inference 50%" in text
+    assert "inference 40%" in bm.report().verdict
+    assert [(row["name"], row["ms"], row["share"]) for row in bm.report().breakdown()] == [
+        ("pre", 6, 0.6),
+        ("net", 16, 0.4),
+    ]
 
 
 def test_during_warmup_only_warmup_data_is_printed(bm, capsys):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from pipeinstr.analysis.elapsed import is_side_by_side
 from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.windows import Period, over_time, timed_nodes, utc
@@ -32,7 +33,7 @@ def over_time_section(pipeline: Pipeline, run: Run) -> str:
         about += " Windows hold timed calls only, so the time between those is left out."
     elif pipeline.sampled:
         about += " Windows hold timed calls only, so sampled rows count as their caller's own time."
-    if "Overlap" in pipeline.summary_ns:
+    if is_side_by_side(pipeline.roots):
         about += " Calls that ran side by side are added up."
     first, last = periods[0], periods[-1]
     moments = [first.start, periods[len(periods) // 2].start + _half_if_odd(periods), last.start + last.seconds]

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from pipeinstr.analysis.elapsed import is_side_by_side
 from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.overview import MAX_PIPELINES, Overview
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
@@ -184,8 +185,8 @@ def _figures(entry: _Entry) -> str:
 
 def _entry_sections(overview: Overview, entry: _Entry, room: _Room) -> Iterator[str]:
     pipeline, unit, overlap = entry.pipeline, _unit(entry.pipeline), ""
-    if (overlap_ns := pipeline.summary_ns.get("Overlap", 0)) > 0.005 * pipeline.end_to_end_ns:
-        summed = charts.ms((pipeline.end_to_end_ns + overlap_ns) / pipeline.iters)
+    if is_side_by_side(pipeline.roots):
+        summed = charts.ms((pipeline.end_to_end_ns + pipeline.summary_ns["Overlap"]) / pipeline.iters)
         overlap = f" Calls ran side by side, {summed} if added up. Shares are of elapsed time, which such calls split."
     yield _figures(entry)
     about = f"Mean time per {unit}. Other is time that no timed step covers.{overlap}"
