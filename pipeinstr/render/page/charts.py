@@ -11,6 +11,7 @@ from pipeinstr.analysis.verdict import duration
 from pipeinstr.analysis.whole_run import Wall
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.labels import QUEUE
+from pipeinstr.model.tree import Node
 from pipeinstr.render.cells import latency_cells
 from pipeinstr.render.page.document import text
 from pipeinstr.render.table import readable_number
@@ -21,6 +22,11 @@ _LABELLED_WIDTH = 0.05
 
 def ms(time_ns: float) -> str:
     return f"{readable_number(time_ns / NS_PER_MS)} ms"
+
+
+def colour_of(node: Node, stage: str | None) -> str:
+    """The class that gives a call its colour in every chart."""
+    return QUEUE if node.form == QUEUE else stage or "other"
 
 
 def whole_run_bar(wall: Wall) -> str:

@@ -14,12 +14,13 @@ from pipeinstr.analysis.timelines import Bar, bars_of, lanes_of
 from pipeinstr.model.run import Run
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.tree import Node, path_name
-from pipeinstr.render.page.charts import axis, ms
+from pipeinstr.render.page.charts import axis, colour_of, ms
 from pipeinstr.render.page.document import section, text
+from pipeinstr.render.table import shortened
 
 Stages = Mapping[Node, str | None]
 _ABOUT = (
-    "Each bar is a call. Time runs to the right, and each iteration has its own scale. Calls that ran side by side "
+    "Each bar is a call. Time runs to the right, and each drawing has its own scale. Calls that ran side by side "
     "lie below one another. Point at a bar, or reach it with Tab, for its figures. A heading folds its bars away."
 )
 _BARS_PER_ROW = 2
@@ -39,7 +40,10 @@ def timelines_section(overview: Overview, pipeline: Pipeline, rows: int) -> str:
         f"{_drawing(pipeline.pacer, iteration, overview.stages, _BARS_PER_ROW * rows)}</details>"
         for title, iteration in _chosen(sample, kept, what)
     )
-    return section("Slowest Iterations", _ABOUT, "".join(parts))
+    if is_iteration:
+        return section("Slowest Iterations", _ABOUT, "".join(parts))
+    about = f"These are calls of {shortened(pipeline.pacer.name, 80)}, without the rest of their iterations. {_ABOUT}"
+    return section("Slowest Calls", about, "".join(parts))
 
 
 def _chosen(sample: Sample, kept: Sequence[Iteration], what: str) -> Iterator[tuple[str, Iteration]]:
@@ -104,7 +108,7 @@ def _band(bars: Sequence[Bar], whole_ns: int, stages: Stages, is_partial: bool) 
     figures = each if len(bars) == 1 else f"{len(bars):,} calls{' drawn' * is_partial}, {each} each"
     lanes = lanes_of(bars)
     placed = sorted(((bar, at) for at, lane in enumerate(lanes) for bar in lane), key=lambda pair: pair[0].start_ns)
-    drawn = "".join(_bar(bar, lane, whole_ns, stages.get(path[-1]) or "other") for bar, lane in placed)
+    drawn = "".join(_bar(bar, lane, whole_ns, colour_of(path[-1], stages.get(path[-1]))) for bar, lane in placed)
     # Past the deepest indent, only the name can say who called it.
     name = path_name(path[-2:]) if len(path) - 1 > _MAX_INDENT else path[-1].name
     return (

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.operations import mean_ms
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.model.labels import HOOK_FORMS, QUEUE
+from pipeinstr.model.labels import HOOK_FORMS
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
 from pipeinstr.render.page import charts
@@ -91,7 +91,7 @@ class Tree:
         """Smallest first, for a stack."""
         family = []
         for node in sorted(nodes, key=lambda node: -self.elapsed.whole[node]):
-            stage = QUEUE if node.form == QUEUE else self.pipeline.staging.stages.get(node) or "other"
+            stage = charts.colour_of(node, self.pipeline.staging.stages.get(node))
             family.append(_Path(node, Place(depth, stage, self._location(node), self.elapsed.whole[node]), left))
             left += self.elapsed.whole[node]
         return family[::-1]
