@@ -19,7 +19,7 @@ settings.register_profile("repeatable", derandomize=True, deadline=None, databas
 settings.load_profile("repeatable")
 # A shell starts background jobs with Ctrl-C ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-STARTS_PYTHON = {"script", "run_python", "started", "torchrun"}
+STARTS_A_PROCESS = {"script", "run_python", "started", "torchrun", "resting_browser"}
 
 
 def pytest_configure():
@@ -30,7 +30,7 @@ def pytest_configure():
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(items):
     for item in items:
-        if STARTS_PYTHON & {*item.fixturenames, *item.function.__code__.co_names}:
+        if STARTS_A_PROCESS & {*item.fixturenames, *item.function.__code__.co_names}:
             item.add_marker(pytest.mark.subprocess)
 
 

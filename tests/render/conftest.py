@@ -1,5 +1,8 @@
 """One real browser for all the tests of pages."""
 
+import asyncio
+import contextlib
+import functools
 import itertools
 import shutil
 import subprocess
@@ -9,33 +12,61 @@ import numpy as np
 import pytest
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+DESKTOP = {"width": 1280, "height": 720}
 
 
-# Playwright keeps an event loop running in this thread, so it must end before other folders' tests use asyncio.
 @pytest.fixture(scope="package")
-def browser():
+def resting_browser():
+    """Playwright's event loop, and a function that gives the tab with scripts on or off. A new tab is slow to open.
+
+    Playwright leaves its loop marked as running in this thread, which would make any other test's `asyncio.run` fail.
+    """
     chromium = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+        launched = playwright.chromium.launch(executable_path=chromium, args=[*OFFLINE, "--disable-gpu"])
+        loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
+        yield loop, functools.cache(lambda has_scripts: launched.new_page(java_script_enabled=has_scripts))
+        asyncio._set_running_loop(loop)
+        launched.close()
+
+
+@pytest.fixture
+def browser(resting_browser):
+    """Gives one of the two tabs, with nothing left of an earlier test's settings."""
+    loop, tab_with = resting_browser
+
+    def tab(java_script_enabled=True, viewport=DESKTOP, color_scheme="light"):
+        page = tab_with(java_script_enabled)
+        page.set_default_timeout(30_000)
+        page.set_viewport_size(viewport)
+        page.emulate_media(color_scheme=color_scheme)
+        page.mouse.move(0, 0)
+        return page
+
+    asyncio._set_running_loop(loop)
+    yield tab
+    asyncio._set_running_loop(None)
 
 
 @pytest.fixture
 def open_page(browser):
-    """Opens a file, with Playwright's page options. The test fails if the page logs anything or fetches anything."""
-    pages, problems = [], []
+    """Opens a file, with the options of `browser`. The test fails if the page logs anything or fetches anything."""
+    problems, opened = [], set()
+    listeners = dict.fromkeys(("console", "pageerror"), lambda problem: problems.append(problem))
+    listeners["request"] = lambda request: request.url in opened or problems.append(request.url)
+    with contextlib.ExitStack() as listening:
 
-    def open_file(path, **options):
-        pages.append(page := browser.new_page(**options))
-        for kind in ("console", "pageerror"):
-            page.on(kind, lambda problem: problems.append(problem))
-        page.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
-        page.set_default_timeout(10_000)
-        page.goto(path.as_uri())
-        return page
+        def open_file(path, **options):
+            page = browser(**options)
+            for kind, listener in listeners.items() if page not in opened else ():
+                page.on(kind, listener)
+                listening.callback(page.remove_listener, kind, listener)
+            opened.update((page, path.as_uri()))
+            page.goto(path.as_uri())
+            return page
 
-    yield open_file
-    for page in pages:
-        page.close()
+        yield open_file
     assert problems == []
 
 

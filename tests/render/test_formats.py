@@ -6,17 +6,23 @@ import json
 import threading
 
 import pytest
+from pipeinstr.cli import main
 from programs import random_program
-from support import Rig, run_python
+from support import Rig
 
 NAME = "=a|b <i>*c*</i> é"
 
 
 @pytest.fixture
-def report(bm, tmp_path):
+def report(bm, tmp_path, capsys):
     bm.op("predict", 1, bm.op(NAME, 2), bm.op("net", 5, stage="inference"))()
     bm.report().save(tmp_path)
-    return lambda format: run_python("-m", "pipeinstr", "report", tmp_path, "--format", format).stdout
+
+    def formatted(format):
+        assert main(["report", str(tmp_path), "--format", format]) == 0
+        return capsys.readouterr().out
+
+    return formatted
 
 
 def test_markdown(report):

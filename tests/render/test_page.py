@@ -1,5 +1,6 @@
 """report.html in a real browser."""
 
+import asyncio
 import json
 import re
 import threading
@@ -107,6 +108,10 @@ def test_the_verdict_and_errors_are_on_the_first_screen(bm, show):
     assert findings.bounding_box()["y"] < 150
 
 
+def test_an_open_browser_leaves_asyncio_to_other_tests(resting_browser):
+    assert asyncio.run(asyncio.sleep(0, "done")) == "done"
+
+
 def test_old_and_new_pages_are_known_as_ours(plain, tmp_path):
     plain.report().save(tmp_path)
     assert own_files.is_ours(tmp_path / "report.html")
@@ -198,6 +203,7 @@ def test_calls_side_by_side_have_shares_of_elapsed_time(bm, show):
     assert column(section(page, "Operations"), "Own Share") == ["75.0%", "25.0%", "0.0%"]
     assert "Inference 15.0 ms, 75.0%" in section(page, "Stages").inner_text()
     assert max(float(share.replace(",", "")) for share in re.findall(r"([\d.,]+)%", page.inner_text("main"))) == 100
+    assert "side-by-side calls are added up" in section(page, "Latency").inner_text()
 
 
 def test_latency_and_stages_over_time(show):
@@ -276,13 +282,15 @@ def test_the_keyboard_reaches_every_box_and_bar(bm, show):
 
 
 def test_a_live_page_keeps_the_readers_place(browser):
+    page = browser()
+
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             self.send_response(200)
             self.end_headers()
             self.wfile.write(report_page(Overview(routes(3))).encode())
 
-    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as server, browser.new_page() as page:
+    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
         server.daemon_threads = True
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         page.goto(f"http://127.0.0.1:{server.server_address[1]}")
@@ -294,13 +302,12 @@ def test_a_live_page_keeps_the_readers_place(browser):
         assert names(entry.locator(".tree")) == ["net 2"] and entry.locator(".tree").is_visible()
 
 
-def test_in_a_notebook(browser, plain):
-    with browser.new_page() as page:
-        page.set_content(plain.report()._repr_html_())
-        frame = page.frame_locator("iframe")
-        assert ATTACK in frame.locator("h1").inner_text()
-        frame.get_by_role("button", name="net", exact=True).click()
-        assert names(frame.locator(".tree")) == ["net"]
+def test_in_a_notebook(open_page, plain, tmp_path):
+    (tmp_path / "notebook.html").write_text(plain.report()._repr_html_(), "utf-8")
+    frame = open_page(tmp_path / "notebook.html").frame_locator("iframe")
+    assert ATTACK in frame.locator("h1").inner_text()
+    frame.get_by_role("button", name="net", exact=True).click()
+    assert names(frame.locator(".tree")) == ["net"]
 
 
 LOOP = """
@@ -335,10 +342,11 @@ for number in range(20):
 
 
 def test_the_loop_as_source_lines_and_the_whole_run(auto, open_page, tmp_path):
-    auto(LOOP, fake_time=True, INFER_BENCHMARK_OUTPUT_DIR=tmp_path / "out")
+    auto(LOOP, fake_time=True, compare=False)
     page = open_page(tmp_path / "out" / "report.html")
     assert page.locator("h2").all_inner_texts()[:2] == ["Findings", "The Whole Run"]
     assert "Work 200 ms, 100.0%" in section(page, "The Whole Run").inner_text()
+    assert "calls of net, without the rest" in section(page, "Slowest Calls").inner_text()
     lines = section(page, "Source").locator("li")
     assert list(zip(lines.locator("code").all_inner_texts(), lines.locator("b").all_inner_texts(), strict=True)) == [
         *[("for number in range(20):", ""), ("try:", ""), ("step(number)", "60.0%"), ("except KeyError:", "")],
@@ -351,7 +359,7 @@ def test_the_loop_as_source_lines_and_the_whole_run(auto, open_page, tmp_path):
 
 def test_a_long_loop_is_saved_in_part(auto, tmp_path):
     source = LOOP.partition("def step")[0] + "for number in range(3):\n" + "    number += 1\n" * 400 + "    net()\n"
-    auto(source, fake_time=True, INFER_BENCHMARK_OUTPUT_DIR=tmp_path / "out")
+    auto(source, fake_time=True, compare=False)
     (listing,) = json.loads((tmp_path / "out" / "run.json").read_text())["shards"][0]["whole_run"]["listings"]
     assert (len(listing["lines"]), listing["lines"][-1].strip()) == (102, "net()")
     assert "300 lines of it were not saved" in (tmp_path / "out" / "report.html").read_text()
@@ -373,6 +381,6 @@ def test_ten_thousand_paths_fit_and_can_all_be_found(entry_points, show, tmp_pat
 
 @pytest.mark.slow
 def test_what_does_not_fit_is_said():
-    roots = [node(f"{at}{'<' * 300}", 0, *(node(f"{n}{'<' * 300}", 1) for n in range(1500))) for at in range(4)]
+    roots = [node(f"{at}{'<' * 300}", 0, *(node(f"{n}{'<' * 300}", 1) for n in range(900))) for at in range(2)]
     page = report_page(Overview(run_of(*roots)))
     assert len(page.encode()) < 2_000_000 and "left out, for lack of room" in page

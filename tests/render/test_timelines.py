@@ -70,7 +70,7 @@ def show(open_page, tmp_path):
 
 
 def titles(scope):
-    return [bar.get_attribute("title") for bar in scope.locator(".lanes i").all()]
+    return scope.locator(".lanes i").evaluate_all("bars => bars.map(bar => bar.title)")
 
 
 @pytest.mark.parametrize("first_ms", [(37, 36, 600, 35), (*[37] * 15, 600)], ids=["4", "16"])
