@@ -56,9 +56,9 @@ _NOT_LAZY = {"flask", "keras", "lightgbm", "onnxruntime", "rapidocr_onnxruntime"
 # The oldest and the newest version that each package's adapters and loading hooks were tested with. They are put in
 # place for any version, and one that does not fit becomes a note which names these. For the standard library, Python's.
 TESTED_VERSIONS = {
-    "asyncio": ("3.10", "3.13"),
-    "concurrent": ("3.10", "3.13"),
-    "urllib": ("3.10", "3.13"),
+    "asyncio": ("3.10", "3.14"),
+    "concurrent": ("3.10", "3.14"),
+    "urllib": ("3.10", "3.14"),
     "torch": ("2.13.0", "2.13.0"),
     "transformers": ("5.27.1", "5.27.1"),
     "tokenizers": ("0.20.3", "0.23.3"),
