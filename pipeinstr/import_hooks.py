@@ -41,8 +41,9 @@ class _Finder:
             spec = next((answer for answer in answers if answer is not None), None)
         finally:
             _searches.discard(search)
-        if spec is not None and hasattr(spec.loader, "exec_module") and type(spec.loader) is not _Loader:
-            spec.loader = _Loader(name, spec.loader)  # type: ignore[assignment]
+        loader: object = getattr(spec, "loader", None)
+        if spec is not None and hasattr(loader, "exec_module") and type(loader) is not _Loader:
+            spec.loader = _Loader(name, loader)  # type: ignore[assignment]
         return spec
 
 
