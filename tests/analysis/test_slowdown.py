@@ -79,7 +79,8 @@ def test_its_size_is_its_share_since_it_began_however_long_ago_that_was():
     service.serve(100, model=3)
     (finding,) = service.slowdowns()
     start, end = period_in(finding["text"])
-    assert finding["text"].startswith("predict > net became 3.0 times as slow between")
+    # Long windows round their buckets, and the time of day decides which windows are long.
+    assert re.match(r"predict > net became (2\.9|3\.0|3\.1) times as slow between", finding["text"])
     assert start <= began + 3600 and began <= end
     assert finding["share"] == pytest.approx(0.5, abs=0.05)
     latest = LatestOverview(service.bm.report()._run, 10**9)
