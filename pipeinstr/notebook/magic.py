@@ -11,6 +11,7 @@ import sys
 from typing import Any
 
 from IPython.core.error import UsageError
+from IPython.core.inputtransformer2 import leading_indent
 
 from pipeinstr.launch.output import warning_on_fault
 from pipeinstr.notebook.recording import CellRecording
@@ -51,7 +52,7 @@ class _Cells:
         body = "".join(lines[1:])
         if body.lstrip().startswith("%%"):  # another cell magic, which must come first in its cell
             return [_START, *self._shell.transform_cell(body).splitlines(keepends=True)]
-        return [_START, *lines[1:]]
+        return [_START, *leading_indent(lines[1:])]  # IPython lets a whole cell be indented
 
     # The terminal then leaves it out when it asks whether the cell is complete, and waits for an empty line.
     transform.has_side_effects = True  # type: ignore[attr-defined]

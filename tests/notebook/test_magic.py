@@ -92,6 +92,7 @@ def test_a_function_that_is_decorated_in_the_cell(kernel):
     "code",
     [
         "%%time\n%%pipeinstr\nmodel(1); model(2)",
+        "%%pipeinstr\n  model(1)\n  model(2)",
         "%%pipeinstr\n%%capture\nmodel(1); model(2)",
         "\n%%pipeinstr  # twice\n%time model(1)\nget_ipython().run_cell('1')\nmodel(2)",
         "get_ipython().run_cell_magic('pipeinstr', '', 'model(1); model(2)')",
