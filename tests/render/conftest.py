@@ -12,6 +12,13 @@ import numpy as np
 import pytest
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+OFFLINE += ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+# This replaces Playwright's own list. Reusing one renderer for every page saves a third of the time.
+FEATURES_OFF = (
+    "RenderDocument,ProactivelySwapBrowsingInstance,SpareRendererForSitePerProcess,WebUIOmniboxPopup,"
+    "WebUIOmniboxAimPopup,InitialWebUI,PaintHolding,Translate,MediaRouter,DialMediaRouteProvider,OptimizationHints"
+)
+LIGHT = ["--disable-gpu", "--disable-site-isolation-trials", f"--disable-features={FEATURES_OFF}"]
 DESKTOP = {"width": 1280, "height": 720}
 
 
@@ -23,7 +30,7 @@ def resting_browser():
     """
     chromium = shutil.which("chromium") or pytest.skip("needs chromium on PATH")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        launched = playwright.chromium.launch(executable_path=chromium, args=[*OFFLINE, "--disable-gpu"])
+        launched = playwright.chromium.launch(executable_path=chromium, args=OFFLINE + LIGHT)
         loop = asyncio.get_running_loop()
         asyncio._set_running_loop(None)
         yield loop, functools.cache(lambda has_scripts: launched.new_page(java_script_enabled=has_scripts))

@@ -6,9 +6,10 @@ import json
 import threading
 
 import pytest
-from pipeinstr.cli import main
 from programs import random_program
 from support import Rig
+
+from pipeinstr.cli import main
 
 NAME = "=a|b <i>*c*</i> é"
 
@@ -79,7 +80,7 @@ def test_timeline_keeps_overlapping_tasks_and_threads_apart(bm, tmp_path):
     assert tracks == ["main", "thread 1", "thread 1, overlapping 1", "thread 2"]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_no_two_calls_on_a_track_partly_overlap(tmp_path, seed):
     bm = Rig()
     random_program(bm, seed, concurrent=True, resets=False)

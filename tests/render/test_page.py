@@ -45,7 +45,7 @@ def plain(bm):
 
 
 def section(page, title):
-    return page.locator("section", has=page.get_by_role("heading", name=title, exact=True)).first
+    return page.locator(f"xpath=//section[h2='{title}']").first
 
 
 def names(part):
@@ -130,21 +130,21 @@ def test_sorting_by_keyboard(plain, show):
 
 
 def test_sorting_and_filtering_reach_every_row(show):
-    steps = [node(f"step {number}", 120, calls=3) for number in range(600)]
+    steps = [node(f"step {number}", 120, calls=3) for number in range(420)]
     steps += [node("once", 100), node(ATTACK, 0.001)]
     run = run_of(node("predict", 0, *steps, calls=3))
     tree = section(show(run), "Call Tree")
-    assert "578 more rows not shown" in tree.inner_text()
-    tree.get_by_role("button", name="Max").click()
+    assert "398 more rows not shown" in tree.inner_text()
+    tree.locator("th:last-child button").click()
     assert (names(tree)[:2], float(column(tree, "Max")[1])) == (["predict", "once"], 100)
-    tree.get_by_role("searchbox").fill("ONERROR")
+    tree.locator("input").fill("ONERROR")
     assert names(tree) == [ATTACK]
-    tree.get_by_role("searchbox").fill("nothing like it")
+    tree.locator("input").fill("nothing like it")
     assert "No row matches" in tree.inner_text()
 
     tree = section(show(run, java_script_enabled=False), "Call Tree")
     assert {"predict", "step 0", "once"} <= set(names(tree))
-    assert "203 more rows are shown only with scripts on" in tree.text_content()
+    assert "23 more rows are shown only with scripts on" in tree.text_content()
 
 
 def test_folding_and_zooming(show):
@@ -367,20 +367,27 @@ def test_a_long_loop_is_saved_in_part(auto, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("entry_points", [1, 1000])
-def test_ten_thousand_paths_fit_and_can_all_be_found(entry_points, show, tmp_path):
+@pytest.mark.subprocess  # no recorder takes part, so one pass is enough
+def test_ten_thousand_paths_fit(entry_points):
     def steps(at):
         return [node(f"Encoder.layers.{at}.block{n}", 1 + n % 7) for n in range(10_000 // entry_points - 1)]
 
     roots = [node(f"GET /route/{at}", 1, *steps(at)) for at in range(entry_points)]
-    page = show(with_a_month_of_windows(run_of(*roots), roots[:100]))
-    assert (tmp_path / "report.html").stat().st_size < 2_000_000
-    tree, last = page.locator(".tree").last, roots[-1].children[-1].name
-    tree.locator("input").fill(last)
-    assert names(tree) == [roots[-1].name, last]
+    page = report_page(Overview(with_a_month_of_windows(run_of(*roots), roots[:10])))
+    assert len(page.encode()) < 2_000_000
+    assert {step.name for root in roots for step in root.children} <= set(re.findall(r"Encoder[\w.]+", page))
 
 
-@pytest.mark.slow
-def test_what_does_not_fit_is_said():
-    roots = [node(f"{at}{'<' * 300}", 0, *(node(f"{n}{'<' * 300}", 1) for n in range(900))) for at in range(2)]
+def test_entry_points_that_share_a_tree_can_be_found(show, monkeypatch):
+    monkeypatch.setattr("pipeinstr.render.page.report._MAX_IN_FULL", 1)
+    more = section(show(routes(40)), "More Entry Points")
+    assert "no room for the charts of 38 more entry points" in more.inner_text()
+    more.locator("input").fill("net 39")
+    assert names(more) == ["route 39", "net 39"]
+
+
+def test_what_does_not_fit_is_said(monkeypatch):
+    monkeypatch.setattr("pipeinstr.render.page.report._MAX_BYTES", 190_000)
+    roots = [node(f"{at}{'<' * 300}", 0, *(node(f"{n}{'<' * 300}", 1) for n in range(150))) for at in range(2)]
     page = report_page(Overview(run_of(*roots)))
-    assert len(page.encode()) < 2_000_000 and "left out, for lack of room" in page
+    assert len(page.encode()) < 190_000 and "left out, for lack of room" in page

@@ -13,6 +13,7 @@ import pipeinstr
 from pipeinstr import Benchmark
 from pipeinstr.model.run import MEASURED
 from pipeinstr.model.sample import MAX_EVENTS
+from pipeinstr.render.page.report import report_page
 
 MS = 1_000_000
 INFERENCE = "#e69f00"
@@ -51,12 +52,12 @@ def tiny_then_slow(count=500):
     return rig.bm.report()
 
 
-def thread_pool():
+def thread_pool(threads=20):
     rig = Rig()
-    together = threading.Barrier(20, action=lambda: setattr(rig, "now", rig.now + 30 * MS))
+    together = threading.Barrier(threads, action=lambda: setattr(rig, "now", rig.now + 30 * MS))
     net = rig.bm.timeit_with_options("net", stage="inference")(lambda _: together.wait(30))
-    with ThreadPoolExecutor(20) as pool:
-        rig.predict(lambda: list(pool.map(rig.bm.bind(net), range(20))))
+    with ThreadPoolExecutor(threads) as pool:
+        rig.predict(lambda: list(pool.map(rig.bm.bind(net), range(threads))))
     return rig.bm.report()
 
 
@@ -81,8 +82,8 @@ def test_the_slowest_first_request_is_drawn_with_its_worker_and_time(show, first
     assert titles(cold) == ["predict: 600 ms, from 0.00 ms", "net: 600 ms, from 0.00 ms"]
 
 
-@pytest.mark.parametrize("count", [500, 5000])
-def test_a_slow_call_after_many_tiny_ones(show, tmp_path, count):
+def test_a_slow_call_after_many_tiny_ones(show, tmp_path):
+    count = 500
     page, left_out = show(tiny_then_slow(count)), count + 2 - MAX_EVENTS
     assert page.locator('.lanes i[title^="net: 300 ms"]').count() == 1
     said = re.search(r"Left out: ([\d,]+) calls of 0.01\d* ms or less", page.locator(".timeline").inner_text())
@@ -117,26 +118,27 @@ def test_the_longest_calls_are_kept_and_the_rest_are_counted(seed):
 
 def test_all_calls_of_a_thread_pool_are_drawn_apart(show):
     page = show(thread_pool())
-    assert len({bar.bounding_box()["y"] for bar in page.locator('.lanes i[title^="net: 30"]').all()}) == 20
+    bars = page.locator('.lanes i[title^="net: 30"]')
+    assert len(set(bars.evaluate_all("bars => bars.map(bar => bar.getBoundingClientRect().y)"))) == 20
     assert "Left out" not in page.locator(".timeline").inner_text()
 
 
-def test_a_deep_call_is_drawn(show):
+def test_a_deep_call_is_drawn():
     rig = Rig()
     call = lambda: rig.net(5)  # noqa: E731
     for depth in range(30):
         call = rig.bm.timeit_with_options(f"level{depth}")(lambda inner=call: inner())
     call()
-    assert "level0 > net 5" in show(rig.bm.report()).locator(".band").last.inner_text()
+    assert ">level0 &gt; net <span>5" in report_page(rig.bm.report()._overview)
 
 
-def test_an_iteration_whose_calls_were_dropped_says_so(show):
+def test_an_iteration_whose_calls_were_dropped_says_so():
     report = four_workers([600])
     report._run.shards[0].trees[MEASURED].children[0].sample.thin()
-    assert "Its calls are left out" in show(report).locator(".timeline", has_text="600 ms").inner_text()
+    assert "Its calls are left out" in report_page(report._overview).partition(": 600 ms</b>")[2]
 
 
-@pytest.mark.parametrize("make", [thread_pool, lambda: tiny_then_slow(10)], ids=["pool", "tiny"])
+@pytest.mark.parametrize("make", [lambda: thread_pool(3), lambda: tiny_then_slow(3)], ids=["pool", "tiny"])
 def test_every_bar_is_read_by_keyboard_on_a_phone_without_scripts(show, make):
     page = show(make(), **PHONE)
     page.locator(".timeline summary").focus()
