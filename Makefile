@@ -11,7 +11,7 @@ environment = $(1) -m venv $(2) && $(2)/bin/python -m pip install --quiet "pip>=
 export HF_HUB_DISABLE_TELEMETRY = 1
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test quick lint test-pythons test-vision test-libraries test-asan bench
+.PHONY: demo test quick lint test-pythons test-vision test-libraries test-versions test-asan bench
 
 # `make demo TEXTS=my.txt` classifies your own file, one text a line.
 demo: $(VENV)/demo.done
@@ -46,6 +46,10 @@ test-vision: .venv-vision/done
 test-libraries: .venv-libraries/done
 	.venv-libraries/bin/python $(PYTEST) $(patsubst %,tests/adapters/test_%.py,boosters jax keras)
 
+# Older versions, and packages that clash with those of $(VENV).
+test-versions: .venv-versions/done
+	PYTEST_OTHER_VERSIONS=$(abspath .venv-versions) $(BIN)/python $(PYTEST) tests/adapters/test_other_versions.py
+
 # In a copy without torch, so that the usual build stays as it is. Python does not free all at exit, so leaks are off.
 test-asan:
 	rm -rf build/asan && mkdir -p build/asan && git ls-files | tar -cf - -T - | tar -xf - -C build/asan
@@ -70,6 +74,13 @@ $(VENV)/dev.done: $(VENV)/demo.done
 
 .venv-vision/done: $(PACKAGE)
 	$(call environment,$(PYTHON),.venv-vision,vision)
+	touch $@
+
+.venv-versions/done: $(VENV)/dev.done
+	rm -rf .venv-versions
+	set -e; for group in $$(grep -o '^versions-[a-z0-9-]*' pyproject.toml); do \
+		$(PIP) --no-deps --target .venv-versions/$$group --group $$group; \
+	done
 	touch $@
 
 # For Keras's torch backend it borrows the torch of $(VENV), whose packages come after its own.

@@ -60,11 +60,11 @@ TESTED_VERSIONS = {
     "concurrent": ("3.10", "3.14"),
     "urllib": ("3.10", "3.14"),
     "torch": ("2.13.0", "2.13.0"),
-    "transformers": ("5.27.1", "5.27.1"),
-    "tokenizers": ("0.20.3", "0.23.3"),
+    "transformers": ("4.41.2", "5.27.1"),
+    "tokenizers": ("0.19.1", "0.23.3"),
     "safetensors": ("0.8.0", "0.8.0"),
-    "sentence_transformers": ("6.3.0", "6.3.0"),
-    "onnxruntime": ("1.32.0", "1.32.0"),
+    "sentence_transformers": ("2.7.0", "6.3.0"),
+    "onnxruntime": ("1.19.2", "1.32.0"),
     "rapidocr": ("3.10.0", "3.10.0"),
     "rapidocr_onnxruntime": ("1.4.4", "1.4.4"),
     "ultralytics": ("8.4.190", "8.4.190"),
@@ -86,7 +86,7 @@ TESTED_VERSIONS = {
     "requests": ("2.28.2", "2.34.2"),
     "httpx": ("0.27.2", "0.29.0"),
     "httpx2": ("2.18.2", "2.18.2"),
-    "huggingface_hub": ("2.8.0", "2.8.0"),
+    "huggingface_hub": ("0.23.5", "2.8.0"),
 }
 
 
