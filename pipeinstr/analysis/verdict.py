@@ -12,7 +12,7 @@ from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
 from pipeinstr.analysis.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.whole_run import Wall, WholeRunView, busy_ns
-from pipeinstr.model.labels import INFERENCE, STAGES
+from pipeinstr.model.labels import INFERENCE, POOL_WAIT, STAGES
 from pipeinstr.model.run import Run
 from pipeinstr.model.stacks import TASK, THREAD
 from pipeinstr.model.tree import UNKNOWN_LOCATION, portable
@@ -142,7 +142,8 @@ def _largest(largest: Cost, main: Pipeline, beside: list[Cost], is_sampled: bool
         why = "there are too few samples to say where" if is_sampled else "no timed step covers it"
         return f"Other is {percent(largest.share)} of it, and {why}"
     if largest.is_queue:
-        return f"Waiting in {_named(largest)} takes {percent(largest.share)} of it"
+        where = "for a thread" if largest.operation == POOL_WAIT else f"in {_named(largest)}"
+        return f"Waiting {where} takes {percent(largest.share)} of it"
     sentence = _takes(largest, "it")
     sentence += f", called from {largest.rows} places" * (largest.rows > 1)
     busiest = max(beside, key=_busy_ms, default=None)
