@@ -47,6 +47,7 @@ class Reporter:
         self.recorder = recorder
         self._costs_ns = costs_ns
         self._was_reset = False
+        self._reports_at_exit = True
         config = recorder.config
         self.settings = Run(  # all of a run but its figures
             launch=recorder.token,
@@ -139,7 +140,7 @@ class Reporter:
 
     def report_for_workers(self) -> None:
         """Close the launch without this process, whose own run began too late to mean anything."""
-        atexit.unregister(self._at_exit)
+        self._reports_at_exit = False  # Python 3.14 runs an exit hook even if an earlier one unregisters it
         store = self.store
         if store and store.launch.is_first:
             with warning_on_fault("report at exit"):
@@ -179,6 +180,8 @@ class Reporter:
         self._printed.clear()
 
     def _at_exit(self) -> None:
+        if not self._reports_at_exit:
+            return
         util, process = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
         if util is not None and process is not None and not util.is_exiting() and process.active_children():
             # multiprocessing's own exit hook is still to come. It waits for the children, then runs this.

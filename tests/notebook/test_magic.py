@@ -107,7 +107,7 @@ def test_with_other_magics(kernel, code):
 def test_mistakes(kernel):
     assert "takes no arguments, not '--full'" in kernel.run("%%pipeinstr --full\nmodel(1)").printed
     assert "the cell ran no model" in kernel.run("%%pipeinstr\npass").printed
-    cell = kernel.run("%%pipeinstr\nmodel(")
+    cell = kernel.run("%%pipeinstr\nmodel(1 1)")
     assert (cell.printed, "SyntaxError" in cell.traceback) == ("", True)
 
 
