@@ -1,5 +1,6 @@
 """`%%pipeinstr` and `collect` in a real kernel, and in the terminal's IPython."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -173,9 +174,7 @@ def test_the_latest_cells_files_outlast_the_kernel(tmp_path, setting):
     assert "pipeinstr" not in (tmp_path / "terminal.txt").read_text()
 
 
-def test_libraries_models_and_names_from_before_the_extension(tmp_path):
-    pytest.importorskip("torch")
-    earlier = """
+EARLIER = """
 import torch
 from torch import load
 class Net(torch.nn.Linear):
@@ -185,18 +184,27 @@ net, x = Net(2, 2), torch.ones(1, 2)
 embed = net.embed
 torch.save(x, "x.pt")
 """
-    with started_kernel(tmp_path) as kernel:
-        kernel.run(earlier)
-        kernel.run("%load_ext pipeinstr")
-        kernel.run(STEPS)
-        kernel.run("%%pipeinstr\nload('x.pt')\nembed(x)\nfor _ in range(40): net(x)")
-        assert kernel.value("calls()") == {"torch.load": 1, "Net.embed": 1, "Net": 40}
-        codes = "[finding['code'] for finding in benchmark.report().findings]"
-        assert "autograd" in kernel.value(codes)
-        kernel.run("%%pipeinstr\nwith torch.no_grad():\n    for _ in range(5): net(x)")
-        assert "autograd" not in kernel.value(codes)
-        kernel.run("%%pipeinstr\nfor _ in range(5): net(x)")
-        assert "autograd" in kernel.value(codes)
+IN_A_SHELL = """
+import os
+os.environ["IPYTHONDIR"] = os.getcwd()
+from IPython.core.interactiveshell import InteractiveShell
+shell = InteractiveShell.instance()
+for cell in {cells!r}:
+    shell.run_cell(cell, store_history=True).raise_error()
+"""
+
+
+@pytest.mark.warm("torch")  # a kernel would have to import it anew
+def test_libraries_models_and_names_from_before_the_extension(script):
+    pytest.importorskip("torch")
+    pytest.importorskip("IPython")
+    finds_autograd = "print('autograd' in [finding['code'] for finding in benchmark.report().findings])"
+    cells = [EARLIER, "%load_ext pipeinstr", STEPS]
+    cells += ["%%pipeinstr\nload('x.pt')\nembed(x)\nfor _ in range(40): net(x)", "print(calls())", finds_autograd]
+    cells += ["%%pipeinstr\nwith torch.no_grad():\n    for _ in range(5): net(x)", finds_autograd]
+    cells += ["%%pipeinstr\nfor _ in range(5): net(x)", finds_autograd]
+    calls, *found = map(ast.literal_eval, script(IN_A_SHELL.format(cells=cells)).stdout.splitlines())
+    assert (calls, found) == ({"torch.load": 1, "Net.embed": 1, "Net": 40}, [True, False, True])
 
 
 def test_the_terminal(tmp_path):

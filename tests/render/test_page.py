@@ -18,6 +18,7 @@ from pipeinstr.model.histogram import bucket_of
 from pipeinstr.model.run import MEASURED, Run, Shard
 from pipeinstr.model.tree import HISTOGRAMS, Node, descend
 from pipeinstr.model.windows import FIGURES, SECOND_NS, Window, bucket_slot, sum_slot
+from pipeinstr.render.page import report
 from pipeinstr.render.page.report import report_page
 
 ATTACK = '</script><img src=x onerror="document.title=1">&amp;'
@@ -129,12 +130,13 @@ def test_sorting_by_keyboard(plain, show):
     assert orders == [[13, 9, 2, 1], [1, 2, 9, 13], [1, 13, 9, 2]]
 
 
-def test_sorting_and_filtering_reach_every_row(show):
-    steps = [node(f"step {number}", 120, calls=3) for number in range(420)]
+def test_sorting_and_filtering_reach_every_row(show, monkeypatch):
+    monkeypatch.setattr(report, "_ROOMS", [report._Room(rows=40, paths=1000)])
+    steps = [node(f"step {number}", 120, calls=3) for number in range(300)]
     steps += [node("once", 100), node(ATTACK, 0.001)]
     run = run_of(node("predict", 0, *steps, calls=3))
     tree = section(show(run), "Call Tree")
-    assert "398 more rows not shown" in tree.inner_text()
+    assert "278 more rows not shown" in tree.inner_text()
     tree.locator("th:last-child button").click()
     assert (names(tree)[:2], float(column(tree, "Max")[1])) == (["predict", "once"], 100)
     tree.locator("input").fill("ONERROR")
@@ -144,7 +146,7 @@ def test_sorting_and_filtering_reach_every_row(show):
 
     tree = section(show(run, java_script_enabled=False), "Call Tree")
     assert {"predict", "step 0", "once"} <= set(names(tree))
-    assert "23 more rows are shown only with scripts on" in tree.text_content()
+    assert "223 more rows are shown only with scripts on" in tree.text_content()
 
 
 def test_folding_and_zooming(show):
@@ -223,10 +225,10 @@ def routes(count):
 
 
 def test_every_entry_point_opens_without_scripts(show):
-    entries = show(routes(12), java_script_enabled=False).locator("details.entry")
-    assert entries.count() == 11
+    entries = show(routes(5), java_script_enabled=False).locator("details.entry")
+    assert entries.count() == 4
     entries.last.locator("summary").first.press("Enter")
-    assert "net 11" in entries.last.inner_text()
+    assert "net 4" in entries.last.inner_text()
 
 
 def test_printing(plain, show, printed):
@@ -379,7 +381,7 @@ def test_ten_thousand_paths_fit(entry_points):
 
 
 def test_entry_points_that_share_a_tree_can_be_found(show, monkeypatch):
-    monkeypatch.setattr("pipeinstr.render.page.report._MAX_IN_FULL", 1)
+    monkeypatch.setattr(report, "_MAX_IN_FULL", 1)
     more = section(show(routes(40)), "More Entry Points")
     assert "no room for the charts of 38 more entry points" in more.inner_text()
     more.locator("input").fill("net 39")
@@ -387,7 +389,7 @@ def test_entry_points_that_share_a_tree_can_be_found(show, monkeypatch):
 
 
 def test_what_does_not_fit_is_said(monkeypatch):
-    monkeypatch.setattr("pipeinstr.render.page.report._MAX_BYTES", 190_000)
+    monkeypatch.setattr(report, "_MAX_BYTES", 190_000)
     roots = [node(f"{at}{'<' * 300}", 0, *(node(f"{n}{'<' * 300}", 1) for n in range(150))) for at in range(2)]
     page = report_page(Overview(run_of(*roots)))
     assert len(page.encode()) < 190_000 and "left out, for lack of room" in page

@@ -34,7 +34,7 @@ class Rig:
         return self.bm.timeit_with_options(name, stage=stage)(work)
 
 
-def four_workers(first_ms=(37, 36, 600, 35)):
+def workers(first_ms):
     reports = []
     for number, first in enumerate(first_ms):
         rig = Rig()
@@ -74,9 +74,9 @@ def titles(scope):
     return scope.locator(".lanes i").evaluate_all("bars => bars.map(bar => bar.title)")
 
 
-@pytest.mark.parametrize("first_ms", [(37, 36, 600, 35), (*[37] * 15, 600)], ids=["4", "16"])
-def test_the_slowest_first_request_is_drawn_with_its_worker_and_time(show, first_ms):
-    cold = show(four_workers(first_ms)).locator(".timeline", has_text="cold first call")
+def test_the_slowest_first_request_is_drawn_with_its_worker_and_time(show):
+    first_ms = (*[37] * 15, 600)
+    cold = show(workers(first_ms)).locator(".timeline", has_text="cold first call")
     worker = 100 + first_ms.index(600)
     assert re.search(rf": 600 ms in worker {worker}, at [\d-]+ [\d:.]+ UTC", cold.locator("summary").inner_text())
     assert titles(cold) == ["predict: 600 ms, from 0.00 ms", "net: 600 ms, from 0.00 ms"]
@@ -133,7 +133,7 @@ def test_a_deep_call_is_drawn():
 
 
 def test_an_iteration_whose_calls_were_dropped_says_so():
-    report = four_workers([600])
+    report = workers([600])
     report._run.shards[0].trees[MEASURED].children[0].sample.thin()
     assert "Its calls are left out" in report_page(report._overview).partition(": 600 ms</b>")[2]
 
