@@ -60,7 +60,8 @@ def test_worker_processes_that_only_feed_the_loop_are_background(auto, method):
             worker = context.Process(target=produce, args=[frames])
             worker.start()
             for _ in range(15):
-                net(frames.get())
+                frame = frames.get()  # on a line of its own, which is all that Python 3.10 can tell apart
+                net(frame)
             worker.join()
         """
     report = auto(program, **SETTINGS)
