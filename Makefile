@@ -14,8 +14,13 @@ export ORT_DISABLE_TELEMETRY = 1
 .PHONY: demo test quick lint test-pythons test-vision test-libraries test-versions test-asan bench
 
 # `make demo TEXTS=my.txt` classifies your own file, one text a line.
+DEMO_TEXTS = $(if $(TEXTS),"$(TEXTS)")
 demo: $(VENV)/demo.done
-	INFER_BENCHMARK=1 $(BIN)/python examples/predict.py $(if $(TEXTS),"$(TEXTS)")
+	INFER_BENCHMARK=auto $(BIN)/python examples/three_mistakes.py $(DEMO_TEXTS) > /dev/null
+	@printf '\nThe fix:\n'; diff examples/three_mistakes.py examples/three_mistakes_fixed.py || true
+	@printf '\nThe gain:\n'
+	$(BIN)/pipeinstr ab '$(BIN)/python examples/three_mistakes.py $(DEMO_TEXTS)' \
+		'$(BIN)/python examples/three_mistakes_fixed.py $(DEMO_TEXTS)'
 
 test: lint
 	PIPEINSTR_PURE_PYTHON= $(BIN)/python $(PYTEST)

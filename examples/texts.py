@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 
-def read_texts(path: Path | None = None) -> list[str]:
-    path = path or Path(__file__).with_name("reviews.txt")
+def read_texts(file: Path | str | None = None) -> list[str]:
+    path = Path(file) if file else Path(__file__).with_name("reviews.txt")
     try:
         data = path.read_bytes()
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")

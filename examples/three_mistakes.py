@@ -1,15 +1,16 @@
-"""Classifies reviews with three common mistakes, for pipeinstr to find. docs/findings.md shows its report."""
+"""Classifies reviews, with three common mistakes for pipeinstr to find. Its argument is a file with one text a line."""
 
-from pathlib import Path
+import sys
 
-import torch
+from texts import read_texts
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
+reviews = read_texts(*sys.argv[1:])
 tokenizer = AutoTokenizer.from_pretrained(NAME)
 model = AutoModelForSequenceClassification.from_pretrained(NAME)
-for review in Path(__file__).with_name("reviews.txt").read_text("utf-8").splitlines()[:20]:
+for review in reviews:
     tokens = tokenizer(review, padding="max_length", max_length=128, truncation=True, return_tensors="pt")
-    label = torch.argmax(model(**tokens).logits)
-    print(model.config.id2label[int(label)], review)
+    label = model(**tokens).logits.argmax().item()
+    print(model.config.id2label[label], review)

@@ -122,6 +122,11 @@ def test_predict_with_traces_and_memory(tmp_path):
 
 
 def test_three_mistakes(tmp_path):
-    run_with_transformers("three_mistakes.py", INFER_BENCHMARK="auto", INFER_BENCHMARK_OUTPUT_DIR=tmp_path)
-    codes = {finding["code"] for finding in pipeinstr.load(tmp_path).findings}
-    assert codes - {"cold-start", "gc"} == {"autograd", "batch-of-one", "padding"}
+    def run(example):
+        done = run_with_transformers(example, INFER_BENCHMARK="auto", INFER_BENCHMARK_OUTPUT_DIR=tmp_path)
+        codes = {finding["code"] for finding in pipeinstr.load(tmp_path).findings}
+        return sorted(done.stdout.splitlines()), codes - {"cold-start", "gc"}
+
+    labels, codes = run("three_mistakes.py")
+    assert codes == {"autograd", "batch-of-one", "padding"}
+    assert run("three_mistakes_fixed.py") == (labels, {"padding"})  # a batch's texts still differ in length
