@@ -52,5 +52,16 @@ def test_shell_blocks(page, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
-    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
-    assert [link for link in links if not (page.parent / link).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_quotes_its_examples():
+    quoted = [block for block in blocks(ROOT / "README.md", "text") if "tokenizer(" in block]
+    slow, fixed = ((ROOT / f"examples/three_mistakes{end}.py").read_text() for end in ("", "_fixed"))
+    assert all(slow.splitlines()[int(line[:2]) - 1] == line[4:] for line in quoted[0].splitlines())
+    assert quoted[1] in fixed
