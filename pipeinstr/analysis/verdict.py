@@ -237,7 +237,7 @@ def _of_a_full_server(whole: WholeRunView, finding: str, largest: Cost) -> tuple
 def _queue_advice(main: Pipeline, costs: list[Cost], whole: WholeRunView) -> str:
     """A queue is long because what serves it is full, or because a batcher waits for more requests."""
     work = next((cost for cost in costs if not cost.is_queue and cost.operation != OTHER), None)
-    faster = "the work" if work is None else _named(work)
+    faster = "the work" if work is None or work.operation == FRAMEWORK else _named(work)
     batch = next((p for p in whole.pipelines if p.is_batch and p.roots[0].location in main.batches), None)
     if batch is None or not (busy := busy_share(batch, whole.run)):
         return f"Serve more at once, or make {faster} faster"
