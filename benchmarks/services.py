@@ -44,6 +44,7 @@ if os.environ["VARIANT"] == "OpenTelemetry":
     FastAPIInstrumentor.instrument_app(app, tracer_provider=TracerProvider())  # with no exporter, its cheapest form
 """
 VARIANTS = ("plain", "auto", "OpenTelemetry")
+WARM_UP_S = 15  # in its first seconds of work, a service is sampled more often and keeps every request
 CONNECTIONS = {"empty": 8, "model": 1}
 
 
@@ -99,9 +100,10 @@ def measure(folder: str, route: str, rounds: int, seconds: int) -> None:
     rates: dict[str, list[float]] = {variant: [] for variant in VARIANTS}
     try:
         for variant in VARIANTS:
-            server, _ = servers[variant] = start(folder, route, variant, rows)
+            server, url = servers[variant] = start(folder, route, variant, rows)
+            requests_a_second(url, CONNECTIONS[route], WARM_UP_S)
             server.send_signal(signal.SIGSTOP)  # or else one that is not being measured would take from the others
-        for _ in range(rounds + 1):
+        for _ in range(rounds):
             for variant, (server, url) in servers.items():
                 server.send_signal(signal.SIGCONT)
                 rates[variant].append(requests_a_second(url, CONNECTIONS[route], seconds))
@@ -110,17 +112,18 @@ def measure(folder: str, route: str, rounds: int, seconds: int) -> None:
         for server, _ in servers.values():
             server.kill()
             server.wait()
-    print(f"{route} route: {statistics.median(rates['plain'][1:]):,.0f} requests a second")
+    print(f"{route} route: {statistics.median(rates['plain']):,.0f} requests a second")
     for variant in VARIANTS[1:]:
-        ratios = [rate / plain for rate, plain in zip(rates[variant][1:], rates["plain"][1:], strict=True)]
-        print(f"  {variant} keeps {statistics.median(ratios):.1%} ({min(ratios):.1%} to {max(ratios):.1%})")
+        ratios = [rate / plain for rate, plain in zip(rates[variant], rates["plain"], strict=True)]
+        low, median, high = statistics.quantiles(ratios)
+        print(f"  {variant} keeps {median:.0%} (quartiles {low:.0%} to {high:.0%})")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("routes", nargs="*", default=list(CONNECTIONS))
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--seconds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=21)
+    parser.add_argument("--seconds", type=int, default=1)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "app.py").write_text(APPLICATION)

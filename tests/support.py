@@ -224,6 +224,9 @@ class SampledRig(Rig):
     def wait(self, ms):
         self._sample(ms, True)
 
+    def slow_down(self):
+        self.slowed_at = self.clock()
+
     def drain(self):
         samples, self._samples = self._samples, []
         return samples

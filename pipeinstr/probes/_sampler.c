@@ -50,6 +50,7 @@
 #include "_sampler_threads.h"
 
 #define INTERVAL_NS 1000000
+#define SLOW_INTERVAL_NS 5000000
 #define REST_PER_WORK 10   /* which keeps the thread under a tenth of a core */
 #define STALL_NS 20000000  /* a longer wait for a look is not just a busy machine */
 #define IDLE_NS 100000000  /* a thread that has not run for this long is logged less often */
@@ -63,7 +64,7 @@ typedef struct {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     bool should_stop, may_leave_descriptors;
-    _Atomic bool should_forget;
+    _Atomic bool should_forget, is_slow;
     pid_t native_id;
     Address ignored_root;
     int64_t looked_ns, interval_ns;
@@ -178,7 +179,7 @@ static void *run(void *argument) {
         int64_t earlier_cpu_ns = cpu_ns;
         cpu_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID);
         usual_cost_ns += (cpu_ns - earlier_cpu_ns - usual_cost_ns) / 16;
-        state->interval_ns = Py_MAX(INTERVAL_NS, REST_PER_WORK * usual_cost_ns);
+        state->interval_ns = Py_MAX(state->is_slow ? SLOW_INTERVAL_NS : INTERVAL_NS, REST_PER_WORK * usual_cost_ns);
     }
     log_all_idle_time(state);
     for (int i = 0; i < state->threads.count; i++) close_stat_file(&state->threads.all[i]);
@@ -270,6 +271,11 @@ static PyObject *sampler_forget(Sampler *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static PyObject *sampler_slow_down(Sampler *self, PyObject *unused) {
+    self->state->is_slow = true;
+    Py_RETURN_NONE;
+}
+
 static void sampler_dealloc(Sampler *self) {
     if (self->state && !is_inherited(self)) {
         end_thread(self);
@@ -285,6 +291,7 @@ static PyMethodDef sampler_methods[] = {
     {"stop", (PyCFunction)sampler_stop, METH_NOARGS, "End the thread, and give its native id if there was one."},
     {"take", (PyCFunction)sampler_take, METH_NOARGS, "Give the log, and empty it."},
     {"forget", (PyCFunction)sampler_forget, METH_NOARGS, "Describe each place and stack again."},
+    {"slow_down", (PyCFunction)sampler_slow_down, METH_NOARGS, "Look less often from now on."},
     {NULL},
 };
 

@@ -46,6 +46,7 @@ from pipeinstr.unpatched import thread
 
 _MAX_SITES, _MAX_STACKS, _MAX_TIMELINES, _MAX_CACHED = 100, 3000, 1000, 2000
 _DRAIN_S, _DRAIN_WITH_TASKS_S = 0.04, 0.005
+_ENOUGH_OF_A_SERVICE = 5000  # samples. It may run for months, so from then on their cost matters more than their number
 _TASKS_LOOKED_AT = 20  # in each drain
 _LAG_NS = 5_000_000  # a sample that is being taken during a drain is no older than this
 _THREAD_GONE_NS = 2_000_000_000
@@ -195,6 +196,7 @@ class WholeRunProbe(Probe):
         self._called_from: dict[str, Stack] = {}
         self._kept: dict[Stack, Kept] = {}
         self._requests = RequestSamples()
+        self._service_samples = 0
         self._start_figures()
         self._publish_at, self._drained_at = self._began + _PUBLISH_NS[0], self._began
         self._looked_at = self._began  # at the tasks
@@ -341,6 +343,10 @@ class WholeRunProbe(Probe):
         if memo is None or memo[0] is not self._version:
             memo = sample.stack.memo = self._version, *self._sort_stack(sample.stack.frames)
         _, in_gap, is_timed, inside = memo
+        if is_timed and REQUESTS in self._locations:
+            self._service_samples += 1
+            if self._service_samples == _ENOUGH_OF_A_SERVICE and self._sampler is not None:
+                self._sampler.slow_down()
         if is_timed and self._recorder.watch_await is not None:
             self._requests.remember(sample)
         timeline = self._thread_timeline(sample.thread)

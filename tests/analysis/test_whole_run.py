@@ -20,6 +20,7 @@ from pipeinstr.analysis.matching import Launch
 from pipeinstr.analysis.processes import throughput
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.sites import Options
+from pipeinstr.instrument.web.requests import Request, service_of
 from pipeinstr.model.labels import LOADING
 from pipeinstr.render.brief import brief_blocks
 from pipeinstr.render.console import to_text
@@ -793,3 +794,16 @@ def test_compare_does_not_list_a_sampled_row_that_is_hit_by_chance():
 
     comparison = Gate([Launch(launch(0, 0))], [Launch(launch(1, 5))], Rules()).comparisons[0]
     assert (comparison.added, comparison.removed) == (["added (sampled)"], [])
+
+
+@pytest.mark.parametrize("is_service", [False, True])
+def test_only_a_service_is_sampled_less_often_once_it_has_worked_for_a_while(is_service):
+    bm = SampledRig()
+    request = Request(service_of(bm._recorder), "GET")
+    if is_service:
+        request.begin()
+    for _ in range(3):
+        bm.op("step", 2000)()
+        bm.report()
+    request.end()
+    assert getattr(bm, "slowed_at", None) == (6000 * 10**6 if is_service else None)

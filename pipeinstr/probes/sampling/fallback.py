@@ -69,6 +69,9 @@ class ThreadSampler:
     def drain(self) -> list[Sample]:
         return [self._samples.popleft() for _ in range(len(self._samples))] if self._pid == os.getpid() else []
 
+    def slow_down(self) -> None:
+        """It is that slow already."""
+
     def stop(self) -> None:
         self._paused_for_forks.close()
 

@@ -55,6 +55,9 @@ class Sampler(Protocol):
     def drain(self) -> list[Sample]:
         """The samples since the last call, oldest first. It is called from one thread at a time."""
 
+    def slow_down(self) -> None:
+        """Look about every 5 ms from now on."""
+
     def stop(self) -> None:
         """Take no more. What was taken can still be drained."""
 

@@ -58,6 +58,9 @@ class NativeSampler:
         samples.sort(key=itemgetter(0))  # an idle thread's last sample is logged only once it has woken
         return samples
 
+    def slow_down(self) -> None:
+        self._compiled.slow_down()
+
     def stop(self) -> None:
         self._paused_for_forks.close()
 
