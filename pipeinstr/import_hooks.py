@@ -1,6 +1,6 @@
 """Runs a function once a module has been imported, and leaves that module as it would be without us.
 
-wrapt has such hooks, but its version is the program's choice, and TensorFlow 2.15 chooses 1.14. That one leaves a
+A library of such hooks would have to suit the program's own pins. TensorFlow 2.15 holds wrapt at 1.14, which leaves a
 module with a loader that cannot read its data files or run it with `-m`, and holds a lock while hooks import.
 """
 
@@ -12,6 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from pipeinstr.stderr import warn_of_fault
 from pipeinstr.unpatched import thread
 
 # There is no lock, which a fork or a signal handler could find taken. Each change to these is a single step.
@@ -51,7 +52,7 @@ class _Loader:
     """Passes for the real loader until the module's code runs, since `find_spec` shows it to the program."""
 
     def __init__(self, name: str, loader: Any) -> None:
-        self._hooked_name, self._real = name, loader
+        vars(self).update(_hooked_name=name, _real=loader)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -59,6 +60,12 @@ class _Loader:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._real, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "exec_module":  # another hook's wrapper around ours, which calls the real one
+            vars(self)[name] = value
+        else:
+            setattr(self._real, name, value)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self._real.__reduce_ex__(protocol)
@@ -69,7 +76,13 @@ class _Loader:
                 setattr(owner, attribute, self._real)
         self._real.exec_module(module)
         for hook in _waiting.pop(self._hooked_name, ()):
-            hook(module)
+            try:
+                hook(module)
+            except Exception as error:  # which would fail the program's import
+                warn_of_fault(f"hook {self._hooked_name}", error)
+
+    # By this file name Python leaves the frame out of tracebacks, and skips it to find whom a module's warning is for.
+    exec_module.__code__ = exec_module.__code__.replace(co_filename="<frozen importlib._bootstrap>")
 
 
 _FINDER = _Finder()

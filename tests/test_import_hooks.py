@@ -8,6 +8,7 @@ import pkgutil
 import runpy
 import sys
 import threading
+import traceback
 from importlib.machinery import SourceFileLoader
 
 import pytest
@@ -85,3 +86,38 @@ def test_a_hook_may_wait_for_another_threads_import():
     after_import("hooked", import_on_a_thread)
     importlib.import_module("hooked")
     assert seen == ["hooked", "joined"]
+
+
+def test_a_modules_warning_still_names_the_line_that_imports_it(package):
+    (package / "part.py").write_text("import warnings; warnings.warn('old', DeprecationWarning, stacklevel=2)")
+    after_import("hooked.part", id)
+    with pytest.warns(DeprecationWarning, match="old") as caught:
+        __import__("hooked.part")
+    assert caught[0].filename == __file__
+
+
+def test_a_failed_imports_traceback_holds_only_the_programs_frames(package):
+    (package / "part.py").write_text("1 / 0")
+    after_import("hooked.part", id)
+    with pytest.raises(ZeroDivisionError) as caught:
+        __import__("hooked.part")
+    assert [frame.filename for frame in traceback.extract_tb(caught.tb)] == [__file__, str(package / "part.py")]
+
+
+def test_a_program_may_change_the_loader_that_it_finds():
+    seen = []
+    after_import("hooked.part", lambda module: seen.append(module.value))
+    spec = importlib.util.find_spec("hooked.part")
+    usual = spec.loader.exec_module
+    spec.loader.source_to_code = lambda _, path: compile("value = 6", path, "exec")
+    spec.loader.exec_module = lambda module: (usual(module), seen.append("wrapper"))
+    spec.loader.exec_module(importlib.util.module_from_spec(spec))
+    assert seen == [6, "wrapper"]
+
+
+def test_a_hook_that_fails_costs_neither_the_import_nor_the_next_hook(capsys):
+    seen = []
+    after_import("hooked.part", lambda module: module.absent)
+    after_import("hooked.part", seen.append)
+    assert [importlib.import_module("hooked.part")] == seen
+    assert "could not hook hooked.part: AttributeError" in capsys.readouterr().err
