@@ -16,10 +16,10 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.comparison import Comparison, compare_entry, differences
 from pipeinstr.analysis.matching import Launch, Match, Matching, match
-from pipeinstr.analysis.notes import listed
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.ratios import Ratio, has_share_risen, ratio_of_means, ratio_of_pairs
+from pipeinstr.analysis.wording import listed
 from pipeinstr.model.tree import path_name, walk
 
 MEAN, P99, ERRORS = "mean", "p99", "errors"

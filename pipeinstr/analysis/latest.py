@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 
 from pipeinstr.analysis.findings import Finding
-from pipeinstr.analysis.notes import listed
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
 from pipeinstr.analysis.verdict import verdict_on_timed_calls
 from pipeinstr.analysis.whole_run import Wall
 from pipeinstr.analysis.windows import utc
+from pipeinstr.analysis.wording import listed
 from pipeinstr.model.run import MEASURED, Probes, Run, Shard
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.tree import Node, descend

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.model.labels import COUNT, HOOK, HOOK_FORMS, INFERENCE, LOADING, RESUME
 from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
@@ -12,16 +13,6 @@ from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 _COST_SHARE = 0.05
 _UNSAMPLED_SHARE = 0.1
 _MARK_INFERENCE = 'timeit_with_options(stage="inference")'
-
-
-def listed(names: Iterable[str], most: int = 5) -> str:
-    distinct = list(dict.fromkeys(names))
-    more = len(distinct) - most
-    return ", ".join(distinct[:most]) + (f" and {more:,} more" if more > 0 else "")
-
-
-def counted(number: float, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:

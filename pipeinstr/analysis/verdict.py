@@ -12,6 +12,7 @@ from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
 from pipeinstr.analysis.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.whole_run import Wall, WholeRunView, busy_ns
+from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT, STAGES
 from pipeinstr.model.run import Run
 from pipeinstr.model.stacks import TASK, THREAD
@@ -84,15 +85,6 @@ def verdict_on_timed_calls(pipelines: list[Pipeline]) -> str:
 def how_to_sample(run: Run) -> str:
     steps = ["unset INFER_BENCHMARK_ITERS"] * run.repeats
     return " and ".join(steps + ["set INFER_BENCHMARK_SAMPLING=1"] * (not (run.auto and run.repeats)))
-
-
-def duration(time_ns: float) -> str:
-    value, unit = (time_ns / 1e9, "s") if time_ns >= 1e9 else (time_ns / NS_PER_MS, "ms")
-    return f"{value:,.0f} {unit}" if value >= 99.95 else f"{value:.3g} {unit}"
-
-
-def percent(share: float) -> str:
-    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 <= share < 1 else f"{share:.0%}"
 
 
 def _headline(main: Pipeline) -> str:

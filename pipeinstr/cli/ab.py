@@ -15,7 +15,7 @@ from pathlib import Path
 from pipeinstr import own_files, stderr
 from pipeinstr.analysis.gate import Gate, Rules
 from pipeinstr.analysis.matching import Launch
-from pipeinstr.analysis.notes import counted
+from pipeinstr.analysis.wording import counted
 from pipeinstr.arguments import whole
 from pipeinstr.cli.compare import add_gate_arguments, conclude
 from pipeinstr.cli.launching import add_timing_arguments, environment_for

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from pipeinstr.analysis.notes import counted
+from pipeinstr.analysis.wording import counted
 from pipeinstr.cli.output import print_text
 from pipeinstr.launch.live_folder import LIVE_FOLDER, LiveFolder
 from pipeinstr.report import load, merge

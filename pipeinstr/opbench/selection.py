@@ -7,7 +7,7 @@ from functools import cache
 
 import torch
 
-from pipeinstr.analysis.notes import listed
+from pipeinstr.analysis.wording import listed
 from pipeinstr.opbench.cases import ALL_GRADIENTS, Case
 
 _DEVICE_KINDS = ("cuda", "xpu", "mps")

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 from pipeinstr.analysis.batches import size_counts
 from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.notes import counted, stage_notes
+from pipeinstr.analysis.notes import stage_notes
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import throughput
-from pipeinstr.analysis.verdict import duration, percent
+from pipeinstr.analysis.wording import counted, duration, percent
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import QUEUE
 from pipeinstr.model.tree import Node, path_name, walk

@@ -7,8 +7,8 @@ from typing import Any
 
 from pipeinstr.analysis.comparison import Change, Comparison
 from pipeinstr.analysis.gate import ERRORS, MEAN, Check, Gate, Verdict
-from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.ratios import Ratio
+from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
 
 _FIGURES = dict.fromkeys(("Base (ms)", "New (ms)", "Change (ms)"), Kind.TIME)

@@ -11,7 +11,7 @@ from pipeinstr.analysis.iterations import extremes, own_times, sample_of, stage_
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import ratio_to_others, shares_of, throughput, wall_ns
 from pipeinstr.analysis.requests import arrival_of
-from pipeinstr.analysis.verdict import duration
+from pipeinstr.analysis.wording import duration
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share

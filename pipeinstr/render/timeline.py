@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
 from pipeinstr.analysis.timelines import Bar, bars_of, lanes_of
+from pipeinstr.analysis.wording import counted
 from pipeinstr.model.tree import path_name
 
 

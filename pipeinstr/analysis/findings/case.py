@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.pipelines import END_TO_END, Pipeline, staged_ns
-from pipeinstr.analysis.verdict import percent
+from pipeinstr.analysis.wording import percent
 from pipeinstr.model.evidence import BACKWARD, Evidence
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.run import Run

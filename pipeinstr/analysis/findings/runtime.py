@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 from pipeinstr.analysis.findings.case import Case, Finding, short
 from pipeinstr.analysis.iterations import extremes
-from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS
 from pipeinstr.analysis.processes import Share, shares_of, wall_ns
 from pipeinstr.analysis.verdict import how_to_sample
+from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.model import evidence
 from pipeinstr.model.labels import BATCH
 from pipeinstr.model.run import Shard

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pipeinstr.analysis.findings.case import Case, Finding
-from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.pipelines import staged_ns
 from pipeinstr.analysis.requests import arrival_of, blocking_of
-from pipeinstr.analysis.verdict import duration, percent
+from pipeinstr.analysis.wording import counted, duration, percent
 from pipeinstr.model.labels import POOL_FULL, POOL_WAIT
 
 _A_FIFTH = 0.2

@@ -10,8 +10,8 @@ from statistics import median
 from typing import NamedTuple
 
 from pipeinstr.analysis.findings.case import Case, Finding
-from pipeinstr.analysis.verdict import duration, percent
 from pipeinstr.analysis.windows import timed_nodes, utc
+from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.labels import BATCH, QUEUE, WAIT_COUNTERS
 from pipeinstr.model.run import MEASURED

@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.verdict import duration
 from pipeinstr.analysis.whole_run import Wall
+from pipeinstr.analysis.wording import duration
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.labels import QUEUE
 from pipeinstr.model.tree import Node

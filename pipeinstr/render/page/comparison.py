@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from pipeinstr.analysis.comparison import Comparison
 from pipeinstr.analysis.gate import ERRORS, Gate, Verdict
 from pipeinstr.analysis.matching import Launch
-from pipeinstr.analysis.notes import counted, listed
 from pipeinstr.analysis.pipelines import Pipeline
+from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.comparison import gate_notes, gate_tables, verdict_line
 from pipeinstr.render.page.document import MAX_ROWS, blocks_html, document, section, table_html, text
 from pipeinstr.render.page.intervals import Interval, intervals_html

@@ -9,7 +9,7 @@ from dataclasses import replace
 from importlib.resources import files
 from typing import NamedTuple
 
-from pipeinstr.analysis.notes import counted
+from pipeinstr.analysis.wording import counted
 from pipeinstr.render.page.link import Link
 from pipeinstr.render.table import Block, Heading, Notes, Table, shortened
 from pipeinstr.stderr import printable

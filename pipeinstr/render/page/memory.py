@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from pipeinstr.analysis.notes import counted
+from pipeinstr.analysis.wording import counted
 from pipeinstr.model.snapshot import History, histories
 from pipeinstr.render.page.document import MAX_ROWS, document, section, table_html, text
 from pipeinstr.render.page.plot import HEIGHT, PLOT_STYLES, Plot, ticks

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pipeinstr.analysis.elapsed import is_side_by_side
-from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.windows import Period, over_time, timed_nodes, utc
+from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.windows import SECOND_NS, row_key
 from pipeinstr.render.page.charts import axis, legend, ms

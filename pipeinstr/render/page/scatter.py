@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pipeinstr.analysis.notes import listed
+from pipeinstr.analysis.wording import listed
 from pipeinstr.render.page.document import text
 from pipeinstr.render.page.plot import HEIGHT, Plot, ticks
 

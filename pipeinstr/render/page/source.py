@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.pipelines import Pipeline
 from pipeinstr.analysis.source_lines import Block, Line, source_blocks
+from pipeinstr.analysis.wording import counted
 from pipeinstr.render.page.charts import ms
 from pipeinstr.render.page.document import left_out, section, text
 from pipeinstr.render.table import file_and_line

@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipeinstr.analysis.iterations import median_of
-from pipeinstr.analysis.notes import counted
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import Pipeline
 from pipeinstr.analysis.processes import process_name
 from pipeinstr.analysis.timelines import Bar, bars_of, lanes_of
+from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.tree import Node, path_name
