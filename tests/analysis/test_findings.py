@@ -215,3 +215,17 @@ def test_a_loader_with_workers_that_is_not_waited_for_is_not_said_to_have_none()
 def test_the_verdict_heeds_a_large_finding_on_the_model(bm, is_padded, advice):
     bm.op("predict", 0, bm.op("net", 9, lambda: is_padded and count_tokens(bm), stage="inference"))()
     assert advice in bm.report().verdict
+
+
+def test_calls_side_by_side_split_their_share_as_in_the_tables(bm):
+    net = bm.op("net", 6, lambda: count_tokens(bm, **{"empty batch slots": 6}), stage="inference", items=2)
+    bm.op("predict", 3, bm.op("pre", 1), net, net)()
+    run = bm.report()._run
+    [root] = [root for top in run.shards[0].trees.values() for root in top.children]
+    root.overlap_ns = 6_000_000  # as if the two calls of net had run at once
+    root.total_ns -= root.overlap_ns
+    report = Report(run)
+    shares = {finding["code"]: finding["share"] for finding in report.findings}
+    assert "inference 65%" in report.verdict
+    assert shares["small-batches"] == pytest.approx(0.65, abs=0.005)
+    assert shares["padding"] == pytest.approx(0.55 * shares["small-batches"])

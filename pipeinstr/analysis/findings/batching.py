@@ -34,7 +34,7 @@ def batch_of_one(case: Case) -> Iterator[Finding]:
             remedy = f"Give {root.name} a batch_size above 1."
         else:
             continue
-        share = case.share(root.total_ns)
+        share = case.share_of([root])
         text = f"{root.name} runs the model {model.calls:,} times with one input{case.where(root)}: {case.size(share)}."
         yield Finding("batch-of-one", f"{text} {remedy}", share, case.location(root))
 
@@ -44,7 +44,7 @@ def small_batches(case: Case) -> Iterator[Finding]:
         for node in descend([root]):
             slots = node.items + node.counters.get(EMPTY_SLOTS, 0)
             if node.calls and slots > 0 and node.items <= (1 - _EMPTY_SHARE) * slots:
-                share = case.share(node.total_ns)
+                share = case.share_of([node])
                 text = (
                     f"Batches of {root.name}{case.where(root)} hold {node.items / node.calls:.1f} inputs on average, "
                     f"and {1 - node.items / slots:.0%} of the slots that batch_size asks for are empty. They take "
@@ -58,7 +58,7 @@ def padding(case: Case) -> Iterator[Finding]:
     counted = [(root, node) for root in case.outermost for node in descend([root])]
     root, node = max(counted, key=lambda pair: pair[1].counters.get(PADDED_TOKENS, 0), default=(Node(), Node()))
     real, padded = node.counters.get(REAL_TOKENS, 0), node.counters.get(PADDED_TOKENS, 0)
-    model = case.inference_share(root) or case.share(case.pipeline.summary_ns["Inference"])
+    model = case.inference_share(root) or case.elapsed.stages[INFERENCE]
     if not model or not 0 < real <= (1 - _PADDING_SHARE) * padded:
         return
     if 2 * node.counters.get(PAST_THE_LONGEST, 0) >= padded - real:

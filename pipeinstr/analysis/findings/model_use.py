@@ -27,9 +27,9 @@ def reload(case: Case) -> Iterator[Finding]:
     repeated = [(root, node) for root, node in rows if times[node] >= _RELOADS]
     if repeated:
         root, largest = max(repeated, key=lambda pair: pair[1].total_ns)
-        loading = sum(node.total_ns for _, node in rows if times[node] >= _RELOADS or node.name == "load_state_dict")
+        loading = case.share_of(node for _, node in rows if times[node] >= _RELOADS or node.name == "load_state_dict")
         pieces = (piece for row in case.pipeline.sampled.values() for piece in row.pieces)
-        share = case.share(loading + sum(piece.time_ns for piece in pieces if _builds_a_model(piece.stack)))
+        share = min(loading + case.share(sum(piece.time_ns for piece in pieces if _builds_a_model(piece.stack))), 1)
         what = "The tokenizer" if "Tokenizer" in largest.name else "The model"
         what = "The same file" if largest.name.endswith((".load", ".load_file")) and len(rows) == 1 else what
         text = (
@@ -62,7 +62,7 @@ def train_mode(case: Case) -> Iterator[Finding]:
 def kv_cache_off(case: Case) -> Iterator[Finding]:
     for root, seen in case.seen(evidence.NO_KV_CACHE):
         # The first token costs the same either way.
-        if share := case.share(sum(node.total_ns for node in descend([root]) if node.name == "decode")):
+        if share := case.share_of(node for node in descend([root]) if node.name == "decode"):
             text = (
                 f"{seen.subject} generates without its cache{case.where(root)}, so each token computes all before it "
                 f"again. Decoding takes {case.size(share)}. Pass use_cache=True."

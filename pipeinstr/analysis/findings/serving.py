@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pipeinstr.analysis.findings.case import Case, Finding
-from pipeinstr.analysis.pipelines import staged_ns
 from pipeinstr.analysis.requests import arrival_of, blocking_of
 from pipeinstr.analysis.wording import counted, duration, percent
 from pipeinstr.model.labels import POOL_FULL, POOL_WAIT
@@ -38,7 +37,7 @@ def saturated(case: Case) -> Iterator[Finding]:
     if pipeline.entry is None or not pipeline.is_request:
         return
     own_ns = pipeline.end_to_end_ns / pipeline.iters
-    pool_share = case.share(sum(staged_ns(node) for node in pipeline.queues if node.name == POOL_WAIT))
+    pool_share = case.elapsed.of(node for node in pipeline.queues if node.name == POOL_WAIT)
     if arrival.is_saturated:
         text = (
             f"The server was full: {percent(arrival.part_that_waited)} of the requests to {pipeline.name} waited "

@@ -50,7 +50,7 @@ def starved(case: Case) -> Iterator[Finding]:
 def remote_wait(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
     calls = [(root, node) for root in case.outermost for node in descend([root]) if node.form == REMOTE]
-    count, share = sum(node.calls for _, node in calls), case.share(sum(node.total_ns for _, node in calls))
+    count, share = sum(node.calls for _, node in calls), case.share_of(node for _, node in calls)
     is_concurrent = "Overlap" in pipeline.summary_ns or any(shard.peak_concurrency > 1 for shard in case.run.shards)
     # A service that makes one call for each request has no two that it could make together.
     are_in_turn = count >= _CALLS_IN_TURN and (case.whole == "the loop" or count >= 2 * pipeline.iters)
