@@ -11,7 +11,7 @@ from pipeinstr.analysis.operations import by_operation, mean_ms
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows
 from pipeinstr.analysis.wording import counted, duration
-from pipeinstr.model.labels import STAGES
+from pipeinstr.model.labels import STAGES, WAIT_COUNTERS
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import serving
@@ -181,6 +181,7 @@ def counter_table(roots: list[Node]) -> Iterator[Block]:
         [path_name(path), name, total, share(total, path[-1].calls), share(total * 1e9, path[-1].total_ns)]
         for path in walk(roots)
         for name, total in (*_items_of_step(path), *path[-1].counters.items())
+        if name not in WAIT_COUNTERS  # the report gives those in sentences
     ]
     if rows:
         columns = {"Operation": Kind.TEXT, "Counter": Kind.TEXT, "Total": Kind.COUNT}

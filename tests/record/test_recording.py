@@ -9,6 +9,7 @@ from support import Clock, Rig, summary, table_rows
 
 from pipeinstr import Benchmark
 from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.labels import WAIT_COUNTERS
 
 
 def test_recursion_is_part_of_the_outer_call(bm):
@@ -157,6 +158,11 @@ def test_spans_and_counters(bm):
     assert bm.paths("errors", "items", "counters") == {"request": (0, 6, {}), "request > net": (2, 0, {"tokens": 22})}
     assert table_rows(bm.report(), "Counters") == [["request > net", "tokens", 22, 11, 44]]
     assert "count('lost') was called outside" in bm.notes()
+
+
+def test_the_counters_table_leaves_out_our_own_counts_of_waits(bm):
+    bm.op("request", 500, lambda: [bm.count(name, 2) for name in (*WAIT_COUNTERS, "tokens")])()
+    assert table_rows(bm.report(), "Counters") == [["request", "tokens", 2, 2, 4]]
 
 
 def test_a_span_left_out_of_order(bm):
