@@ -12,6 +12,7 @@ from typing import Any
 from weakref import ref
 
 from pipeinstr.instrument.proxy import Proxy, is_proxy
+from pipeinstr.instrument.tasks import current_task
 from pipeinstr.record import core
 from pipeinstr.record.core import Span
 from pipeinstr.unpatched import thread
@@ -61,7 +62,7 @@ class Stepper(core.Stepper):
         if (watch := span.site.recorder.watch_await) is not None:
             step = watch(step)
         if span.feeders is not None:
-            span.feeders.task = _current_task()
+            span.feeders.task = current_task()
         try:
             try:
                 span.resume(token)
@@ -223,7 +224,7 @@ class _Feeders:
     def is_drawing_on(self, span: Span, consumer: Span, directly: bool) -> bool:
         """Whether `span`, which is about to resume, is one of them or is drawn on by an untimed one."""
         # From another thread or task, the consumer is not waiting for it and cannot be paused.
-        if consumer.thread != thread.get_ident() or (self.task is not None and self.task is not _current_task()):
+        if consumer.thread != thread.get_ident() or (self.task is not None and self.task is not current_task()):
             return False
         return span.feeds is consumer or any(_is_resuming(feeder(), span, directly) for feeder in self._feeders)
 
@@ -246,11 +247,3 @@ def _streams_among(arguments: Iterable[Any]) -> Iterator[Any]:
 
 def _is_stream(value: object) -> bool:
     return type(value) in (GeneratorType, AsyncGeneratorType) or is_proxy(value, _StreamProxy)
-
-
-def _current_task() -> object:
-    asyncio = sys.modules.get("asyncio.tasks")
-    try:
-        return asyncio and asyncio.current_task()
-    except RuntimeError:
-        return None

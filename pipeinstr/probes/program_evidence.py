@@ -17,13 +17,13 @@ from pipeinstr.model.evidence import GC_NS, INDEPENDENT_PASSES, Evidence
 from pipeinstr.model.labels import LOADING, REQUEST
 from pipeinstr.model.run import MEASURED, Shard
 from pipeinstr.probes import source
+from pipeinstr.probes.source import COMPREHENSIONS
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Probe, Recorder
 from pipeinstr.unpatched import time
 
 _LOOPS = (ast.For, ast.While, ast.AsyncFor)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _Step = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr
 _STORING_METHODS = ("append", "extend", "insert", "update", "add", "copy_")
@@ -90,8 +90,8 @@ def _passes_are_independent(lines: Iterable[tuple[str, int]]) -> bool | None:
         if any(isinstance(node, ast.Call) and _is_given_a_cache(node) for node in around):
             return False
         start = max((at for at, node in enumerate(around) if isinstance(node, _FUNCTIONS)), default=0)
-        loop = next((node for node in reversed(around[start:]) if isinstance(node, _LOOPS + _COMPREHENSIONS)), None)
-        if isinstance(loop, _COMPREHENSIONS):
+        loop = next((node for node in reversed(around[start:]) if isinstance(node, _LOOPS + COMPREHENSIONS)), None)
+        if isinstance(loop, COMPREHENSIONS):
             return True
         if body := loop or next((node for node in around[start:] if isinstance(node, _FUNCTIONS)), None):
             if _feeds_back(body, line):

@@ -24,7 +24,7 @@ from pipeinstr.probes.sampling.frames import CALLING, Frame
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, os.path.join(sys.prefix, "bin") + os.sep, _OURS)
 _GENERATED = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]torchinductor_|^<(frozen|eval_with_key|attrs|@)")
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _MAX_TEXT = 60
 _PARSED_AS = "pipeinstr-source"
@@ -135,7 +135,7 @@ def _holds(node: Any, frame: Frame) -> bool:
 
 
 def _part_of_loop(node: Any, inner: Any, inner_is_last: bool, frame: Frame) -> int | None:
-    if not isinstance(node, (ast.For, ast.AsyncFor, ast.While, *_COMPREHENSIONS)) or inner in getattr(
+    if not isinstance(node, (ast.For, ast.AsyncFor, ast.While, *COMPREHENSIONS)) or inner in getattr(
         node, "orelse", ()
     ):
         return None
@@ -144,7 +144,7 @@ def _part_of_loop(node: Any, inner: Any, inner_is_last: bool, frame: Frame) -> i
     if inner is None:
         is_lines_only = frame.column is None
         return FIRST_EVALUATION if is_lines_only and frame.action == CALLING else HEAD
-    if inner is not (node.generators[0] if isinstance(node, _COMPREHENSIONS) else node).iter:
+    if inner is not (node.generators[0] if isinstance(node, COMPREHENSIONS) else node).iter:
         return BODY
     # Newer Pythons give the step that asks for an item the position of the iterable.
     return HEAD if inner_is_last and frame.action != CALLING else FIRST_EVALUATION

@@ -5,12 +5,12 @@ A request's coroutines are stepped from here, which works on any event loop and 
 
 from __future__ import annotations
 
-import sys
 from collections import deque
 from collections.abc import Generator
 from types import coroutine
 from typing import Any, NamedTuple
 
+from pipeinstr.instrument.tasks import current_task
 from pipeinstr.instrument.web.requests import Request, current
 from pipeinstr.model.labels import BLOCKING_NS, LOOP_HOLD_MS, LOOP_HOLDS, LOOP_STALLS
 from pipeinstr.record.core import Span
@@ -47,14 +47,14 @@ class EventLoop:
             self._unwitnessed = request, start, end
             if self.requests > request.is_open:
                 self._note_waiter(start)
-        if self._turn is None and (task := _current_task()) is not None:
+        if self._turn is None and (task := current_task()) is not None:
             self._turn = start, id(task)
             task.get_loop().call_soon(self._end_turn)  # it runs after all the tasks that are ready now
 
     def turn_wait_ns(self, now: int) -> int | None:
         """How long a request that starts now has been ready for at least, if others held the loop in this turn."""
         turn = self._turn
-        return None if turn is None or turn[1] == id(_current_task()) else max(now - turn[0], 0)
+        return None if turn is None or turn[1] == id(current_task()) else max(now - turn[0], 0)
 
     def note_late_arrival(self, request: Request, since: int, now: int) -> None:
         """This is the only sign of a blocking task that is not stepped from here, such as a batcher."""
@@ -122,8 +122,3 @@ def drive(request: Request, steps: Any) -> Generator[Any, Any, Any]:
     finally:
         awaiting.pop(steps, None)
         value = None  # an exception would keep this frame alive through its own traceback
-
-
-def _current_task() -> Any:
-    tasks, events = sys.modules.get("asyncio.tasks"), sys.modules.get("asyncio.events")
-    return tasks.current_task() if tasks and events and events._get_running_loop() else None
