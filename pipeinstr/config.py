@@ -32,7 +32,7 @@ class Config:
     sampling: bool | None = None
     report: str = "brief"
     otel: bool = False
-    pure_python: bool = False
+    pure_python: bool = False  # only so that a bad value is reported: the core is chosen before this is read
 
     def __init__(self, **values: object) -> None:
         vars(self).update(values)
