@@ -14,13 +14,14 @@ export ORT_DISABLE_TELEMETRY = 1
 .PHONY: demo test quick lint test-pythons test-vision test-libraries test-versions test-asan bench
 
 # `make demo TEXTS=my.txt` classifies your own file, one text a line.
-DEMO_TEXTS = $(if $(TEXTS),"$(TEXTS)")
+DEMO_TEXTS = $(if $(TEXTS), "$(TEXTS)")
+QUOTED_TEXTS = $(subst ','\'',$(DEMO_TEXTS))
 demo: $(VENV)/demo.done
-	INFER_BENCHMARK=auto $(BIN)/python examples/three_mistakes.py $(DEMO_TEXTS) > /dev/null
+	INFER_BENCHMARK=auto $(BIN)/python examples/three_mistakes.py$(DEMO_TEXTS) > /dev/null
 	@printf '\nThe fix:\n'; diff examples/three_mistakes.py examples/three_mistakes_fixed.py || true
-	@printf '\nThe gain:\n'
-	$(BIN)/pipeinstr ab '$(BIN)/python examples/three_mistakes.py $(DEMO_TEXTS)' \
-		'$(BIN)/python examples/three_mistakes_fixed.py $(DEMO_TEXTS)'
+	@printf '\nThe gain (this runs both scripts in turn, and stops once the difference is clear):\n'
+	$(BIN)/pipeinstr ab '$(BIN)/python examples/three_mistakes.py$(QUOTED_TEXTS)' \
+		'$(BIN)/python examples/three_mistakes_fixed.py$(QUOTED_TEXTS)'
 
 test: lint
 	PIPEINSTR_PURE_PYTHON= $(BIN)/python $(PYTEST)
