@@ -46,7 +46,9 @@ def test_shell_blocks(page, tmp_path):
     done = subprocess.run(["bash", "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True)
     for line, wanted, code in zip(lines, expected, (tmp_path / "codes").read_text().split(), strict=True):
         # A verdict on real times can be any. test_examples.py checks the one in the docs on a fake clock.
-        assert code in (VERDICTS if line.startswith(("pipeinstr compare", "pipeinstr ab")) else [wanted]), f"{line}\n{done.stderr}"
+        assert code in (VERDICTS if line.startswith(("pipeinstr compare", "pipeinstr ab")) else [wanted]), (
+            f"{line}\n{done.stderr}"
+        )
     assert page.name != "compare.md" or "find_boxes" in done.stdout
 
 
