@@ -73,8 +73,11 @@ class WholeRunView:
         self.setup: list[Node] = []
         self.sites: dict[int, CallSite] = {}  # of the outermost calls that are in no loop, by id
 
-        self._requests = [root for root in run.tree(MEASURED).children if root.form == REQUEST and root.calls]
-        loops = [parts for parts in self._loops() if not self._prepare_service([s for p in parts for s in p.steps])]
+        self._requests = {
+            shard.id: [root for root in shard.tree(MEASURED).children if root.form == REQUEST and root.calls]
+            for shard in run.shards
+        }
+        loops = [parts for parts in self._loops() if not all(self._prepare_service(p.shard, p.steps) for p in parts)]
         has_model_loop = any(self._holds_inference(loop.steps) for parts in loops for loop in parts)
         entries = [parts for parts in loops if not (has_model_loop and self._feeds(parts[0].shard, parts[0].steps))]
         self.pipelines = [self._loop_pipeline(parts) for parts in entries]
@@ -114,6 +117,8 @@ class WholeRunView:
         rows = rows_beside(pieces, calls) if calls else rows_of_thread(pieces)
         if self.pipelines and not calls:  # the main thread only waits for the others, or runs their event loop
             rows = [row for row in rows if (row.waiting or 0) < _IDLE]
+        if any(self._requests.values()):  # the server's own frames, and its wait for requests
+            rows = [row for row in rows if row.place.is_yours and (row.waiting or 0) < _IDLE]
         return sorted(rows, key=lambda row: -row.time_ns)
 
     def wall(self) -> Wall:
@@ -153,10 +158,13 @@ class WholeRunView:
     def _holds_inference(self, steps: Iterable[Step]) -> bool:
         return assign_stages([step.node for step in steps], self._names).has_inference
 
-    def _prepare_service(self, steps: list[Step]) -> bool:
+    def _prepare_service(self, shard: Shard, steps: list[Step]) -> bool:
         """A service warms its model up, or builds an index, before it serves. A long job is an entry point even so."""
-        first_request = min((root.started_ns for root in self._requests), default=0)
-        served_ns = sum(root.total_ns for root in self._requests)
+        own = self._requests[shard.id]
+        everyones = [root for roots in self._requests.values() for root in roots]
+        # One worker may still be starting while another serves.
+        first_request = min((root.started_ns for root in own or everyones), default=0)
+        served_ns = sum(root.total_ns for root in everyones)
         return all(
             0 < node.ended_ns <= first_request and (node.calls <= _WARM_UP_CALLS or node.total_ns < served_ns)
             for node in (step.node for step in steps)
@@ -181,7 +189,7 @@ class WholeRunView:
                     continue
                 is_in_no_loop = step in layout.other_steps and step.node.name != ENTRY_POINT_NAME
                 is_before_loop = is_in_no_loop and step.site.first_ns <= last_start
-                if step.node.form == LOADING or is_before_loop or self._prepare_service([step]):
+                if step.node.form == LOADING or is_before_loop or self._prepare_service(shard, [step]):
                     setup += [step.node] * bool(step.node.calls)
                 elif has_model_loop and self._feeds(shard, [step]):
                     self._beside(shard, step.site.where, step.site.stack).steps.append(step)

@@ -807,3 +807,21 @@ def test_only_a_service_is_sampled_less_often_once_it_has_worked_for_a_while(is_
         bm.report()
     request.end()
     assert getattr(bm, "slowed_at", None) == (6000 * 10**6 if is_service else None)
+
+
+def test_a_workers_warm_up_is_set_up_though_another_worker_already_serves():
+    def worker(starts_at_ms):
+        bm = SampledRig()
+        net = bm.op("net", 5, stage="inference")
+        bm.wait(starts_at_ms)
+        net()
+        request = Request(service_of(bm._recorder), "GET")
+        request.begin()
+        request.name_route("/", None)
+        net()
+        request.end()
+        return bm.report()
+
+    overview = pipeinstr.merge([worker(1), worker(3000)])._overview
+    assert [(pipeline.name, pipeline.iters) for pipeline in overview.pipelines] == [("GET /", 2)]
+    assert [(node.name, node.calls) for node in overview.setup] == [("net", 2)]
