@@ -38,7 +38,8 @@ def python_arguments(arguments: argparse.Namespace) -> list[str]:
     if not script:
         raise ValueError("give a SCRIPT or -m MODULE to run")
     if script[0] != "-" and not os.path.exists(script[0]):
-        raise ValueError(f"{script[0]}: no such script")
+        hint = ". Give the script alone, without python" * script[0].startswith("python")
+        raise ValueError(f"{script[0]}: no such script{hint}")
     return script
 
 
