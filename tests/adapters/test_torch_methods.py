@@ -203,5 +203,6 @@ def backend(graph, inputs):
     return graph.forward
 stock = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
 ({compiled})(x)
+stock(x)  # so that there is a report, however quick the compiling was
 """
     assert "graph of" in auto(CLIP, program).stdout
