@@ -49,6 +49,10 @@ class Rules(NamedTuple):
     metrics: tuple[str, ...] = (MEAN,)
     max_pairs: int = 0  # if the launches were made in pairs, and judged after each
 
+    @property
+    def ratio_of(self) -> Callable[..., Ratio]:
+        return ratio_of_pairs if self.max_pairs else ratio_of_means
+
 
 class Check(NamedTuple):
     """One figure of one entry point: ms, or for errors a share of the calls."""
@@ -125,7 +129,7 @@ class Gate:
         return [self.comparison_of(found) for found in self.matching.matches if found.is_main or found in slower]
 
     def comparison_of(self, found: Match) -> Comparison:
-        return compare_entry(found, ratio_of_pairs if self.rules.max_pairs else ratio_of_means)
+        return compare_entry(found, self.rules.ratio_of)
 
     @property
     def warnings(self) -> list[str]:
@@ -144,7 +148,8 @@ class Gate:
 
     def _check_time(self, found: Match, metric: str, confidence: float) -> Check:
         base, new = ([METRICS[metric](pipeline) for pipeline in side] for side in (found.base, found.new))
-        ratio, verdict = judge(base, new, confidence, self.rules)
+        ratio = self.rules.ratio_of(base, new, confidence)
+        verdict = verdict_on(ratio, self.rules.threshold)
         verdict = Verdict.INCONCLUSIVE if found.skips_model and not verdict.fails else verdict
         return Check(found, found.name, metric, fmean(base), fmean(new), ratio, confidence, verdict)
 
@@ -155,11 +160,6 @@ def confidences(checks: int, rules: Rules) -> list[float]:
     # Successive looks share most of their data, so n of them are like about 1 + 2 ln n that are independent.
     risk = _RISK_IN_PAIRS / (1 + 2 * math.log(looks)) if rules.max_pairs else _RISK
     return [1 - risk] if checks == 1 else [1 - risk / 2, *[1 - risk / 2 / (checks - 1)] * (checks - 1)]
-
-
-def judge(base: Sequence[float], new: Sequence[float], confidence: float, rules: Rules) -> tuple[Ratio, Verdict]:
-    ratio = (ratio_of_pairs if rules.max_pairs else ratio_of_means)(base, new, confidence)
-    return ratio, verdict_on(ratio, rules.threshold)
 
 
 def verdict_on(ratio: Ratio, threshold: float) -> Verdict:
