@@ -118,8 +118,7 @@ def _by_key(pipelines: list[Pipeline]) -> dict[Key, Pipeline]:
     """A loop's own name holds its line, so it goes by what it runs."""
 
     def name_of(pipeline: Pipeline) -> tuple[bool, str]:
-        is_written = pipeline.is_loop and pipeline.name.startswith("Loop at")
-        return is_written, pipeline.pacer.name if is_written else pipeline.name
+        return pipeline.is_written_loop, pipeline.pacer.name if pipeline.is_written_loop else pipeline.name
 
     seen: Counter[tuple[bool, str]] = Counter()
     keys = {}

@@ -53,6 +53,11 @@ class Pipeline:
         return "(loop)" if self.entry is None else self.entry.name
 
     @property
+    def is_written_loop(self) -> bool:
+        """It is named by its line, unlike a function that a pool or a server repeats."""
+        return self.is_loop and self.name.startswith("Loop at")
+
+    @property
     def is_request(self) -> bool:
         return self.entry is not None and self.entry.form == REQUEST
 
@@ -147,8 +152,7 @@ def operation_rows(nodes: Sequence[Node]) -> list[tuple[str, str]]:
 def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_size: int | None) -> list[Pipeline]:
     """The pipelines, with the one that `gather` shows first."""
     candidates = [root for root in roots if root.name != ENTRY_POINT_NAME or label_of(root, inference_names)]
-    candidates = [root for root in candidates if root.form != REQUEST]
-    candidates = [root for root in candidates if root.form != BATCH]
+    candidates = [root for root in candidates if root.form not in (REQUEST, BATCH)]
     members = [root for root in candidates if label_of(root, inference_names) or not root.children]
     if not any(
         label_of(root, inference_names) or looks_like_inference(root) or root.form == REMOTE for root in members

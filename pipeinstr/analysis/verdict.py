@@ -92,7 +92,7 @@ def _headline(main: Pipeline) -> str:
     shares = [f"{stage} {elapsed.stages[stage]:.0%}" for stage in STAGES]
     rest = {"queue": elapsed.queue, "other": elapsed.stages["other"] - elapsed.queue}
     shares += [f"{name} {share:.0%}" for name, share in rest.items() if share >= _VISIBLE]
-    one, many = ("pass", "passes") if main.name.startswith("Loop at") and main.is_loop else ("iteration", "iterations")
+    one, many = ("pass", "passes") if main.is_written_loop else ("iteration", "iterations")
     one, many = ("request", "requests") if main.is_request else (one, many)
     count = f"1 {one}" if main.iters == 1 else f"{main.iters:,} {many}"
     name = "The timed steps" if main.entry is None else main.name
