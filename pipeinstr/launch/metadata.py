@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from pipeinstr.interrupts import ignoring
-from pipeinstr.model.command_line import without_secrets
+from pipeinstr.model.command_line import without_values
 from pipeinstr.model.run import Process
 from pipeinstr.record.core import RECORDER
 from pipeinstr.version import VERSION
@@ -23,7 +23,7 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
     """This process as it is now. Without `rank`, it takes torch.distributed's, if there is one."""
     process = Process(
         pid=os.getpid(),
-        command=without_secrets(sys.orig_argv),
+        command=without_values(sys.orig_argv),
         host=gethostname(),
         cpu=_cpu_model(),
         cores=usable_cores(),

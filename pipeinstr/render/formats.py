@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeinstr.analysis.gate import Gate
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.model.command_line import without_secrets
+from pipeinstr.model.command_line import without_values
 from pipeinstr.render.comparison import gate_blocks, gate_data
 from pipeinstr.render.console import to_text
 from pipeinstr.render.csv_text import to_csv
@@ -48,7 +48,7 @@ def render_report(overview: Overview, format: str) -> str:
 def _shown_command(command: str) -> str:
     """As it was typed, unless there is something to hide."""
     words = shlex.split(command)
-    return command if (shown := without_secrets(words)) == words else shlex.join(shown)
+    return command if (shown := without_values(words)) == words else shlex.join(shown)
 
 
 def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:

@@ -1,31 +1,32 @@
-"""Command lines are saved without their secrets."""
+"""Command lines are saved without their values, any of which may be a secret."""
 
 import shlex
 
 import pytest
 from support import run_python
 
-from pipeinstr.model.command_line import without_secrets
+from pipeinstr.model.command_line import without_values
 
 
 @pytest.mark.parametrize(
     ("command", "saved"),
     [
-        (
-            "python a.py --api-key=x --hf_token x db.password=x",
-            "python a.py --api-key=... --hf_token ... db.password=...",
-        ),
-        ("python a.py --url=https://me:p@ss@host/v1?sig=x", "python a.py --url=https://...@host/v1?..."),
-        ("python -X dev -uc 'f(1)' 2", "python -X dev -uc ... 2"),
-        ("env HF_TOKEN=x /bin/python3.11 '-cf(1)' 2", "env HF_TOKEN=... /bin/python3.11 -c ... 2"),
-        ("python a.py -c config.yaml --max-tokens 5 --tokenizer bert --no-auth --batch 8", None),
-        ("python -m serve -c config.yaml", None),
-        ("python -mserve -c config.yaml", None),
+        ("python a.py --api-key=x --hf_token x db.password=x", "python a.py --api-key=... --hf_token ... ..."),
+        ("python a.py s3://id:x/y@bucket --set=key=x -px -p x", "python a.py ... --set=... -p... -p ..."),
+        ("""python a.py --config '{"key": "x"}' '--a b' --pin 123456""", "python a.py --config ... ... --pin ..."),
+        ("python a.py -- --looks-like-a-name 3", "python a.py -- ... 3"),
+        ("python -X dev -uc 'f(1)' 2", "python -X ... -uc ... 2"),
+        ("env HF_TOKEN=x N=4 /bin/python3.11 '-cf(1)' x", "env HF_TOKEN=... N=4 /bin/python3.11 -c ... ..."),
+        ("python --check-hash-based-pycs always a.py", "python --check-hash-based-pycs ... ..."),
+        ("python -mserve -c config.yaml", "python -m serve -c ..."),
+        ("python - x", "python - ..."),
+        ("sh -c 'TOKEN=x python a.py'", "sh -c ..."),
+        ("python -u a.py --no-auth --batch 8 --top-p=0.95 --rate 1e-3 -n4 --gpu -1", None),
         ("", None),
     ],
 )
 def test_what_is_hidden(command, saved):
-    assert without_secrets(shlex.split(command)) == shlex.split(saved or command)
+    assert without_values(shlex.split(command)) == shlex.split(saved or command)
 
 
 def test_no_file_holds_them(tmp_path):
