@@ -13,8 +13,10 @@ def install(recorder: Recorder, module: Any) -> None:
 
     def create_task(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         task = original(self, *args, **kwargs)
-        for probe in probes:
-            probe.after_new_task(task)
+        # An eager task may have ended already, and asking it for its coroutine then crashes Python 3.12.1.
+        if not task.done():
+            for probe in probes:
+                probe.after_new_task(task)
         return task
 
     if recorder.locate is not None:

@@ -85,3 +85,20 @@ def test_workers_that_come_and_go_keep_one_entry_point(auto):
 def test_a_program_with_no_model_is_told_where_its_time_went(script):
     printed = script("from library import decode\nfor _ in range(25): decode()", INFER_BENCHMARK="auto").stderr
     assert "No model call was seen. decode (program.py:2) takes" in " ".join(printed.split())
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs eager tasks")
+def test_eager_tasks(auto):
+    program = """
+        import asyncio
+        from library import net
+        async def cached(): return net(1)
+        async def later():
+            await asyncio.sleep(0)
+            return net(2)
+        async def main():
+            asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+            print(await asyncio.create_task(cached()), await asyncio.create_task(later()))
+        asyncio.run(main())
+        """
+    assert [row["calls"] for row in auto(program, **SETTINGS).operations()] == [2]
