@@ -1,13 +1,30 @@
-"""Writing to stderr without ever raising into the program."""
+"""Writing to stderr without ever raising into the program, changing its exit code or keeping it from ending."""
 
 from __future__ import annotations
 
+import io
+import os
+import stat
 import sys
 
 from pipeinstr.interrupts import raise_if_interrupt
 
 _MAX_WARNINGS = 100
+_PATIENCE_MS = 3000  # for a reader to make room in a pipe
+_PIECE_BYTES = 512  # a pipe that has room takes this much without blocking, on any system
 _warned: set[str] = set()
+_stalled: set[tuple[int, int]] = set()  # the files that we have waited for in vain
+
+
+def _identity(descriptor: int) -> tuple[int, int] | None:
+    try:
+        status = os.fstat(descriptor)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+_AT_START = _identity(2)
 
 
 def printable(text: str) -> str:
@@ -21,10 +38,59 @@ def write(text: str) -> None:
     stream = sys.stderr
     try:
         encoding = getattr(stream, "encoding", None) or "utf-8"
-        stream.write(text.encode(encoding, "backslashreplace").decode(encoding))
-        stream.flush()
-    except Exception as error:  # closed, missing or a broken pipe: there is nowhere left to say so
+        data = text.encode(encoding, "backslashreplace")
+        descriptor = _descriptor_of(stream)
+        if descriptor is None:
+            stream.write(data.decode(encoding))
+            stream.flush()
+        elif stream is not sys.__stderr__ or _is_meant_as_stderr(descriptor):
+            # Past the stream's buffer: Python ends with code 120 if it cannot flush what is left in there.
+            stream.flush()
+            _write_while_there_is_room(descriptor, data)
+    except Exception as error:  # closed, missing, full or a broken pipe: there is nowhere left to say so
         raise_if_interrupt(error)
+
+
+def _descriptor_of(stream: object) -> int | None:
+    """None unless it is a plain file on Unix. Other streams, such as a notebook's, do more than write there."""
+    if os.name != "posix" or type(stream) is not io.TextIOWrapper or "write" in vars(stream):
+        return None
+    raw = getattr(stream.buffer, "raw", stream.buffer)
+    return raw.fileno() if type(raw) is io.FileIO else None
+
+
+def _is_meant_as_stderr(descriptor: int) -> bool:
+    """Once the program has closed it, the next file that it opens gets the same number."""
+    if not os.get_inheritable(descriptor):  # Python opened it there. A redirection with dup2 is inheritable
+        return False
+    if _identity(descriptor) == _AT_START:
+        return True
+    mode = os.fstat(descriptor).st_mode
+    if not stat.S_ISREG(mode):
+        return not stat.S_ISSOCK(mode)
+    import fcntl
+
+    # Native code may have opened it. A log is only written or appended to, and a file of data is mostly read too.
+    return bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND))
+
+
+def _write_while_there_is_room(descriptor: int, data: bytes) -> None:
+    status = os.fstat(descriptor)
+    if not (stat.S_ISFIFO(status.st_mode) or stat.S_ISSOCK(status.st_mode)):
+        while data:
+            data = data[os.write(descriptor, data) :]
+        return
+    import select
+
+    file, waiting, written = (status.st_dev, status.st_ino), select.poll(), 0
+    waiting.register(descriptor, select.POLLOUT)
+    while written < len(data):
+        # Any other answer means that nobody reads, and a write would then end a program that has not muted SIGPIPE.
+        if waiting.poll(0 if file in _stalled else _PATIENCE_MS) != [(descriptor, select.POLLOUT)]:
+            _stalled.add(file)
+            return
+        _stalled.discard(file)
+        written += os.write(descriptor, data[written : written + _PIECE_BYTES])
 
 
 def show_status(line: str) -> bool:
