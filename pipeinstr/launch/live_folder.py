@@ -26,6 +26,7 @@ from pipeinstr.unpatched import time
 LIVE_FOLDER = ".live"
 DISK_TOPIC = "disk"  # all failures to write share one warning
 _ENDED_KEPT_APART = 32
+_LOCK_WAIT_S, _LOCK_POLL_S = 30, 0.005
 
 
 class LiveFolder:
@@ -218,13 +219,21 @@ def live_folders_in(folder: Path) -> list[LiveFolder]:
 
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
-    """Exclude other processes, where the system and the file system allow it."""
+    """Exclude other processes, where the system and the file system allow it.
+
+    `folder` must be one of our own, since people lock theirs too, as in `flock out python job.py`.
+    """
     handle = None
     with ignoring(ImportError, OSError):
         import fcntl
 
         handle = os.open(folder, os.O_RDONLY)
-        fcntl.flock(handle, fcntl.LOCK_EX)
+        deadline = time.monotonic() + _LOCK_WAIT_S  # a process that is stopped while it holds it must not stop others
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError):
+                fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(_LOCK_POLL_S)
     try:
         yield
     finally:
@@ -232,3 +241,21 @@ def locked(folder: Path) -> Iterator[None]:
             with ignoring(OSError):  # closing would not unlock it, if a forked child holds a copy
                 fcntl.flock(handle, fcntl.LOCK_UN)
             os.close(handle)
+
+
+@contextmanager
+def turn_to_save(output_dir: Path) -> Iterator[None]:
+    """Exclude the other hosts that save to this folder."""
+    shared = output_dir / LIVE_FOLDER
+    mark = shared / f"saving-{os.urandom(4).hex()}"  # so that nobody removes the folder while we wait for it
+    for _ in range(3):  # or just before
+        with suppress(FileNotFoundError):
+            mark.mkdir(parents=True)
+            break
+    try:
+        with locked(shared):
+            yield
+    finally:
+        with ignoring(OSError):
+            mark.rmdir()
+            shared.rmdir()

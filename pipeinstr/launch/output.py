@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeinstr import stderr
-from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, locked
+from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, locked, turn_to_save
 from pipeinstr.launch.output_folder import with_other_hosts
 from pipeinstr.model.run import Run
 
@@ -119,7 +119,8 @@ def _save(run: Run, folder: Path) -> bool:
         from pipeinstr.render.files import write_report
 
         folder.mkdir(parents=True, exist_ok=True)
-        with locked(folder):  # another host may be saving too, and the later must include the earlier
+        # Another host may be saving too, and the later must include the earlier.
+        with turn_to_save(folder) if run.job else nullcontext():
             write_report(folder, Overview(with_other_hosts(run, folder)))
     except Exception as error:
         stderr.warn(f"could not write to {folder}: {error}", topic=DISK_TOPIC)

@@ -169,3 +169,12 @@ def test_iters_starts_again_after_an_explicit_warmup(script, tmp_path):
 
 def test_ctrl_c_still_ends_the_process_by_its_signal(script):
     assert "Summary Data" in script(PIPELINE, "predict(); raise KeyboardInterrupt", code=-2, **ON).stderr
+
+
+@pytest.mark.parametrize("job", [{}, {"RANK": 0, "MASTER_PORT": 1}], ids=["alone", "a rank"])
+def test_a_lock_on_the_output_folder_holds_nothing_up(script, tmp_path, job):
+    lock = "import fcntl, os; os.mkdir('out'); fcntl.flock(os.open('out', os.O_RDONLY), fcntl.LOCK_EX)"
+    never = "import pipeinstr.launch.live_folder as live_folder; live_folder._LOCK_WAIT_S = 1000"
+    script(PIPELINE, lock, never, "predict()", timeout=20, **ON, **job)
+    assert recorded(tmp_path)["predict"] == 1
+    assert not (tmp_path / "out/.live").exists()
