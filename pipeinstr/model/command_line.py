@@ -28,7 +28,7 @@ def without_values(command: Sequence[str]) -> list[str]:
 
 def _take_program(words: list[str]) -> list[str]:
     """Take the words that name the program off the front, and give them as they may be shown."""
-    kept = []
+    kept: list[str] = []
     if words[:1] == ["env"]:
         kept.append(words.pop(0))
         while words and (variable := _VARIABLE.fullmatch(words[0])):
@@ -43,7 +43,7 @@ def _take_program(words: list[str]) -> list[str]:
 
 def _take_script(words: list[str]) -> list[str]:
     """The same for Python's own options, and the script or module that they end with."""
-    kept = []
+    kept: list[str] = []
     while words and (option := _PYTHON_OPTION.fullmatch(words[0])):
         name, letter, value = option.groups()
         if value and not letter:  # one that we do not know, so the script cannot be told from its value
