@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -18,7 +19,9 @@ def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trace", action="store_true", help="capture torch.profiler traces")
     parser.add_argument("--repeat", type=positive_whole, metavar="K", help="make K launches")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, with the arguments after it")
-    parser.add_argument("script", nargs=argparse.REMAINDER, metavar="SCRIPT", help="the program and its arguments")
+    parser.add_argument(
+        "program", nargs=argparse.REMAINDER, metavar="PROGRAM", help="a script or any command, and its arguments"
+    )
 
 
 def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,21 +33,26 @@ def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def python_arguments(arguments: argparse.Namespace) -> list[str]:
-    """What follows `python` on the program's command line."""
+def command_of(arguments: argparse.Namespace) -> list[str]:
+    """A script or a module is run by this Python. Anything else is a command, as a shell would find it."""
     if arguments.module:
-        return ["-m", *arguments.module, *arguments.script]
-    script: list[str] = arguments.script[1:] if arguments.script[:1] == ["--"] else arguments.script
-    if not script:
-        raise ValueError("give a SCRIPT or -m MODULE to run")
-    if script[0] != "-" and not os.path.exists(script[0]):
-        hint = ". Give the script alone, without python" * script[0].startswith("python")
-        raise ValueError(f"{script[0]}: no such script{hint}")
-    return script
+        return [sys.executable, "-m", *arguments.module, *arguments.program]
+    words: list[str] = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
+    if not words:
+        raise ValueError("give a SCRIPT, a COMMAND or -m MODULE to run")
+    if words[0] == "-" or _is_script(words[0]):
+        return [sys.executable, *words]
+    # Beside this Python too, since an environment's commands are on PATH only once it is activated.
+    found = shutil.which(words[0]) or shutil.which(words[0], path=os.path.dirname(sys.executable))
+    if found is not None:
+        return [found, *words[1:]]
+    if os.path.exists(words[0]):  # such as a script with no suffix
+        return [sys.executable, *words]
+    raise ValueError(f"{words[0]}: no such script or command")
 
 
-def command_for(python_arguments: list[str]) -> list[str]:
-    return [sys.executable, *python_arguments]
+def _is_script(name: str) -> bool:
+    return os.path.isfile(name) and name.endswith((".py", ".pyw", ".pyc", ".pyz"))
 
 
 def environment_for(

@@ -10,11 +10,10 @@ import subprocess
 from pipeinstr import stderr
 from pipeinstr.cli.launching import (
     add_launch_arguments,
-    command_for,
+    command_of,
     environment_for,
     folder_for,
     numbered_folders,
-    python_arguments,
 )
 from pipeinstr.render.files import remove_report
 
@@ -22,10 +21,12 @@ add_arguments = add_launch_arguments
 
 
 def main(arguments: argparse.Namespace) -> int:
-    command = command_for(python_arguments(arguments))
+    command = command_of(arguments)
     environment = environment_for(arguments, arguments.output)
     if arguments.repeat is None:
         if os.name == "posix":  # becoming the program leaves it its signals, stdin and exit code
+            for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and a command would inherit that
+                signal.signal(ignored, signal.SIG_DFL)
             os.execve(command[0], command, environment)
         return _wait_for(command, environment)
     folder = folder_for(arguments)

@@ -14,11 +14,10 @@ from pipeinstr.analysis.sweep import OK, Setting, Sweep
 from pipeinstr.arguments import positive_number
 from pipeinstr.cli.launching import (
     add_launch_arguments,
-    command_for,
+    command_of,
     environment_for,
     folder_for,
     numbered_folders,
-    python_arguments,
 )
 from pipeinstr.cli.output import print_text
 from pipeinstr.cli.supervising import LOG, remove_launches, run_in, run_logged, show_progress
@@ -43,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    program, axes = python_arguments(arguments), dict(arguments.parameter)
+    program, axes = command_of(arguments), dict(arguments.parameter)
     if len(axes) < len(arguments.parameter):
         raise ValueError("a parameter is given twice: put all its values in one -p")
     settings = [Setting(dict(zip(axes, values, strict=True))) for values in itertools.product(*axes.values())]
@@ -78,7 +77,7 @@ def _launch(setting: Setting, program: list[str], arguments: argparse.Namespace,
     def filled(argument: str) -> str:
         return re.sub(r"\{(\w+)\}", lambda match: setting.values.get(match[1], match[0]), argument)
 
-    command, environment = command_for([*map(filled, program)]), environment_for(arguments, folder, setting.values)
+    command, environment = [*map(filled, program)], environment_for(arguments, folder, setting.values)
     log, earlier = own_files.place_for(folder / LOG), run_in(folder)
     setting.failure, peak_bytes = run_logged(command, environment, log, arguments.timeout)
     setting.peak_bytes = max(setting.peak_bytes or 0, peak_bytes) or None

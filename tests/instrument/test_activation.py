@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import pytest
 from support import ROOT, paths_of, run_python, started, write_script
@@ -162,6 +163,22 @@ def test_run_treats_the_script_as_python_does(tmp_path, program):
     done = run_python("-m", "pipeinstr", "run", "-o", "out", "--target", "library:Model", *arguments, **options)
     assert done.stdout == run_python(*arguments, **options).stdout
     assert done.stderr.count("Summary Data") == 1
+    assert paths_of(pipeinstr.load(tmp_path / "out"), "calls") == {"Model": 1}
+
+
+@pytest.mark.parametrize("command", [["python", "program.py"], ["./start"], ["sh", "-c", "./start"]])
+def test_run_takes_any_command(tmp_path, command):
+    write_script(tmp_path / "program.py", "import library; library.Model()(1); raise SystemExit(7)")
+    write_script(tmp_path / "start", "#!/bin/sh\nexec python program.py").chmod(0o755)
+    options = {"cwd": tmp_path, "code": 7, "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.defpath])}
+    done = run_python("-m", "pipeinstr", "run", "-o", "out", "--target", "library:Model", *command, **options)
+    assert done.stderr.count("Summary Data") == 1
+    assert paths_of(pipeinstr.load(tmp_path / "out"), "calls") == {"Model": 1}
+
+
+def test_run_finds_a_command_of_an_environment_that_is_not_activated(tmp_path):
+    write_script(tmp_path / "test_it.py", "import library\ndef test_it(): library.Model()(1)")
+    run_python("-m", "pipeinstr", "run", "-o", "out", "--target", "library:Model", "pytest", cwd=tmp_path, PATH="")
     assert paths_of(pipeinstr.load(tmp_path / "out"), "calls") == {"Model": 1}
 
 
