@@ -164,6 +164,9 @@ class Benchmark:
 
     def start_timing(self) -> None:
         """Resume recording. On a disabled recorder, enable it for what is decorated from now on."""
+        if self._recorder is None and not getattr(sys, "_is_gil_enabled", lambda: True)():
+            stderr.warn("timing is off, since it needs the GIL. Set PYTHON_GIL=1, or use a standard build of Python.")
+            return
         (self._recorder or self._open()).set_paused(False)
 
     def stop_timing(self) -> None:

@@ -34,7 +34,8 @@ class CellRecording:
         if benchmark._recorder is None:
             # Now, so that what is decorated or jitted before the first timed cell is timed in it.
             benchmark._config = Config(**vars(_read_settings()) | {"stage_view": True, "auto": True})
-            benchmark._open().rest()
+            benchmark.start_timing()
+            _recorder().rest()
             _hide_launch()
             run_in_forked_child(_hide_launch)
             atexit.register(_leave_quietly)
@@ -78,7 +79,8 @@ class CellRecording:
 
 
 def _recorder() -> Recorder:
-    assert benchmark._recorder is not None
+    if benchmark._recorder is None:
+        raise RuntimeError("timing is off in this Python")
     return benchmark._recorder
 
 

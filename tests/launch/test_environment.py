@@ -178,3 +178,16 @@ def test_a_lock_on_the_output_folder_holds_nothing_up(script, tmp_path, job):
     script(PIPELINE, lock, never, "predict()", timeout=20, **ON, **job)
     assert recorded(tmp_path)["predict"] == 1
     assert not (tmp_path / "out/.live").exists()
+
+
+def test_without_the_gil_timing_is_off_with_one_warning(script):
+    program = """
+        import os, sys
+        os.environ["INFER_BENCHMARK"] = "auto"
+        sys._is_gil_enabled = lambda: False
+        from pipeinstr import Benchmark, benchmark
+        print(benchmark.timeit(abs) is Benchmark(True).timeit(abs) is abs)
+        """
+    done = script(program)
+    [warning] = done.stderr.splitlines()
+    assert (done.stdout, "needs the GIL" in warning) == ("True\n", True)

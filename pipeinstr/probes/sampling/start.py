@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 
 from pipeinstr.config import is_switched_on
@@ -14,9 +13,6 @@ from pipeinstr.probes.sampling.native import NativeSampler, Unavailable
 def start_sampler(note: Callable[[str], None]) -> Sampler | None:
     """`note` is given a sentence for the report if there is a fallback, now or later. Call this anew after a fork."""
     if not is_main_interpreter():
-        return None
-    if not getattr(sys, "_is_gil_enabled", lambda: True)():  # the fallback would read frames as they change
-        note("Stacks are not sampled because this Python runs without the GIL; use a standard build to sample them.")
         return None
     if is_switched_on("PIPEINSTR_PURE_PYTHON"):
         reason = "PIPEINSTR_PURE_PYTHON is on; unset it to use the native sampler"
