@@ -39,7 +39,7 @@ class EditableWheel(editable_wheel):
 RECORDER = Extension(
     "pipeinstr.record._core",
     ["pipeinstr/record/_core.c"],
-    depends=[f"pipeinstr/record/_core_{part}.h" for part in ("variable", "rows", "types")],
+    depends=[f"pipeinstr/record/_core_{part}.h" for part in ("variable", "chunks", "rows", "types")],
     optional=True,
 )
 SAMPLER = Extension(

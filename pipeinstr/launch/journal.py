@@ -42,6 +42,7 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._room = -1
+        self._size = 0
         self._written: tuple[Recording, int] | None = None
         self._heading_state: object = None
         self._windows = WindowLog()
@@ -59,6 +60,7 @@ class Journal:
         log = recording.windows
         closed, self._windows = log.closed_since(self._windows.turns), log
         is_fresh = self._room < 0 or self._written != (recording, recording.revision) or closed is None
+        is_fresh = is_fresh or self.path.stat().st_size != self._size  # somebody has emptied it
         room, self._room = self._room, -1  # a write that fails or is interrupted forces a rewrite
         self._written = recording, recording.revision
         paths, recording.new_paths = recording.new_paths or [], []
@@ -82,13 +84,13 @@ class Journal:
         line = f'{{"windows":[{texts}],{fields}\n'.encode()
         if is_fresh:
             atomic.write_bytes(self.path, line)
-            self._room = max(_MIN_REWRITE_BYTES, 2 * len(line))
+            self._room, self._size = max(_MIN_REWRITE_BYTES, 2 * len(line)), len(line)
             return
         # Opened each time: a program that closes all descriptors would get our lines in its own file.
         file = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         try:
             if os.write(file, line) == len(line):
-                self._room = room - len(line)
+                self._room, self._size = room - len(line), self._size + len(line)
         finally:
             os.close(file)
 
@@ -112,13 +114,15 @@ def read_journal(path: Path, totals_only: bool = False) -> Heading:
         for number, iteration in {(n, it.key): (n, it) for n, it in kept}.values():
             samples.setdefault(number, Sample()).add(iteration)
         calls, iterations = latest.get("unfinished", ((), ()))
-        memory = read_rows(runfile.read_bytes(path.with_suffix(".rows")), heading.rows_id)
+        memory = read_rows(path.with_suffix(".rows"), heading.rows_id)
         shard = heading.run.shards[0]
         shard.taken_ns = codec.decode(int, latest["taken_ns"])
         shard.trees = build_trees(list(names.values()), memory, samples, Unfinished(calls, _decoded(iterations)))
         if shard.trees and not totals_only:
             shard.windows = _read_windows(entries, memory, row_keys(names.values()))
         return heading
+    except runfile.BadFile:
+        raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise runfile.BadFile(path, f"not a readable journal ({type(error).__name__})") from None
 

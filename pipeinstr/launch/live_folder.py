@@ -69,7 +69,7 @@ class LiveFolder:
                 runs.append(runfile.read(path))
         if lost := len(self._list("lost-*")):
             note = f"{lost} of the processes could not write to disk, so calls may be missing. Free some space."
-            runs.append(Run(stage_view=False, shards=[Shard(f"lost.{self.path.name}", notes=[note])]))
+            runs.append(Run(stage_view=False, shards=[Shard(f"lost.{self.path.name}", notes=[note], is_lost=True)]))
         return runs
 
     def keep(self, name: str, run: Run) -> None:
@@ -191,7 +191,7 @@ class LiveFolder:
         except (OSError, runfile.BadFile) as error:
             raise_if_interrupt(error)
             note = f"One process's calls are missing. Run again to get them all. {error}"
-            return [(Run(stage_view=False, shards=[Shard(path.name, notes=[note])]), [])]
+            return [(Run(stage_view=False, shards=[Shard(path.name, notes=[note], is_lost=True)]), [])]
         if may_lag:
             shard = run.shards[0]
             when = time.strftime("%H:%M:%S", time.localtime(shard.taken_ns // 1_000_000_000))

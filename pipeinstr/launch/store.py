@@ -21,6 +21,7 @@ from pipeinstr.launch.stand_in import start_stand_in
 from pipeinstr.model.labels import get_inference_operations
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.runfile import RUN_FILE
+from pipeinstr.record.core import update_mirror
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.rows import RESET_WORD, Pages
 from pipeinstr.record.snapshot import Unfinished
@@ -30,6 +31,8 @@ _HEARTBEAT_S = 1.5
 _RETRY_S = 10
 # Kept iterations alone are written at once the first so many times, and from then on at most this often.
 _PROMPT_WRITES, _WRITE_EVERY_S = 100, 0.05
+# Copying rows may take a fiftieth of the time, and at once as much as that comes to in a minute.
+_REST_PER_COPY, _COPY_CREDIT_S = 50, 60
 
 
 class Store:
@@ -46,14 +49,14 @@ class Store:
         self._settings = settings
         self._live: LiveFolder | None = None  # where the files are
         self._journal: Journal | None = None
-        self._rows = RowsFile()
+        self._rows = RowsFile(recorder)
         self._unfinished = Unfinished()
         self._flag = memoryview(bytearray(8))
         self._resets_seen: dict[str, int] | None = None
-        self._retry_at = self._next_write_at = 0.0
+        self._retry_at = self._next_write_at = self._copies_paid_at = 0.0
         self._writes = self._checksum = self._sample_revision = 0
         self._revision_written: tuple[object, ...] = ()
-        self._is_busy = self._has_left = False
+        self._is_busy = self._has_left = self._is_behind = False
         if launch.output_dir is not None or not launch.is_first:
             recorder.publish_to(self)
         self._heartbeat = None if launch.output_dir is None else background.every(_HEARTBEAT_S, self._beat)
@@ -61,20 +64,24 @@ class Store:
     # What the recorder asks.
 
     def new_pages(self) -> Pages:
-        self._rows, self._unfinished = RowsFile(), Unfinished()
+        self._rows, self._unfinished = RowsFile(self.recorder), Unfinished()
         self._watch_flag(bytearray(8))
         self.recorder.has_news = True
-        return Pages(partial(self._new_chunk, self._rows))
+        return Pages(partial(self._new_chunk, self._rows), update_mirror)
 
     def publish(self) -> None:
         recorder, recording = self.recorder, self.recorder.recording
         is_pressing = recording.new_paths or self._revision_written != self._revision() or not self._rows.is_mapped
         is_pressing = is_pressing or (self._journal is not None and self._journal.lacks_window(recording))
-        if self.launch.is_first and not self._rows.is_mapped and self._writes:
-            return  # copying the rows is left to the heartbeat
+        if self.launch.is_first and not self._rows.is_mapped and not self._can_afford_a_copy():
+            return
         if is_pressing or self._writes < _PROMPT_WRITES or time.monotonic() >= self._next_write_at:
+            began = time.monotonic()
             self._write(None)
-            recorder.has_news |= not self._rows.is_mapped
+            self._copies_paid_at = max(self._copies_paid_at, began) + _REST_PER_COPY * (time.monotonic() - began)
+            if not self._rows.is_mapped:
+                recorder.has_news = True
+                self._watch_for_resets()
 
     def publish_samples(self) -> None:
         self._sample_revision += 1
@@ -126,6 +133,16 @@ class Store:
         """The store for a child that was just forked from this process."""
         return Store(self.recorder, self.launch.forked(), self._settings)
 
+    def _can_afford_a_copy(self) -> bool:
+        """Nobody waits for the first process's calls. So where copying them is slow, it is not done after each."""
+        if time.monotonic() >= self._copies_paid_at - _COPY_CREDIT_S:
+            return True
+        self.recorder.has_news = True
+        if self._is_behind:
+            return False
+        self._is_behind = True  # the heading says so from now on, so it is written once more
+        return True
+
     def _beat(self) -> None:
         recorder = self.recorder
         checksum, self._checksum = self._checksum, crc32(recorder.recording.pages.copy())
@@ -137,11 +154,15 @@ class Store:
         if is_first_chunk and rows.path is None and not self._is_busy:
             self._while_busy(self._open)
         chunk = rows.new_chunk()
-        if is_first_chunk and self.launch.ancestors:
-            # Without a mapped flag that another process can set, we must look before every outermost call.
-            self._watch_flag(chunk if rows.is_mapped else bytearray(8))
-            self._flag[8 * RESET_WORD] = 1
+        if is_first_chunk:
+            self._watch_for_resets()
         return chunk
+
+    def _watch_for_resets(self) -> None:
+        """Without a mapped flag that another process can set, we must look before every outermost call."""
+        if self.launch.ancestors and self._rows.has_chunks:
+            self._watch_flag(self._rows.mapped_start or bytearray(8))
+            self._flag[8 * RESET_WORD] = 1
 
     def _watch_flag(self, memory: Any) -> None:
         self._flag = memoryview(memory).cast("B")
@@ -176,11 +197,12 @@ class Store:
         def write() -> None:
             assert self._journal
             self._rows.save()
-            self._journal.write(recorder.recording, unfinished, (state, self._rows.is_mapped), self._heading)
+            self._journal.write(recorder.recording, unfinished, (state, self._is_behind), self._heading)
 
         if self._journal is not None and self._rows.path is not None:
             with ignoring(OSError):
-                return write()
+                if self._rows.is_whole():
+                    return write()
             self._journal = self._live = None
         self._open(then=write)
 
@@ -205,6 +227,7 @@ class Store:
                     self._live, self._resets_seen = live, self._resets(live)
                 assert self._journal
                 self._rows.create(self._journal.path.with_suffix(".rows"))
+                self._watch_for_resets()
                 return then()
             except OSError as error:
                 raise_if_interrupt(error)
@@ -235,5 +258,5 @@ class Store:
         shard.running_left_out *= self._has_left  # or else they will have ended by the time that this is read
         settings = replace(self._settings(), inference_operations=get_inference_operations(), shards=[shard])
         settings.warming_up &= self.launch.is_first
-        is_exact = not shard.running_counted and (self._rows.is_mapped or not self.launch.is_first)
+        is_exact = not shard.running_counted and not self._is_behind
         return Heading(settings, self._resets_seen or {}, self._rows.id, not (self._has_left or is_exact))

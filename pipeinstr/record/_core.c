@@ -78,6 +78,7 @@ static int raise_held(Raised *raised) {
 }
 
 #include "_core_variable.h"
+#include "_core_chunks.h"
 #include "_core_rows.h"
 #include "_core_types.h"
 
@@ -899,12 +900,18 @@ static int module_exec(PyObject *module) {
     PyTypeObject *types[] = {&VariableType, &PathType, &CoreType, &SiteType, &SpanType, &BlockType, &StepperType};
     for (size_t at = 0; at < Py_ARRAY_LENGTH(types); at++)
         if (PyModule_AddType(module, types[at]) < 0) return -1;
+#ifdef __linux__
+    if (PyModule_AddType(module, &ChunkType) < 0) return -1;
+#endif
     if (!(no_args = PyTuple_New(0)) || !(no_kwargs = PyDict_New())) return -1;
 #define NAME_OF_WORD(name) #name " "
     return PyModule_AddStringConstant(module, "ROW_WORDS", ROW_WORDS(NAME_OF_WORD));
 }
 
-static PyMethodDef module_methods[] = {METHOD(module, configure, METH_VARARGS), {NULL}};
+static PyMethodDef module_methods[] = {
+    METHOD(module, configure, METH_VARARGS), METHOD(module, update_mirror, METH_O),
+    {NULL},
+};
 static PyModuleDef_Slot module_slots[] = {{Py_mod_exec, module_exec}, {0, NULL}};
 static PyModuleDef definition = {
     PyModuleDef_HEAD_INIT, .m_name = "pipeinstr.record._core", .m_methods = module_methods, .m_slots = module_slots,

@@ -24,6 +24,9 @@ typedef struct {
     /* These point into `pages_in_use`, which keeps the memory alive: a reset may come at any call into Python. */
     Row *row;
     int64_t **octaves[HISTOGRAMS];
+    /* Which of them have a mirror: see _core_chunks.h. */
+    int row_has_mirror;
+    uint64_t octaves_with_mirror[HISTOGRAMS];
     /* Where a pass over a buffer has put this path's sum, and which pass that was. */
     Py_ssize_t slot;
     uint64_t pass;
@@ -79,8 +82,11 @@ static int load_page(Path *path, int histogram, int octave) {
     if (status > 0) {
         if (histogram < 0) {
             path->row = view.buf;
+            path->row_has_mirror = has_mirror(page);
         } else if (path->octaves[histogram] || (path->octaves[histogram] = PyMem_Calloc(64, sizeof(int64_t *)))) {
             path->octaves[histogram][octave] = view.buf;
+            path->octaves_with_mirror[histogram] &= ~((uint64_t)1 << octave);
+            path->octaves_with_mirror[histogram] |= (uint64_t)has_mirror(page) << octave;
         } else {
             PyErr_NoMemory();
             status = -1;
@@ -187,7 +193,13 @@ static int try_to_add(const Entry *entry) {
         row->items += entry->items;
         if (bucket) add_value(&row->totals[histogram], bucket, entry->value);
         if (flags & ENDS) remember_latest(home->latest, entry->value);
+        if (home->row_has_mirror) {
+            if (bucket && home->octaves_with_mirror[histogram] >> (bucket_of(entry->value) >> OCTAVE_BITS) & 1)
+                copy_to_mirror(bucket, sizeof *bucket);
+            copy_to_mirror(row, sizeof *row);
+        }
     }
+    if (path && path != home && path->row_has_mirror) copy_to_mirror(path->row, sizeof *path->row);
     return 0;
 }
 

@@ -250,6 +250,14 @@ static PyMemberDef core_fields[] = {
 static PyGetSetDef core_properties[] = {{"clock", (getter)core_get_clock, (setter)core_set_clock}, {NULL}};
 static PyTypeObject CoreType = {GC_TYPE(Core, core, core_new), .tp_getset = core_properties};
 
+#ifdef __linux__
+static char *news_flag_of(PyObject *core) {
+    if (PyObject_TypeCheck(core, &CoreType)) return &((Core *)core)->has_news;
+    PyErr_SetString(PyExc_TypeError, "expected a core");
+    return NULL;
+}
+#endif
+
 /* ---- Site, Block and Stepper ---- */
 
 static PyObject *first_argument(PyObject *args, PyTypeObject *type) {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextvars import Context, copy_context
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -48,3 +49,7 @@ if TYPE_CHECKING or _compiled is None:
     from pipeinstr.record.variable import Variable
 else:
     Block, Core, Path, Site, Span, Stepper, Variable = (getattr(_compiled, name) for name in __all__[1:])
+
+# Memory with a mirror for a file, which only the compiled core keeps up to date.
+Chunk: Any = getattr(_compiled, "Chunk", None)
+update_mirror: Callable[[memoryview], None] = getattr(_compiled, "update_mirror", lambda part: None)

@@ -10,6 +10,7 @@ from operator import itemgetter
 from typing import Any
 from weakref import WeakValueDictionary
 
+from pipeinstr.model.histogram import bucket_of
 from pipeinstr.model.sample import EVENT_FIELDS, MAX_EVENTS, Iteration, Sample
 from pipeinstr.model.stacks import NONE, tree_key
 from pipeinstr.model.tree import (
@@ -221,19 +222,26 @@ class Path(core.Path):
         row = self.page(ROW, 0)
         row[ROW_WORDS.index("device_ns")] += took_ns
         row[ROW_WORDS.index("device_calls")] += 1
+        core.update_mirror(row)
 
     def add_peak(self, size: int) -> None:
-        self.page(ROW, 0)[ROW_WORDS.index("peak_bytes")] = max(self.word("peak_bytes"), size + 1)
+        row = self.page(ROW, 0)
+        row[ROW_WORDS.index("peak_bytes")] = max(self.word("peak_bytes"), size + 1)
+        core.update_mirror(row)
 
     def add_size(self, size: int) -> None:
         """For a batch."""
-        add_value(self, HISTOGRAMS.index("sizes"), size)
+        sizes = HISTOGRAMS.index("sizes")
+        add_value(self, sizes, size)
+        core.update_mirror(self.page(sizes, bucket_of(size) // PAGE_WORDS))
+        core.update_mirror(self.page(ROW, 0))
 
     def add_amount(self, amount: float) -> None:
         """For a counter."""
         row = self.page(ROW, 0)
         row[ROW_WORDS.index("calls")] += 1
         row.cast("B").cast("d")[ITEMS_WORD] += amount
+        core.update_mirror(row)
 
     def counter(self, name: str) -> Path:
         """A counter is a row of its own, with its total as the items."""

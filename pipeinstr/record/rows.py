@@ -54,9 +54,12 @@ def totals_word(histogram: int) -> int:
 
 
 class Pages:
-    """Hands out pages. `new_chunk` gives zeroed memory of CHUNK_BYTES."""
+    """Hands out pages. `new_chunk` gives zeroed memory of CHUNK_BYTES, and `changed` is told of each new heading."""
 
-    def __init__(self, new_chunk: Callable[[], Any] | None = None) -> None:
+    def __init__(
+        self, new_chunk: Callable[[], Any] | None = None, changed: Callable[[memoryview], object] = id
+    ) -> None:
+        self._changed = changed
         self._new_chunk = new_chunk or (lambda: bytearray(CHUNK_BYTES))
         self._chunks: list[memoryview] = []
         self._free: list[tuple[memoryview, int]] = []
@@ -69,6 +72,7 @@ class Pages:
         chunk, start = self._free.pop()
         chunk[start + 1] = histogram * PAGE_WORDS + octave
         chunk[start] = path_number
+        self._changed(chunk[start : start + _HEADING_WORDS])
         return chunk[start + _HEADING_WORDS : start + _STRIDE]
 
     def copy(self) -> bytes:

@@ -24,6 +24,7 @@ NOTHING_KNOWN_RAN = (
     "transformers, onnxruntime, scikit-learn, Keras, JAX or openai). Name its functions with "
     "INFER_BENCHMARK_TARGETS=module:qualname."
 )
+CALLS_MISSING = "pipeinstr: there are no figures, since calls are missing. The notes say why."
 NO_DATA = "pipeinstr: no data, since no timed call has run. Put @benchmark.timeit on the predictor and its steps."
 PER_ITER, PER_INSTANCE = "Avg Time Per Iter (ms)", "Avg Time Per Instance (ms)"
 TREE_DETAIL_COLUMNS = {"Step": Kind.COUNT, "Operation": Kind.TEXT, "Time (ms)": Kind.TIME}
@@ -52,8 +53,8 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
         blocks += _stage_view(overview.pipelines, overview.run)
     if tree_parts:
         blocks += call_tree_view(overview.call_trees, tree_parts)
-    blocks = blocks or [NOTHING_KNOWN_RAN if overview.run.auto else NO_DATA]
-    if stage_view or tree_parts == TREE_PARTS:
+    blocks = blocks or [_why_nothing(overview.run)]
+    if stage_view or tree_parts in (TREE_PARTS, ()):
         if any(isinstance(block, Heading) for block in blocks):
             blocks.append(Heading("All together"))
         for pipeline in overview.pipelines[:_MAX_TABLE_SETS]:
@@ -69,6 +70,12 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
         elif overview.pipelines:
             blocks += _largest_own_time(overview.pipelines[0])
     return blocks
+
+
+def _why_nothing(run: Run) -> str:
+    if any(shard.is_lost or shard.running_left_out for shard in run.shards):
+        return CALLS_MISSING
+    return NOTHING_KNOWN_RAN if run.auto else NO_DATA
 
 
 def profile_blocks(overview: Overview) -> list[Block]:

@@ -433,12 +433,13 @@ def test_sigterm_loses_no_call_that_had_ended(script, tmp_path, places):
 def test_where_rows_cannot_be_mapped_a_killed_process_says_how_far_it_got(script, tmp_path, places):
     program = """
         import multiprocessing, os, pipeinstr.launch.rows_file
-        pipeinstr.launch.rows_file._is_safe_to_map = lambda folder: False
+        pipeinstr.launch.rows_file._is_safe_to_map = lambda device: False
+        pipeinstr.launch.store._COPY_CREDIT_S = -1e9  # as if the disk were slow
         with multiprocessing.get_context("fork").Pool(2) as pool:
             pool.map(predict, range(30))
             benchmark.reset()
             pool.map(predict, range(300))
-        predict()
+        predict(); predict()
         os.kill(os.getpid(), 15)
         """
     script(PIPELINE, program, code=-15, INFER_BENCHMARK_OUTPUT_DIR="out", **places)
