@@ -43,9 +43,9 @@ RECORDER = Extension(
     optional=True,
 )
 SAMPLER = Extension(
-    "pipeinstr.probes._sampler",
-    ["pipeinstr/probes/_sampler.c"],
-    depends=[f"pipeinstr/probes/_sampler_{part}.h" for part in ("memory", "log", "code", "stack", "threads")],
+    "pipeinstr.sampling._sampler",
+    ["pipeinstr/sampling/_sampler.c"],
+    depends=[f"pipeinstr/sampling/_sampler_{part}.h" for part in ("memory", "log", "code", "stack", "threads")],
     optional=True,
 )
 # It has no twin: without it, a server that does not handle SIGTERM dies with no report.

@@ -21,7 +21,7 @@ from pipeinstr import Benchmark
 from pipeinstr.config import Config
 from pipeinstr.model.labels import LOADING
 from pipeinstr.model.tree import descend
-from pipeinstr.probes.sampling.frames import Sample, Stack, coroutine_key, frame_of
+from pipeinstr.sampling.frames import Sample, Stack, coroutine_key, frame_of
 
 ROOT = Path(__file__).resolve().parent.parent
 

@@ -7,7 +7,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pipeinstr.interrupts import ignoring
-from pipeinstr.probes.source import is_ours, is_yours
+from pipeinstr.source.places import is_ours, is_yours
 
 _MAX_WRAPPERS = 10
 

@@ -15,9 +15,9 @@ from pipeinstr.launch.membership import LAUNCH_VARIABLE
 from pipeinstr.launch.output import CALL_TREE, STAGES, print_and_save
 from pipeinstr.notebook.earlier_names import point_at_hooks
 from pipeinstr.probes import add_whole_run_probes
-from pipeinstr.probes.source import forget_cell_names
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.source.places import forget_cell_names
 
 _READ_FOR_EACH_CELL = ("layers", "warmup", "report", "sampling")
 _NO_CALLS = (

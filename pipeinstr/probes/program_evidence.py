@@ -16,11 +16,11 @@ from pipeinstr.interrupts import ignoring
 from pipeinstr.model.evidence import GC_NS, INDEPENDENT_PASSES, Evidence
 from pipeinstr.model.labels import LOADING, REQUEST
 from pipeinstr.model.run import MEASURED, Shard
-from pipeinstr.probes import source
-from pipeinstr.probes.source import COMPREHENSIONS
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Probe, Recorder
+from pipeinstr.source import places as source
+from pipeinstr.source.places import COMPREHENSIONS
 from pipeinstr.unpatched import time
 
 _LOOPS = (ast.For, ast.While, ast.AsyncFor)

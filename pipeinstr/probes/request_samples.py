@@ -12,7 +12,7 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from pipeinstr.instrument.web import event_loop
-from pipeinstr.probes.sampling.frames import Frame, Sample, frame_at, frame_of
+from pipeinstr.sampling.frames import Frame, Sample, frame_at, frame_of
 
 _LOOKED_AT = 20  # in each drain
 _RECENT, _MAX_THREADS = 2000, 100

@@ -11,8 +11,8 @@ from typing import NamedTuple
 from pipeinstr.instrument import generators, wrappers
 from pipeinstr.instrument.web import event_loop, wsgi
 from pipeinstr.model.stacks import IMPORT, OWN, REQUESTS, Place, Stack
-from pipeinstr.probes.sampling.frames import Frame
-from pipeinstr.probes.source import is_ours, is_yours, read
+from pipeinstr.sampling.frames import Frame
+from pipeinstr.source.places import is_ours, is_yours, read
 
 # What runs below these is a job of its own. The frames above are machinery, or after a fork the parent's.
 _JOB_RUNNERS = (

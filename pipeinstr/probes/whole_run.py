@@ -31,16 +31,16 @@ from pipeinstr.model.stacks import (
     WholeRun,
     held_prefix,
 )
-from pipeinstr.probes.listings import listings_of
 from pipeinstr.probes.request_samples import RequestSamples, awaiting_frames
-from pipeinstr.probes.sampling.frames import Frame, Sample, Sampler, coroutine_key, frame_of
-from pipeinstr.probes.sampling.start import start_sampler
-from pipeinstr.probes.source import is_ours, is_yours
 from pipeinstr.probes.stack_reading import Shortened, inside_operation, is_timing, shorten
 from pipeinstr.probes.timelines import Kept, LiveGap, LiveSite, Timeline, Weights
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import NEVER, Probe, Recorder
+from pipeinstr.sampling.frames import Frame, Sample, Sampler, coroutine_key, frame_of
+from pipeinstr.sampling.start import start_sampler
+from pipeinstr.source.listings import listings_of
+from pipeinstr.source.places import is_ours, is_yours
 from pipeinstr.stderr import warn_of_fault
 from pipeinstr.unpatched import thread
 

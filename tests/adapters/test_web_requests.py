@@ -8,8 +8,8 @@ from support import paths_of
 from pipeinstr.analysis.requests import arrival_of
 from pipeinstr.instrument.web import wsgi
 from pipeinstr.instrument.web.handlers import code_of_view
-from pipeinstr.probes.sampling.frames import frame_at
 from pipeinstr.probes.stack_reading import is_timing
+from pipeinstr.sampling.frames import frame_at
 
 pytest.importorskip("fastapi")
 pytest.importorskip("flask")

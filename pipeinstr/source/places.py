@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from pipeinstr.interrupts import ignoring
 from pipeinstr.model.stacks import BODY, FIRST_EVALUATION, HEAD, LoopPart, Place
-from pipeinstr.probes.sampling.frames import CALLING, Frame
+from pipeinstr.sampling.frames import CALLING, Frame
 
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
 _LIBRARIES = (os.path.dirname(os.__file__) + os.sep, os.path.join(sys.prefix, "bin") + os.sep, _OURS)

@@ -1,4 +1,4 @@
-"""Runs the native sampler, `probes/_sampler.c`, and turns its log into samples. `_sampler_log.h` has the format."""
+"""Runs the native sampler, `sampling/_sampler.c`, and turns its log into samples. `_sampler_log.h` has the format."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from struct import Struct
 
 from pipeinstr.interrupts import ignoring
 from pipeinstr.launch import background
-from pipeinstr.probes.sampling.frames import Frame, Sample, Stack, action_of, key_coroutines_by_frame
+from pipeinstr.sampling.frames import Frame, Sample, Stack, action_of, key_coroutines_by_frame
 from pipeinstr.unpatched import thread
 
 _SAMPLE, _STACK, _PLACE, _FORGET = range(4)
@@ -33,7 +33,7 @@ class NativeSampler:
         if sys.platform != "linux":
             raise Unavailable("the native sampler needs Linux; profile there for finer results")
         try:
-            compiled = import_module("pipeinstr.probes._sampler")
+            compiled = import_module("pipeinstr.sampling._sampler")
         except ImportError:
             raise Unavailable(
                 "the native sampler was not built; install a C compiler and reinstall pipeinstr"

@@ -7,15 +7,15 @@ import sys
 import pytest
 
 HAS_NATIVE = (
-    sys.platform == "linux" and sys.version_info < (3, 15) and importlib.util.find_spec("pipeinstr.probes._sampler")
+    sys.platform == "linux" and sys.version_info < (3, 15) and importlib.util.find_spec("pipeinstr.sampling._sampler")
 )
 needs_native = pytest.mark.skipif(not HAS_NATIVE, reason="there is no native sampler here")
 
 START = """
     import os, sys, threading, time
     from dataclasses import astuple
-    from pipeinstr.probes.sampling.frames import coroutine_key, frame_of
-    from pipeinstr.probes.sampling.start import start_sampler
+    from pipeinstr.sampling.frames import coroutine_key, frame_of
+    from pipeinstr.sampling.start import start_sampler
 
     notes = []
     sampler = start_sampler(notes.append)
@@ -416,7 +416,7 @@ def test_the_fallback_leaves_the_programs_switch_interval_alone(fallback):
 
 @needs_native
 def test_without_the_extension_the_fallback_serves(script):
-    hide = "import sys; sys.modules['pipeinstr.probes._sampler'] = None"
+    hide = "import sys; sys.modules['pipeinstr.sampling._sampler'] = None"
     result = script(hide, START, "wait_for_myself(); print(sampler.method, *notes)", PIPEINSTR_PURE_PYTHON="")
     assert result.stdout.startswith("thread ") and "install a C compiler" in result.stdout
 
@@ -439,7 +439,7 @@ def test_a_subinterpreter_has_no_sampler(either):
     either("""
         import _testcapi
 
-        inside = "from pipeinstr.probes.sampling.start import start_sampler; assert start_sampler(print) is None"
+        inside = "from pipeinstr.sampling.start import start_sampler; assert start_sampler(print) is None"
         assert _testcapi.run_in_subinterp(inside) == 0
         wait_for_myself()
     """)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from pipeinstr.config import is_switched_on
 from pipeinstr.launch.identity import is_main_interpreter
-from pipeinstr.probes.sampling.frames import Sampler
-from pipeinstr.probes.sampling.native import NativeSampler, Unavailable
+from pipeinstr.sampling.frames import Sampler
+from pipeinstr.sampling.native import NativeSampler, Unavailable
 
 
 def start_sampler(note: Callable[[str], None]) -> Sampler | None:
@@ -21,7 +21,7 @@ def start_sampler(note: Callable[[str], None]) -> Sampler | None:
             return NativeSampler()
         except Unavailable as error:
             reason = str(error)
-    from pipeinstr.probes.sampling.fallback import ThreadSampler
+    from pipeinstr.sampling.fallback import ThreadSampler
 
     note(f"Stacks are sampled by a slower, coarser fallback because {reason}.")
     return ThreadSampler(note)

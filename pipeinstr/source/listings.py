@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeinstr.interrupts import ignoring
 from pipeinstr.model.stacks import CallSite, Listing, Place
-from pipeinstr.probes.source import source_of, tree_of
+from pipeinstr.source.places import source_of, tree_of
 
 _MAX_PLACES, _MAX_LINES_IN_ALL, _MAX_LINES, _MAX_WIDTH = 200, 600, 150, 160
 _INDENT = "    "

@@ -297,14 +297,14 @@ static PyMethodDef sampler_methods[] = {
 
 static PyTypeObject SamplerType = {
     PyVarObject_HEAD_INIT(NULL, 0)
-    .tp_name = "pipeinstr.probes._sampler.Sampler", .tp_basicsize = sizeof(Sampler), .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_name = "pipeinstr.sampling._sampler.Sampler", .tp_basicsize = sizeof(Sampler), .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_doc = "Sampler(outermost code of threads to leave out, whether seccomp may be on). It takes one look at once.",
     .tp_new = sampler_new, .tp_dealloc = (destructor)sampler_dealloc, .tp_methods = sampler_methods,
 };
 
 #endif
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pipeinstr.probes._sampler", .m_size = -1};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "pipeinstr.sampling._sampler", .m_size = -1};
 
 PyMODINIT_FUNC PyInit__sampler(void) {
     PyObject *module = PyModule_Create(&definition);

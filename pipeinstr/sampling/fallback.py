@@ -18,7 +18,7 @@ from itertools import chain
 from types import CodeType, FrameType
 
 from pipeinstr.launch import background
-from pipeinstr.probes.sampling.frames import CO_COROUTINE, Frame, Sample, Stack, frame_at, key_coroutines_by_frame
+from pipeinstr.sampling.frames import CO_COROUTINE, Frame, Sample, Stack, frame_at, key_coroutines_by_frame
 from pipeinstr.stderr import warn_of_fault
 from pipeinstr.unpatched import thread, time
 

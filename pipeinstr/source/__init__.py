@@ -1,0 +1,1 @@
+"""Gives captured frames their meaning by reading the source. None of this runs while the program works."""
