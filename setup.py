@@ -4,6 +4,7 @@ import base64
 import hashlib
 import sys
 import zipfile
+from glob import glob
 from pathlib import Path
 
 from setuptools import Extension, setup
@@ -39,13 +40,13 @@ class EditableWheel(editable_wheel):
 RECORDER = Extension(
     "pipeinstr.record._core",
     ["pipeinstr/record/_core.c"],
-    depends=[f"pipeinstr/record/_core_{part}.h" for part in ("variable", "chunks", "rows", "types")],
+    depends=glob("pipeinstr/record/_core_*.h"),
     optional=True,
 )
 SAMPLER = Extension(
     "pipeinstr.sampling._sampler",
     ["pipeinstr/sampling/_sampler.c"],
-    depends=[f"pipeinstr/sampling/_sampler_{part}.h" for part in ("memory", "log", "code", "stack", "threads")],
+    depends=glob("pipeinstr/sampling/_sampler_*.h"),
     optional=True,
 )
 # It has no twin: without it, a server that does not handle SIGTERM dies with no report.

@@ -278,6 +278,7 @@ class Benchmark:
 
             adapters.install(recorder)
         recorder.start_wall_time()
+        self._reporter.watch_workers()
         return recorder
 
 

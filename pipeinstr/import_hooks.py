@@ -20,21 +20,47 @@ _waiting: dict[str, list[Callable[[Any], object]]] = {}
 _searches: set[tuple[int, str]] = set()  # the thread and the module of each that is under way
 
 
+_file_watcher: list[tuple[Callable[[str], bool], Callable[[str, str], object]]] = []
+
+
+def watch_files(wants_folder: Callable[[str], bool], tell: Callable[[str, str], object]) -> bool:
+    """Call `tell` with the name and the file of each module that is about to be imported. False if somebody does.
+
+    Those of the standard library, and those in a package whose folder is not wanted, are left out.
+    """
+    if _file_watcher:
+        return False
+    _file_watcher.append((wants_folder, tell))
+    _put_finder_first()
+    return True
+
+
+def _put_finder_first() -> None:
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+
+
+def _is_watched(name: str, path: Any) -> bool:
+    if not _file_watcher or name.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    return path is None or (type(path) is list and bool(path) and _file_watcher[0][0](str(path[0])))
+
+
 def after_import(name: str, hook: Callable[[Any], object]) -> None:
     """Call `hook` with the module: now if it is in `sys.modules`, else when its code has run. This imports nothing."""
     module = sys.modules.get(name)
     if module is not None:
         hook(module)
         return
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
+    _put_finder_first()
     _waiting.setdefault(name, []).append(hook)
 
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
         """What the other finders say, with our loader in front. One of them may ask us again, as wrapt's does."""
-        if name not in _waiting or (search := (thread.get_ident(), name)) in _searches:
+        is_watched = _is_watched(name, path)
+        if not (is_watched or name in _waiting) or (search := (thread.get_ident(), name)) in _searches:
             return None
         try:
             _searches.add(search)
@@ -42,8 +68,10 @@ class _Finder:
             spec = next((answer for answer in answers if answer is not None), None)
         finally:
             _searches.discard(search)
+        if is_watched and type(file := getattr(spec, "origin", None)) is str:
+            _file_watcher[0][1](name, file)
         loader: object = getattr(spec, "loader", None)
-        if spec is not None and hasattr(loader, "exec_module") and type(loader) is not _Loader:
+        if name in _waiting and spec is not None and hasattr(loader, "exec_module") and type(loader) is not _Loader:
             spec.loader = _Loader(name, loader)  # type: ignore[assignment]
         return spec
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from pipeinstr.import_hooks import after_import
 from pipeinstr.interrupts import ignoring
 from pipeinstr.launch.endings import watch_servers
 from pipeinstr.launch.identity import is_alive, is_main_interpreter
@@ -27,7 +28,7 @@ from pipeinstr.launch.output import (
 )
 from pipeinstr.launch.store import Store
 from pipeinstr.model.labels import CALL, get_inference_operations
-from pipeinstr.model.run import Run, merge_runs
+from pipeinstr.model.run import Run, Shard, merge_runs
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.unpatched import time
@@ -67,6 +68,11 @@ class Reporter:
             atexit.register(self._at_exit)
             watch_servers(self._before_signal, lambda: bool(self.store and self.store.launch.is_first))
         self._printed = PrintedViews(self.store.live_folders if self.store else ())
+
+    def watch_workers(self) -> None:
+        """Call this once the recorder has its probes."""
+        if self.store is not None and self.recorder.locator is not None:
+            after_import("multiprocessing.util", self._watch_workers)
 
     def run(self, totals_only: bool = False) -> Run:
         """Everything so far, from every process of the launch. Metrics need only the totals, which are read sooner."""
@@ -165,11 +171,35 @@ class Reporter:
         for probe in self.recorder.probes:
             probe.before_report(final=False)
         shard = self.recorder.snapshot()
+        if self.recorder.locator is not None:
+            self._add_whole_run(shard)
         shard = self.store.describe(shard) if self.store else replace(shard, process=describe_process())
         if shard.trees and self.recorder.has_real_clock:
             shard.form_costs_ns = dict(self._costs_ns())
             shard.call_cost_ns = shard.form_costs_ns[CALL]
         return replace(self.settings, inference_operations=get_inference_operations(), shards=[shard])
+
+    def _add_whole_run(self, shard: Shard) -> None:
+        from pipeinstr.source.sums import read_sums
+        from pipeinstr.source.whole_run import Captured, add_whole_run
+
+        recording, locator = self.recorder.recording, self.recorder.locator
+        with self.recorder.lock:
+            locator.add_file_facts()
+            open_times, sums = locator.open_times(), b"" if locator.sampler is None else locator.sampler.sums()
+            memory, facts, paths = recording.pages.copy(), recording.facts[:], recording.names()
+        add_whole_run(shard, Captured(facts, paths, memory, read_sums(sums), open_times))
+
+    def _watch_workers(self, util: Any) -> None:
+        """`util` is that of multiprocessing, whose workers may end without running atexit."""
+        util.register_after_fork(self, Reporter._begin_as_worker)
+        if "--multiprocessing-fork" in sys.orig_argv:  # it was spawned
+            self._begin_as_worker()
+
+    def _begin_as_worker(self) -> None:
+        if self.store is not None and not self.store.launch.is_first:
+            self.store.keep_samples()
+            sys.modules["multiprocessing.util"].Finalize(None, self.store.flush, (True,), exitpriority=0)
 
     def _prints(self) -> bool:
         return self.store is None or self.store.launch.prints

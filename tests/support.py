@@ -21,7 +21,8 @@ from pipeinstr import Benchmark
 from pipeinstr.config import Config
 from pipeinstr.model.labels import LOADING
 from pipeinstr.model.tree import descend
-from pipeinstr.sampling.frames import Sample, Stack, coroutine_key, frame_of
+from pipeinstr.sampling.frames import frame_of
+from pipeinstr.sampling.tally import Sample, Tally
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -210,13 +211,12 @@ def started(*arguments, cwd=None, **variables):
 class SampledRig(Rig):
     """A Rig that accounts for the whole run. `work` and `wait` leave a sample of their caller for each millisecond."""
 
-    method = "native"
-
     def __init__(self, **settings):
         super().__init__(sampling=True, **settings)
-        self.work, self._samples, self._stacks = self._work, [], {}
-        self.probe = self._recorder.probes[0]
-        self.probe._sampler = self
+        self.work, self.locator, self.sampler = self._work, self._recorder.locator, Tally()
+        self.sampler.method = "native"
+        self.locator.use_sampler(self.sampler)
+        self.reset()
 
     def _work(self, ms):
         self._sample(ms, False)
@@ -224,22 +224,18 @@ class SampledRig(Rig):
     def wait(self, ms):
         self._sample(ms, True)
 
-    def slow_down(self):
-        self.slowed_at = self.clock()
-
-    def drain(self):
-        samples, self._samples = self._samples, []
-        return samples
+    def look_at_tasks(self):
+        self.sampler.look_at_tasks(self.clock(), 5_000_000)
 
     def _sample(self, ms, waiting):
         live = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))][::-1]
-        frames = tuple(map(frame_of, live))
-        stack, coroutine = self._stacks.setdefault(frames, Stack(frames)), 0
+        frames, coroutine = tuple(map(frame_of, live)), 0
         with contextlib.suppress(RuntimeError):
-            coroutine = coroutine_key(asyncio.current_task().get_coro()) if asyncio.current_task() else 0
+            coroutine = id(asyncio.current_task().get_coro().cr_frame) if asyncio.current_task() else 0
         for _ in range(ms):
             middle = self.clock() + 500_000
-            self._samples.append(Sample(middle, 1_000_000, threading.get_native_id(), stack, waiting, coroutine))
+            self.sampler.settle_threads()
+            self.sampler.add_sample(Sample(middle, 1_000_000, threading.get_native_id(), frames, waiting, coroutine))
             self.clock.work(1)
 
     def rows(self, entry=None):

@@ -9,15 +9,14 @@ from pipeinstr.record.recorder import Recorder
 
 
 def install(recorder: Recorder, module: Any) -> None:
-    original, probes = module.BaseEventLoop.create_task, recorder.probes
+    original, locator = module.BaseEventLoop.create_task, recorder.locator
 
     def create_task(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         task = original(self, *args, **kwargs)
         # An eager task may have ended already, and asking it for its coroutine then crashes Python 3.12.1.
         if not task.done():
-            for probe in probes:
-                probe.after_new_task(task)
+            locator.follow_task(task)
         return task
 
-    if recorder.locate is not None:
+    if locator is not None:
         module.BaseEventLoop.create_task = disguise(create_task, original)

@@ -161,7 +161,7 @@ def _begin_in_background(site: Site, items: int) -> Span | None:
     if recorder.paused or (span := site.open((), {})) is None:
         return None
     span.items = items
-    under = recorder.choose_top(span) if span.parent is None else span.parent.path
+    under = recorder.find_top(span) if span.parent is None else span.parent.path
     path = under.children.get(site.key) or recorder.new_path(under, span)
     return span if path is not None and span.begin(span.parent, path, recorder.clock()) else None
 

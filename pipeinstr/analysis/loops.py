@@ -55,6 +55,7 @@ class Loop:
     passes: float = 0
     starts: int = 0  # how often it was entered, on any thread or task
     between: list[Between] = field(default_factory=list)
+    own_ns: int = 0  # pipeinstr's own time, from its first call to its last
     scale: float = 1  # of the gaps, where the process went on after they were last written down
 
 
@@ -186,6 +187,8 @@ class _Finder:
                 loop.passes += gap.count
             if gap.sites[1] in sites and gap.sites[0] not in sites:
                 loop.starts += gap.count
+            elif gap.sites[1] in sites and all(gap.is_measured):
+                loop.own_ns += gap.own_ns
         steps = [step for step in loop.steps if not step.node.is_stream]
         if seen := sum(step.site.calls for step in steps):
             loop.scale = max(sum(step.node.calls for step in steps) / seen, 1)

@@ -50,7 +50,7 @@ def verdict(
     """`program` is the costs of the code outside all entry points. `is_misused`: a large finding is on the model."""
     main = whole.pipelines[0] if whole.pipelines else None
     if main is None or not main.end_to_end_ns:
-        if program:
+        if program and not any(shard.is_lost for shard in whole.run.shards):
             return f"No model call was seen. {_takes(by_operation(program)[0], 'the time in your own code')}."
         return "Nothing was measured."
     costs = _elapsed_costs(main)

@@ -234,6 +234,8 @@ class WholeRunView:
         entry.started_ns = min((step.started_ns for step in steps if step.ended_ns), default=0)
         edges = max(self._edges_ns(loop, calls[0] if calls else None) for loop in parts)
         entry.ended_ns = max(step.ended_ns for step in steps) + edges * bool(entry.started_ns)
+        own_ns = max(loop.own_ns // max(loop.starts, 1) for loop in parts)
+        entry.ended_ns = max(entry.ended_ns - own_ns, entry.started_ns)
         pacer = models[0] if models else steps[0]
         entry.iterations = _pass_times(parts, pacer)
         instances = self._instances(steps, staging, iters)

@@ -11,7 +11,7 @@ from typing import Any
 from pipeinstr.instrument import generators
 from pipeinstr.interrupts import raise_if_interrupt
 from pipeinstr.model.amounts import as_amount
-from pipeinstr.model.labels import BLOCK, CALL, CALL_WITH_ITEMS
+from pipeinstr.model.labels import BLOCK, CALL, CALL_WITH_ITEMS, REQUEST
 from pipeinstr.model.tree import UNKNOWN_LOCATION
 from pipeinstr.record import core
 from pipeinstr.record.core import Span
@@ -55,7 +55,7 @@ class Site(core.Site):
         self.key = (
             (self.op, options.target, options.is_automatic) if options.target or options.is_automatic else self.op
         )
-        self.form = options.form
+        self.form, self.is_request = options.form, options.form == REQUEST
         if callable(options.items):
             self.items_function = options.items
             self.form = CALL_WITH_ITEMS if options.form == CALL else options.form

@@ -1,7 +1,7 @@
 """The folder through which a launch's processes share their journals. It is named after the launch's first process.
 
 | File                                          | Holds                                                     |
-| IDENTITY.SHARD.jsonl and .rows                | One process's journal                                     |
+| IDENTITY.SHARD.jsonl, .rows and .samples      | One process's journal                                     |
 | first.json, earlier.json, ended.*.json        | Runs of processes that have ended                         |
 | reset-*, lost-*, shown-*, ended-rank-*, other | Marks, by which one process tells the others of something |
 """
@@ -17,7 +17,6 @@ from pathlib import Path
 from pipeinstr import atomic, own_files, stderr
 from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.launch.identity import is_alive, is_identity, is_local, pid_of
-from pipeinstr.launch.journal import read_journal
 from pipeinstr.launch.rows_file import set_reset_flag
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
@@ -76,9 +75,9 @@ class LiveFolder:
         """Add a run that is complete. `name` ends in .json."""
         atomic.write_text(self.path / name, runfile.dumps(run))
 
-    def resume_from(self, saved: Path) -> None:
+    def resume_from(self, output_dir: str) -> None:
         """A launch that was thought to be over goes on: a restarted job, or a child that outlived its parent."""
-        for run in map(runfile.read, own_files.find(saved)):
+        for run in map(runfile.read, own_files.find(Path(output_dir, runfile.RUN_FILE))):
             if run.launch == self.path.name:
                 self.keep("earlier.json", run)
 
@@ -142,7 +141,8 @@ class LiveFolder:
                 self.keep(name, total)
             for path in old:
                 path.unlink()
-                path.with_suffix(".rows").unlink(missing_ok=True)
+                for suffix in (".rows", ".samples", ".samples.tmp"):
+                    path.with_suffix(suffix).unlink(missing_ok=True)
 
     def remove(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)
@@ -160,7 +160,12 @@ class LiveFolder:
                 continue
             if is_alive(name) or other.living():
                 self._warn_of_sharing(other, job)
-            elif not (job and any(run.job == job and time.time_ns() - run.started_ns < 5e9 for run in other.read())):
+            elif not (
+                job
+                and any(
+                    run.job == job and time.time_ns() - run.started_ns < 5e9 for run in other.read(totals_only=True)
+                )
+            ):
                 shutil.rmtree(other.path, ignore_errors=True)
 
     def _warn_of_sharing(self, other: LiveFolder, job: str) -> None:
@@ -184,8 +189,11 @@ class LiveFolder:
 
     def _read(self, path: Path, totals_only: bool = False) -> list[tuple[Run, list[str]]]:
         """The journal's run, if it still counts, with the processes above it."""
+        from pipeinstr.launch.journal_reading import read_journal  # late, since it brings all that reads source
+
         try:
-            run, resets_seen, _, may_lag = read_journal(path, totals_only)
+            has_ended = not is_alive(path.name.partition(".")[0])
+            run, resets_seen, _, may_lag = read_journal(path, totals_only, has_ended)
         except FileNotFoundError:
             return []
         except (OSError, runfile.BadFile) as error:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
-from zlib import crc32
 
 from pipeinstr import stderr
 from pipeinstr.interrupts import ignoring, raise_if_interrupt
-from pipeinstr.launch import background
 from pipeinstr.launch.journal import Heading, Journal
 from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, live_folders_of
 from pipeinstr.launch.membership import Launch
@@ -20,14 +18,13 @@ from pipeinstr.launch.rows_file import RowsFile
 from pipeinstr.launch.stand_in import start_stand_in
 from pipeinstr.model.labels import get_inference_operations
 from pipeinstr.model.run import Run, Shard
-from pipeinstr.model.runfile import RUN_FILE
 from pipeinstr.record.core import update_mirror
+from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.record.rows import RESET_WORD, Pages
+from pipeinstr.record.rows import RESET_WORD, ROW, Pages
 from pipeinstr.record.snapshot import Unfinished
 from pipeinstr.unpatched import time
 
-_HEARTBEAT_S = 1.5
 _RETRY_S = 10
 # Kept iterations alone are written at once the first so many times, and from then on at most this often.
 _PROMPT_WRITES, _WRITE_EVERY_S = 100, 0.05
@@ -54,12 +51,11 @@ class Store:
         self._flag = memoryview(bytearray(8))
         self._resets_seen: dict[str, int] | None = None
         self._retry_at = self._next_write_at = self._copies_paid_at = 0.0
-        self._writes = self._checksum = self._sample_revision = 0
+        self._writes = 0
         self._revision_written: tuple[object, ...] = ()
-        self._is_busy = self._has_left = self._is_behind = False
+        self._is_busy = self._has_left = self._is_behind = self._keeps_samples = False
         if launch.output_dir is not None or not launch.is_first:
-            recorder.publish_to(self)
-        self._heartbeat = None if launch.output_dir is None else background.every(_HEARTBEAT_S, self._beat)
+            recorder.publish_to(self, with_heartbeat=launch.output_dir is not None)
 
     # What the recorder asks.
 
@@ -71,6 +67,10 @@ class Store:
 
     def publish(self) -> None:
         recorder, recording = self.recorder, self.recorder.recording
+        if self._unfinished.running_counted:  # the journal holds some as running, so it must hear when none is
+            recorder.has_news = True
+            if not recorder.running_outermost():
+                return self.flush()
         is_pressing = recording.new_paths or self._revision_written != self._revision() or not self._rows.is_mapped
         is_pressing = is_pressing or (self._journal is not None and self._journal.lacks_window(recording))
         if self.launch.is_first and not self._rows.is_mapped and not self._can_afford_a_copy():
@@ -83,21 +83,26 @@ class Store:
                 recorder.has_news = True
                 self._watch_for_resets()
 
-    def publish_samples(self) -> None:
-        self._sample_revision += 1
-        self.flush()
+    def expect_call(self, path: Path) -> None:
+        """A process that is killed during its first call must not look like one that made none."""
+        if self._journal is None:
+            path.page(ROW, 0)
+        if self._writes == 0:
+            self._write(None)
 
     def look_for_reset(self) -> None:
         """Discard what was recorded, if a process above this one has reset since."""
-        if not self.launch.ancestors:
-            return
-        with self.recorder.lock:
-            self.recorder.usual_top = None  # so that other threads wait here, and do not add to what is about to go
-            if self._rows.is_mapped:
-                self._flag[8 * RESET_WORD] = 0
-            if self._live is not None and (resets := self._resets(self._live)) != self._resets_seen:
-                self._resets_seen = resets
-                self.recorder.discard()
+        recorder = self.recorder
+        with recorder.lock:
+            try:
+                recorder.is_resetting = True  # so that other threads wait here, and do not add to what is about to go
+                if self._rows.is_mapped or not self.launch.ancestors:
+                    self._flag[8 * RESET_WORD] = 0
+                if self._live is not None and (resets := self._resets(self._live)) != self._resets_seen:
+                    self._resets_seen = resets
+                    recorder.discard()
+            finally:
+                recorder.is_resetting = False
 
     # What the reporter asks.
 
@@ -115,18 +120,23 @@ class Store:
             live.mark_reset(self.launch.me)
         self.flush()
 
-    def flush(self) -> None:
+    def flush(self, is_last: bool = False) -> None:
         if self.recorder.publisher is self:
             with self.recorder.lock:
                 self.look_for_reset()
-                self._write(self.recorder.catch_up())
+                self._write(self.recorder.catch_up(), is_last)
+                self.recorder.has_news |= bool(self._unfinished.running_counted)
+
+    def keep_samples(self) -> None:
+        """Have a journal without waiting for a timed call. A worker may feed a loop and make none."""
+        if self.recorder.locator is not None and self.recorder.locator.sampler is not None:
+            self._keeps_samples = True
+            self.recorder.as_own_time(self.flush)
 
     def leave(self) -> None:
         """Write the journal for the last time."""
         self._has_left = True
-        if self._heartbeat is not None:
-            self._heartbeat.stop()
-        self.flush()
+        self.flush(is_last=True)
         self.recorder.publisher = None
 
     def forked(self) -> Store:
@@ -143,12 +153,6 @@ class Store:
         self._is_behind = True  # the heading says so from now on, so it is written once more
         return True
 
-    def _beat(self) -> None:
-        recorder = self.recorder
-        checksum, self._checksum = self._checksum, crc32(recorder.recording.pages.copy())
-        if recorder.running_outermost() or checksum != self._checksum or self._revision_written != self._revision():
-            self.flush()
-
     def _new_chunk(self, rows: RowsFile) -> Any:
         is_first_chunk = rows is self._rows and not rows.has_chunks
         if is_first_chunk and rows.path is None and not self._is_busy:
@@ -160,44 +164,45 @@ class Store:
 
     def _watch_for_resets(self) -> None:
         """Without a mapped flag that another process can set, we must look before every outermost call."""
-        if self.launch.ancestors and self._rows.has_chunks:
+        if self._rows.has_chunks:
             self._watch_flag(self._rows.mapped_start or bytearray(8))
-            self._flag[8 * RESET_WORD] = 1
+            self._flag[8 * RESET_WORD] = bool(self.launch.ancestors)
 
     def _watch_flag(self, memory: Any) -> None:
         self._flag = memoryview(memory).cast("B")
-        self.recorder.watch_reset_flag(memory)
+        self.recorder.share_memory(memory)
 
     def _revision(self) -> tuple[object, ...]:
         recorder = self.recorder
         state = recorder.note_count, recorder.peak_concurrency, recorder.probe_results, self._settings()
-        return (
-            recorder.recording,
-            recorder.recording.revision,
-            self._sample_revision,
-            recorder.recording.site_count,
-            *state,
-        )
+        recording = recorder.recording
+        return recording, recording.revision, len(recording.facts), *state
 
-    def _write(self, unfinished: Unfinished | None) -> None:
+    def _write(self, unfinished: Unfinished | None, is_last: bool = False) -> None:
         with self.recorder.lock:
             if self._is_busy:  # a signal handler or a finalizer has come in between
                 self.recorder.has_news = True
-            elif self._journal is not None or self._rows.has_chunks or self._sample_revision:
+            elif self._journal is not None or self._rows.has_chunks or self._keeps_samples:
                 self._unfinished = unfinished or self._unfinished
-                self._while_busy(partial(self._write_files, unfinished))
+                self._while_busy(partial(self._write_files, unfinished, is_last))
 
-    def _write_files(self, unfinished: Unfinished | None) -> None:
-        recorder = self.recorder
+    def _write_files(self, unfinished: Unfinished | None, is_last: bool) -> None:
+        recorder, locator = self.recorder, self.recorder.locator
+        if locator is not None:
+            locator.add_file_facts()
         self._writes += 1
         self._next_write_at, self._revision_written = time.monotonic() + _WRITE_EVERY_S, self._revision()
         running = self._unfinished.running_counted, self._unfinished.running_left_out * self._has_left
-        state = self._revision_written, running, self._has_left, dict(recorder.targets), get_inference_operations()
+        revision = recorder.recording, *self._revision_written[3:]  # the heading has no paths or facts
+        state = revision, running, self._has_left, dict(recorder.targets), get_inference_operations(), self._is_behind
+        open_times = locator.open_times() if locator is not None and is_last else None
 
         def write() -> None:
             assert self._journal
             self._rows.save()
-            self._journal.write(recorder.recording, unfinished, (state, self._is_behind), self._heading)
+            self._journal.write(recorder.recording, unfinished, open_times, state, self._heading)
+            if is_last and locator is not None and locator.sampler is not None:
+                locator.sampler.save()
 
         if self._journal is not None and self._rows.path is not None:
             with ignoring(OSError):
@@ -228,6 +233,8 @@ class Store:
                 assert self._journal
                 self._rows.create(self._journal.path.with_suffix(".rows"))
                 self._watch_for_resets()
+                if (locator := self.recorder.locator) is not None and locator.sampler is not None:
+                    locator.sampler.save_to(os.fsencode(self._journal.path.with_suffix(".samples")), self._rows.id)
                 return then()
             except OSError as error:
                 raise_if_interrupt(error)
@@ -243,7 +250,7 @@ class Store:
         live.create()
         with ignoring(OSError, ValueError):
             if is_new and not self.launch.is_first and self.launch.output_dir is not None:
-                live.resume_from(Path(self.launch.output_dir, RUN_FILE))
+                live.resume_from(self.launch.output_dir)
         with ignoring(OSError, ValueError):
             live.remove_earlier_launches(self.launch.job)
             live.sum_ended()

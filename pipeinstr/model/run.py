@@ -97,7 +97,7 @@ class Shard:
     whole_run: WholeRun | None = None
     evidence: list[Evidence] = field(default_factory=list)
     windows: list[Window] = field(default_factory=list)  # of the measured calls, oldest first
-    is_lost: bool = False  # it stands for calls that could not be written or read, and a note says why
+    is_lost: bool = False  # it lacks calls that could not be written or read, and a note says why
 
     def tree(self, phase: str) -> Node:
         """The sum over all call sites, whose operations come in the order of their first calls."""

@@ -89,6 +89,7 @@ class Gap:
     count: int = 0
     total_ns: int = 0
     seen: list[Seen] = field(default_factory=list)
+    own_ns: int = 0  # pipeinstr's, in these gaps and the calls before them. It is in no other figure
 
 
 @dataclass(slots=True)
@@ -126,18 +127,20 @@ class WholeRun:
             self.sites[numbers[number]].calls += site.calls
             self.sites[numbers[number]].intervals.merge(site.intervals)
         for gap in other.gaps:
-            empty = replace(gap, sites=[numbers[site] for site in gap.sites], count=0, total_ns=0, seen=[])
-            twin = next((known for known in self.gaps if replace(known, count=0, total_ns=0, seen=[]) == empty), empty)
+            empty = replace(gap, sites=[numbers[site] for site in gap.sites], count=0, total_ns=0, seen=[], own_ns=0)
+            twins = (known for known in self.gaps if replace(known, count=0, total_ns=0, seen=[], own_ns=0) == empty)
+            twin = next(twins, empty)
             self.gaps += [empty] * (twin is empty)
             twin.count, twin.total_ns = twin.count + gap.count, twin.total_ns + gap.total_ns
-            twin.seen = _summed([*twin.seen, *gap.seen])
+            twin.own_ns += gap.own_ns
+            twin.seen = summed([*twin.seen, *gap.seen])
         for location, seen in other.inside.items():
-            self.inside[location] = _summed([*self.inside.get(location, ()), *seen])
+            self.inside[location] = summed([*self.inside.get(location, ()), *seen])
         self.called_from = other.called_from | self.called_from
         self.listings = self.listings + [listing for listing in other.listings if listing not in self.listings]
 
 
-def _summed(seen: list[Seen]) -> list[Seen]:
+def summed(seen: list[Seen]) -> list[Seen]:
     sums: dict[Stack, Seen] = {}
     for one in seen:
         total = sums.setdefault(one.stack, Seen(one.stack, waiting=one.waiting))

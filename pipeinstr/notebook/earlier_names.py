@@ -7,7 +7,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from pipeinstr.interrupts import ignoring
-from pipeinstr.source.places import is_ours, is_yours
+from pipeinstr.program.origins import origins_here
 
 _MAX_WRAPPERS = 10
 
@@ -24,7 +24,11 @@ def point_at_hooks(variables: dict[str, Any]) -> None:
 
 def _your_modules() -> list[dict[str, Any]]:
     namespaces = (vars(module) for module in sys.modules.copy().values() if type(module) is ModuleType)
-    return [names for names in namespaces if isinstance(file := names.get("__file__"), str) and is_yours(file)]
+    return [
+        names
+        for names in namespaces
+        if isinstance(file := names.get("__file__"), str) and origins_here().is_yours(file)
+    ]
 
 
 def _look_up_again(function: Any) -> Any:
@@ -47,4 +51,4 @@ def _is_hook_on(current: Any, earlier: Any) -> bool:
 
 
 def _is_ours(function: Any) -> bool:
-    return type(function) is FunctionType and is_ours(function.__code__.co_filename)
+    return type(function) is FunctionType and origins_here().is_ours(function.__code__.co_filename)

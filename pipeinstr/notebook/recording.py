@@ -17,7 +17,6 @@ from pipeinstr.notebook.earlier_names import point_at_hooks
 from pipeinstr.probes import add_whole_run_probes
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.source.places import forget_cell_names
 
 _READ_FOR_EACH_CELL = ("layers", "warmup", "report", "sampling")
 _NO_CALLS = (
@@ -57,7 +56,6 @@ class CellRecording:
             point_at_hooks(self._variables)
         in_full = settings.report == "full"
         reporter.settings = replace(reporter.settings, auto=True, prints_in_full=in_full, batch_size=None)
-        forget_cell_names()
         benchmark.stop_warmup()  # also resets the workers that an earlier cell started
         recorder.begin_new_run()
 

@@ -24,9 +24,9 @@ def add_whole_run_probes(recorder: Recorder) -> None:
     """Put them first, if the settings call for them and they are not there yet."""
     config = recorder.config
     # With repeats, most of the program's own passes are not recorded, so its loops cannot be accounted for.
-    if (config.auto or config.samples) and not config.iters and recorder.locate is None:
-        from pipeinstr.probes.program_evidence import ProgramEvidence
-        from pipeinstr.probes.whole_run import WholeRunProbe
+    if (config.auto or config.samples) and not config.iters and recorder.locator is None:
+        from pipeinstr.program.garbage import GarbageProbe
+        from pipeinstr.program.locator import Locator
 
-        recorder.probes[:0] = [whole_run := WholeRunProbe(recorder), ProgramEvidence(recorder)]
-        recorder.locate = whole_run.locate
+        recorder.probes[:0] = [locator := Locator(recorder), GarbageProbe(recorder)]
+        recorder.locator = locator

@@ -81,6 +81,7 @@ static int raise_held(Raised *raised) {
 #include "_core_chunks.h"
 #include "_core_rows.h"
 #include "_core_types.h"
+#include "_core_gaps.h"
 
 /* ---- Small steps ---- */
 
@@ -280,18 +281,31 @@ static Entry settle(Span *span, int64_t now, int how) {
 
 /* ---- Starting and stopping ---- */
 
-/* 1 if the span has its path, 0 if it is not to be timed here. `*asked` is set if that took Python. */
+/* The parent path of an outermost call. */
+static PyObject *find_top(Span *span, int *asked) {
+    Core *core = span->site->core;
+    if (*core->reset_flag || core->is_resetting) {
+        *asked = 1;
+        if (discard(ASK(core, "look_for_reset", NULL)) < 0) return NULL;
+    }
+    if (is_set(core->locator) && !span->site->is_request) {
+        *asked = 1;
+        STORE(core->latest_outermost, span->site);
+        if (locate(span) < 0) return NULL;
+    }
+    PyObject *top = span->call_site ? span->call_site->usual_top : core->usual_top;
+    if (is_set(top)) return Py_NewRef(top);
+    *asked = 1;
+    return ASK(core, "choose_top", "O", span);
+}
+
+/* 1 if the span has its path, 0 if it is not to be timed here. `*asked` is set if that took more than a moment. */
 static int place(Span *span, Span *parent, int *asked) {
     Site *site = span->site;
     Core *core = site->core;
     STORE(span->parent, parent);
-    PyObject *under = parent ? (PyObject *)parent->path : core->usual_top;
-    if (parent || (is_set(under) && !*core->reset_flag)) {
-        Py_INCREF(under);
-    } else {
-        *asked = 1;
-        if (!(under = ASK(core, "choose_top", "O", span))) return -1;
-    }
+    PyObject *under = parent ? Py_NewRef(parent->path) : find_top(span, asked);
+    if (!under) return -1;
     PyObject *path = under == site->last_under ? Py_NewRef(site->last_path) : NULL;
     if (!path && !(path = Py_XNewRef(PyDict_GetItem(((Path *)under)->children, or_none(site->key))))) {
         *asked = 1;
@@ -306,6 +320,8 @@ static int place(Span *span, Span *parent, int *asked) {
         STORE(site->last_path, path);
         STORE(site->last_under, under);
     }
+    if (placed > 0 && !parent && span->timeline && claim_timeline(span) < 0) placed = -1;
+    if (placed <= 0) Py_CLEAR(span->timeline);
     Py_XDECREF(path);
     Py_DECREF(under);
     return placed;
@@ -330,9 +346,13 @@ static int start(Span *span, int64_t now, int asked, int carries_on) {
     Core *core = span->site->core;
     Span *parent = span->parent;
     STORE(span->root, parent && parent->root ? parent->root : parent);
-    int is_watched = core->watching && !span->is_passive;
-    if (is_watched && discard(ASK(core, "before_call", "O", span)) < 0) return -1;
-    if ((asked || is_watched) && read_clock(core, &now) < 0) return -1;
+    if (asked) {
+        int64_t asked_at = now;
+        if (read_clock(core, &now) < 0) return -1;
+        exclude(core, parent, span->timeline, asked_at, now);
+    }
+    if (core->watching && !span->is_passive && (discard(ASK(core, "before_call", "O", span)) < 0 || read_clock(core, &now) < 0))
+        return -1;
     if (span->state == RUNNING || span->state == ENDED) return 0;
     now = Py_MAX(now, span->mark);
     if (parent) {
@@ -341,6 +361,8 @@ static int start(Span *span, int64_t now, int asked, int carries_on) {
         span->root->ran_operation |= !carries_on;
     } else {
         link_span(&core->running, span);
+        if (core->running_count) *core->running_count = core->running.count;
+        if (span->timeline) close_gap(span->timeline, span, now);
         if (core->running.count > core->peak_concurrency) core->peak_concurrency = core->running.count, core->has_news = 1;
         if (core->running.count > 1) tally(core->running.first), tally(span);
         if (!carries_on) span->resume_start = now;
@@ -357,6 +379,28 @@ static int start(Span *span, int64_t now, int asked, int carries_on) {
     return span->children.count ? discard(ASK(core, "settle_children", "OLO", span, (long long)now, Py_False)) : 0;
 }
 
+/* What follows the end of an outermost call, or of one that a probe was told of. */
+static int finish_stopping(Span *span, Span *parent, int64_t end) {
+    Core *core = span->site->core;
+    Raised raised = {0};
+    Timeline *timeline = span->timeline;
+    span->timeline = NULL;
+    Py_XINCREF(parent);
+    if (!parent && core->running_count) *core->running_count = core->running.count;
+    if (timeline) hold(&raised, open_next_gap(timeline, span, end));
+    Py_CLEAR(span->call_site);
+    if (core->has_news) hold(&raised, discard(ASK(core, "publish", "O", parent ? Py_False : Py_True)));
+    if (timeline || parent) {
+        int64_t now;
+        int status = read_clock(core, &now);
+        hold(&raised, status);
+        if (status == 0) exclude(core, parent, timeline, end, now);
+    }
+    Py_XDECREF(parent);
+    Py_XDECREF(timeline);
+    return raise_held(&raised);
+}
+
 /* `*now` is moved on if a probe waited. Whatever is raised on the way, the span is stopped. */
 static int stop(Span *span, int how, int64_t *now) {
     Core *core = span->site->core;
@@ -367,7 +411,8 @@ static int stop(Span *span, int how, int64_t *now) {
         span->state = ENDED;
         return close_call(span, how) < 0 ? -1 : tell_of_stop(span, how, *now);
     }
-    if ((core->watching || *now >= core->watch_at || (core->watching_outermost && !span->parent)) && !span->is_passive) {
+    int is_watched = (core->watching || *now >= core->watch_at) && !span->is_passive;
+    if (is_watched) {
         PyObject *later = ASK(core, "after_call", "OLii", span, (long long)*now, ends, how == RAISED);
         if (later) *now = PyLong_AsLongLong(later);
         hold(&raised, discard(later));
@@ -388,7 +433,7 @@ static int stop(Span *span, int how, int64_t *now) {
     hold(&raised, parent ? emit(span, &entry) : push(&span->buffer, &entry));
     if (!parent) hold(&raised, end_resume(span, how));
     if (ends) hold(&raised, end_last_iteration(span));
-    if (!parent && core->has_news) hold(&raised, discard(ASK(core, "publish", NULL)));
+    if (!parent || is_watched) hold(&raised, finish_stopping(span, parent, end));
     return raise_held(&raised);
 }
 
@@ -650,12 +695,7 @@ static PyObject *block_again(Block *self, PyObject *const *args, Py_ssize_t coun
     PyFrameObject *caller = (PyFrameObject *)args[0];
     PyObject *code = (PyObject *)PyFrame_GetCode(caller);
     Py_DECREF(code);
-#if PY_VERSION_HEX >= 0x030B0000
-    int offset = PyFrame_GetLasti(caller);
-#else
-    int offset = 2 * caller->f_lasti;
-#endif
-    if (code != self->code || offset != self->offset) Py_RETURN_NONE;
+    if (code != self->code || offset_of(caller) != self->offset) Py_RETURN_NONE;
     int is_free = !self->span && !self->untimed && !self->more_spans;
     return is_free ? Py_NewRef(self) : PyObject_CallOneArg((PyObject *)Py_TYPE(self), (PyObject *)self->site);
 }
@@ -739,6 +779,7 @@ static PyObject *span_begin(Span *self, PyObject *const *args, Py_ssize_t count)
     if (!PyObject_TypeCheck(args[1], &PathType)) return PyErr_Format(PyExc_TypeError, "expected a path");
     if ((parent && parent->state != RUNNING) || self->state == RUNNING || self->state == ENDED) Py_RETURN_FALSE;
     self->is_passive = 1;
+    Py_CLEAR(self->timeline);
     STORE(self->path, args[1]);
     if (parent) STORE(parent->last_child, args[1]);
     STORE(self->parent, parent);
@@ -840,20 +881,42 @@ static PyObject *core_seed(Core *self, PyObject *seed) {
     return none_unless(PyErr_Occurred() ? -1 : 0);
 }
 
-static PyObject *core_watch_reset_flag(Core *self, PyObject *memory) {
+static PyObject *core_share_memory(Core *self, PyObject *memory) {
     Py_buffer view;
-    if (PyObject_GetBuffer(memory, &view, PyBUF_SIMPLE) < 0) return NULL;
+    if (PyObject_GetBuffer(memory, &view, PyBUF_WRITABLE) < 0) return NULL;
     self->reset_flag = view.buf;
+    self->running_count = view.len == CHUNK_BYTES ? (int64_t *)((char *)view.buf + CHUNK_BYTES) - 1 : NULL;
     PyBuffer_Release(&view);
-    STORE(self->reset_flag_owner, memory);
+    STORE(self->shared_memory, memory);
     Py_RETURN_NONE;
+}
+
+static PyObject *core_exclude(Core *self, PyObject *const *args, Py_ssize_t count) {
+    if (!has_arguments(count, 2)) return NULL;
+    int64_t from = PyLong_AsLongLong(args[1]), now;
+    if (PyErr_Occurred() || read_clock(self, &now) < 0) return NULL;
+    Timeline *timeline = PyObject_TypeCheck(args[0], &TimelineType) ? (Timeline *)args[0] : NULL;
+    exclude(self, living(current_of(self)), timeline, from, now);
+    Py_RETURN_NONE;
+}
+
+static PyObject *core_find_top(Core *self, PyObject *span) {
+    int asked;
+    return expect_span(span) ? find_top((Span *)span, &asked) : NULL;
+}
+
+static PyObject *span_own_until(Span *self, PyObject *reading) {
+    int64_t passed = PyLong_AsLongLong(reading) - self->mark;
+    if (PyErr_Occurred()) return NULL;
+    return PyLong_FromLongLong(self->own + (self->state == RUNNING && !self->children.count ? Py_MAX(passed, 0) : 0));
 }
 
 /* ---- The module ---- */
 
 static PyMethodDef core_methods[] = {
     METHOD(core, count, METH_FASTCALL), METHOD(core, current_span, METH_NOARGS), METHOD(core, drain, METH_NOARGS),
-    METHOD(core, running_outermost, METH_NOARGS), METHOD(core, seed, METH_O), METHOD(core, watch_reset_flag, METH_O),
+    METHOD(core, running_outermost, METH_NOARGS), METHOD(core, seed, METH_O), METHOD(core, share_memory, METH_O),
+    METHOD(core, exclude, METH_FASTCALL), METHOD(core, find_top, METH_O),
     {NULL},
 };
 static PyMethodDef site_methods[] = {
@@ -867,7 +930,7 @@ static PyMethodDef span_methods[] = {
     METHOD(span, forget, METH_NOARGS), METHOD(span, drop, METH_NOARGS), METHOD(span, move, METH_O),
     METHOD(span, open_iteration, METH_NOARGS), METHOD(span, running_children, METH_NOARGS),
     METHOD(span, begin, METH_FASTCALL), METHOD(span, finish, METH_VARARGS),
-    METHOD(span, refile, METH_FASTCALL),
+    METHOD(span, refile, METH_FASTCALL), METHOD(span, own_until, METH_O),
     {NULL},
 };
 static PyMethodDef block_methods[] = {
@@ -878,11 +941,15 @@ static PyMethodDef block_methods[] = {
 };
 
 static PyObject *module_configure(PyObject *module, PyObject *args) {
-    PyObject *given;
-    if (!PyArg_ParseTuple(args, "O!piiii", &PyDict_Type, &given, &may_change_in_place, &max_events, &max_pending,
-                          &latest_calls, &key_bits))
+    static PyObject *collected_at_owner;
+    PyObject *given, *latest_collection, *mark;
+    if (!PyArg_ParseTuple(args, "O!O!Opiiii", &PyDict_Type, &given, &PyMemoryView_Type, &latest_collection, &mark,
+                          &may_change_in_place, &max_events, &max_pending, &latest_calls, &key_bits))
         return NULL;
     STORE(collecting, given);
+    STORE(frame_mark, mark);
+    STORE(collected_at_owner, latest_collection);
+    collected_at = PyMemoryView_GET_BUFFER(latest_collection)->buf;
     Py_RETURN_NONE;
 }
 
@@ -897,12 +964,15 @@ static int module_exec(PyObject *module) {
     SpanType.tp_methods = span_methods;
     BlockType.tp_methods = block_methods;
     StepperType.tp_iternext = (iternextfunc)stepper_next;
-    PyTypeObject *types[] = {&VariableType, &PathType, &CoreType, &SiteType, &SpanType, &BlockType, &StepperType};
+    PyTypeObject *types[] = {&VariableType, &PathType, &CoreType, &SiteType, &SpanType, &BlockType, &StepperType,
+                             &TimelineType};
     for (size_t at = 0; at < Py_ARRAY_LENGTH(types); at++)
         if (PyModule_AddType(module, types[at]) < 0) return -1;
 #ifdef __linux__
     if (PyModule_AddType(module, &ChunkType) < 0) return -1;
 #endif
+    if (!(f_trace_name = PyUnicode_InternFromString("f_trace")) || !(timeline_name = PyUnicode_InternFromString("timeline")))
+        return -1;
     if (!(no_args = PyTuple_New(0)) || !(no_kwargs = PyDict_New())) return -1;
 #define NAME_OF_WORD(name) #name " "
     return PyModule_AddStringConstant(module, "ROW_WORDS", ROW_WORDS(NAME_OF_WORD));

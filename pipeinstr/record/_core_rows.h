@@ -15,12 +15,13 @@ typedef struct { ROW_WORDS(DECLARE_WORD) double items; Totals totals[HISTOGRAMS]
 
 static int max_events, max_pending, latest_calls; /* from configure() */
 
-#define PATH_OBJECTS(X) X(tree) X(children) X(counters) X(last_child) X(latest) X(pages_in_use) X(tally)
+#define PATH_OBJECTS(X) X(tree) X(children) X(counters) X(last_child) X(latest) X(pages_in_use) X(tally) X(usual_top)
 
 typedef struct {
     PyObject_HEAD
     PATH_OBJECTS(DECLARE_OBJECT)
     long long id, epoch_ns, key_bar, timeline_bar, slow_bar, running, peak_running;
+    char is_measured;
     /* These point into `pages_in_use`, which keeps the memory alive: a reset may come at any call into Python. */
     Row *row;
     int64_t **octaves[HISTOGRAMS];
@@ -59,7 +60,7 @@ static void path_dealloc(Path *self) {
 
 static PyMemberDef path_fields[] = {
     FIELD(Path, tree, T_OBJECT), FIELD(Path, last_child, T_OBJECT), FIELD(Path, latest, T_OBJECT),
-    FIELD(Path, tally, T_OBJECT),
+    FIELD(Path, tally, T_OBJECT), FIELD(Path, usual_top, T_OBJECT), FIELD(Path, is_measured, T_BOOL),
     FIXED(Path, children, T_OBJECT), FIXED(Path, counters, T_OBJECT),
     FIELD(Path, id, T_LONGLONG), FIELD(Path, epoch_ns, T_LONGLONG),
     FIELD(Path, key_bar, T_LONGLONG), FIELD(Path, timeline_bar, T_LONGLONG), FIELD(Path, slow_bar, T_LONGLONG),

@@ -7,10 +7,11 @@ static int key_bits; /* from configure() */
 static PyObject *no_args, *no_kwargs;
 
 typedef struct Span Span;
+typedef struct Timeline Timeline;
 /* Running spans, in the order in which they began. It owns a reference to each. */
 typedef struct { Span *first, *last; Py_ssize_t count; } SpanList;
 
-#define CORE_OBJECTS(X) X(clock) X(usual_top) X(reset_flag_owner)
+#define CORE_OBJECTS(X) X(clock) X(usual_top) X(shared_memory) X(locator) X(callers) X(this_thread) X(latest_outermost)
 
 typedef struct {
     PyObject_HEAD
@@ -18,9 +19,10 @@ typedef struct {
     Variable *current;
     SpanList running;
     const volatile int64_t *reset_flag;
+    volatile int64_t *running_count;
     long long watch_at, check_tracing_at, peak_concurrency;
     uint64_t random;
-    char paused, watching, watching_outermost, has_news, clock_is_real;
+    char paused, watching, is_resetting, has_news, clock_is_real;
 } Core;
 
 #define SITE_OBJECTS(X) X(key) X(items_function) X(prepare) X(route) X(by_class) X(method) X(last_under) X(last_path)
@@ -30,19 +32,20 @@ typedef struct {
     Core *core;
     SITE_OBJECTS(DECLARE_OBJECT)
     double items;
-    char sees_results;
+    char sees_results, is_request;
 } Site;
 
 #define SPAN_OBJECTS(X) X(last_child) X(feeders) X(feeds) X(phase) X(memo) X(listener)
 #define SPAN_LINKS(X) X(parent) X(root) X(paused_inside) X(waiting_consumer) X(path) X(home) X(settled_at) \
-    X(iteration_path) X(tally)
+    X(iteration_path) X(tally) X(call_site) X(timeline)
 
 struct Span {
     PyObject_HEAD
     Buffer buffer; /* a span that is used again keeps its memory */
     Site *site;
     Span *parent, *root, *paused_inside, *waiting_consumer, *previous, *next;
-    Path *path, *home, *settled_at, *iteration_path, *tally;
+    Path *path, *home, *settled_at, *iteration_path, *tally, *call_site;
+    Timeline *timeline;
     SPAN_OBJECTS(DECLARE_OBJECT)
     long long start, mark, settled_until;
     unsigned long thread;
@@ -51,8 +54,22 @@ struct Span {
     long long own, late, overlap, elapsed, since_yield;
     long long resume_start, resume_ns, iteration_start, iteration_ns;
     double items, items_counted;
+    int survivor;
     char state, is_late, is_stream, has_yielded, goes_on, left_out_of_order, is_in_consumer;
     char ran_operation, may_open_iteration, is_partly_added, is_passive;
+};
+
+#define TIMELINE_OBJECTS(X) X(call) X(call_site) X(open_gap) X(gap) X(last_starts) X(lane_words)
+
+struct Timeline {
+    PyObject_HEAD
+    Span *call;
+    Path *call_site, *open_gap, *gap;
+    PyObject *last_starts, *lane_words;
+    volatile int64_t *words;
+    long long last_end, call_began, own_ns, own_ns_at_call, own_ns_counted, excluded_until;
+    int kind;
+    char has_start, resumes;
 };
 
 typedef struct {
@@ -185,6 +202,7 @@ static PyObject *span_is(Span *self, void *state) { return PyBool_FromLong(self-
 static PyMemberDef span_fields[] = {
     FIXED(Span, site, T_OBJECT), FIXED(Span, parent, T_OBJECT), FIXED(Span, root, T_OBJECT),
     FIXED(Span, path, T_OBJECT), FIXED(Span, home, T_OBJECT), FIXED(Span, settled_at, T_OBJECT),
+    FIXED(Span, call_site, T_OBJECT), FIXED(Span, timeline, T_OBJECT),
     FIXED(Span, paused_inside, T_OBJECT), FIXED(Span, start, T_LONGLONG), FIXED(Span, elapsed, T_LONGLONG),
     FIELD(Span, settled_until, T_LONGLONG), FIELD(Span, own, T_LONGLONG),
     FIELD(Span, overlap, T_LONGLONG), FIELD(Span, listener, T_OBJECT),
@@ -207,6 +225,7 @@ static PyObject *core_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) 
     static const int64_t never_set;
     Core *self = (Core *)type->tp_alloc(type, 0);
     if (self && !(self->current = (Variable *)variable_new(&VariableType, NULL, NULL))) Py_CLEAR(self);
+    if (self && !(self->callers = PyDict_New())) Py_CLEAR(self);
     if (self) self->reset_flag = &never_set;
     return (PyObject *)self;
 }
@@ -218,6 +237,7 @@ static int core_traverse(Core *self, visitproc visit, void *arg) {
 
 static int core_clear(Core *self) {
     self->paused = 1;
+    self->running_count = NULL;
     while (self->running.first) unlink_span(&self->running, self->running.first);
     CORE_OBJECTS(CLEAR_OBJECT)
     return 0;
@@ -243,7 +263,9 @@ static PyMemberDef core_fields[] = {
     FIXED(Core, current, T_OBJECT), FIELD(Core, usual_top, T_OBJECT),
     FIELD(Core, watch_at, T_LONGLONG), FIELD(Core, check_tracing_at, T_LONGLONG),
     FIELD(Core, peak_concurrency, T_LONGLONG),
-    FIELD(Core, paused, T_BOOL), FIELD(Core, watching, T_BOOL), FIELD(Core, watching_outermost, T_BOOL),
+    FIELD(Core, paused, T_BOOL), FIELD(Core, watching, T_BOOL), FIELD(Core, is_resetting, T_BOOL),
+    FIELD(Core, locator, T_OBJECT), FIXED(Core, callers, T_OBJECT), FIELD(Core, this_thread, T_OBJECT),
+    FIELD(Core, latest_outermost, T_OBJECT),
     FIELD(Core, has_news, T_BOOL),
     {NULL},
 };
@@ -257,6 +279,36 @@ static char *news_flag_of(PyObject *core) {
     return NULL;
 }
 #endif
+
+/* ---- Timeline ---- */
+
+static PyObject *timeline_new(PyTypeObject *type, PyObject *args, PyObject *kwargs) {
+    Timeline *self = (Timeline *)type->tp_alloc(type, 0);
+    if (self && !(self->last_starts = PyDict_New())) Py_CLEAR(self);
+    if (self) self->excluded_until = INT64_MIN / 2;
+    return (PyObject *)self;
+}
+
+GC_FUNCTIONS(Timeline, timeline, TIMELINE_OBJECTS)
+DEALLOC(Timeline, timeline)
+
+static PyObject *timeline_use_lane(Timeline *self, PyObject *words) {
+    if (!PyMemoryView_Check(words)) return PyErr_Format(PyExc_TypeError, "expected a memoryview");
+    self->words = PyMemoryView_GET_BUFFER(words)->buf;
+    STORE(self->lane_words, words);
+    Py_RETURN_NONE;
+}
+
+static PyMemberDef timeline_fields[] = {
+    FIXED(Timeline, call, T_OBJECT), FIELD(Timeline, call_site, T_OBJECT), FIELD(Timeline, open_gap, T_OBJECT),
+    FIELD(Timeline, gap, T_OBJECT), FIXED(Timeline, last_starts, T_OBJECT), FIELD(Timeline, kind, T_INT),
+    FIELD(Timeline, last_end, T_LONGLONG), FIXED(Timeline, call_began, T_LONGLONG), FIXED(Timeline, own_ns, T_LONGLONG),
+    FIELD(Timeline, has_start, T_BOOL),
+    {NULL},
+};
+
+static PyMethodDef timeline_methods[] = {METHOD(timeline, use_lane, METH_O), {NULL}};
+static PyTypeObject TimelineType = {GC_TYPE(Timeline, timeline, timeline_new), .tp_methods = timeline_methods};
 
 /* ---- Site, Block and Stepper ---- */
 
@@ -293,7 +345,7 @@ static void site_dealloc(Site *self) {
 static PyMemberDef site_fields[] = {
     FIELD(Site, key, T_OBJECT), FIELD(Site, items_function, T_OBJECT), FIELD(Site, prepare, T_OBJECT),
     FIELD(Site, route, T_OBJECT), FIELD(Site, by_class, T_OBJECT), FIELD(Site, method, T_OBJECT),
-    FIELD(Site, items, T_DOUBLE), FIELD(Site, sees_results, T_BOOL),
+    FIELD(Site, items, T_DOUBLE), FIELD(Site, sees_results, T_BOOL), FIELD(Site, is_request, T_BOOL),
     {NULL},
 };
 static PyTypeObject SiteType = {GC_TYPE(Site, site, site_new)};

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from pipeinstr.config import is_switched_on
 from pipeinstr.model.sample import KEY_BITS, MAX_EVENTS
+from pipeinstr.record.garbage import collected_at
+from pipeinstr.record.marks import seen_before
 from pipeinstr.record.rows import LATEST_CALLS, MAX_PENDING, ROW_WORDS
 from pipeinstr.record.variable import collecting
 
-__all__ = ["RECORDER", "Block", "Core", "Path", "Site", "Span", "Stepper", "Variable"]
+__all__ = ["RECORDER", "Block", "Core", "Path", "Site", "Span", "Stepper", "Timeline", "Variable"]
 
 
 def _load_compiled() -> Any:
@@ -25,8 +27,9 @@ def _load_compiled() -> Any:
     if compiled.ROW_WORDS.split() != list(ROW_WORDS):  # built from other sources than these
         return None
     limits = (MAX_EVENTS, MAX_PENDING, LATEST_CALLS, KEY_BITS)
-    compiled.configure(collecting, True, *limits)
-    compiled.configure(collecting, Context().run(_copies_keep_their_value, compiled.Variable()), *limits)
+    shared = (collecting, collected_at, seen_before)
+    compiled.configure(*shared, True, *limits)
+    compiled.configure(*shared, Context().run(_copies_keep_their_value, compiled.Variable()), *limits)
     return compiled
 
 
@@ -45,10 +48,11 @@ RECORDER = "python" if _compiled is None else "compiled"
 
 if TYPE_CHECKING or _compiled is None:
     from pipeinstr.record.python_core import Block, Core, Site, Span, Stepper
+    from pipeinstr.record.python_gaps import Timeline
     from pipeinstr.record.python_rows import Path
     from pipeinstr.record.variable import Variable
 else:
-    Block, Core, Path, Site, Span, Stepper, Variable = (getattr(_compiled, name) for name in __all__[1:])
+    Block, Core, Path, Site, Span, Stepper, Timeline, Variable = (getattr(_compiled, name) for name in __all__[1:])
 
 # Memory with a mirror for a file, which only the compiled core keeps up to date.
 Chunk: Any = getattr(_compiled, "Chunk", None)

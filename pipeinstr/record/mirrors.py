@@ -138,7 +138,7 @@ def begin_outermost(site: Any, start: int) -> Span | None:
     recorder, span = site.recorder, site.new_span()
     if recorder.paused:
         return None
-    top = recorder.choose_top(span)
+    top = recorder.find_top(span)
     path = top.children.get(site.key) or recorder.new_path(top, span)
     return span if path is not None and span.begin(None, path, start) else None
 

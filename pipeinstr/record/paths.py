@@ -10,7 +10,9 @@ from operator import itemgetter
 from typing import Any
 from weakref import WeakValueDictionary
 
+from pipeinstr.model.facts import Fact
 from pipeinstr.model.histogram import bucket_of
+from pipeinstr.model.run import MEASURED
 from pipeinstr.model.sample import EVENT_FIELDS, MAX_EVENTS, Iteration, Sample
 from pipeinstr.model.stacks import NONE, tree_key
 from pipeinstr.model.tree import (
@@ -71,6 +73,8 @@ class Recording:
         self.warm = warm  # the ids of the outermost paths that have had their first call
         self.trees: dict[str, Tree] = {}
         self.paths: list[Path] = []  # parents before their children
+        self.other_rows: list[Any] = []  # those of call sites and gaps
+        self.facts: list[Fact] = []
         self.is_retired = False
         self.windows = WindowLog()
         self._row_keys: tuple[int, RowKeys] = 0, {}  # with the number of paths that they are for
@@ -78,7 +82,7 @@ class Recording:
         self.new_paths: list[PathName] | None = None
         self.new_iterations: list[tuple[int, Iteration]] | None = None
         self.revision = 0
-        self._numbers = iter(range(1, _NEVER))
+        self.new_number = iter(range(1, _NEVER)).__next__  # for a row
         self._words_until_thinning = _KEPT_WORDS
 
     def top(self, phase: str, site: int = NONE) -> Path:
@@ -115,10 +119,6 @@ class Recording:
     def _tops(self) -> list[Path]:
         return [top for tree in list(self.trees.values()) for top in list(tree.tops.values())]
 
-    @property
-    def site_count(self) -> int:
-        return sum(len(tree.tops) for tree in list(self.trees.values()))
-
     def revise(self) -> None:
         self.revision += 1
         self.owner.has_news = True
@@ -126,10 +126,25 @@ class Recording:
     def retire(self) -> None:
         """Calls that still point here write to nowhere. After a fork, the pages may be the parent's."""
         self.is_retired, self.pages = True, Pages()
+        for row in (*self.paths, *self.other_rows):
+            row.pages.clear()
+            row.forget_pages()
         for path in self.paths:
-            path.pages.clear()
-            path.forget_pages()
             path.sample, path.key_bar, path.slow_bar = None, 0, _NEVER
+
+    def add_fact(self, fact: Fact) -> None:
+        self.facts.append(fact)
+        self.owner.has_news = True
+
+    def page(self, pages: dict[tuple[int, int], memoryview], number: int, histogram: int, octave: int) -> memoryview:
+        """One of the `pages` of the row that has this number."""
+        key = histogram, octave
+        if (page := pages.get(key)) is not None:
+            return page
+        if self.is_retired:
+            return pages.setdefault(key, memoryview(array("q", [0] * PAGE_WORDS)))
+        with self.owner.lock:  # type: ignore[attr-defined]
+            return pages.setdefault(key, pages.get(key) or self.pages.new(number, histogram, octave))
 
     def register(self, path: Path, position: int) -> None:
         """Doing it twice does no harm."""
@@ -184,9 +199,10 @@ class Path(core.Path):
 
     def __init__(self, tree: Tree, parent: Path | None, op: Operation, form: str) -> None:
         self.tree, self.parent, self.op, self.form = tree, parent, op, form
-        self.number = next(tree.recording._numbers)
+        self.number = tree.recording.new_number()
         self.id = 0 if parent is None else _path_id(parent, op)
         self.epoch_ns = tree.recording.epoch_ns
+        self.is_measured = tree.phase == MEASURED
         self.depth: int = 0 if parent is None else parent.depth + 1
         self.is_staged: bool = op.label is not None or (parent is not None and parent.is_staged)
         self.by_operation: dict[Operation, Path] = {}
@@ -206,13 +222,9 @@ class Path(core.Path):
         )
 
     def page(self, histogram: int, octave: int) -> memoryview:
-        page = self.pages.get((histogram, octave))
-        if page is None:
-            recording = self.tree.recording
-            is_nowhere = recording.is_retired
-            fresh = memoryview(array("q", [0] * PAGE_WORDS)) if is_nowhere else self._new_page(histogram, octave)
-            page = self.pages.setdefault((histogram, octave), fresh)
-        return page
+        return self.pages.get((histogram, octave)) or self.tree.recording.page(
+            self.pages, self.number, histogram, octave
+        )
 
     def word(self, name: str) -> int:
         row = self.pages.get((ROW, 0))
@@ -314,10 +326,6 @@ class Path(core.Path):
         """What is left stays uniform, since only keys below those that were dropped are taken from now on."""
         if self.sample is not None:
             self.key_bar = self._key_limit = min(self.sample.thin(), self._key_limit)
-
-    def _new_page(self, histogram: int, octave: int) -> memoryview:
-        with self.tree.recording.owner.lock:  # type: ignore[attr-defined]
-            return self.pages.get((histogram, octave)) or self.tree.recording.pages.new(self.number, histogram, octave)
 
     def _position_for(self, path: Path, span: core.Span) -> int:
         """A feeder goes before its consumer. Any other goes last during its parent's first call, and in later calls

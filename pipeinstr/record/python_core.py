@@ -19,6 +19,7 @@ from typing import Any
 from weakref import ref
 
 from pipeinstr.model.sample import KEY_BITS
+from pipeinstr.record import python_gaps as gaps
 from pipeinstr.record import python_rows as rows
 from pipeinstr.record.python_rows import Entry, Path, Summary
 from pipeinstr.record.rows import MAX_PENDING
@@ -39,21 +40,29 @@ class Core:
 
     __slots__ = (
         *("_random", "_reset_flag", "_running", "_undrained", "_variable", "check_tracing_at", "clock", "current"),
-        *("has_news", "paused", "peak_concurrency", "usual_top", "watch_at", "watching", "watching_outermost"),
+        *("has_news", "paused", "peak_concurrency", "usual_top", "watch_at", "watching", "is_resetting"),
+        *("locator", "callers", "this_thread", "latest_outermost"),
     )
     clock: Callable[[], int]
     usual_top: Any  # the tree for outermost calls, or None to ask `choose_top` each time
     paused: bool
     watching: bool  # tell `before_call` and `after_call` of every call
-    watching_outermost: bool  # tell `after_call` of every outermost call
+    is_resetting: bool  # a thread is taking up another process's reset, so the others must wait for it
     watch_at: int  # tell `after_call` of the next call that ends from then on
     check_tracing_at: int  # likewise, for `is_traced` and the next call that starts
-    has_news: bool  # call `publish` when an outermost call ends
+    has_news: bool  # call `publish` when a call ends that is outermost, or that `after_call` is told of
     peak_concurrency: int
+    # For python_gaps.py. Without a locator, calls have no call sites.
+    locator: Any
+    callers: dict[object, Any]
+    this_thread: Any  # has this thread's `timeline`, or None
+    latest_outermost: Any  # its site
 
     def __new__(cls, *_: Any, **__: Any) -> Any:
         self = super().__new__(cls)
-        self.paused = self.watching = self.watching_outermost = self.has_news = False
+        self.paused = self.watching = self.is_resetting = self.has_news = False
+        self.locator = self.this_thread = self.latest_outermost = None
+        self.callers = {}
         self.current = Variable()
         self._variable = self.current.variable
         self._running = {}
@@ -70,6 +79,7 @@ class Core:
     _reset_flag: memoryview | None
 
     # The rules, which recorder.py explains.
+    look_for_reset: Callable[[], None]
     choose_top: Callable[..., Any]
     new_path: Callable[..., Any]
     is_traced: Callable[..., bool]
@@ -101,9 +111,25 @@ class Core:
     def seed(self, seed: int) -> None:
         self._random.seed(seed)
 
-    def watch_reset_flag(self, memory: Any) -> None:
-        """Other processes read the rows from now on. While the first word of `memory` is set, ask `choose_top`."""
+    def share_memory(self, memory: Any) -> None:
+        """Other processes read the rows from now on. While the first word of `memory` is set, ask `look_for_reset`.
+
+        If it is a mapped chunk, the compiled twin also keeps its RUNNING_WORD.
+        """
         self._reset_flag = memoryview(memory).cast("B").cast("q")
+
+    def exclude(self, timeline: Any, start: int) -> None:
+        """The time since `start` was our own. `timeline` is the one to take it from outside any call."""
+        gaps.exclude(self, self.current_span(), timeline, start, self.clock())
+
+    def find_top(self, span: Span) -> Any:
+        """The parent path of an outermost call."""
+        if self.is_resetting or (self._reset_flag is not None and self._reset_flag[0]):
+            self.look_for_reset()
+        if self.locator is not None and not span.site.is_request:
+            self.latest_outermost = span.site
+            gaps.locate(self, span)
+        return (span.call_site or self).usual_top or self.choose_top(span)
 
 
 class Site:
@@ -117,6 +143,7 @@ class Site:
     route: Callable[..., Any] | None = None  # picks the real site from the arguments, or None
     by_class: dict[type, Any] | None = None  # its answers, where the first argument's class decides
     method: object = None  # a call inside one of the same method on the same instance is a super() call
+    is_request = False  # an entry point wherever it is called from, so it has no call site
     sees_results = False  # ask `take_result` for all results, not only for lazy ones
 
     def __new__(cls, core: Core, *_: Any, **__: Any) -> Any:
@@ -147,7 +174,7 @@ class Site:
         else:
             is_usual = parent.is_usual and parent.path is self._usual_under and not parent.children
         if not is_usual or core.watching or collecting:
-            return self._enter(args, kwargs)
+            return self._enter(args, kwargs, now)
         span = _new_span(Span)
         span.site = self
         span.parent = parent
@@ -189,7 +216,7 @@ class Site:
         root = span.root
         clock = core.clock
         now = clock()
-        if now >= core.watch_at or core.watching or collecting or (parent is None and core.watching_outermost):
+        if now >= core.watch_at or core.watching or collecting:
             span.is_usual = False
         else:
             core._variable.set(parent)
@@ -250,19 +277,19 @@ class Site:
         span.parent, span.instance = parent, instance
         return span
 
-    def _enter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span | None:
+    def _enter(self, args: tuple[Any, ...], kwargs: dict[str, Any], asked_at: int) -> Span | None:
         core = self._core
         parent = core.current_span()
         span = self._open(parent, args, kwargs)
         if span is None or not span._place(parent):
             return None
-        if not (self.route or self.items or self.items_function or self.prepare or self.sees_results):
+        if not (self.route or self.items or self.items_function or self.prepare or self.sees_results or span.call_site):
             self._usual_under, self._usual_path = span.path.parent, span.path
         span.token = kwargs
         span._look_at_arguments(args, kwargs)
-        span._start(core.clock(), False)
+        span._start(span._after_our_time(asked_at), False)
         span.is_usual = not (span.is_late or span.is_in_consumer or span.items or span.site.prepare or core.watching)
-        span.is_usual &= not (span.site.sees_results or span.tally or span.listener)
+        span.is_usual &= not (span.site.sees_results or span.tally or span.listener or span.call_site)
         return span
 
 
@@ -314,6 +341,9 @@ class Span:
     waiting_consumer: Span | None = None
 
     # Outermost spans.
+    call_site: Any = None  # these three are for its present stretch: see python_gaps.py
+    timeline: Any = None
+    survivor = 0
     tally: Any = None  # the path among whose running calls it is counted
     iteration_path: Any = None
     iteration_start = iteration_ns = resume_start = resume_ns = 0
@@ -347,6 +377,7 @@ class Span:
             now = _pause(parent, consumer, True, now)
             parent = _living(consumer.parent)
         if (parent is self.parent or not _is_within(parent, self)) and self._place(parent):
+            now = self._after_our_time(now)
             self._start(now, False)
             inner, self.paused_inside = self.paused_inside, None
             _carry_on(inner, self, now)
@@ -374,13 +405,17 @@ class Span:
         """Count an item that was ready after `wait`, as if the call had yielded it."""
         self._emit((None, 0, 0, 0, 0, 0, (self._next_item_flag(), self.home or self.path, 0, 0, 0, wait)))
 
+    def own_until(self, now: int) -> int:
+        """Its own time since it was last settled."""
+        return self.own + (max(now - self.mark, 0) if self.state == _RUNNING and not self.children else 0)
+
     # Passive spans.
 
     def begin(self, parent: Span | None, path: Any, now: int) -> bool:
         """Start or resume from any thread, unless `parent` has stopped."""
         if (parent is not None and parent.state != _RUNNING) or self.state in (_RUNNING, _ENDED):
             return False
-        self.is_passive, self.parent, self.path = True, parent, path
+        self.is_passive, self.parent, self.path, self.timeline = True, parent, path, None
         if parent is not None:
             parent.is_usual, parent.last_child = False, path
         self._start(now, False)
@@ -474,16 +509,21 @@ class Span:
         """Find its path. False means that it is not to be timed here."""
         core = self.site._core
         self.parent = parent
-        if parent is not None:
-            under = parent.path
-        elif core.usual_top is None or (core._reset_flag is not None and core._reset_flag[0]):
-            under = core.choose_top(self)
-        else:
-            under = core.usual_top
+        under = core.find_top(self) if parent is None else parent.path
         path = under.children.get(self.site.key) or core.new_path(under, self)
         if path is not None:
             self.path = (parent or under).last_child = path
+        if path is None:
+            self.timeline = None
+        elif parent is None and self.timeline is not None:
+            self.timeline.claim(self)
         return path is not None
+
+    def _after_our_time(self, since: int) -> int:
+        core = self.site._core
+        now: int = core.clock()
+        gaps.exclude(core, self.parent, self.timeline, since, now)
+        return now
 
     def _start(self, now: int, carries_on: bool) -> None:
         core, parent = self.site._core, self.parent
@@ -510,6 +550,8 @@ class Span:
         self.start = self.mark = self.settled_until = now
         siblings[self] = None
         self.state = _RUNNING
+        if parent is None and self.timeline is not None:
+            self.timeline.close_gap(self, now)
         if parent is None and len(siblings) > core.peak_concurrency:
             core.peak_concurrency, core.has_news = len(siblings), True
         if parent is None and len(siblings) > 1:  # a call that runs alone is counted only once another joins it
@@ -569,9 +611,9 @@ class Span:
                     self.listener.stops(self, how, now)
             return now
         self.is_usual = False
+        is_watched = (core.watching or now >= core.watch_at) and not self.is_passive
         try:
-            is_watched = core.watching or now >= core.watch_at or (core.watching_outermost and self.parent is None)
-            if is_watched and not self.is_passive:
+            if is_watched:
                 now = core.after_call(self, now, how <= _RAISED, how == _RAISED)
             if self.listener is not None:
                 self.listener.stops(self, how, now)
@@ -579,10 +621,10 @@ class Span:
             if self.children:
                 core.settle_children(self, now, True)
         finally:
-            self._settle_and_stop(how, now)
+            self._settle_and_stop(how, now, is_watched)
         return now
 
-    def _settle_and_stop(self, how: int, now: int) -> None:
+    def _settle_and_stop(self, how: int, now: int, is_watched: bool) -> None:
         core, parent = self.site._core, self.parent
         siblings = core._running if parent is None else parent.children
         end = self._advance(now if parent is None else parent._advance(now))
@@ -602,11 +644,20 @@ class Span:
             self._end_resume(how)
         if state == _ENDED:
             self._end_last_iteration()
-        if parent is None:
-            if core._reset_flag is not None:
-                core.drain()
-            if core.has_news:
-                core.publish()
+        if parent is None or is_watched:
+            self._finish_stopping(parent, end)
+
+    def _finish_stopping(self, parent: Span | None, end: int) -> None:
+        core, timeline, self.timeline = self.site._core, self.timeline, None
+        if timeline is not None:
+            timeline.open_next_gap(self, end)
+        self.call_site = None
+        if parent is None and core._reset_flag is not None:
+            core.drain()
+        if core.has_news:
+            core.publish(parent is None)
+        if timeline is not None or parent is not None:
+            gaps.exclude(core, parent, timeline, end, core.clock())
 
     # Settling.
 
@@ -704,7 +755,7 @@ class Span:
         elif not key & 63:
             rows.drain_full(core._undrained)
         if core.has_news:
-            core.publish()
+            core.publish(True)
 
     def _end_resume(self, how: int) -> None:
         """A generator's first resume opens an iteration, as does a later one that runs an operation and yields."""

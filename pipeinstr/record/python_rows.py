@@ -43,6 +43,8 @@ class Path:
     key_bar: int  # an iteration is kept if its key is lower
     timeline_bar: int  # likewise, with its timeline
     slow_bar: int  # and so is one that is slower
+    is_measured = False  # it is in the tree of the measured calls
+    usual_top: Any = None  # of a call site's row: the tree for its calls, or None to ask `choose_top` each time
     last_child: Any = None  # of a tree's top: the outermost path that was entered last
     latest: bytearray | None = None  # its operation's latest durations
     tally: Any = None  # the path that counts its operation's outermost calls from all call sites, if not this one

@@ -7,14 +7,14 @@ import time
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary, ref
 
 from pipeinstr import unpatched
 from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount
 from pipeinstr.model.evidence import BACKWARD, SUMS, Evidence
-from pipeinstr.model.labels import REQUEST, UNMATCHED
+from pipeinstr.model.labels import UNMATCHED
 from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, WARMUP, Probes, Shard
 from pipeinstr.model.sample import KEY_BITS
 from pipeinstr.model.stacks import NONE
@@ -33,8 +33,9 @@ _MAX_NOTES_COUNTED = 1000
 _LONG_CALL_NS = 2_000_000_000  # a running call counts once it is this old, so that a long one is not invisible
 _NOT_TRACING_NS = 50_000  # starting a trace takes torch far longer than this
 _NO_TORCH_NS = 5_000_000  # and so does importing it
-_BETWEEN_REQUESTS_NS = 2_000_000
+_HEARTBEAT_NS = 1_500_000_000
 
+_Result = TypeVar("_Result")
 recorders: WeakValueDictionary[str, Recorder] = WeakValueDictionary()
 
 
@@ -44,10 +45,13 @@ class Publisher(Protocol):
     def new_pages(self) -> Pages: ...
 
     def publish(self) -> None:
-        """There are new paths, iterations or notes."""
+        """There are new paths, facts, iterations or notes."""
 
-    def publish_samples(self) -> None:
-        """A probe has more to say."""
+    def flush(self) -> None:
+        """Write down the calls that are still running too."""
+
+    def expect_call(self, path: Path) -> None:
+        """The first call of an outermost path is about to start."""
 
     def look_for_reset(self) -> None: ...
 
@@ -68,8 +72,6 @@ class Probe:
     def after_new_path(self, path: Path) -> None:
         """Called where the path's first call is about to start."""
 
-    def after_new_task(self, task: Any) -> None: ...
-
     def describe(self, shard: Shard) -> None: ...
 
     def before_report(self, final: bool) -> None:
@@ -89,6 +91,7 @@ class Probe:
 
 class Recorder(Core):
     publisher: Publisher | None
+    _beat_at: int
     # Asks torch whether it is running the code on stand-in tensors. Such calls are no samples.
     is_torch_tracing: Callable[[], bool] | None = None
 
@@ -104,11 +107,7 @@ class Recorder(Core):
         self.warming_up = False
         self.rests_since: int | None = None
         self.forgetters: list[Callable[[], None]] = []  # each has an adapter look at its models afresh
-        self._latest_outermost = ""
-        self._skip_requests_until = -NEVER
         self._evidence: dict[str, dict[tuple[str, str, str], int]] = {}  # by kind
-        # Gives an outermost call's site and the loop that it is in. Probes are then told of the end of each.
-        self.locate: Callable[[Span], tuple[int, object]] | None = None
         # Is told, after the probes, whether a call that stops has ended and whether it has raised.
         self.after_stop: Callable[[Span, bool, bool], None] | None = None
         self.watch_await: Callable[[Any], Any] | None = None  # gives what to await for an async generator's step
@@ -129,24 +128,27 @@ class Recorder(Core):
 
     # What the core asks.
 
-    def choose_top(self, span: Span) -> Path:
-        """The tree for an outermost call. A generator keeps the phase that it began in."""
+    def look_for_reset(self) -> None:
         if self.publisher is not None:
             self.publisher.look_for_reset()
-        is_request = span.site.form == REQUEST  # an entry point, wherever it is called from
-        if is_request and not self.config.warmup:
-            span.phase = MEASURED
-            return self.recording.top(MEASURED)
+
+    def choose_top(self, span: Span) -> Path:
+        """The tree for an outermost call. A generator keeps the phase that it began in."""
+        recording, call_site = self.recording, span.call_site
+        if call_site is not None and call_site.recording is not recording:  # another thread has reset meanwhile
+            call_site = None
         span.site.before_outermost(span)
-        self._latest_outermost = span.site.op.name
-        site, loop = (NONE, None) if self.locate is None or is_request else self.locate(span)
-        phase = span.phase = span.phase or self.schedule.phase_of_next(span.site.op, loop)
-        top = self.recording.top(phase, site)
+        if not span.site.is_request:
+            self.latest_outermost = span.site
+        phase = span.phase = span.phase or self.schedule.phase_of_next(span.site.op, call_site and call_site.loop)
+        top = recording.top(phase, NONE if call_site is None else call_site.number)
         if (known := top.by_operation.get(span.site.op)) is not None:
             top.tree.place_newcomers(known)
-        is_current = top.tree.recording is self.recording  # another thread may have reset meanwhile
-        if is_current and not (self.config.warmup or self.config.iters or top.tree.unplaced or self.locate):
-            self.usual_top = top
+        if recording is self.recording and not (self.config.warmup or self.config.iters) and phase == MEASURED:
+            if call_site is not None:
+                call_site.usual_top = top
+            elif self.locator is not None or top.tree.unplaced is None:
+                self.usual_top = top
         return top
 
     def new_path(self, under: Path, span: Span) -> Path | None:
@@ -164,6 +166,8 @@ class Recorder(Core):
             probe.after_new_path(path)
         if self.probes and not self.watching:
             self.watch_at = -NEVER  # a new operation may be the first to use a device
+        if not under.depth and self.publisher is not None:
+            self.publisher.expect_call(path)
         return path
 
     def is_traced(self, site: Any, now: int) -> bool:
@@ -181,10 +185,8 @@ class Recorder(Core):
             probe.before_call(span)
 
     def after_call(self, span: Span, now: int, ends: bool, raised: bool) -> int:
-        if span.site.form == REQUEST and now < self.watch_at and not self.watching:
-            if now < self._skip_requests_until:  # they have no gaps to account for, and may come by the thousand
-                return now
-            self._skip_requests_until = now + _BETWEEN_REQUESTS_NS
+        if now >= self._beat_at:
+            self._beat_at, self._is_beat_due, self.has_news = now + _HEARTBEAT_NS, True, True
         for probe in reversed(self.probes):
             now = probe.after_call(span, now)
         if self.after_stop is not None:
@@ -224,21 +226,32 @@ class Recorder(Core):
             )
         return path and path.counter(str(name)), amount
 
-    def publish(self) -> None:
+    def publish(self, is_outermost: bool) -> None:
+        """A call has ended. With no thread of our own, these are the only moments at which to write."""
+        is_beat, self._is_beat_due = self._is_beat_due, False
+        if not (is_outermost or is_beat):
+            return
         self.has_news = False
         if self.publisher is not None:
-            self.publisher.publish()
+            self.publisher.flush() if is_beat else self.publisher.publish()
 
     # What wrappers and probes ask.
 
     def heed_probes(self) -> None:
         """Call this after a probe has changed what it wants to be told."""
-        watching, watch_at = False, NEVER
+        watching, watch_at = False, self._beat_at
         for probe in self.probes:
             watching |= probe.sees_every_call
             watch_at = min(watch_at, probe.watch_at)
         self.watching, self.watch_at = watching, watch_at
-        self.watching_outermost = self.locate is not None
+
+    def as_own_time(self, function: Callable[..., _Result], /, *args: Any) -> _Result:
+        """Call `function`, and leave its time out of the program's figures. The core does so for what it asks."""
+        start = self.clock()
+        try:
+            return function(*args)
+        finally:
+            self.exclude(self.locator and self.locator.own_timeline(), start)
 
     def turn_window(self, now: int) -> None:
         """Close the open window if its time is over. Call this before adding to the rows."""
@@ -289,7 +302,8 @@ class Recorder(Core):
         """File a running outermost call, with all that runs inside it, under another phase."""
         with self.lock:
             for span in (root, *_running_below(root)):
-                top = self.recording.top(phase, root.path.parent.site)
+                is_current = root.path.tree.recording is self.recording  # or else its site's number is another's now
+                top = self.recording.top(phase, root.path.parent.site if is_current else NONE)
                 under = top if span is root or span.parent is None else span.parent.path
                 span.move(under.child(span.path.op, span.path.form, span))
             root.path.parent.last_child = root.path
@@ -351,7 +365,8 @@ class Recorder(Core):
         if self.rests_since is not None and kind != BACKWARD:
             return
         span = self.current_span()
-        operation = self._latest_outermost if span is None else (span.root or span).site.op.name
+        site = self.latest_outermost if span is None else (span.root or span).site
+        operation = "" if site is None else site.op.name
         of_kind, key = self._evidence.setdefault(kind, {}), (operation, subject, detail)
         if key in of_kind or len(of_kind) < _MAX_EVIDENCE:
             self.has_news |= key not in of_kind
@@ -510,16 +525,21 @@ class Recorder(Core):
         for probe in self.probes:
             probe.after_fork()
 
-    def publish_to(self, publisher: Publisher) -> None:
-        """Call this before anything is recorded."""
+    def publish_to(self, publisher: Publisher, with_heartbeat: bool) -> None:
+        """Call this before anything is recorded. A heartbeat has the calls that run long written down meanwhile."""
         self.publisher = publisher
+        self._beat_at = self.clock() + _HEARTBEAT_NS if with_heartbeat else NEVER
         self._start_recording()
+        for probe in self.probes:
+            probe.after_discard()
+        self.heed_probes()
 
     def _start_shard(self) -> None:
         self.lock = unpatched.thread.RLock()
         self.shard_id = os.urandom(6).hex()
         self.seed(int.from_bytes(os.urandom(8), "big"))
         self.publisher = None
+        self._beat_at, self._is_beat_due = NEVER, False
         self.probe_results = Probes()
         self.schedule = Schedule(self.config.warmup, self.config.iters)
         self.peak_concurrency = 0

@@ -27,9 +27,10 @@ ROW = -1  # in place of a histogram's number
 PAGE_WORDS = 64
 _HEADING_WORDS = 2
 _STRIDE = _HEADING_WORDS + PAGE_WORDS
-CHUNK_BYTES = 65_536  # memory comes in pieces of this size, whose first word is no page's: see RESET_WORD
+CHUNK_BYTES = 65_536  # memory comes in pieces of this size, whose first and last words are no page's
 RESET_WORD = 0  # of the first chunk. Another process sets it, to have this one look whether it is to reset
-_PAGE_STARTS = range(1, CHUNK_BYTES // 8 - _STRIDE + 1, _STRIDE)
+RUNNING_WORD = CHUNK_BYTES // 8 - 1  # of the first chunk in a mapped file: how many outermost calls are running
+_PAGE_STARTS = range(1, RUNNING_WORD - _STRIDE + 1, _STRIDE)
 
 
 class PathName(NamedTuple):
@@ -92,16 +93,21 @@ def read_trees(paths: Iterable[PathName], memory: bytes) -> tuple[dict[str, Node
             counters.append((nodes[path.parent], node))
         else:
             nodes[path.parent].children.insert(path.position, node)
-    for offset in range(0, len(memory) - CHUNK_BYTES + 1, CHUNK_BYTES):
-        chunk = memoryview(memory)[offset : offset + CHUNK_BYTES].cast("q")
-        for start in _PAGE_STARTS:
-            if chunk[start] in nodes:
-                _read_page(nodes[chunk[start]], chunk[start + 1], chunk[start + _HEADING_WORDS : start + _STRIDE])
+    read_pages(nodes, memory)
     for owner, counter in counters:
         if counter.calls:
             owner.counters[counter.name] = counter.items
             owner.count_calls += counter.calls
     return trees, nodes
+
+
+def read_pages(nodes: dict[int, Node], memory: bytes) -> None:
+    """Give each node the figures in the pages that have its number."""
+    for offset in range(0, len(memory) - CHUNK_BYTES + 1, CHUNK_BYTES):
+        chunk = memoryview(memory)[offset : offset + CHUNK_BYTES].cast("q")
+        for start in _PAGE_STARTS:
+            if chunk[start] in nodes:
+                _read_page(nodes[chunk[start]], chunk[start + 1], chunk[start + _HEADING_WORDS : start + _STRIDE])
 
 
 def changed_pages(before: bytes, after: bytes) -> Iterator[tuple[int, int, memoryview, memoryview]]:

@@ -5,6 +5,7 @@
 #define MAX_TABLE_BYTES (1 << 20)
 #define MAX_TRUST_NS 100000000
 #define NO_NUMBER (-1)
+#define MAX_PLACES 40000
 
 #if PY_VERSION_HEX >= 0x030b0000
 #define CODE_HEADER_BYTES offsetof(PyCodeObject, co_code_adaptive)
@@ -14,16 +15,19 @@
 #define NAME_OF(code) ((code)->co_name)
 #endif
 
+enum { IN_PROGRAM, IN_LIBRARY, IN_IMPORT }; /* a first guess, which only says how much of a stack to keep */
+
 typedef struct {
     uint64_t header_hash, contents_hash;
     int64_t first_seen_ns, checked_ns;
+    int kind;
 } KnownCode;
 
 typedef struct {
     int32_t line, end_line, column, end_column;
 } Position;
 
-/* The payload of a PLACE record. */
+/* One instruction of one function. */
 typedef struct {
     Position position;
     int32_t first_line, order, opcode, is_coroutine, file_width, file_bytes, name_width, name_bytes;
@@ -32,6 +36,9 @@ typedef struct {
 
 typedef struct {
     KnownCode known[CODE_SLOTS];
+    char library_folder[1024], own_folder[1024];
+    Numbering places;
+    Text places_as_json;
     /* The latest copy: */
     Place place;
     size_t table_size;
@@ -86,6 +93,21 @@ static uint64_t copy_code(Codes *codes, Address address, const PyCodeObject *cod
     return mix_bytes(hash, codes->table, codes->table_size);
 }
 
+static bool has_prefix(const Place *place, const char *prefix) {
+    size_t size = strlen(prefix);
+    return size && size <= (size_t)place->file_bytes && !memcmp(place->text, prefix, size);
+}
+
+static int kind_of_file(const Codes *codes) {
+    const Place *place = &codes->place;
+    if (has_prefix(place, "<frozen importlib")) return IN_IMPORT;
+    if (has_prefix(place, codes->own_folder)) return IN_PROGRAM; /* what lies just below a wrapper is wanted too */
+    bool is_installed = memmem(place->text, place->file_bytes, "-packages/", strlen("-packages/"));
+    return is_installed || has_prefix(place, "<frozen") || has_prefix(place, codes->library_folder) ? IN_LIBRARY : IN_PROGRAM;
+}
+
+static KnownCode *known_code(Codes *codes, Address address) { return &codes->known[mix(0, address) % CODE_SLOTS]; }
+
 /* Identifies a code object by its contents, or gives 0.
  *
  * The header is compared at every look. That is not quite enough before Python 3.12, which numbers code objects: one
@@ -93,13 +115,13 @@ static uint64_t copy_code(Codes *codes, Address address, const PyCodeObject *cod
  * compared, at every look while the object is young, and less often as it proves to be long-lived. */
 static uint64_t identify_code(Codes *codes, Address address, const PyCodeObject *code, int64_t now) {
     uint64_t header_hash = hash_of_header(address, code);
-    KnownCode *known = &codes->known[mix(0, address) % CODE_SLOTS];
+    KnownCode *known = known_code(codes, address);
     int64_t trusted_ns = Py_MIN((known->checked_ns - known->first_seen_ns) / 16, MAX_TRUST_NS);
     if (known->header_hash == header_hash && now - known->checked_ns <= trusted_ns) return known->contents_hash;
     uint64_t contents_hash = copy_code(codes, address, code);
     if (!contents_hash) return 0;
     if (known->header_hash != header_hash || known->contents_hash != contents_hash)
-        *known = (KnownCode){header_hash, contents_hash, now, now};
+        *known = (KnownCode){header_hash, contents_hash, now, now, kind_of_file(codes)};
     known->checked_ns = now;
     return contents_hash;
 }
@@ -212,16 +234,82 @@ static void locate(Codes *codes, Address address, const PyCodeObject *code, int 
     place->order = 2 * cursor.start;
 }
 
-/* The key of a place, which the log describes if it is new. 0 on failure. */
-static uint64_t place_key(Log *log, Codes *codes, Address address, const PyCodeObject *code, int offset, int64_t now) {
-    uint64_t identity = identify_code(codes, address, code, now), key = mix(identity, offset);
-    if (!identity) return 0;
-    if (is_described(log, key)) return key;
+static const char *action_of(int opcode) {
+    switch (opcode) {
+    case FOR_ITER:
+        return "\"next\",";
+#if PY_VERSION_HEX < 0x030b0000
+    case CALL_FUNCTION: case CALL_FUNCTION_KW: case CALL_METHOD:
+#else
+    case CALL:
+#endif
+#ifdef PRECALL
+    case PRECALL:
+#endif
+#ifdef CALL_KW
+    case CALL_KW:
+#endif
+    case CALL_FUNCTION_EX:
+        return "\"call\",";
+    }
+    return "\"\",";
+}
+
+/* Every other character is escaped, also the lone surrogates that stand for undecodable bytes in a file's name. */
+static void add_string(Text *text, const char *characters, int width, int bytes) {
+    add_words(text, "\"");
+    for (int at = 0; at < bytes; at += width) {
+        uint32_t point = 0;
+        char escaped[16];
+        memcpy(&point, characters + at, width);
+        if (point >= ' ' && point <= '~' && point != '"' && point != '\\') {
+            add_bytes(text, characters + at, 1);
+            continue;
+        }
+        uint32_t beyond = (point - 0x10000) & 0xfffff;
+        if (point > 0xffff)
+            snprintf(escaped, sizeof escaped, "\\u%04x\\u%04x", 0xd800 + (beyond >> 10), 0xdc00 + (beyond & 0x3ff));
+        else
+            snprintf(escaped, sizeof escaped, "\\u%04x", point);
+        add_words(text, escaped);
+    }
+    add_words(text, "\",");
+}
+
+/* The fields of a Frame in model/frames.py. */
+static void add_place_as_json(Text *text, const Place *place) {
+    Position position = place->position;
+    int line = position.line ? position.line : place->first_line;
+    add_words(text, "[");
+    add_string(text, place->text, place->file_width, place->file_bytes);
+    add_string(text, place->text + place->file_bytes, place->name_width, place->name_bytes);
+    int numbers[] = {place->first_line, line, position.end_line ? position.end_line : line};
+    for (int at = 0; at < 3; at++) add_number(text, numbers[at]);
+    if (position.column < 0 || position.end_column < 0)
+        add_words(text, "null,null,");
+    else
+        add_number(text, position.column), add_number(text, position.end_column);
+    add_number(text, place->order);
+    add_words(text, action_of(place->opcode));
+    add_words(text, place->is_coroutine ? "true]," : "false],");
+}
+
+enum { NO_ROOM, CODE_HAS_GONE = -1 };
+
+/* The number of a place in the code that was identified as `identity`. */
+static int64_t place_number(Codes *codes, Address address, const PyCodeObject *code, uint64_t identity, int offset,
+                            bool may_add) {
+    uint64_t key = mix(identity, offset);
+    uint32_t number = number_of(&codes->places, key);
+    if (number || !may_add || codes->places.count >= MAX_PLACES) return number;
     if (copy_code(codes, address, code) != identity) {
-        codes->known[mix(0, address) % CODE_SLOTS].header_hash = 0;
-        return 0;
+        known_code(codes, address)->header_hash = 0;
+        return CODE_HAS_GONE;
     }
     locate(codes, address, code, offset);
-    size_t size = offsetof(Place, text) + codes->place.file_bytes + codes->place.name_bytes;
-    return describe(log, PLACE, key, &codes->place, size) ? key : 0;
+    Text *text = &codes->places_as_json;
+    size_t size = text->size;
+    add_place_as_json(text, &codes->place);
+    if (text->has_failed || !(number = add_key(&codes->places, key))) text->size = size, text->has_failed = false;
+    return number;
 }

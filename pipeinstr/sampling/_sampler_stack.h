@@ -4,6 +4,9 @@
 #define OUTER_FRAMES 176
 #define KEPT_FRAMES (INNER_FRAMES + OUTER_FRAMES)
 #define MAX_DEPTH 200000
+/* Past the first limit, a library's frames get no more new stacks, so that there is room left for the program's. */
+#define MAX_LIBRARY_STACKS 40000
+#define MAX_STACKS 80000
 
 #if PY_VERSION_HEX >= 0x030b0000
 typedef _PyInterpreterFrame RawFrame;
@@ -34,8 +37,9 @@ typedef struct {
 } Walk;
 
 typedef struct {
-    uint64_t key; /* 0 if there is no Python on the stack */
-    Address coroutine, root_code;
+    bool is_known; /* false if there is no Python on the stack */
+    uint32_t number;
+    Address coroutine;
 } StackCopy;
 
 static bool innermost_frame(const PyThreadState *state, Address *frame) {
@@ -149,12 +153,12 @@ static int offset_in_code(const FrameCopy *frame, const PyCodeObject *code) {
 #endif
 }
 
-/* Copies the stack that ends in a frame, and has the log describe it if it is new. False if the copy is torn. */
-static bool copy_stack(Log *log, Codes *codes, Walk *walk, Address innermost, int64_t now, StackCopy *stack) {
-    uint64_t places[KEPT_FRAMES];
-    int count = 0;
+/* Numbers the stack whose frames are in the walk. Its key is its caller's number and its place. False if it is torn. */
+static bool number_stack(Numbering *stacks, Codes *codes, Walk *walk, int64_t now, StackCopy *stack) {
+    struct { int kept_at, offset; uint64_t identity; } shown[KEPT_FRAMES];
+    int count = 0, last_in_program = -1, first_import = -1;
     *stack = (StackCopy){0};
-    if (!copy_frames(walk, innermost) || !copy_headers(walk, Py_MIN(walk->depth, KEPT_FRAMES))) return false;
+    if (!copy_headers(walk, Py_MIN(walk->depth, KEPT_FRAMES))) return false;
     for (int level = walk->depth - 1; level >= 0; level--) {
         if (level >= INNER_FRAMES && level < walk->depth - OUTER_FRAMES) level = INNER_FRAMES - 1;
         const FrameCopy *frame = &walk->frames[kept_index(level)];
@@ -162,12 +166,26 @@ static bool copy_stack(Log *log, Codes *codes, Walk *walk, Address innermost, in
         int offset = is_live(code, &PyCode_Type) ? offset_in_code(frame, code) : OUTSIDE_THE_CODE;
         if (offset == OUTSIDE_THE_CODE) return false;
         if (offset == NOT_BEGUN) continue;
-        if (!(places[count++] = place_key(log, codes, frame->code, code, offset, now))) return false;
-        if (!stack->root_code) stack->root_code = frame->code;
+        shown[count].kept_at = kept_index(level), shown[count].offset = offset;
+        if (!(shown[count].identity = identify_code(codes, frame->code, code, now))) return false;
+        int kind = known_code(codes, frame->code)->kind;
+        if (kind == IN_PROGRAM) last_in_program = count, first_import = -1;
+        if (kind == IN_IMPORT && first_import < 0) first_import = count;
         if (!stack->coroutine && code->co_flags & CO_COROUTINE) stack->coroutine = frame->generator;
+        count++;
     }
-    if (!count) return true;
-    size_t size = count * sizeof *places;
-    stack->key = mix_bytes(STACK, places, size);
-    return is_described(log, stack->key) || describe(log, STACK, stack->key, places, size);
+    if (first_import >= 0) count = first_import + 1; /* nearly every sample of a library's import is a new stack */
+    for (int at = 0; at < count; at++) {
+        int kept_at = shown[at].kept_at;
+        bool may_add = stacks->count < (at <= last_in_program + 1 ? MAX_STACKS : MAX_LIBRARY_STACKS);
+        int64_t place = place_number(codes, walk->frames[kept_at].code, &walk->headers[kept_at], shown[at].identity,
+                                     shown[at].offset, may_add);
+        if (place == CODE_HAS_GONE) return false;
+        uint64_t key = (uint64_t)stack->number << 32 | place;
+        uint32_t number = place == NO_ROOM ? 0 : number_of(stacks, key);
+        if (!number && (place == NO_ROOM || !may_add || !(number = add_key(stacks, key)))) break;
+        stack->number = number;
+    }
+    stack->is_known = count > 0;
+    return true;
 }

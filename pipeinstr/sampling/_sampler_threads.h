@@ -3,7 +3,6 @@
 #define MAX_THREADS 20000
 #define RELIST_NS 100000000
 
-enum { UNKNOWN = -1, NOT_WAITING, WAITING };
 
 #if PY_VERSION_HEX >= 0x030b0000
 #define FIRST_THREAD threads.head
@@ -18,11 +17,11 @@ typedef struct {
     uint64_t id;   /* Python's number for that, which is never used again */
     pid_t native_id; /* 0 until it has run some Python */
     int stat_file;
-    bool is_ignored;
+    Lane *lane;
     /* As of the last look: */
     StackCopy stack;
     int waiting;
-    int64_t cpu_ns, still_since_ns, unlogged_ns;
+    int64_t cpu_ns, still_since_ns, uncounted_ns;
 } Thread;
 
 typedef struct {

@@ -7,19 +7,20 @@ fast. So it gives up as soon as two threads of the program are busy together.
 
 from __future__ import annotations
 
-import gc
-import operator
-import os
 import sys
-from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
-from types import CodeType, FrameType
+from itertools import accumulate, chain, repeat, starmap, takewhile
+from operator import attrgetter
+from sys import _current_frames, getswitchinterval, setswitchinterval  # bound now, since mocks must not run here
+from types import CodeType
+from typing import Any
 
-from pipeinstr.launch import background
-from pipeinstr.sampling.frames import CO_COROUTINE, Frame, Sample, Stack, frame_at, key_coroutines_by_frame
-from pipeinstr.stderr import warn_of_fault
+from pipeinstr.model.frames import Frames
+from pipeinstr.sampling.forks import PausedForForks
+from pipeinstr.sampling.frames import CO_COROUTINE, frame_at
+from pipeinstr.sampling.no_collections import NoCollections
+from pipeinstr.sampling.tally import Sample, Tally
 from pipeinstr.unpatched import thread, time
 
 _INTERVAL_NS = 5_000_000  # each look stops the program, so they are rarer than the native sampler's
@@ -27,11 +28,13 @@ _REST_PER_WORK = 50
 _STALL_NS = 20_000_000
 _DEFAULT_SWITCH_S, _SHORT_SWITCH_S = 0.005, 0.00005
 _STOP_WAIT_S = 2
-_MAX_SAMPLES, _MAX_STACKS = 100_000, 20_000
+_MAX_LANES = 1000
+_MIN_SAVE_NS, _MAX_SAVE_NS, _REST_PER_SAVE = 50_000_000, 30_000_000_000, 300
 _INNER_FRAMES, _OUTER_FRAMES = 16, 176
 # Each look at which two threads were busy adds 1 to a score that fades. The limit is reached by five such looks in a
 # row, or one in five for long, but not by a thread that starts, ends or polls now and then.
 _FADING, _COMPETITION_LIMIT = 0.95, 4
+_PLACE_OF = attrgetter("f_code", "f_lasti")
 _WAITING_FILES = ("threading.py", "thread.py", "queue.py", "selectors.py", "socket.py")
 
 _COMPETING = "several threads compete for the GIL, which the fallback sampler would disturb"
@@ -42,35 +45,26 @@ _SET_BY_PROGRAM = "the program sets its own switch interval, which the fallback 
 class _Seen:
     """A thread at one look."""
 
-    stack: Stack | None  # None for pipeinstr's own
+    native_id: int | None
+    frames: Frames
     coroutine: int
     cpu_ns: int | None
 
 
-class ThreadSampler:
+class ThreadSampler(Tally):
     """Sees the program about every 5 ms, for as long as only one of its threads is busy at a time."""
 
-    method = "thread"
-
     def __init__(self, note: Callable[[str], None]) -> None:
+        super().__init__()
         self._note = note
-        self._pid = os.getpid()
-        self._samples: deque[Sample] = deque(maxlen=_MAX_SAMPLES)
-        self._stacks: dict[tuple[Frame, ...], Stack] = {}
         self._seen: dict[int, _Seen] = {}  # by Python's id of the thread
         self._creator = (thread.get_ident(), thread.get_native_id())
         self._competition = 0.0
         self._has_given_up = False
         self._locks: tuple[thread.LockType, thread.LockType] | None = None  # to wake the thread, and to wait for it
         self._native_id: int | None = None
-        key_coroutines_by_frame(True)
-        self._paused_for_forks = background.PausedForForks(self._start_thread, self._end_thread)
-
-    def drain(self) -> list[Sample]:
-        return [self._samples.popleft() for _ in range(len(self._samples))] if self._pid == os.getpid() else []
-
-    def slow_down(self) -> None:
-        """It is that slow already."""
+        self._began_ns = self._save_at_ns = time.perf_counter_ns()
+        self._paused_for_forks = PausedForForks(self._start_thread, self._end_thread)
 
     def stop(self) -> None:
         self._paused_for_forks.close()
@@ -84,12 +78,16 @@ class ThreadSampler:
         self._locks = locks = (thread.allocate_lock(), thread.allocate_lock())
         for lock in locks:
             lock.acquire()
-        sys.setswitchinterval(_SHORT_SWITCH_S)
+        setswitchinterval(_SHORT_SWITCH_S)
+        no_collections = NoCollections()
         try:
-            thread.start_new_thread(self._loop, locks)
+            thread.start_new_thread(self._loop, (*locks, no_collections))
         except RuntimeError:  # the system has no threads left, or Python is shutting down
             self._locks = None
             _restore_switch_interval()
+            any(no_collections.last_steps())
+        else:  # many a program sets its thresholds as it starts, and must not find the thread at work then
+            locks[1].acquire(timeout=_STOP_WAIT_S)
 
     def _end_thread(self) -> int | None:
         locks, self._locks = self._locks, None
@@ -104,22 +102,21 @@ class ThreadSampler:
         _restore_switch_interval()
         self._note(f"Sampling stopped because {reason}; the native sampler has no such limit.")
 
-    def _loop(self, wake: thread.LockType, ended: thread.LockType) -> None:
+    def _loop(self, wake: thread.LockType, ended: thread.LockType, no_collections: NoCollections) -> None:
         self._native_id = thread.get_native_id()
         try:
-            self._sample_until_woken(wake)
-        except Exception as error:
-            self._has_given_up = True
-            warn_of_fault("sampling", error)
-        finally:
-            _restore_switch_interval()
-            ended.release()
+            if not no_collections.wait(wake, _INTERVAL_NS / 1e9, release_first=ended):
+                self._sample_until_woken(wake, no_collections)
+        except Exception as error:  # no warning, since the program's stderr may be an object of its own
+            self._give_up(f"of a fault in the fallback sampler ({type(error).__name__}: {error})")
+        _restore_switch_interval()
+        any(chain(no_collections.last_steps(), starmap(ended.release, [()])))  # nothing may follow this
 
-    def _sample_until_woken(self, wake: thread.LockType) -> None:
+    def _sample_until_woken(self, wake: thread.LockType, no_collections: NoCollections) -> None:
         interval_ns, usual_cost_ns = _INTERVAL_NS, 0
         looked_ns, process_ns = time.perf_counter_ns(), time.process_time_ns()
         jitter = looked_ns % 2**32  # `random` is slow to import, and its state is the program's
-        while not self._has_given_up and not wake.acquire(timeout=interval_ns * (0.5 + jitter / 2**32) / 1e9):
+        while not self._has_given_up and not no_collections.wait(wake, interval_ns * (0.5 + jitter / 2**32) / 1e9):
             now = time.perf_counter_ns()
             weight_ns = now - looked_ns
             # A late look may have waited for a long call that held the GIL, and is then still at that call. If the
@@ -128,6 +125,7 @@ class ThreadSampler:
             has_stalled = weight_ns > _STALL_NS + 2 * interval_ns
             busy_ns = min(max(process_ns - earlier_process_ns, interval_ns), weight_ns) if has_stalled else weight_ns
             busy_threads = self._look(now, weight_ns, busy_ns)
+            self.look_at_tasks(now, min(weight_ns, _STALL_NS))
             self._competition = self._competition * _FADING + (busy_threads > 1)
             if not _switch_interval_is(_SHORT_SWITCH_S):
                 self._give_up(_SET_BY_PROGRAM)
@@ -136,75 +134,78 @@ class ThreadSampler:
             looked_ns, jitter = now, (jitter * 69069 + 1) % 2**32
             usual_cost_ns += (min(time.perf_counter_ns() - now, 2 * usual_cost_ns + 100_000) - usual_cost_ns) // 16
             interval_ns = max(_INTERVAL_NS, _REST_PER_WORK * usual_cost_ns)
+            if self.path and now >= self._save_at_ns:
+                self._save_and_plan(now)
+
+    def _save_and_plan(self, now: int) -> None:
+        self.save()
+        usual_ns = min(max((now - self._began_ns) // 4, _MIN_SAVE_NS), _MAX_SAVE_NS)
+        self._save_at_ns = now + max(usual_ns, _REST_PER_SAVE * (time.perf_counter_ns() - now))
 
     def _look(self, now: int, weight_ns: int, weight_if_moved_ns: int) -> int:
         """Samples each of the program's threads, and counts those that have been busy since the last look."""
-        frames, earlier, self._seen, busy_threads = _current_frames(), self._seen, {}, 0
-        del frames[thread.get_ident()]
-        while frames:
-            ident, innermost = frames.popitem()
+        self.settle_threads()
+        stacks, earlier, self._seen, busy_threads = _stacks_by_thread(), self._seen, {}, 0
+        del stacks[thread.get_ident()]
+        for ident, places in stacks.items():
             native_id, before = self._native_id_of(ident), earlier.get(ident)
             cpu_ns = _cpu_ns_of(native_id)
             if before is not None and cpu_ns is not None and cpu_ns == before.cpu_ns:
                 seen = before
             else:
-                places, coroutine = _places_of(innermost)
-                del innermost  # a frame that returned while we held it would keep its variables
-                seen = _Seen(self._stack_of(places), coroutine, cpu_ns)
+                seen = _Seen(native_id, *_frames_of(places), cpu_ns)
             self._seen[ident] = seen
-            if seen.stack is None:
-                continue
-            has_moved = before is None or seen.stack is not before.stack
+            has_moved = before is None or seen.frames != before.frames
             waiting: bool | None = None
             if before is not None and cpu_ns is not None and before.cpu_ns is not None:
                 waiting = True if seen is before else False if cpu_ns - before.cpu_ns > weight_ns / 2 else None
                 busy_threads += seen is not before
             else:  # with no clock, a thread that stays at one call may be making it again and again
-                busy_threads += has_moved or not seen.stack.frames[-1].file.endswith(_WAITING_FILES)
+                busy_threads += has_moved or not seen.frames[-1].file.endswith(_WAITING_FILES)
             if native_id:
                 weight = weight_if_moved_ns if has_moved else weight_ns
-                self._samples.append(Sample(now, weight, native_id, seen.stack, waiting, seen.coroutine))
+                self.add_sample(Sample(now, weight, native_id, seen.frames, waiting, seen.coroutine))
+        living = {seen.native_id for seen in self._seen.values()} | {self._creator[1]}
+        # A lane that is new may be that of a thread which began just after the look.
+        known = {seen.native_id for seen in earlier.values()} if len(self._threads) < _MAX_LANES else self._threads
+        for native_id in filter(None, set(known) - living):
+            self.end_thread(native_id)
         return busy_threads
 
     def _native_id_of(self, ident: int) -> int | None:
         """None for a thread that `threading` does not know."""
         if ident == self._creator[0]:
             return self._creator[1]
-        return getattr(getattr(sys.modules.get("threading"), "_active", {}).get(ident), "native_id", None)
-
-    def _stack_of(self, places: list[tuple[CodeType, int]]) -> Stack | None:
-        if places[-1][0] is background._Scheduler._loop.__code__:
-            return None
-        del places[_INNER_FRAMES:-_OUTER_FRAMES]
-        frames = tuple([frame_at(code, offset) for code, offset in reversed(places)])
-        stack = self._stacks.get(frames)
-        if stack is None:
-            if len(self._stacks) >= _MAX_STACKS:
-                self._stacks.clear()
-            stack = self._stacks[frames] = Stack(frames)
-        return stack
+        threads = getattr(sys.modules.get("threading"), "_active", {})
+        # In one call into C, so as never to hold the program's Thread.
+        return next(map(getattr, map(threads.get, [ident]), ["_native_id"], [None]))
 
 
-def _places_of(frame: FrameType | None) -> tuple[list[tuple[CodeType, int]], int]:
-    """Each frame's code and offset, innermost first, and the outermost coroutine. The thread may soon move on."""
-    places, coroutine = [], 0
-    while frame is not None:
-        code = frame.f_code
-        places.append((code, frame.f_lasti))
-        if code.co_flags & CO_COROUTINE:
-            coroutine = id(frame)
-        frame = frame.f_back
-    return places, coroutine
+def _stacks_by_thread() -> dict[int, list[tuple[tuple[CodeType, int], int]]]:
+    """For each frame, innermost first: its code and offset, and its id.
+
+    A frame that returned while we held it would keep its variables, and their finalizers would run here. So all is read
+    in one call into C, which the other threads cannot come between.
+    """
+    idents = starmap(_current_frames, [()])
+    readings: list[Iterator[Any]] = [chain.from_iterable(idents), _each_frame(_PLACE_OF), _each_frame(id)]
+    threads, places, ids = map(list, map(readings.pop, (0, 0, 0)))  # popped, so that each is freed in that call too
+    return {ident: list(zip(places[at], ids[at], strict=True)) for at, ident in enumerate(threads)}
 
 
-def _current_frames() -> dict[int, FrameType]:
-    if sys.version_info >= (3, 11) and sys.version_info < (3, 12):
-        # Here a garbage collection can start while the call holds the lock on the list of threads, and deadlock. The
-        # steps that hold it off run from C in one go, so that the program cannot see or change the setting meanwhile.
-        steps = {True: (gc.disable, sys._current_frames, gc.enable), False: (int, sys._current_frames)}
-        chosen = chain.from_iterable(map(steps.__getitem__, map(operator.call, [gc.isenabled])))
-        return list(map(operator.call, chosen))[1]  # type: ignore[return-value, arg-type, unused-ignore]
-    return sys._current_frames()
+def _each_frame(read: Callable[[Any], Any]) -> Iterator[list[Any]]:
+    """A list for each thread of what `read` gives for its frames. Nothing is looked at until this is iterated."""
+    innermost = chain.from_iterable(map(dict.values, starmap(_current_frames, [()])))
+    frame_then_names = map(chain, zip(innermost), repeat(repeat("f_back")))
+    callers = map(takewhile, repeat(bool), map(accumulate, frame_then_names, repeat(getattr)))
+    return map(list, map(map, repeat(read), callers))
+
+
+def _frames_of(places: list[tuple[tuple[CodeType, int], int]]) -> tuple[Frames, int]:
+    """The stack, and the id of the frame of its outermost coroutine."""
+    coroutine = next((frame_id for (code, _), frame_id in reversed(places) if code.co_flags & CO_COROUTINE), 0)
+    del places[_INNER_FRAMES:-_OUTER_FRAMES]
+    return tuple([frame_at(code, offset) for (code, offset), _ in reversed(places)]), coroutine
 
 
 def _cpu_ns_of(native_id: int | None) -> int | None:
@@ -218,9 +219,9 @@ def _cpu_ns_of(native_id: int | None) -> int | None:
 
 
 def _switch_interval_is(seconds: float) -> bool:
-    return abs(sys.getswitchinterval() - seconds) < 1.5e-6  # it is kept in whole microseconds
+    return abs(getswitchinterval() - seconds) < 1.5e-6  # it is kept in whole microseconds
 
 
 def _restore_switch_interval() -> None:
     if _switch_interval_is(_SHORT_SWITCH_S):  # any other is the program's
-        sys.setswitchinterval(_DEFAULT_SWITCH_S)
+        setswitchinterval(_DEFAULT_SWITCH_S)

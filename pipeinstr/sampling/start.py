@@ -2,12 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from pipeinstr.config import is_switched_on
 from pipeinstr.launch.identity import is_main_interpreter
-from pipeinstr.sampling.frames import Sampler
 from pipeinstr.sampling.native import NativeSampler, Unavailable
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, Protocol
+
+    class Lane(Protocol):
+        """See tally.py."""
+
+        @property
+        def words(self) -> memoryview: ...
+
+        def close(self) -> None: ...
+
+    class Sampler(Protocol):
+        """Looks at every thread again and again, and sums what it sees. No call here runs any of the program's code."""
+
+        method: str  # "native" or "thread"
+
+        def thread_lane(self, native_id: int) -> Lane: ...
+
+        def task_lane(self, coroutine: Any) -> Lane: ...
+
+        def add_recent(self, start_ns: int, end_ns: int, bucket: int) -> None:
+            """Count this thread's samples from a moment ago in one more bucket."""
+
+        def add_await(self, coroutine: Any, weight_ns: int, bucket: int) -> None:
+            """Count where a coroutine is waiting now."""
+
+        def set_paused(self, is_paused: bool) -> None:
+            """Either way, each lane's open samples go to its tail."""
+
+        def clear(self) -> None:
+            """Forget all samples, and the file."""
+
+        def hurry(self) -> None:
+            """The program has begun something new, so look often again for a while."""
+
+        def sums(self) -> bytes: ...
+
+        def save_to(self, path: bytes, recording_id: str) -> None:
+            """Write `sums` to this file now and then."""
+
+        def save(self) -> None: ...
+
+        def stop(self) -> None:
+            """Look no more. The sums stay."""
 
 
 def start_sampler(note: Callable[[str], None]) -> Sampler | None:

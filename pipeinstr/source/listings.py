@@ -9,20 +9,21 @@ from typing import Any
 
 from pipeinstr.interrupts import ignoring
 from pipeinstr.model.stacks import CallSite, Listing, Place
-from pipeinstr.source.places import source_of, tree_of
+from pipeinstr.source.places import Reader, source_of
 
 _MAX_PLACES, _MAX_LINES_IN_ALL, _MAX_LINES, _MAX_WIDTH = 200, 600, 150, 160
 _INDENT = "    "
 
 
-def listings_of(sites: Iterable[CallSite]) -> list[Listing]:
+def listings_of(sites: Iterable[CallSite], reader: Reader) -> list[Listing]:
     """For the busiest sites, as many as there is room for."""
     stacks = (site.stack for site in sorted(sites, key=lambda site: -site.calls))
     places = dict.fromkeys(place for stack in stacks for place in stack if place.is_yours and place.text)
     listings: list[Listing] = []
     room = _MAX_LINES_IN_ALL
     for place in list(places)[:_MAX_PLACES]:
-        listing = _listing_around(place)
+        tree = reader.tree_of(place)
+        listing = None if tree is None else _listing_around(place, tree)
         if listing is not None and listing not in listings and len(listing.lines) <= room:
             listings.append(listing)
             room -= len(listing.lines)
@@ -30,9 +31,9 @@ def listings_of(sites: Iterable[CallSite]) -> list[Listing]:
 
 
 @lru_cache(maxsize=2 * _MAX_PLACES)
-def _listing_around(place: Place) -> Listing | None:
+def _listing_around(place: Place, tree: ast.AST) -> Listing | None:
     with ignoring(Exception):
-        if (tree := tree_of(place)) is not None and (block := _block_around(tree, place)) is not None:
+        if (block := _block_around(tree, place)) is not None:
             rows = list(_rows(block, ""))
             # The part is chosen in steps, so that calls near each other in a long block share one listing.
             at = max(index for index, (number, _, _) in enumerate(rows) if 0 < number <= place.line)

@@ -7,29 +7,21 @@ from __future__ import annotations
 
 import ast
 import copy
-import linecache
-import os
-import re
-import sys
-import warnings
-from collections.abc import Iterator
-from functools import lru_cache
+from bisect import bisect_right
+from collections.abc import Container, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from pipeinstr.interrupts import ignoring
+from pipeinstr.model.frames import CALLING, Frame, Frames, Origins
 from pipeinstr.model.stacks import BODY, FIRST_EVALUATION, HEAD, LoopPart, Place
-from pipeinstr.sampling.frames import CALLING, Frame
+from pipeinstr.source.files import SourceFiles
+from pipeinstr.startup import source_files
 
-_OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
-_LIBRARIES = (os.path.dirname(os.__file__) + os.sep, os.path.join(sys.prefix, "bin") + os.sep, _OURS)
-_GENERATED = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]torchinductor_|^<(frozen|eval_with_key|attrs|@)")
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _MAX_TEXT = 60
-_PARSED_AS = "pipeinstr-source"
-_NO_WARNINGS = ("ignore", None, Warning, re.compile(_PARSED_AS), 0)
-_cell_files: dict[str, str] = {}  # by the name that each is shown as
+_LONG_BODY = 16
 
 
 class Reading(NamedTuple):
@@ -37,67 +29,62 @@ class Reading(NamedTuple):
     blocks: tuple[str, ...] = ()  # the location of each `with` that it is inside, outermost first
 
 
-def is_ours(file: str) -> bool:
-    return file.startswith(_OURS)
+class Reader:
+    """Reads each frame of one process once. The files in `unread` are the user's, but their source is left alone."""
+
+    def __init__(self, origins: Origins, files: SourceFiles, unread: Container[str] = ()) -> None:
+        self._origins, self._files, self._unread = origins, files, unread
+        self._readings: dict[Frame, Reading] = {}
+        self._shown_as: dict[str, str] = {}
+        self._children: dict[ast.AST, list[Any]] = {}
+
+    def read(self, frame: Frame) -> Reading:
+        reading = self._readings.get(frame)
+        if reading is None:
+            reading = self._readings[frame] = self._read(frame)
+        return reading
+
+    def tree_of(self, place: Place) -> ast.AST | None:
+        file = next((file for file, shown in self._shown_as.items() if shown == place.file), place.file)
+        return self._files.tree_of(file)
+
+    def _read(self, frame: Frame) -> Reading:
+        place = Place(frame.file, frame.function, frame.first_line, frame.line, frame.order)
+        if not frame.file or not self._origins.is_yours(frame.file):
+            return Reading(place)
+        if frame.file not in self._shown_as:
+            self._shown_as[frame.file] = source_files.cell_name(frame.file)
+        place = place._replace(file=self._shown_as[frame.file], is_yours=True)
+        tree = None if frame.file in self._unread else self._files.tree_of(frame.file)
+        if tree is None:
+            return Reading(place)
+        nodes: list[Any] = [tree]
+        while (inner := self._child_holding(nodes[-1], frame)) is not None:
+            nodes.append(inner)
+        return _read_source(frame, place, nodes)
+
+    def _child_holding(self, node: ast.AST, frame: Frame) -> Any:
+        if node not in self._children:
+            self._children[node] = list(_located(node))
+        children = self._children[node]
+        if len(children) > _LONG_BODY and isinstance(node, (ast.Module, ast.For, ast.While)):  # these are in order
+            first = bisect_right(children, frame.line - 1, key=lambda child: child.end_lineno)
+            children = children[first : bisect_right(children, frame.line, key=lambda child: child.lineno)]
+        return next((child for child in children if _holds(child, frame)), None)
 
 
-@lru_cache(maxsize=4096)
-def is_yours(file: str) -> bool:
-    if file == "<string>":  # also what dataclasses and the like make
-        return sys.argv[:1] == ["-c"]
-    return not file.startswith(_LIBRARIES) and not _GENERATED.search(file)
-
-
-def read(frame: Frame) -> Reading:
-    reading: Reading | None = frame.memo
-    if reading is None:
-        file = _shown_as(frame.file) if is_yours(frame.file) else frame.file
-        place = Place(file, frame.function, frame.first_line, frame.line, frame.order, is_yours(frame.file))
-        tree = parsed(frame.file) if place.is_yours else None
-        reading = frame.memo = Reading(place) if tree is None else _read_source(frame, place, tree)
-    return reading
-
-
-def forget_cell_names() -> None:
-    _shown_as.cache_clear()
-
-
-@lru_cache(maxsize=4096)
-def _shown_as(file: str) -> str:
-    """`In[3]` for a notebook cell, whose file is named by a hash. A cell that is run again has the same file."""
-    with ignoring(Exception):
-        shell = sys.modules["IPython.core.interactiveshell"].InteractiveShell  # `get_ipython` would import it
-        if shell.initialized():
-            name = str(shell.instance().compile.format_code_name(file)[1])
-            _cell_files[name] = file
-            return name
-    return file
-
-
-def tree_of(place: Place) -> ast.AST | None:
-    return parsed(_cell_files.get(place.file, place.file))
-
-
-@lru_cache(maxsize=32)
-def parsed(file: str) -> ast.AST | None:
-    # Python has warned of this source once already. Not catch_warnings, which would hide other threads' warnings.
-    filters: Any = warnings.filters
-    filters.insert(0, _NO_WARNINGS)
-    try:
-        with ignoring(Exception):
-            text = "".join(linecache.getlines(file))
-            flags = ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            return compile(text, _PARSED_AS, "exec", flags, dont_inherit=True) if text else None
-    finally:
-        with ignoring(ValueError):
-            filters.remove(_NO_WARNINGS)
+def outermost_loop(frames: Frames, origins: Origins, began_ns: int) -> tuple[str, int, int] | None:
+    """For a stack of this very process. A call that makes a loop's iterable is not in that loop."""
+    reader = Reader(origins, SourceFiles(source_files.digests, began_ns))
+    for frame in frames:
+        for line, column, part in reader.read(frame).place.loops:
+            if part != FIRST_EVALUATION:
+                return frame.file, line, column
     return None
 
 
-def _read_source(frame: Frame, place: Place, tree: ast.AST) -> Reading:
-    nodes: list[Any] = [tree]
-    while (inner := next((n for n in _located(nodes[-1]) if _holds(n, frame)), None)) is not None:
-        nodes.append(inner)
+def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> Reading:
+    """`nodes` hold the frame's position, from the module inward."""
     start = max((at + 1 for at, node in enumerate(nodes[:-1]) if isinstance(node, _FUNCTIONS)), default=1)
     nodes = nodes[start:]
     loops, branches, blocks = [], [], []

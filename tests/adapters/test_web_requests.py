@@ -8,7 +8,7 @@ from support import paths_of
 from pipeinstr.analysis.requests import arrival_of
 from pipeinstr.instrument.web import wsgi
 from pipeinstr.instrument.web.handlers import code_of_view
-from pipeinstr.probes.stack_reading import is_timing
+from pipeinstr.program.origins import origins_here
 from pipeinstr.sampling.frames import frame_at
 
 pytest.importorskip("fastapi")
@@ -410,7 +410,7 @@ def test_a_wsgi_reply_iterates_as_the_applications_own_does(auto, body):
 
 def test_the_sampler_knows_the_frames_that_run_a_wsgi_request():
     codes = (wsgi._WsgiRequest.serve.__code__, wsgi._Body._timed.__code__)
-    assert all(is_timing(frame_at(code, 0)) for code in codes)
+    assert all(origins_here().is_timing(frame_at(code, 0)) for code in codes)
 
 
 def test_a_function_under_the_rest_frameworks_api_view_keeps_its_name():

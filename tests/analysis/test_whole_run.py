@@ -304,12 +304,11 @@ def test_an_await_is_waiting_and_not_another_tasks_work(bm, parts):
     async def other():
         while True:
             bm.work(10)
-            bm.probe._drain(False)
-            bm.probe._look_at_tasks()
+            bm.look_at_tasks()
             await asyncio.sleep(0)
 
     async def main():
-        bm.probe.after_new_task(asyncio.current_task())
+        bm.locator.follow_task(asyncio.current_task())
         task = asyncio.create_task(other())
         for _ in range(4):
             await fetch()
@@ -524,14 +523,25 @@ def test_a_slow_first_input_is_part_of_the_work(bm, parts):
     assert throughput(report._overview.pipelines[0]) == pytest.approx(4 / 0.427)
 
 
-def test_our_own_time_between_calls_is_other(bm, parts):
-    prepare, model, nms = parts
-    bm.probe._timeline_here = lambda short, find=bm.probe._timeline_here: bm.work(5) or find(short)
+def test_our_own_time_is_in_no_figure(bm, parts):
+    prepare, _, nms = parts
+    recorder = bm._recorder
+    slow = iter([7, 3])
+    inner = bm.op("inner", 1, items=lambda: bm.work(next(slow, 0)) or 1)
+    model = bm.op("model", 2, inner, stage=INFERENCE)
+    recorder.choose_top = lambda span, choose=recorder.choose_top: bm.work(50) or choose(span)
+    recorder.publish = lambda is_outermost: bm.work(4 * is_outermost)
     for _ in range(10):
         prepare()
+        recorder.as_own_time(bm.work, 5)
         model()
         nms()
-    assert bm.rows() == THE_THREE | {"Other": (None, 4.5)}
+    report = bm.report()
+    [loop] = report._overview.pipelines
+    assert bm.summary() == summary(2, 3, 15, 0)
+    assert bm.paths("max_ms", "self_ms") == {"model": (3, 20), "model > inner": (1, 10)}
+    assert (loop.entry.iterations.high, report.wall()["total"]) == (20_000_000, 200)
+    assert throughput(loop) == pytest.approx(50)
 
 
 def run_ten_tasks(bm, parts):
@@ -540,8 +550,7 @@ def run_ten_tasks(bm, parts):
 
     async def handle():
         await asyncio.sleep(0)
-        bm.probe._drain(False)
-        bm.probe._look_at_tasks()
+        bm.look_at_tasks()
         prepare()
         model()
         nms()
@@ -549,7 +558,7 @@ def run_ten_tasks(bm, parts):
     async def main():
         tasks = [asyncio.create_task(handle()) for _ in range(10)]
         for task in tasks:
-            bm.probe.after_new_task(task)
+            bm.locator.follow_task(task)
         await asyncio.gather(*tasks)
 
     asyncio.run(main())
@@ -628,7 +637,7 @@ def test_a_task_that_hands_the_model_to_a_thread_is_not_left_out(bm, parts):
     _, model, nms = parts
 
     async def main():
-        bm.probe.after_new_task(asyncio.current_task())
+        bm.locator.follow_task(asyncio.current_task())
         for _ in range(4):
             await asyncio.to_thread(model)
             nms()
@@ -745,7 +754,7 @@ def test_tasks_last_no_longer_than_their_event_loop(bm, parts):
         loop, turns = asyncio.get_running_loop(), [asyncio.Event() for _ in range(4)]
         tasks = [asyncio.create_task(handle(turn)) for turn in turns]
         for task in tasks:
-            bm.probe.after_new_task(task)
+            bm.locator.follow_task(task)
         for turn, task in zip(turns, tasks, strict=True):
             loop.call_soon(bm.wait, 97)
             loop.call_soon(turn.set)
@@ -794,19 +803,6 @@ def test_compare_does_not_list_a_sampled_row_that_is_hit_by_chance():
 
     comparison = Gate([Launch(launch(0, 0))], [Launch(launch(1, 5))], Rules()).comparisons[0]
     assert (comparison.added, comparison.removed) == (["added (sampled)"], [])
-
-
-@pytest.mark.parametrize("is_service", [False, True])
-def test_only_a_service_is_sampled_less_often_once_it_has_worked_for_a_while(is_service):
-    bm = SampledRig()
-    request = Request(service_of(bm._recorder), "GET")
-    if is_service:
-        request.begin()
-    for _ in range(3):
-        bm.op("step", 2000)()
-        bm.report()
-    request.end()
-    assert getattr(bm, "slowed_at", None) == (6000 * 10**6 if is_service else None)
 
 
 def test_a_workers_warm_up_is_set_up_though_another_worker_already_serves():

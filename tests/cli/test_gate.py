@@ -111,7 +111,7 @@ def test_loops_and_sampled_rows_are_matched_after_their_lines_move(tmp_path):
     """
 
     def launch(name, blank_lines, ms):
-        bm, path = SampledRig(), write_script(tmp_path / name, "\n" * blank_lines, program)
+        path, bm = write_script(tmp_path / name, "\n" * blank_lines, program), SampledRig()
         runpy.run_path(str(path), {"bm": bm, "MS": ms})
         return [Launch(bm.report()._run)] * 2
 
@@ -123,8 +123,8 @@ def test_loops_and_sampled_rows_are_matched_after_their_lines_move(tmp_path):
 
 
 def looping(tmp_path, program, name="a.py"):
-    bm = SampledRig()
-    runpy.run_path(str(write_script(tmp_path / name, program)), {"bm": bm})
+    path, bm = write_script(tmp_path / name, program), SampledRig()
+    runpy.run_path(str(path), {"bm": bm})
     return [Launch(bm.report()._run)] * 2
 
 

@@ -219,13 +219,29 @@ def test_a_killed_process_has_written_its_calls(script, tmp_path, places, sign, 
 
 
 @pytest.mark.both_recorders
-def test_a_long_call_is_written_while_it_runs(tmp_path, places):
-    program = write_script(
-        tmp_path / "job.py", PIPELINE, "with benchmark.span('job'): net(); print(flush=True); time.sleep(60)"
-    )
-    with started(program, cwd=tmp_path, INFER_BENCHMARK_OUTPUT_DIR="out", **places):
-        wait_until(lambda: list(tmp_path.glob("out/.live/*/*.jsonl")))
-        assert paths_of(pipeinstr.load(tmp_path / "out"), "calls", "mean_ms") == {"job": (1, 5), "job > net": (1, 5)}
+def test_a_long_call_is_written_as_the_calls_inside_it_end(script, tmp_path, places):
+    program = "with benchmark.span('job'): work(2000); net(); os.kill(os.getpid(), 9)"
+    script(PIPELINE, HELPERS, program, code=-9, INFER_BENCHMARK_OUTPUT_DIR="out", **places)
+    report = pipeinstr.load(tmp_path / "out")
+    assert paths_of(report, "calls", "mean_ms") == {"job": (1, 2005), "job > net": (1, 5)}
+    assert any("They are whole up to" in note for note in report.notes)
+
+
+@pytest.mark.both_recorders
+def test_a_long_call_that_has_ended_is_no_longer_taken_for_running(script, tmp_path, places):
+    program = "with benchmark.span('job'): work(2000); net(); net()\nos.kill(os.getpid(), 9)"
+    script(PIPELINE, HELPERS, program, code=-9, INFER_BENCHMARK_OUTPUT_DIR="out", **places)
+    report = pipeinstr.load(tmp_path / "out")
+    assert paths_of(report, "calls", "mean_ms") == {"job": (1, 2010), "job > net": (2, 5)}
+    assert not any("running" in note or "whole up to" in note for note in report.notes)
+
+
+def test_a_process_that_is_killed_in_its_first_call_says_so(script, tmp_path, places):
+    program = "with benchmark.span('job'): net(); os.kill(os.getpid(), 9)"
+    script(PIPELINE, HELPERS, program, code=-9, INFER_BENCHMARK_OUTPUT_DIR="out", **places)
+    printed = " ".join(str(pipeinstr.load(tmp_path / "out")).split())
+    assert "calls are missing" in printed
+    assert "with timed calls still running, and 1 of them is left out" in printed
 
 
 def test_an_unwritable_folder_loses_nothing(script, tmp_path, places):

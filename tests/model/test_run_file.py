@@ -11,7 +11,7 @@ from support import PIPELINE, ROOT, Rig, run_python
 
 import pipeinstr
 from pipeinstr.analysis.latest import LatestOverview
-from pipeinstr.launch.journal import read_journal
+from pipeinstr.launch.journal_reading import read_journal
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.store import Store
 from pipeinstr.model import codec, runfile
@@ -49,8 +49,8 @@ def test_a_journal_replays_to_the_same_figures(tmp_path, seed, monkeypatch):
     random_program(bm, seed, concurrent=seed % 2, resets=seed % 3 == 0)
     store.leave()
     [journal] = tmp_path.glob(".live/first/*.jsonl")
-    assert Report(read_journal(journal).run).operations() == bm.report().operations()
-    totals = read_journal(journal, totals_only=True).run
+    assert Report(read_journal(journal, False, False).run).operations() == bm.report().operations()
+    totals = read_journal(journal, totals_only=True, has_ended=False).run
     assert Report(totals).operations() == bm.report().operations() and not totals.shards[0].windows
 
 
@@ -67,7 +67,7 @@ def test_rewriting_a_journal_does_not_encode_its_windows_again(tmp_path, monkeyp
     store.leave()
     assert sum(isinstance(value, Window) for value in encoded) == 1  # the sum of them all
     [journal] = tmp_path.glob(".live/first/*.jsonl")
-    assert Report(read_journal(journal).run).windows() == bm.report().windows()
+    assert Report(read_journal(journal, False, False).run).windows() == bm.report().windows()
 
 
 def test_format_1_opens_whole():

@@ -1,14 +1,14 @@
-"""The background thread reads coroutines that the event loop may resume at any moment."""
+"""The fallback sampler reads coroutines that the event loop may resume at any moment."""
 
 import types
 
 import pytest
 
-from pipeinstr.probes.request_samples import awaiting_frames
+from pipeinstr.sampling.awaits import awaiting_frames
 
 # Python 3.11 takes an instruction's counter for an `await` at some of its values, and then gives a wild pointer.
 LOOKS_WHILE_IT_RUNS = """
-from pipeinstr.probes.request_samples import awaiting_frames
+from pipeinstr.sampling.awaits import awaiting_frames
 
 class Reader:
     @property

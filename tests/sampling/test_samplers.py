@@ -13,15 +13,21 @@ needs_native = pytest.mark.skipif(not HAS_NATIVE, reason="there is no native sam
 
 START = """
     import os, sys, threading, time
-    from dataclasses import astuple
-    from pipeinstr.sampling.frames import coroutine_key, frame_of
+    from pipeinstr.sampling.frames import frame_of
     from pipeinstr.sampling.start import start_sampler
+    from pipeinstr.source.sums import read_sums
 
     notes = []
     sampler = start_sampler(notes.append)
 
+    def samples(bucket=None):
+        return [one for its, sums in read_sums(sampler.sums()).items() for one in sums if bucket in (None, its)]
+
     def names(sample):
-        return [frame.function for frame in sample.stack.frames]
+        return [frame.function for frame in sample.frames]
+
+    def is_waiting(sample):
+        return sample.weight.waiting_ns > 0
 
     def until(find):
         deadline = time.monotonic() + 60  # only so that a failure ends
@@ -30,18 +36,23 @@ START = """
             time.sleep(0.002)
         return found
 
-    def wait_for(is_wanted):
-        return until(lambda: next(filter(is_wanted, sampler.drain()), None))
+    def wait_for(is_wanted, bucket=None):
+        return until(lambda: next(filter(is_wanted, samples(bucket)), None))
 
     def wait_for_myself():
-        return wait_for(lambda sample: sample.thread == threading.get_native_id() and "wait_for" in names(sample))
+        sampler.clear()
+        return wait_for(lambda sample: "wait_for" in names(sample))
 
     def in_thread(function, *arguments):
         thread = threading.Thread(target=function, args=arguments, daemon=True)
         thread.start()
         return thread
-"""
 
+    def in_bucket(thread, bucket):
+        lane = sampler.thread_lane(thread.native_id)
+        lane.words[1] = bucket
+        return lane
+"""
 # Makes process_vm_readv answer with ACTION, in this process alone.
 SECCOMP = """
     import ctypes, os, struct
@@ -92,9 +103,9 @@ def test_a_sample_has_the_frames_that_python_reports(either):
                 sample = wait_for(lambda sample: "wait_for" in names(sample) and names(sample)[1] == "outer")
                 expected = []
                 while live:
-                    expected.insert(0, astuple(frame_of(live)))
+                    expected.insert(0, frame_of(live))
                     live = live.f_back
-                return expected, sample.stack.frames[: len(expected) + 1]
+                return expected, sample.frames[: len(expected) + 1]
 
         def steps():
             seen.append(
@@ -106,12 +117,12 @@ def test_a_sample_has_the_frames_that_python_reports(either):
             count = 0
             while Größe() and count < 40:  # long enough for Python to specialise the code
                 count += 1
-                sampler.drain()
+                sampler.clear()
 
         seen = []
         outer()
         for expected, frames in seen[-1:] + seen[:1]:
-            assert [astuple(frame) for frame in frames[:-1]] == expected, (frames, expected)
+            assert list(frames[:-1]) == expected, (frames, expected)
             assert [frame.action for frame in frames[:-1]] == ["call", "call", "next", "call"]
             assert frames[-1].function.endswith("検査") and frames[-1].file == __file__
         if sys.version_info >= (3, 11):
@@ -119,13 +130,45 @@ def test_a_sample_has_the_frames_that_python_reports(either):
     """)
 
 
-def test_the_same_stack_is_the_same_object(either):
+def test_samples_go_to_the_bucket_that_the_recorder_answers_with(either):
     either("""
-        thread = in_thread(threading.Event().wait)
-        is_parked = lambda sample: sample.thread == thread.native_id and sample.waiting and len(names(sample)) > 4
-        first, second = wait_for(is_parked), wait_for(is_parked)
-        assert first.stack is second.stack
-        assert 0 < first.time_ns < second.time_ns < time.perf_counter_ns() and first.weight_ns > 0
+        def first(): steps.get()
+        def second(): steps.get()
+        import queue
+        steps = queue.SimpleQueue()
+        lane = in_bucket(in_thread(lambda: (first(), lane.words.__setitem__(0, 7), second())), 9)
+        wait_for(lambda sample: "first" in names(sample) and is_waiting(sample), bucket=9)
+        steps.put(None)
+        wait_for(lambda sample: "second" in names(sample), bucket=9)
+        assert any("first" in names(sample) for sample in samples(7))
+        assert not any("first" in names(sample) for sample in samples(9))
+    """)
+
+
+def test_a_recent_stretch_can_be_counted_again(either):
+    either("""
+        def before(): wait_for(lambda sample: "before" in names(sample))
+        def during(): wait_for(lambda sample: "during" in names(sample))
+        before()
+        start = time.perf_counter_ns()
+        during()
+        sampler.add_recent(start, time.perf_counter_ns(), 7)
+        assert {"before", "during"} & {name for sample in samples(7) for name in names(sample)} == {"during"}
+    """)
+
+
+def test_the_sums_reach_their_file_without_the_program(either):
+    either("""
+        sampler.save_to(b"sums", "an id")
+        until(lambda: os.path.exists("sums") and read_sums(open("sums", "rb").read(), "an id"))
+        assert read_sums(open("sums", "rb").read(), "another") == {}
+    """)
+
+
+def test_any_name_survives(either):
+    either("""
+        file = 'q"\\\\\\n\\xe9\\u691c\\U0001f600\\udc80'
+        exec(compile("wait_for(lambda sample: file in [frame.file for frame in sample.frames])", file, "exec"))
     """)
 
 
@@ -139,25 +182,55 @@ def test_a_busy_thread_is_seen_inside_its_loop_and_not_waiting(native):
                 square(3)
 
         thread = in_thread(spin)
-        sample = wait_for(lambda sample: names(sample)[-2:] == ["spin", "square"] and sample.waiting is False)
-        assert sample.thread == thread.native_id
+        sample = wait_for(lambda sample: names(sample)[-2:] == ["spin", "square"] and sample.weight.known_ns)
+        assert not is_waiting(sample)
     """)
 
 
-def test_a_sample_names_the_outermost_coroutine(either):
+def test_a_task_is_seen_as_it_runs_and_at_its_awaits_and_then_as_ended(either):
     either("""
-        import asyncio
+        import types
 
+        @types.coroutine
+        def pause():
+            local = (number for number in "is no awaitable")
+            yield
+        async def chunks():
+            yield await pause()
         async def inner():
-            return wait_for(lambda sample: "inner" in names(sample))
-
+            wait_for(lambda sample: "inner" in names(sample) and not sample.is_awaiting, bucket=7)
+            async for _ in chunks():
+                pass
         async def outer():
-            return await inner(), coroutine_key(asyncio.current_task().get_coro())
+            await inner()
 
-        assert wait_for_myself().coroutine == 0
-        sample, key = asyncio.run(outer())
-        assert sample.coroutine == key
-        assert [frame.function for frame in sample.stack.frames if frame.is_coroutine] == ["outer", "inner"]
+        task = outer()
+        lane = sampler.task_lane(task)
+        lane.words[1] = 7
+        task.send(None)
+        assert not any("inner" in names(sample) for sample in samples(1))
+        assert names(wait_for(lambda sample: sample.is_awaiting, bucket=7)) == ["outer", "inner", "chunks", "pause"]
+        sampler.add_await(task, 5, 8)
+        assert [(names(one)[-1], one.weight.time_ns) for one in samples(8)] == [("pause", 5)]
+        assert not lane.words[2]
+        task.close()
+        assert until(lambda: lane.words[2]) < time.perf_counter_ns() + 10**9
+        lane.close()
+        assert samples(7)
+    """)
+
+
+def test_a_librarys_import_is_one_stack(native):
+    native("""
+        os.mkdir("site-packages")
+        with open("site-packages/slow.py", "w") as file:
+            file.write("import time\\ndef wait(): time.sleep(0.01)\\nwait()")
+        sys.path.append("site-packages/")
+        def load():
+            sys.modules.pop("slow", None)
+            import slow
+        until(lambda: load() or any("load" in names(sample) and is_waiting(sample) for sample in samples()))
+        assert "wait" not in {name for sample in samples() for name in names(sample)}
     """)
 
 
@@ -180,7 +253,7 @@ def test_code_at_a_reused_address_has_its_own_name(either):
             scope = {"wait_for": wait_for}
             exec(compile(f"def step{number}(test): wait_for(test)", f"file{number}", "exec"), scope)
             scope.pop(f"step{number}")(
-                lambda sample: (f"file{number}", f"step{number}") in [astuple(f)[:2] for f in sample.stack.frames]
+                lambda sample: (f"file{number}", f"step{number}") in [f[:2] for f in sample.frames]
             )
     """)
 
@@ -198,25 +271,14 @@ def test_nothing_of_the_programs_is_kept_alive(either):
     """)
 
 
-def test_the_background_thread_is_left_out(either):
-    either("""
-        from pipeinstr.launch import background
-
-        calls, samples = [], []
-        background.every(0.001, lambda: calls.append(1))
-        until(lambda: samples.extend(sampler.drain()) or min(len(calls), len(samples)) > 20)
-        assert {sample.thread for sample in samples} == {threading.get_native_id()}
-    """)
-
-
 def test_stopping_ends_the_thread_and_keeps_the_samples(either):
     either("""
         wait_for_myself()
         sampler.stop()
         sampler.stop()
-        stopped_ns = time.perf_counter_ns()
-        assert all(sample.time_ns < stopped_ns for sample in sampler.drain())
-        assert sampler.drain() == [] and sys.getswitchinterval() == 0.005
+        kept = sampler.sums()
+        time.sleep(0.02)
+        assert samples() and sampler.sums() == kept and sys.getswitchinterval() == 0.005
         assert sys.platform != "linux" or len(os.listdir("/proc/self/task")) == 1
     """)
 
@@ -229,13 +291,12 @@ def test_a_fork_gives_no_warning_and_both_sides_are_sampled(either):
         for _ in range(3):
             wait_for_myself()
             if os.fork() == 0:
-                assert sampler.drain() == [] and sys.getswitchinterval() == 0.005
+                assert sys.getswitchinterval() == 0.005
                 sampler.stop()
                 sampler = start_sampler(notes.append)
                 wait_for_myself()
                 sys.exit()
             assert os.wait()[1] == 0
-            sampler.drain()
         wait_for_myself()
     """)
 
@@ -270,7 +331,7 @@ def test_a_tracer_goes_on_working(either):
     either("""
         def traced():
             sample = wait_for(lambda sample: "traced" in names(sample))
-            return sample.stack.frames[1]
+            return sample.frames[1]
 
         def trace(frame, event, argument):
             if frame.f_code is traced.__code__:
@@ -285,6 +346,20 @@ def test_a_tracer_goes_on_working(either):
     """)
 
 
+def test_mocks_are_not_called(either):
+    either("""
+        from unittest import mock
+        sampler.save_to(b"sums", "")
+        names = "time.monotonic time.perf_counter_ns os.open os.write builtins.open sys._current_frames json.dumps"
+        patches = [mock.patch(name) for name in names.split()]
+        mocks = [patch.start() for patch in patches]
+        while not os.path.exists("sums"):
+            time.sleep(0.002)
+        mock.patch.stopall()
+        assert not any(each.called for each in mocks)
+    """)
+
+
 def test_greenlets_are_sampled_under_gevent(either):
     pytest.importorskip("gevent")
     either(
@@ -292,7 +367,7 @@ def test_greenlets_are_sampled_under_gevent(either):
         import gevent
 
         def work():
-            while not any("work" in names(sample) for sample in sampler.drain()):
+            while not any("work" in names(sample) for sample in samples()):
                 sum(range(100_000))
                 gevent.sleep(0)
 
@@ -305,34 +380,40 @@ def test_greenlets_are_sampled_under_gevent(either):
 
 def test_the_native_sampler_shares_no_descriptor(native):
     native("""
-        thread = in_thread(threading.Event().wait)
-        wait_for(lambda sample: sample.thread == thread.native_id and sample.waiting)
+        lane = in_bucket(in_thread(threading.Event().wait), 7)
+        wait_for(is_waiting, bucket=7)
         assert len(os.listdir("/proc/self/fd")) == 4  # the standard three, and the listing's own
         os.closerange(3, 1000)
-        thread = in_thread(threading.Event().wait)
-        wait_for(lambda sample: sample.thread == thread.native_id and sample.waiting)
+        lane = in_bucket(in_thread(threading.Event().wait), 8)
+        wait_for(is_waiting, bucket=8)
     """)
 
 
 def test_hundreds_of_idle_threads_are_all_seen(native):
     native("""
-        unseen = {in_thread(threading.Event().wait).native_id for _ in range(300)}
-        until(lambda: unseen.difference_update(sample.thread for sample in sampler.drain()) or not unseen)
+        lanes = [in_bucket(in_thread(threading.Event().wait), bucket) for bucket in range(10, 310)]
+        until(lambda: read_sums(sampler.sums()).keys() >= set(range(10, 310)))
     """)
 
 
-def test_stacks_are_described_again_after_a_drain_is_interrupted(native):
-    native("""
-        def interrupt(*arguments):
-            del sampler._learn
-            raise KeyboardInterrupt
-
-        sampler._learn = interrupt
-        thread = in_thread(threading.Event().wait)
-        try:
-            wait_for(lambda sample: False)
-        except KeyboardInterrupt:
-            wait_for(lambda sample: sample.thread == thread.native_id)
+def test_no_finalizer_runs_on_the_samplers_thread(either):
+    either("""
+        import gc
+        gc.set_threshold(1)
+        threads = set()
+        class Leaves:
+            def __del__(self):
+                threads.add(threading.get_ident())
+        def garbage():
+            local, cycle = Leaves(), Leaves()
+            cycle.itself = cycle
+            time.sleep(0.0002)
+        gc.callbacks.append(lambda *_: threads.add(threading.get_ident()))
+        for _ in range(2000):
+            garbage()
+        wait_for(lambda sample: "garbage" in names(sample))
+        sampler.stop()
+        assert (threads, gc.get_threshold()[0]) == ({threading.get_ident()}, 1)
     """)
 
 
@@ -359,7 +440,7 @@ def test_threads_code_and_processes_come_and_go(native):
                     return
 
         def count_new_frames():
-            for frame in {frame for sample in sampler.drain() for frame in sample.stack.frames}:
+            for frame in {frame for sample in samples() for frame in sample.frames}:
                 if frame.file[0] == "f" and frame.function != "<module>":
                     assert frame.function == frame.file and frame.line == int(frame.file[1:]) % 50 + 1, frame
                     seen.add(frame.file)
@@ -386,7 +467,7 @@ def test_the_fallback_says_why_it_is_in_use(fallback):
 def test_the_fallback_sees_code_that_never_releases_the_gil(fallback):
     fallback("""
         def spin():
-            while not any("spin" in names(sample) for sample in sampler.drain()):
+            while not any("spin" in names(sample) for sample in samples()):
                 assert len(notes) == 1
 
         in_thread(spin).join()

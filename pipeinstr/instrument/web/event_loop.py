@@ -5,42 +5,32 @@ A request's coroutines are stepped from here, which works on any event loop and 
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Generator
 from types import coroutine
-from typing import Any, NamedTuple
+from typing import Any
 
 from pipeinstr.instrument.tasks import current_task
 from pipeinstr.instrument.web.requests import Request, current
 from pipeinstr.model.labels import BLOCKING_NS, LOOP_HOLD_MS, LOOP_HOLDS, LOOP_STALLS
-from pipeinstr.record.core import Span
 from pipeinstr.unpatched import thread
 
+_AWAIT_SAMPLE_NS = 2_000_000  # for each request that is running, so that a busy loop takes no more samples
 _NOTABLE_NS, _LONG_NS, _STALL_NS = 1_000_000, 10_000_000, 25_000_000
-
-
-class Hold(NamedTuple):
-    """One stretch in which a request kept the loop to itself."""
-
-    thread: int  # its native id
-    start_ns: int
-    end_ns: int
-    span: Span
 
 
 class EventLoop:
     """What is known of the loop on one thread."""
 
     def __init__(self) -> None:
-        self.thread = thread.get_native_id()
         self.requests = 0  # that have begun and not ended
         self.is_held = False
+        self.uncounted_wait_ns = 0  # of its requests at an await, in their calls' own time
         self._held_long_until = 0
         self._turn: tuple[int, object] | None = None  # when the first hold of this turn began, and its task's id
         self._unwitnessed: tuple[Request, int, int] | None = None  # a long hold that no request has yet waited for
 
     def note_hold(self, request: Request, start: int, end: int) -> None:
-        holds.append(Hold(self.thread, start, end, request.span))
+        request.count_hold(start, end)
         if end - start >= _LONG_NS:
             self._held_long_until = end
         if end - start >= BLOCKING_NS:
@@ -80,9 +70,6 @@ class _OnThisThread(thread._local):
 
 
 here = _OnThisThread()
-# For the sampler, which sees neither where a stretch ends nor a coroutine that is not running.
-holds: deque[Hold] = deque(maxlen=1000)
-awaiting: dict[Any, Span | None] = {}  # each coroutine, with the call that it runs in
 
 
 def watched(steps: Any) -> Any:
@@ -111,7 +98,8 @@ def drive(request: Request, steps: Any) -> Generator[Any, Any, Any]:
                     loop.is_held = False
                     if (end := clock()) - start >= _NOTABLE_NS:
                         loop.note_hold(request, start, end)
-            awaiting[steps] = recorder.current_span()
+            span = recorder.current_span()
+            own_before = 0 if span is None else span.own_until(clock())
             try:
                 resume, value = steps.send, (yield value)
             except GeneratorExit:
@@ -119,6 +107,11 @@ def drive(request: Request, steps: Any) -> Generator[Any, Any, Any]:
                 raise
             except BaseException as error:
                 resume, value = steps.throw, error
+            # No sampler sees a coroutine that is not running, so where it has waited is noted before it goes on.
+            if span is not None and recorder.locator is not None:
+                loop.uncounted_wait_ns += max(span.own_until(clock()) - own_before, 0)
+                if loop.uncounted_wait_ns >= _AWAIT_SAMPLE_NS * max(loop.requests, 1):
+                    waited, loop.uncounted_wait_ns = loop.uncounted_wait_ns, 0
+                    recorder.locator.count_await(steps, waited)
     finally:
-        awaiting.pop(steps, None)
         value = None  # an exception would keep this frame alive through its own traceback

@@ -7,7 +7,16 @@ from typing import Any
 
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, timed_function
-from pipeinstr.model.labels import HOOK, POOL_WAIT, POSTPROCESSING, PREPROCESSING, QUEUE, REQUEST, UNMATCHED
+from pipeinstr.model.labels import (
+    BLOCKING_NS,
+    HOOK,
+    POOL_WAIT,
+    POSTPROCESSING,
+    PREPROCESSING,
+    QUEUE,
+    REQUEST,
+    UNMATCHED,
+)
 from pipeinstr.model.tree import UNKNOWN_LOCATION
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
@@ -90,6 +99,7 @@ class Request:
     handler: Any = None
     last_chunk_ns: int | None = None
     _counts: tuple[tuple[str, float], ...] = ()
+    _holds: tuple[tuple[int, int], ...] = ()
     _wait: int | None = None  # before the application, as we measured it
     _proxy_wait: int | None = None  # and by X-Request-Start
 
@@ -111,6 +121,8 @@ class Request:
             site = service.routes.get((self.method, template)) or service.route(self.method, template, handler)
             if site is not service.unmatched and self.span.is_running:
                 service.recorder.rename(self.span, site)
+            if self._holds:
+                self._count_holds()
 
     def start_step(self, site: Site) -> Span | None:
         """Start a step that is not the current call, so that it can end on another thread or in another context."""
@@ -138,6 +150,18 @@ class Request:
         else:
             self.span.path.counter(name).add_amount(amount)
 
+    def count_hold(self, start: int, end: int) -> None:
+        """It has kept its event loop to itself."""
+        if self.is_open and not self.is_routed:
+            self._holds += ((start, end),)
+        elif (locator := self.service.recorder.locator) is not None:
+            locator.count_hold(self.span.path, start, end, end - start >= BLOCKING_NS)
+
+    def _count_holds(self) -> None:
+        holds, self._holds = self._holds, ()
+        for start, end in holds:
+            self.count_hold(start, end)
+
     def end(self, has_raised: bool = False) -> None:
         if self.is_open:
             if self.prefix and self.status != 404:  # a mounted application that has no routes of its own
@@ -146,3 +170,5 @@ class Request:
             self.span.site.end(self.span, _NO_ARGUMENTS, _FAILURE if has_raised or self.status >= 500 else None)
             for name, amount in self._counts:
                 self.count(name, amount)
+            if self._holds:
+                self._count_holds()

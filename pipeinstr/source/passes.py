@@ -1,27 +1,11 @@
-"""Looks at the program around its outermost calls: its garbage collections, and whether a loop could be batched."""
+"""Reads from the source whether the passes of a loop are independent, so that they could be batched."""
 
 from __future__ import annotations
 
 import ast
-import gc
-import sys
-from collections import deque
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
-from itertools import accumulate
-from operator import methodcaller
-from traceback import walk_stack
 
-from pipeinstr.interrupts import ignoring
-from pipeinstr.model.evidence import GC_NS, INDEPENDENT_PASSES, Evidence
-from pipeinstr.model.labels import LOADING, REQUEST
-from pipeinstr.model.run import MEASURED, Shard
-from pipeinstr.record.core import Span
-from pipeinstr.record.paths import Path
-from pipeinstr.record.recorder import Probe, Recorder
-from pipeinstr.source import places as source
 from pipeinstr.source.places import COMPREHENSIONS
-from pipeinstr.unpatched import time
 
 _LOOPS = (ast.For, ast.While, ast.AsyncFor)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -30,63 +14,16 @@ _STORING_METHODS = ("append", "extend", "insert", "update", "add", "copy_")
 _CACHE_ARGUMENTS = ("past_key_values", "cache", "kv_cache", "cache_position", "start_pos", "input_pos")
 
 
-class ProgramEvidence(Probe):
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
-        self._starts, self._stops = _time_collections()
-        self.after_discard()
-
-    def after_new_path(self, path: Path) -> None:
-        if path.depth == 1 and path.form not in (LOADING, REQUEST):
-            frames = ((frame.f_code.co_filename, line) for frame, line in walk_stack(sys._getframe()))
-            with ignoring(Exception):
-                are_so = _passes_are_independent((file, line) for file, line in frames if source.is_yours(file))
-                if are_so is not None:  # an amount denies it
-                    self._recorder.observe(INDEPENDENT_PASSES, amount=int(not are_so))
-
-    def after_call(self, span: Span, now: int) -> int:
-        """Imports collect much garbage, so only what comes between the first call of a path and its last counts."""
-        if span.root is None and span.path.tree.phase == MEASURED:
-            collected = self._stops[0] - self._starts[0]
-            if collected >= 0:  # or else a collection is under way
-                self._collected.setdefault(span.path, [collected, collected])[1] = collected
-        return now
-
-    def describe(self, shard: Shard) -> None:
-        for path, (first, last) in list(self._collected.items()):
-            if last > first and self._recorder.has_real_clock:
-                shard.evidence.append(Evidence(GC_NS, path.op.name, amount=last - first))
-
-    def after_discard(self) -> None:
-        self._collected: dict[Path, list[int]] = {}
-
-    after_fork = after_discard
-
-
-@cache
-def _time_collections() -> tuple[deque[int], deque[int]]:
-    """The sums of the times at which collections began and ended. record/variable.py says why no Python code runs."""
-    starts, stops = deque([0], maxlen=1), deque([0], maxlen=1)
-
-    class Phases:
-        add_start = map(starts.append, accumulate(iter(time.perf_counter_ns, None))).__next__
-        add_stop = map(stops.append, accumulate(iter(time.perf_counter_ns, None))).__next__
-        start, stop = property(methodcaller("add_start")), property(methodcaller("add_stop"))
-
-    gc.callbacks.append(partial(getattr, Phases()))
-    return starts, stops
-
-
-def _passes_are_independent(lines: Iterable[tuple[str, int]]) -> bool | None:
+def passes_are_independent(lines: Iterable[tuple[ast.AST | None, int]]) -> bool | None:
     """False if each needs the one before, and None if the next input may not be at hand for another reason.
 
-    `lines` are where the user's frames are, innermost first. They are read as far as the first that is in a loop.
+    `lines` are the module and the line of each of the user's frames, innermost first.
+    They are read as far as the first that is in a loop.
     """
-    for file, line in lines:
-        tree = source.parsed(file)
+    for tree, line in lines:
         if tree is None:
             return None
-        around = [node for node in ast.walk(tree) if getattr(node, "lineno", line + 1) <= line <= node.end_lineno]  # type: ignore[attr-defined]
+        around = _nodes_around(tree, line)
         if any(isinstance(node, ast.Call) and _is_given_a_cache(node) for node in around):
             return False
         start = max((at for at, node in enumerate(around) if isinstance(node, _FUNCTIONS)), default=0)
@@ -102,6 +39,18 @@ def _passes_are_independent(lines: Iterable[tuple[str, int]]) -> bool | None:
         if loop:
             return True
     return True
+
+
+def _nodes_around(tree: ast.AST, line: int) -> list[ast.AST]:
+    """Outermost first."""
+    around, nodes = [], [tree]
+    for node in nodes:
+        first, last = getattr(node, "lineno", None), getattr(node, "end_lineno", line)
+        if first is not None and first <= line <= last:
+            around.append(node)
+        if first is None or first <= line <= last or getattr(node, "decorator_list", None):
+            nodes += ast.iter_child_nodes(node)
+    return around
 
 
 def _is_given_a_cache(call: ast.Call) -> bool:

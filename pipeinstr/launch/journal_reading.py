@@ -1,0 +1,87 @@
+"""Makes a run of one process's journal, rows and samples."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pipeinstr.interrupts import ignoring
+from pipeinstr.launch.journal import VERSION, Heading
+from pipeinstr.launch.rows_file import read_rows
+from pipeinstr.model import codec, runfile, windows
+from pipeinstr.model.facts import decode_fact
+from pipeinstr.model.run import Run, Shard
+from pipeinstr.model.sample import Iteration, Sample
+from pipeinstr.model.windows import Window
+from pipeinstr.record.rows import RUNNING_WORD, PathName
+from pipeinstr.record.snapshot import Unfinished, build_trees
+from pipeinstr.record.windows import RowKeys, difference, row_keys
+from pipeinstr.source.sums import Sum, read_sums
+from pipeinstr.source.whole_run import Captured, add_whole_run
+
+
+def read_journal(path: Path, totals_only: bool, has_ended: bool) -> Heading:
+    """The journal's heading, with the trees filled in. `totals_only` skips windows and kept iterations, its bulk."""
+    *lines, _torn = runfile.read_bytes(path).split(b"\n")
+    try:
+        entries = [json.loads(line) for line in lines]
+        if entries[0]["journal"] != VERSION:
+            raise ValueError("another version")
+        latest = {key: value for entry in entries for key, value in entry.items()}
+        heading = Heading(*map(codec.decode, (Run, dict[str, int], str, bool), latest["heading"]))
+        names = {row[0]: PathName(*row) for entry in entries for row in entry["paths"]}
+        samples: dict[int, Sample] = {}
+        kept = [] if totals_only else _decoded([row for entry in entries for row in entry["iterations"]])
+        for number, iteration in {(n, it.key): (n, it) for n, it in kept}.values():
+            samples.setdefault(number, Sample()).add(iteration)
+        calls, iterations = latest.get("unfinished", ((), ()))
+        memory = read_rows(path.with_suffix(".rows"), heading.rows_id)
+        shard = heading.run.shards[0]
+        shard.taken_ns = codec.decode(int, latest["taken_ns"])
+        shard.trees = build_trees(list(names.values()), memory, samples, Unfinished(calls, _decoded(iterations)))
+        if shard.trees and not totals_only:
+            shard.windows = _read_windows(entries, memory, row_keys(names.values()))
+        facts = [decode_fact(row) for entry in entries for row in entry.get("facts", ())]
+        sums = _read_samples(path.with_suffix(".samples"), heading.rows_id)
+        add_whole_run(shard, Captured(facts, list(names.values()), memory, sums, latest.get("open_times", ())))
+        if has_ended:
+            _note_running_calls(shard, memory)
+        return heading
+    except runfile.BadFile:
+        raise
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise runfile.BadFile(path, f"not a readable journal ({type(error).__name__})") from None
+
+
+def _read_samples(path: Path, recording_id: str) -> dict[int, list[Sum]]:
+    """A process that was killed early has written none. Without them, the figures are still right."""
+    with ignoring(OSError, ValueError):
+        return read_sums(runfile.read_bytes(path), recording_id)
+    return {}
+
+
+def _note_running_calls(shard: Shard, memory: bytes) -> None:
+    running = memoryview(memory)[: 8 * (RUNNING_WORD + 1)].cast("q")[-1] if memory else 0
+    if (unknown := running - shard.running_counted - shard.running_left_out) > 0:
+        shard.is_lost = True
+        shard.notes.append(
+            f"Process {shard.process.pid} was last heard of with timed calls still running, and {unknown} of them "
+            f"{'is' if unknown == 1 else 'are'} left out. Let it end normally to get them all."
+        )
+
+
+def _read_windows(entries: list[dict[str, Any]], memory: bytes, keys: RowKeys) -> list[Window]:
+    """The open window is what the rows hold beyond the closed ones."""
+    if "open_window" not in entries[0]:  # an earlier release wrote it
+        return []
+    first, *additions = (codec.decode(list[Window], entry["windows"]) for entry in entries)
+    added = [window for closed in additions for window in closed]
+    start, length = codec.decode(list[int], entries[-1]["open_window"])
+    before = codec.decode(Window, entries[0]["before_open_window"])
+    latest = windows.without(difference(start, length, b"", memory, keys), [before, *added])
+    return windows.thinned([window for window in (*first, *added, latest) if window.rows and window.length_ns])
+
+
+def _decoded(rows: list[Any]) -> list[tuple[int, Iteration]]:
+    return [(number, codec.decode(Iteration, iteration)) for number, iteration in rows]

@@ -1,0 +1,92 @@
+"""The raw facts that a process captures around its timed calls. source/whole_run.py works out what they mean.
+
+A fact never changes, so a journal holds each once. What grows is elsewhere: counts and times in the rows' pages, under
+a fact's `page`, and samples in the sampler's sums, under its `bucket`.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from pipeinstr.model.frames import Frame, Frames
+
+# The buckets that exist before any fact does: threads that have made no timed call, the main thread before its first,
+# and requests at an await.
+OTHER_THREADS, MAIN_START, REQUEST_AWAITS, FIRST_FREE_BUCKET = range(4)
+
+
+class ProcessFact(NamedTuple):
+    sampler: str  # "native" or "thread"; empty without sampling
+    began_ns: int  # Unix time. A file that has not changed since then holds the code that ran
+    origins: tuple[Any, ...]  # the arguments of its Origins
+
+
+class FileFact(NamedTuple):
+    """What a file of the user's held when it was imported."""
+
+    file: str
+    digest: str  # empty once it has been imported again with other content
+
+
+class SiteFact(NamedTuple):
+    """One stack from which one operation is called as an outermost call. Its page has the calls and their intervals."""
+
+    page: int
+    bucket: int
+    number: int
+    operation: str
+    form: str
+    where: str
+    is_job: bool
+    first_ns: int  # since the recording began
+    frames: Frames
+
+
+class GapFact(NamedTuple):
+    """The times between a call at one site and the next on its thread or task. The fields are those of a Gap.
+
+    A gap that is still open has no site after it. Its page has only the time of those that ended with their task.
+    """
+
+    page: int
+    bucket: int
+    where: str
+    has_start: bool  # or else only samples say how long it is
+    before: int
+    was_measured: bool
+    after: int
+    is_measured: bool
+    survivor: int
+    resumes: bool
+    is_open: bool
+
+
+class HoldFact(NamedTuple):
+    """The stretches in which a route kept its event loop to itself."""
+
+    bucket: int
+    route_id: int
+    is_long: bool
+
+
+class CallerFact(NamedTuple):
+    """Where an inner call path was first called from."""
+
+    path_id: int
+    parent_location: str
+    frames: Frames
+
+
+Fact = ProcessFact | FileFact | SiteFact | GapFact | HoldFact | CallerFact
+_KINDS = {kind.__name__: kind for kind in (ProcessFact, FileFact, SiteFact, GapFact, HoldFact, CallerFact)}
+
+
+def encode_fact(fact: Fact) -> list[Any]:
+    return [type(fact).__name__, *fact]
+
+
+def decode_fact(row: list[Any]) -> Fact:
+    kind, *values = row
+    if _KINDS[kind] in (SiteFact, CallerFact):
+        values[-1] = tuple(Frame(*fields) for fields in values[-1])
+    return _KINDS[kind](*values)

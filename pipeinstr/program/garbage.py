@@ -1,0 +1,39 @@
+"""Notes how long the garbage collector ran while each outermost operation was in use."""
+
+from __future__ import annotations
+
+from pipeinstr.model.evidence import GC_NS, Evidence
+from pipeinstr.model.run import Shard
+from pipeinstr.record.core import Span
+from pipeinstr.record.garbage import collecting_ns
+from pipeinstr.record.paths import Path
+from pipeinstr.record.recorder import NEVER, Probe, Recorder
+
+_LOOK_EVERY_NS = 5_000_000
+
+
+class GarbageProbe(Probe):
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self.after_discard()
+
+    def after_call(self, span: Span, now: int) -> int:
+        """Imports collect much garbage, so only what comes between the first call of a path and its last counts."""
+        self.watch_at = now + _LOOK_EVERY_NS
+        path = (span.root or span).path
+        if path.is_measured and (span.root is None or path in self._collected or path.word("calls")):
+            collected = collecting_ns()
+            if collected is not None:
+                self._collected.setdefault(path, [collected, collected])[1] = collected
+        return now
+
+    def describe(self, shard: Shard) -> None:
+        for path, (first, last) in list(self._collected.items()):
+            if last > first and self._recorder.has_real_clock:
+                shard.evidence.append(Evidence(GC_NS, path.op.name, amount=last - first))
+
+    def after_discard(self) -> None:
+        self._collected: dict[Path, list[int]] = {}
+        self.watch_at = -NEVER
+
+    after_fork = after_discard

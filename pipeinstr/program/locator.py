@@ -1,0 +1,263 @@
+"""Captures where each outermost call is made from, the gaps between them, and samples of both. It reads no source.
+
+The core walks the stack of each outermost call, and looks it up among its `callers`. That gives the call's site. The
+timeline of its thread or task then gives the row for the gap that the call ends, and tells the sampler which bucket
+that gap's samples go to. Python is asked only for a stack, a site or a gap that is new, and this writes each down as a
+fact. source/whole_run.py makes a WholeRun of the facts, the rows and the samples.
+"""
+
+from __future__ import annotations
+
+import sys
+from types import FrameType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pipeinstr.model.facts import REQUEST_AWAITS, CallerFact, FileFact, HoldFact, ProcessFact, SiteFact
+from pipeinstr.model.frames import Frames, Shortened
+from pipeinstr.model.run import Shard
+from pipeinstr.model.stacks import NONE
+from pipeinstr.program.origins import origins_here
+from pipeinstr.program.rows import SiteRow, new_bucket
+from pipeinstr.program.timelines import KINDS, Timeline, Timelines
+from pipeinstr.record.core import Span
+from pipeinstr.record.paths import Operation, Path
+from pipeinstr.record.recorder import Probe, Recorder
+from pipeinstr.sampling.frames import frame_of
+from pipeinstr.sampling.start import start_sampler
+from pipeinstr.startup import source_files
+from pipeinstr.stderr import warn_of_fault
+from pipeinstr.unpatched import thread, time
+
+if TYPE_CHECKING:
+    from pipeinstr.sampling.start import Sampler
+
+_MAX_SITES, _MAX_CALLERS = 100, 2000
+
+
+class Caller(NamedTuple):
+    """One stack of live frames, with one operation called from it. The compiled core reads the first four by place."""
+
+    our_frames: int  # how many of the innermost are ours
+    depths: tuple[int, ...]  # for each frame, innermost first, its depth in the stack that is kept
+    is_in_task: bool
+    sites: list[SiteRow | None]  # by the kind of timeline
+    stack: Shortened
+    kept_alive: tuple[object, ...]  # the objects whose addresses are in its key
+
+
+class Locator(Probe):
+    sampler: Sampler | None
+    _stopped_at: int | None
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._origins = origins_here()
+        self._began_unix_ns = time.time_ns()
+        source_files.watch()
+        self.after_fork()
+
+    def use_sampler(self, sampler: Sampler | None) -> None:
+        """Begin anew, with the calling thread as the main one."""
+        recorder = self._recorder
+        self.sampler, self._stopped_at, self._began = sampler, None, recorder.clock()
+        self._start_facts()
+        self._timelines = Timelines(recorder.recording, recorder.clock, sampler, thread.get_native_id(), self._began)
+        self._own_ns_before = 0
+        recorder.this_thread = self._timelines.this_thread
+
+    # What the core asks. None means that it failed, and the call then has no site.
+
+    def new_caller(self, key: object, frames: list[FrameType], span: Span) -> Caller | None:
+        """`frames` are innermost first."""
+        try:
+            caller = self._caller_of(frames, span)
+        except Exception as error:
+            warn_of_fault("find where a call was made from", error)
+            return None
+        callers = self._recorder.callers
+        if len(callers) >= _MAX_CALLERS:
+            callers.clear()
+        callers[key] = caller
+        return caller
+
+    def timeline_here(self) -> Timeline | None:
+        try:
+            return self._timelines.here()
+        except Exception as error:
+            warn_of_fault("follow a task", error)
+            return None
+
+    def thread_timeline(self) -> Timeline:
+        return self._timelines.of_this_thread()
+
+    def site_for(self, caller: Caller, timeline: Timeline, span: Span) -> SiteRow:
+        key = caller.stack.frames, span.site.op, timeline.where
+        with self._recorder.lock:
+            site = self._sites.get(key)
+            if site is None and len(self._sites) < _MAX_SITES:
+                site = self._sites[key] = self._new_site(caller.stack, timeline.where, span)
+            elif site is None:
+                site = self._timelines.nowhere[timeline.kind]
+                self._recorder.note(
+                    f"Timed calls were made from over {_MAX_SITES} places, and those from the rest are in no loop. "
+                    "Put @benchmark.timeit on the function that makes them."
+                )
+            caller.sites[timeline.kind] = site
+        return site
+
+    # What the recorder, the adapters and the journal ask.
+
+    def own_timeline(self) -> Timeline:
+        """The one whose gap our own time falls in, outside any call."""
+        return self._timelines.known_here()
+
+    def follow_task(self, task: Any) -> None:
+        """A task has just been made, so its first gap can be measured too."""
+        coroutine = task.get_coro() if hasattr(task, "get_coro") else None  # a task factory may give any future
+        code = getattr(coroutine, "cr_code", None)
+        if code is not None and self._origins.is_yours(code.co_filename) and not self._recorder.paused:
+            self._timelines.follow(task, self._recorder.clock())
+
+    def count_hold(self, route: Path, start: int, end: int, is_long: bool) -> None:
+        """A request has kept its event loop to itself, a moment ago and on this thread."""
+        if self.sampler is not None and route.is_measured:
+            if (route.id, is_long) not in self._holds:
+                self._holds[route.id, is_long] = bucket = new_bucket()
+                self._recorder.recording.add_fact(HoldFact(bucket, route.id, is_long))
+            self.sampler.add_recent(start, end, self._holds[route.id, is_long])
+
+    def count_await(self, coroutine: Any, waited_ns: int) -> None:
+        """A request's coroutine is at an await, which stands for so much of its calls' own time."""
+        if self.sampler is not None:
+            self.sampler.add_await(coroutine, waited_ns, REQUEST_AWAITS)
+
+    def add_file_facts(self) -> None:
+        """For what has been imported since this was last called."""
+        changes = source_files.changes[self._files_seen :]
+        self._files_seen += len(changes)
+        for file, digest in changes:
+            self._recorder.recording.add_fact(FileFact(file, digest))
+
+    def open_times(self) -> list[tuple[int, int]]:
+        return [] if self._recorder.paused else self._timelines.open_times(self._stopped_at or self._recorder.clock())
+
+    # As a probe.
+
+    def after_new_path(self, path: Path) -> None:
+        if self.sampler is None or path.parent is None:
+            return
+        if not path.parent.depth:
+            self.sampler.hurry()
+        elif not path.parent.is_staged:
+            self._recorder.recording.add_fact(CallerFact(path.id, path.parent.op.location, self._frames_in_caller()))
+
+    def describe(self, shard: Shard) -> None:
+        shard.wall_ns = max(shard.wall_ns - (self._timelines.main.own_ns - self._own_ns_before), 0)
+
+    def before_report(self, final: bool) -> None:
+        if final and self.sampler is not None:
+            self.sampler.stop()
+            self._stopped_at = self._stopped_at or self._recorder.clock()
+
+    def after_pause(self) -> None:
+        """Recording has been paused or resumed. What came in between belongs to no gap."""
+        is_paused, now = self._recorder.paused, self._recorder.clock()
+        if self.sampler is not None:
+            self.sampler.set_paused(is_paused)
+        if is_paused:
+            self._timelines.pause(now)
+        else:
+            self._timelines.resume(now)
+
+    def after_rest(self) -> None:
+        if self._recorder.rests_since is not None:
+            self.before_report(final=True)
+        else:
+            self._began_unix_ns = time.time_ns()
+            self.after_fork()
+
+    def after_discard(self) -> None:
+        if self._recording is self._recorder.recording:  # it has only just begun
+            return
+        for sentence in list(self._sampler_notes):
+            self._recorder.note(sentence)
+        if self.sampler is not None:
+            self.sampler.clear()
+        self._began, self._own_ns_before = self._recorder.clock(), self._timelines.main.own_ns
+        self._start_facts()
+        self._timelines.start_recording(self._recorder.recording, self._began)
+
+    def after_fork(self) -> None:
+        recorder = self._recorder
+        self._sampler_notes: list[str] = []
+        is_sampled = recorder.config.samples and recorder.has_real_clock and recorder.rests_since is None
+        self.use_sampler(start_sampler(self._note_on_sampler) if is_sampled else None)
+
+    def _note_on_sampler(self, sentence: str) -> None:
+        """It holds for the rest of the process, so it is given again after a reset."""
+        self._sampler_notes.append(sentence)
+        self._recorder.note(sentence)
+
+    def _start_facts(self) -> None:
+        self._recording = self._recorder.recording
+        self._recorder.callers.clear()
+        self._sites: dict[tuple[Frames, Operation, str], SiteRow] = {}
+        self._holds: dict[tuple[int, bool], int] = {}
+        self._files_seen = 0
+        method = "" if self.sampler is None else self.sampler.method
+        origins = self._origins
+        arguments = origins.own_folder, origins.library_folders, origins.runs_a_command, origins.timing_lines
+        self._recorder.recording.add_fact(ProcessFact(method, self._began_unix_ns, arguments))
+
+    def _caller_of(self, frames: list[FrameType], span: Span) -> Caller:
+        origins = self._origins
+        is_ours = [origins.is_ours(frame.f_code.co_filename) for frame in frames]
+        our_frames = is_ours.index(False) if False in is_ours else len(frames)
+        above = our_frames
+        if span.is_stream:  # its feeders are resumed from inside it
+            wrappers = (at for at in range(our_frames, len(frames)) if is_ours[at])
+            above = max((at + 1 for at in wrappers if origins.is_timing(frame_of(frames[at]))), default=above)
+        theirs = [at for at in reversed(range(above, len(frames))) if not is_ours[at]]
+        stack = origins.shorten([frame_of(frames[at]) for at in theirs])
+        depth_at, depth, depths = dict(zip(theirs, stack.depths, strict=True)), NONE, []
+        for at in reversed(range(len(frames))):
+            depth = depth_at.get(at, depth)
+            depths.append(depth)
+        kept_alive = span.site.key, *(frame.f_code for frame in frames)
+        return Caller(our_frames, tuple(reversed(depths)), stack.is_in_task, [None] * len(KINDS), stack, kept_alive)
+
+    def _new_site(self, stack: Shortened, where: str, span: Span) -> SiteRow:
+        recording = self._recorder.recording
+        site = SiteRow(recording, where, len(self._sites), self._loop_for_warm_up(stack.frames))
+        first_ns = max(self._recorder.clock() - self._began, 0)
+        operation = span.site.op.name, span.site.form
+        fact = SiteFact(site.page_number, site.id, site.number, *operation, where, stack.is_job, first_ns, stack.frames)
+        recording.add_fact(fact)
+        return site
+
+    def _loop_for_warm_up(self, frames: Frames) -> object:
+        """Each loop has warm-up calls of its own, which cannot wait. So only with warm-up is the source read now."""
+        if not self._recorder.config.warmup:
+            return None
+        try:
+            from pipeinstr.source.places import outermost_loop
+
+            return outermost_loop(frames, self._origins, self._began_unix_ns)
+        except Exception as error:
+            warn_of_fault("find the loop that a call is in", error)
+            return None
+
+    def _frames_in_caller(self) -> Frames:
+        """From the innermost timed call inward, or all of them if that is a block, which has no frame of its own."""
+        frames, frame = [], _innermost_not_ours(self._origins.own_folder)
+        while frame is not None:
+            frames.append(frame_of(frame))
+            frame = None if self._origins.is_timing(frames[-1]) else frame.f_back
+        return tuple(reversed(frames))
+
+
+def _innermost_not_ours(own_folder: str) -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_filename.startswith(own_folder):
+        frame = frame.f_back
+    return frame

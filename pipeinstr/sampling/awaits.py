@@ -1,0 +1,80 @@
+"""Where a coroutine that is not running waits. The twin is _sampler_await.h.
+
+The fallback sampler asks from its own thread, while the event loop goes on. So each question is one call into C, which
+no other thread can come between, and its answer is never a frame or an object of the program's: the last reference to
+such a thing could end up here, and its finalizer would run on our thread.
+"""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import partial
+from itertools import filterfalse
+from operator import attrgetter
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from typing import Any, NamedTuple
+
+from pipeinstr.model.frames import Frames
+from pipeinstr.sampling.frames import frame_at
+
+
+class _Questions(NamedTuple):
+    place: Callable[[Any], Any]
+    is_running: Callable[[Any], Any]  # asking a running coroutine what it awaits can crash Python
+    awaited: Callable[[Any], Any]
+
+
+def _questions(prefix: str, running: str, awaited: str) -> _Questions:
+    return _Questions(attrgetter(f"{prefix}_code", f"{prefix}_frame.f_lasti"), attrgetter(running), attrgetter(awaited))
+
+
+async def _nothing() -> AsyncIterator[None]:
+    yield
+
+
+def _step_type() -> type:
+    step: Any = anext(_nothing())
+    step.close()
+    return type(step)
+
+
+_QUESTIONS = {
+    CoroutineType: _questions("cr", "cr_running", "cr_await"),
+    GeneratorType: _questions("gi", "gi_running", "gi_yieldfrom"),
+    # `ag_running` is true during an await too, but only a frame that runs has a caller.
+    AsyncGeneratorType: _questions("ag", "ag_frame.f_back", "ag_await"),
+}
+_STEP = _step_type()
+
+
+def awaiting_frames(awaitable: Any) -> Frames:
+    """Nothing if the coroutine is running, has not begun or has ended."""
+    frames = []
+    try:
+        awaitable = _stepped_by(awaitable)
+        if type(awaitable) not in _QUESTIONS or next(map(type, _awaited_by(awaitable)), type(None)) is type(None):
+            return ()
+        while type(awaitable) in _QUESTIONS:
+            frames.append(frame_at(*_QUESTIONS[type(awaitable)].place(awaitable)))
+            awaitable = _stepped_by(_next_in_chain(awaitable))
+    except AttributeError:  # it has just ended, and has no frame
+        return ()
+    return tuple(frames)
+
+
+def _awaited_by(awaitable: Any) -> Iterator[Any]:
+    questions = _QUESTIONS[type(awaitable)]
+    return map(questions.awaited, filterfalse(questions.is_running, (awaitable,)))
+
+
+def _next_in_chain(awaitable: Any) -> Any:
+    kind = next(map(type, _awaited_by(awaitable)), None)
+    if kind not in _QUESTIONS and kind is not _STEP:
+        return None
+    return next(filter(partial(type.__instancecheck__, kind), _awaited_by(awaitable)), None)
+
+
+def _stepped_by(awaitable: Any) -> Any:
+    """The step of an async generator has no attribute that leads to the generator."""
+    return gc.get_referents(awaitable)[0] if type(awaitable) is _STEP else awaitable

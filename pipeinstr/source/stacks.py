@@ -1,0 +1,77 @@
+"""Turns captured frames into the short stacks that a run keeps, and says which timed call they are inside."""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from pipeinstr.model.frames import Frames, Origins
+from pipeinstr.model.stacks import OWN, REQUESTS, Stack
+from pipeinstr.source.places import Reader
+
+# While code in these runs between two calls, the recorder takes the time out of the gap.
+_EXCLUDED_FOLDERS = ("record/", "program/", "launch/", "startup/")
+
+
+class StackReader:
+    def __init__(self, origins: Origins, reader: Reader, locations: Container[str]) -> None:
+        """`locations` are those of the timed operations."""
+        self._origins, self._reader, self._locations = origins, reader, locations
+
+    def places_of(self, frames: Frames) -> Stack:
+        return tuple([self._reader.read(frame).place for frame in frames])
+
+    def in_gap(self, frames: Frames) -> Stack | None:
+        """What to keep of a sample between two calls. None if it is of time that the gap leaves out."""
+        ours = [at for at, frame in enumerate(frames) if self._origins.is_ours(frame.file)]
+        wrapper = next((at for at in ours if self._origins.is_timing(frames[at])), None)
+        if any(frames[at].function.endswith("before_call") for at in ours):  # as when it waits for a device
+            return self.places_of(
+                self._origins.shorten(frames[: (ours[-1] if wrapper is None else wrapper) + 1]).frames
+            )
+        if wrapper is not None and not self._origins.runs_request(frames[wrapper]):
+            return None
+        last_yours = max((at for at, frame in enumerate(frames) if self._origins.is_yours(frame.file)), default=-1)
+        files = [self._origins.own_file(frames[at]) for at in ours if at > last_yours]
+        if wrapper is None and any(file.startswith(_EXCLUDED_FOLDERS) for file in files):
+            return None
+        return self.places_of(self._origins.shorten(frames if wrapper is None else frames[: wrapper + 1]).frames)
+
+    def is_overhead(self, frames: Frames, kept: Stack) -> bool:
+        """Whether a sample in a gap found our own code at work, and not waiting for a device or serving a request."""
+        if not kept or kept[-1].function != OWN:
+            return False
+        ours = [frame for frame in frames if self._origins.is_ours(frame.file)]
+        is_theirs = any(frame.function.endswith("before_call") or self._origins.runs_request(frame) for frame in ours)
+        return not is_theirs and self._origins.is_ours(frames[-1].file)
+
+    def is_timed(self, frames: Frames) -> bool:
+        return any(self._origins.is_timing(frame) for frame in frames if self._origins.is_ours(frame.file))
+
+    def without_ours(self, frames: Frames) -> Stack:
+        theirs = [frame for frame in frames if not self._origins.is_ours(frame.file)]
+        return self.places_of(self._origins.shorten(theirs).frames)
+
+    def operation_around(self, frames: Frames) -> tuple[str, int] | None:
+        """The location of the innermost timed operation, and the index of its frame. None if it is not listed."""
+        origins = self._origins
+        wrappers = [at for at, frame in enumerate(frames) if origins.is_ours(frame.file) and origins.is_timing(frame)]
+        wrapper, found = wrappers[-1] if wrappers else -1, None
+        for at in range(wrapper + 1, len(frames)):
+            frame = frames[at]
+            if found is None and wrappers and (location := f"{frame.file}:{frame.first_line}") in self._locations:
+                found = location, at
+            if origins.is_yours(frame.file):
+                blocks = reversed(self._reader.read(frame).blocks)
+                found = next(((block, at) for block in blocks if block in self._locations), found)
+        is_request = len(wrappers) == 1 and wrapper < len(frames) - 1 and origins.runs_request(frames[wrapper])
+        if found is None and is_request and REQUESTS in self._locations:
+            return REQUESTS, wrapper + 1
+        return found
+
+    def below(self, frames: Frames, start: int) -> Stack:
+        """The stack from an operation's frame on."""
+        # A hook that only passes the call on, as for super(), leaves our frames in the middle.
+        is_ours = [self._origins.is_ours(frame.file) for frame in frames[start:]]
+        last_theirs = max(at for at, ours in enumerate(is_ours) if not ours or not at)
+        kept = [frame for at, frame in enumerate(frames[start:]) if at > last_theirs or not is_ours[at]]
+        return self.places_of(self._origins.shorten(kept).frames)

@@ -1,0 +1,233 @@
+"""Makes a WholeRun of what program/locator.py captured: its facts, the rows of its sites and gaps, and the samples."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+from pipeinstr.model.evidence import INDEPENDENT_PASSES, Evidence
+from pipeinstr.model.facts import (
+    REQUEST_AWAITS,
+    CallerFact,
+    Fact,
+    FileFact,
+    GapFact,
+    HoldFact,
+    ProcessFact,
+    SiteFact,
+)
+from pipeinstr.model.frames import Frame, Frames, Origins
+from pipeinstr.model.labels import LOADING, REQUEST
+from pipeinstr.model.run import Shard
+from pipeinstr.model.stacks import REQUESTS, TASK, THREAD, CallSite, Gap, Seen, Stack, WholeRun, held_prefix, summed
+from pipeinstr.model.tree import Node
+from pipeinstr.record.rows import COUNTER, PathName, read_pages
+from pipeinstr.source.files import SourceFiles
+from pipeinstr.source.listings import listings_of
+from pipeinstr.source.passes import passes_are_independent
+from pipeinstr.source.places import Reader
+from pipeinstr.source.stacks import StackReader
+from pipeinstr.source.sums import Sum, Weight
+
+_MAX_STACKS = 3000
+_WORTH_READING = 0.02  # of the samples, for a file that was only ever seen being imported
+_FILES_NAMED = 3
+
+_Kind = TypeVar("_Kind")
+Weights = defaultdict[Stack, Weight]
+
+
+class Captured(NamedTuple):
+    facts: Sequence[Fact]
+    paths: Sequence[PathName]
+    memory: bytes  # the rows' pages
+    sums: dict[int, list[Sum]]
+    open_times: Sequence[Sequence[int]]  # the bucket and the time of each open gap, if the process could still say
+
+
+def add_whole_run(shard: Shard, captured: Captured) -> None:
+    """Give the shard its whole run, and the evidence and the notes that come of reading the source."""
+    if any(isinstance(fact, ProcessFact) for fact in captured.facts):
+        _Reading(captured).add_to(shard)
+
+
+class _Reading:
+    def __init__(self, captured: Captured) -> None:
+        self._captured = captured
+        self._process = self._facts(ProcessFact)[-1]
+        self._origins = Origins(*self._process.origins)
+        self._files = SourceFiles({fact.file: fact.digest for fact in self._facts(FileFact)}, self._process.began_ns)
+        self._reader = Reader(self._origins, self._files, self._files_not_worth_reading())
+        self._is_split = _operations_to_split(captured.paths)
+        self._stacks = StackReader(self._origins, self._reader, self._is_split)
+        self._rows = {fact.page: Node() for fact in captured.facts if isinstance(fact, SiteFact | GapFact)}
+        read_pages(self._rows, captured.memory)
+        self._inside: defaultdict[str, Weights] = defaultdict(lambda: defaultdict(Weight))
+
+    def add_to(self, shard: Shard) -> None:
+        sites, gaps = [self._site(fact) for fact in self._facts(SiteFact)], list(self._gaps())
+        self._add_calls_without_a_site()
+        self._add_requests()
+        inside = {location: _as_seen(weights) for location, weights in self._inside.items()}
+        whole = WholeRun(self._process.sampler, sites, gaps, inside, self._callers(), listings_of(sites, self._reader))
+        _limit_stacks([*(gap.seen for gap in gaps), *inside.values()])
+        shard.whole_run = whole
+        shard.evidence += self._evidence()
+        if changed := self._files.changed:
+            more = f" and {len(changed) - _FILES_NAMED} more" if len(changed) > _FILES_NAMED else ""
+            shard.notes.append(
+                f"The source of {', '.join(changed[:_FILES_NAMED])}{more} may have changed since it ran, so the rows "
+                "there are named by function and line. Run again to get their calls and loops."
+            )
+
+    def _facts(self, kind: type[_Kind]) -> list[_Kind]:
+        return [fact for fact in self._captured.facts if isinstance(fact, kind)]
+
+    def _sums(self, bucket: int) -> list[Sum]:
+        return self._captured.sums.get(bucket, [])
+
+    def _files_not_worth_reading(self) -> set[str]:
+        """A library that is installed outside site-packages may have a thousand, each seen once as it was imported."""
+        at_work = {frame.file for site in self._facts(SiteFact) for frame in site.frames}
+        importing: Counter[str] = Counter()
+        total = 0
+        for one in (one for sums in self._captured.sums.values() for one in sums):
+            files = [frame.file for frame in one.frames]
+            start = next((at for at, file in enumerate(files) if file.startswith("<frozen importlib")), len(files))
+            at_work.update(files[:start])
+            importing.update(dict.fromkeys(files[start:], one.weight.time_ns))
+            total += one.weight.time_ns
+        return {file for file, time in importing.items() if file not in at_work and time < _WORTH_READING * total}
+
+    def _site(self, fact: SiteFact) -> CallSite:
+        row, in_calls = self._rows[fact.page], Weight()
+        for one in self._sums(fact.bucket):
+            self._add_inside(one.frames, one.weight)
+            if one.frames and not one.is_awaiting:
+                in_calls.add(one.weight)
+        stack = self._stacks.places_of(fact.frames)
+        return CallSite(stack, fact.where, fact.is_job, row.calls, fact.first_ns, row.durations, in_calls.waiting)
+
+    def _add_inside(self, frames: Frames, weight: Weight) -> None:
+        found = self._stacks.operation_around(frames) if any(self._is_split.values()) else None
+        if found is not None and self._is_split[found[0]]:
+            self._inside[found[0]][self._stacks.below(frames, found[1])].add(weight)
+
+    def _add_calls_without_a_site(self) -> None:
+        known = {fact.bucket for fact in self._captured.facts if isinstance(fact, SiteFact | GapFact | HoldFact)}
+        for bucket in self._captured.sums.keys() - known - {REQUEST_AWAITS}:
+            for one in self._sums(bucket):
+                self._add_inside(one.frames, one.weight)
+
+    def _add_requests(self) -> None:
+        driver = Frame(f"{self._origins.own_folder}instrument/web/event_loop.py", "drive")
+        for one in self._sums(REQUEST_AWAITS):
+            if one.frames and not self._origins.runs_request(one.frames[-1]):  # or else that driver has counted it
+                self._add_inside((driver, *one.frames), one.weight)
+        for hold in self._facts(HoldFact):
+            for one in self._sums(hold.bucket):
+                location, start = self._stacks.operation_around(one.frames) or (REQUESTS, 0)
+                if location == REQUESTS:
+                    location, stack = "", self._stacks.without_ours(one.frames)
+                else:
+                    stack = self._stacks.below(one.frames, start)
+                self._inside[held_prefix(hold.route_id, hold.is_long) + location][stack].add(one.weight)
+
+    def _gaps(self) -> Iterator[Gap]:
+        facts = self._facts(GapFact)
+        sums = {fact.bucket: list(self._sums(fact.bucket)) for fact in facts}
+        open_gaps = {fact[2:6]: fact for fact in facts if fact.is_open}
+        for fact in facts:
+            if not fact.is_open and not self._rows[fact.page].calls:  # the call that ends it has not ended yet
+                sums[open_gaps[fact[2:6]].bucket] += sums.pop(fact.bucket)
+        open_times: dict[int, list[int]] = defaultdict(list)
+        for bucket, time_ns in self._captured.open_times:
+            open_times[bucket].append(time_ns)
+        for fact in facts:
+            if self._rows[fact.page].calls or sums.get(fact.bucket) or open_times[fact.bucket]:
+                yield self._gap(fact, sums[fact.bucket], open_times[fact.bucket])
+
+    def _gap(self, fact: GapFact, sums: list[Sum], open_times: list[int]) -> Gap:
+        running: Weights = defaultdict(Weight)
+        awaiting: Weights = defaultdict(Weight)
+        overhead_ns = 0
+        for frames, is_awaiting, weight in sums:
+            is_timed = self._stacks.is_timed(frames)
+            if is_timed:  # a request, or a call under one that runs on another thread or task
+                self._add_inside(frames, weight)
+            stack = None if is_timed and is_awaiting else self._stacks.in_gap(frames)
+            if stack is not None and self._stacks.is_overhead(frames, stack):
+                overhead_ns += weight.time_ns
+            elif stack is not None:
+                (awaiting if is_awaiting else running)[stack].add(weight)
+        row, seen = self._rows[fact.page], _as_seen(running)
+        sampled_ns, total_ns = sum(one.time_ns for one in seen), row.total_ns + sum(open_times)
+        is_end_known = not fact.is_open or (fact.where != THREAD and bool(self._captured.open_times))
+        if not (fact.has_start and is_end_known):
+            total_ns = max(total_ns, sampled_ns)
+        elif overhead_ns:
+            total_ns -= min(overhead_ns, total_ns * overhead_ns // (sampled_ns + overhead_ns))
+        if fact.where == TASK:  # whatever time it was not running, it was waiting
+            seen += _waits(awaiting, max(total_ns - sampled_ns, 0))
+        sites, is_measured = [fact.before, fact.after], [fact.was_measured, fact.is_measured]
+        count = max(row.calls + len(open_times), 1)
+        return Gap(fact.where, sites, is_measured, fact.survivor, fact.resumes, count, total_ns, seen, row.self_ns)
+
+    def _callers(self) -> dict[str, Stack]:
+        callers: dict[str, Stack] = {}
+        for fact in self._facts(CallerFact):
+            found = self._stacks.operation_around(fact.frames)
+            if found is not None and found[0] == fact.parent_location:
+                callers.setdefault(str(fact.path_id), self._stacks.below(fact.frames, found[1]))
+        return callers
+
+    def _evidence(self) -> list[Evidence]:
+        """Of an operation's sites, the last that tells anything decides."""
+        evidence: dict[str, Evidence] = {}
+        for fact in self._facts(SiteFact):
+            if fact.form not in (LOADING, REQUEST):
+                yours = [frame for frame in reversed(fact.frames) if frame.file and self._origins.is_yours(frame.file)]
+                are_so = passes_are_independent((self._files.tree_of(frame.file), frame.line) for frame in yours)
+                if are_so is not None:  # an amount denies it
+                    evidence[fact.operation] = Evidence(INDEPENDENT_PASSES, fact.operation, amount=int(not are_so))
+        return list(evidence.values())
+
+
+def _operations_to_split(paths: Iterable[PathName]) -> dict[str, bool]:
+    """The location of each operation, and whether its own time is split. A labelled one is one row whatever it does."""
+    is_staged: dict[int, bool] = {}
+    is_split: dict[str, bool] = {}
+    for path in paths:
+        is_staged[path.number] = path.label is not None or is_staged.get(path.parent, False)
+        if path.parent and path.position != COUNTER:
+            is_split[path.location] = is_split.get(path.location, False) or not is_staged[path.number]
+        if path.form == REQUEST:
+            is_split[REQUESTS] = True
+    return is_split
+
+
+def _as_seen(weights: Weights) -> list[Seen]:
+    return [Seen(stack, weight.samples, weight.time_ns, weight.waiting) for stack, weight in weights.items()]
+
+
+def _waits(awaiting: Weights, waited_ns: int) -> list[Seen]:
+    looks = sum(weight.samples for weight in awaiting.values())
+    if not looks:
+        return [Seen((), 0, waited_ns, 1.0)]
+    return [Seen(stack, weight.samples, waited_ns * weight.samples // looks, 1.0) for stack, weight in awaiting.items()]
+
+
+def _limit_stacks(lists: list[list[Seen]]) -> None:
+    """Past the limit, the lightest stacks are cut short: to one that is kept, or to their last place of the user's."""
+    times: Counter[Stack] = Counter()
+    for seen in (seen for samples in lists for seen in samples):
+        times[seen.stack] += seen.time_ns
+    if len(times) <= _MAX_STACKS:
+        return
+    kept = {stack for stack, _ in times.most_common(_MAX_STACKS)}
+    for samples in lists:
+        for seen in samples:
+            while seen.stack and seen.stack not in kept and not seen.stack[-1].is_yours:
+                seen.stack = seen.stack[:-1]
+        samples[:] = summed(samples)

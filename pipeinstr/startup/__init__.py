@@ -1,0 +1,1 @@
+"""What runs as Python starts, and as the program imports its modules."""
