@@ -294,7 +294,7 @@ class _GlobalBenchmark(Benchmark):
             stderr.warn(f"{mistake}. It is ignored.")
         super().__init__(enabled=False)
         if self._config.enabled:
-            from pipeinstr.python_start import once_path_is_complete
+            from pipeinstr.startup.python_start import once_path_is_complete
 
             once_path_is_complete(self.start_timing)
 

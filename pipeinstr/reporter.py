@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pipeinstr.import_hooks import after_import
 from pipeinstr.interrupts import ignoring
 from pipeinstr.launch.endings import watch_servers
 from pipeinstr.launch.identity import is_alive, is_main_interpreter
@@ -31,6 +30,7 @@ from pipeinstr.model.labels import CALL, get_inference_operations
 from pipeinstr.model.run import Run, Shard, merge_runs
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.startup.import_hooks import after_import
 from pipeinstr.unpatched import time
 
 if TYPE_CHECKING:

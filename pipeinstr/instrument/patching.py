@@ -11,7 +11,6 @@ from types import ModuleType
 from typing import Any
 
 from pipeinstr.config import split_target
-from pipeinstr.import_hooks import after_import
 from pipeinstr.instrument.changes import all_or_none, put
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.hook import BuiltInHook, Hook, LoadingHook, Surround
@@ -24,6 +23,7 @@ from pipeinstr.instrument.wrappers import Function, as_method, disguise, inherit
 from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.model.run import FIRED, NEVER_CALLED, NEVER_IMPORTED
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.startup.import_hooks import after_import
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 # Makes the wrapper for a function. The second argument is as for `hooked`.

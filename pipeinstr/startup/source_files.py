@@ -10,8 +10,8 @@ import os
 import sys
 from io import open_code
 
-from pipeinstr import import_hooks
 from pipeinstr.interrupts import ignoring
+from pipeinstr.startup import import_hooks
 
 _MAX_KEPT_BYTES = 8_000_000
 _MAX_FILES = 5000
