@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from pipeinstr.api import Benchmark, benchmark, prometheus_collector
 from pipeinstr.model.labels import (
     ENTRY_POINT_NAME,
     add_inference_operations,
     get_inference_operations,
     set_inference_operations,
 )
+from pipeinstr.startup.process import process as _process
 from pipeinstr.version import VERSION
 
 TYPE_CHECKING = False  # importing typing would cost more than the rest of this import
 if TYPE_CHECKING:
+    from pipeinstr.api import Benchmark, benchmark, prometheus_collector
     from pipeinstr.instrument.hook import Hook
     from pipeinstr.probes.one_call import generate_memory_profile, generate_model_profile
     from pipeinstr.render.profile_files import summarize_trace, visualize_memory_profile
@@ -38,6 +39,9 @@ __all__ = [
 ]
 
 _LAZY = {
+    "Benchmark": "pipeinstr.api",
+    "benchmark": "pipeinstr.api",
+    "prometheus_collector": "pipeinstr.api",
     "generate_memory_profile": "pipeinstr.probes.one_call",
     "generate_model_profile": "pipeinstr.probes.one_call",
     "summarize_trace": "pipeinstr.render.profile_files",
@@ -55,4 +59,11 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _LAZY:
             raise AttributeError(f"module 'pipeinstr' has no attribute {name!r}")
-        return getattr(__import__(_LAZY[name], fromlist=[name]), name)
+        value = globals()[name] = getattr(__import__(_LAZY[name], fromlist=[name]), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
+
+_process.start()

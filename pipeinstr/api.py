@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import sys
+import time
 
-from pipeinstr import stderr
-from pipeinstr.config import Config, read_config
+from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount, as_batch_size
 from pipeinstr.model.labels import check_stage
+from pipeinstr.startup.process import can_time, process
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import os
     from collections.abc import AsyncIterator, Callable, Iterable
     from typing import Any, Literal, TypeVar, overload
 
@@ -164,10 +165,8 @@ class Benchmark:
 
     def start_timing(self) -> None:
         """Resume recording. On a disabled recorder, enable it for what is decorated from now on."""
-        if self._recorder is None and not getattr(sys, "_is_gil_enabled", lambda: True)():
-            stderr.warn("timing is off, since it needs the GIL. Set PYTHON_GIL=1, or use a standard build of Python.")
-            return
-        (self._recorder or self._open()).set_paused(False)
+        if self._recorder is not None or can_time():
+            (self._recorder or self._open()).set_paused(False)
 
     def stop_timing(self) -> None:
         """Pause recording, also for what is already wrapped."""
@@ -252,19 +251,22 @@ class Benchmark:
 
     def _open(self) -> Recorder:
         """Make the recorder, with its probes and hooks, and the reporter."""
+        config, clock = self._config, self._clock or (process.clock if self._is_global else time.perf_counter_ns)
+        if self._is_global:
+            process.begin(config)
+        opened_at = clock() if self._is_global else 0
         from pipeinstr.instrument import batches, blocks, compile_guard
         from pipeinstr.probes import install_probes
         from pipeinstr.record.recorder import GLOBAL_TOKEN, Recorder
         from pipeinstr.reporter import Reporter
 
-        config = self._config
-        recorder = Recorder(config, self._clock, GLOBAL_TOKEN if self._is_global else None)
+        recorder = Recorder(config, clock, GLOBAL_TOKEN if self._is_global else None)
         self._guard, self._token, self._count = compile_guard.guard, recorder.token, recorder.count
         self._blocks = blocks.Blocks(recorder)
         self._batches, self._line_of = batches.Batches(recorder), blocks.line_of
         self._reporter = Reporter(recorder, _costs_ns, is_global=self._is_global)
         self._recorder = recorder
-        install_probes(recorder)
+        install_probes(recorder, process.hand_over() if self._is_global else None)
         if config.otel:
             from pipeinstr.export import otel
 
@@ -277,7 +279,7 @@ class Benchmark:
             from pipeinstr import adapters
 
             adapters.install(recorder)
-        recorder.start_wall_time()
+        recorder.start_wall_time(clock() - (opened_at - process.began if self._is_global else 0))
         self._reporter.watch_workers()
         return recorder
 
@@ -288,15 +290,8 @@ class _GlobalBenchmark(Benchmark):
     _is_global = True
 
     def __init__(self) -> None:
-        # The command checks the variables itself, and is not a program to time.
-        self._config, mistakes = read_config({} if _is_the_command() else os.environ)
-        for mistake in mistakes:
-            stderr.warn(f"{mistake}. It is ignored.")
+        self._config = process.config
         super().__init__(enabled=False)
-        if self._config.enabled:
-            from pipeinstr.startup.python_start import once_path_is_complete
-
-            once_path_is_complete(self.start_timing)
 
     def __reduce__(self) -> str:
         return "benchmark"
@@ -315,13 +310,6 @@ def _costs_ns() -> dict[str, int]:
     return costs_ns(Benchmark)
 
 
-def _is_the_command() -> bool:
-    arguments = getattr(sys, "argv", None) or [""]
-    if arguments[0] == "-m":
-        return sys.orig_argv[-len(arguments)] in ("pipeinstr", "-mpipeinstr")
-    return os.path.basename(arguments[0]) in ("pipeinstr", "pipeinstr.exe")
-
-
 def _check_options(name: object, stage: object = None, items: object = None) -> None:
     if not isinstance(name, str):
         raise TypeError(f"name must be a str, not {type(name).__name__}")
@@ -331,3 +319,5 @@ def _check_options(name: object, stage: object = None, items: object = None) -> 
 
 
 benchmark: Benchmark = _GlobalBenchmark()
+if process.has_begun:
+    process.make_recorder(benchmark.start_timing)

@@ -45,6 +45,11 @@ class Config:
         return self.stage_view or self.call_tree_view
 
     @property
+    def locates_calls(self) -> bool:
+        """With repeats, most of the program's own passes are not recorded, so its loops cannot be accounted for."""
+        return (self.auto or self.samples) and not self.iters
+
+    @property
     def samples(self) -> bool:
         return self.auto if self.sampling is None else self.sampling
 
@@ -182,7 +187,12 @@ def _unquoted(text: str) -> str:
 
 
 def _nearest(variable: str) -> str:
-    import difflib
+    from pipeinstr.imports.hooks import install
+    from pipeinstr.private_imports import privately
+
+    install()
+    with privately:
+        import difflib
 
     suffixes = [name.removeprefix("INFER_BENCHMARK") for name in _VARIABLES if name.startswith("INFER_BENCHMARK_")]
     typed = variable.removeprefix("INFER_BENCHMARK").upper()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import sys
 from collections.abc import Callable
@@ -10,11 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from pipeinstr.imports.hooks import after_import
 from pipeinstr.interrupts import ignoring
 from pipeinstr.launch.endings import watch_servers
-from pipeinstr.launch.identity import is_alive, is_main_interpreter
+from pipeinstr.launch.identity import is_alive
 from pipeinstr.launch.live_folder import LiveFolder
-from pipeinstr.launch.membership import Launch, join_launch
+from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.launch.output import (
     CALL_TREE,
@@ -30,7 +30,7 @@ from pipeinstr.model.labels import CALL, get_inference_operations
 from pipeinstr.model.run import Run, Shard, merge_runs
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.startup.import_hooks import after_import
+from pipeinstr.startup.process import process
 from pipeinstr.unpatched import time
 
 if TYPE_CHECKING:
@@ -60,12 +60,11 @@ class Reporter:
             repeats=bool(config.iters),
         )
         self.store: Store | None = None
-        if is_global and is_main_interpreter():
-            launch = join_launch(config.output_dir)
+        if is_global and (launch := process.launch) is not None:
             self.settings = replace(self.settings, launch=launch.id, job=launch.job, started_ns=launch.started_ns)
             self.store = Store(recorder, launch, lambda: self.settings)
             run_in_forked_child(self._after_fork)
-            atexit.register(self._at_exit)
+            process.leave = self._at_exit
             watch_servers(self._before_signal, lambda: bool(self.store and self.store.launch.is_first))
         self._printed = PrintedViews(self.store.live_folders if self.store else ())
 
@@ -212,8 +211,8 @@ class Reporter:
     def _at_exit(self) -> None:
         if not self._reports_at_exit:
             return
-        util, process = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
-        if util is not None and process is not None and not util.is_exiting() and process.active_children():
+        util, children = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
+        if util is not None and children is not None and not util.is_exiting() and children.active_children():
             # multiprocessing's own exit hook is still to come. It waits for the children, then runs this.
             util.Finalize(None, self._leave_launch, exitpriority=-1000)
         else:

@@ -8,6 +8,7 @@ import stat
 import sys
 
 from pipeinstr.interrupts import raise_if_interrupt
+from pipeinstr.private_imports import privately
 
 _MAX_WARNINGS = 100
 _PATIENCE_MS = 3000  # for a reader to make room in a pipe
@@ -68,7 +69,8 @@ def _is_meant_as_stderr(descriptor: int) -> bool:
     mode = os.fstat(descriptor).st_mode
     if not stat.S_ISREG(mode):
         return not stat.S_ISSOCK(mode)
-    import fcntl
+    with privately:
+        import fcntl
 
     # Native code may have opened it. A log is only written or appended to, and a file of data is mostly read too.
     return bool(fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_WRONLY | os.O_APPEND))
@@ -80,7 +82,8 @@ def _write_while_there_is_room(descriptor: int, data: bytes) -> None:
         while data:
             data = data[os.write(descriptor, data) :]
         return
-    import select
+    with privately:
+        import select
 
     file, waiting, written = (status.st_dev, status.st_ino), select.poll(), 0
     waiting.register(descriptor, select.POLLOUT)

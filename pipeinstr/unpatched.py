@@ -7,10 +7,17 @@ can be made a second time, with all its original functions, and nobody else hold
 
 from __future__ import annotations
 
-from importlib.machinery import BuiltinImporter, ModuleSpec
-from typing import TYPE_CHECKING, Any
+from _frozen_importlib import BuiltinImporter, ModuleSpec  # `importlib` itself imports `warnings`
 
-__all__ = ["thread", "time"]
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+__all__ = ["is_real_clock", "thread", "time"]
+
+
+def is_real_clock(clock: object) -> bool:
+    return type(clock) is type(len) and getattr(clock, "__name__", "") == "perf_counter_ns"
 
 
 def _private_copy(name: str) -> Any:

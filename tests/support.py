@@ -22,6 +22,7 @@ from pipeinstr.config import Config
 from pipeinstr.model.labels import LOADING
 from pipeinstr.model.tree import descend
 from pipeinstr.sampling.frames import frame_of
+from pipeinstr.sampling.start import Sampling
 from pipeinstr.sampling.tally import Sample, Tally
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -215,7 +216,9 @@ class SampledRig(Rig):
         super().__init__(sampling=True, **settings)
         self.work, self.locator, self.sampler = self._work, self._recorder.locator, Tally()
         self.sampler.method = "native"
-        self.locator.use_sampler(self.sampler)
+        sampling = Sampling(False)
+        sampling.sampler = self.sampler
+        self.locator.use(sampling)
         self.reset()
 
     def _work(self, ms):

@@ -12,45 +12,10 @@ from pipeinstr.instrument.hook import Hook
 from pipeinstr.instrument.hook_wrappers import noting_misfit, tested_versions
 from pipeinstr.instrument.patching import Patcher
 from pipeinstr.instrument.web.requests import times_requests
+from pipeinstr.private_imports import privately
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.startup.libraries import ADAPTERS, ENTRY_POINT_GROUP, has_other_adapters
 
-ENTRY_POINT_GROUP = "pipeinstr.adapters"
-# Each adapter, with the package whose import loads it. An inner module would not do: one that it hooks might be
-# half imported then. An adapter has HOOKS or REQUEST_HOOKS, or an install(recorder, package) of its own,
-# which may return further hooks.
-_BUILT_IN = {
-    "asyncio_tasks": "asyncio.base_events",
-    "thread_pools": "concurrent.futures.thread",
-    "torch_calls": "torch",
-    "torch_evidence": "torch",
-    "transformers_pipelines": "transformers",
-    "transformers_generate": "transformers",
-    "transformers_tokenizers": "transformers",
-    "transformers_processors": "transformers",
-    "transformers_evidence": "transformers",
-    "tokenizers": "tokenizers",
-    "sentence_transformers": "sentence_transformers",
-    "onnxruntime": "onnxruntime",
-    "rapidocr": "rapidocr",
-    "rapidocr_onnxruntime": "rapidocr_onnxruntime",
-    "ultralytics": "ultralytics",
-    "diffusers": "diffusers",
-    "sklearn": "sklearn",
-    "xgboost": "xgboost",
-    "lightgbm": "lightgbm",
-    "keras": "keras",
-    "jax": "jax",
-    "openai": "openai",
-    "starlette": "starlette",
-    "fastapi": "fastapi",
-    "litserve": "litserve",
-    "flask": "flask",
-    "django": "django",
-    "http_requests": "requests",
-    "http_httpx": "httpx",
-    "http_httpx2": "httpx2",
-    "http_urllib": "urllib.request",
-}
 # These import every hooked module along with the package, so one that stays out is no longer used.
 _NOT_LAZY = {"flask", "keras", "lightgbm", "onnxruntime", "rapidocr_onnxruntime", "sentence_transformers", "xgboost"}
 # The oldest and the newest version that each package's adapters and loading hooks were tested with. They are put in
@@ -102,15 +67,19 @@ def install(recorder: Recorder) -> None:
 
 def install_adapters(patcher: Patcher) -> None:
     tested_versions.update(TESTED_VERSIONS)
-    for adapter, library in _BUILT_IN.items():
+    for adapter, library in ADAPTERS.items():
         patcher.on_import(library, partial(_install_built_in, patcher, adapter), library)
     for package, hooks in loading.HOOKS_BY_PACKAGE.items():
         patcher.on_import(package, partial(_add_hooks, patcher, hooks), package)
-    with noting_misfit(patcher.recorder, f"the {ENTRY_POINT_GROUP} entry points"):
+    if not has_other_adapters():
+        return
+    entries: Iterable[Any] = ()
+    with noting_misfit(patcher.recorder, f"the {ENTRY_POINT_GROUP} entry points"), privately:
         from importlib.metadata import entry_points
 
-        for entry in entry_points(group=ENTRY_POINT_GROUP):
-            patcher.on_import(entry.name, partial(_install_third_party, patcher, entry.load), entry.value)
+        entries = entry_points(group=ENTRY_POINT_GROUP)
+    for entry in entries:
+        patcher.on_import(entry.name, partial(_install_third_party, patcher, entry.load), entry.value)
 
 
 def _install_built_in(patcher: Patcher, name: str, library: Any) -> None:
@@ -118,7 +87,7 @@ def _install_built_in(patcher: Patcher, name: str, library: Any) -> None:
     for_this_version = adapter.install(patcher.recorder, library) if hasattr(adapter, "install") else None
     on_requests = getattr(adapter, "REQUEST_HOOKS", ()) if times_requests(patcher.recorder) else ()
     for hook in (*getattr(adapter, "HOOKS", ()), *(for_this_version or ()), *on_requests):
-        patcher.add(hook, at_once=_BUILT_IN[name] in _NOT_LAZY)
+        patcher.add(hook, at_once=ADAPTERS[name] in _NOT_LAZY)
 
 
 def _add_hooks(patcher: Patcher, hooks: Iterable[Hook], _: Any) -> None:

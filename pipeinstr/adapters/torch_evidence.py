@@ -13,11 +13,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pipeinstr.imports.hooks import after_import
 from pipeinstr.instrument.wrappers import disguise
 from pipeinstr.interrupts import ignoring
 from pipeinstr.model import evidence
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.startup.import_hooks import after_import
 
 _CALLS_LOOKED_AT = 3
 _SETTLED_AFTER_CALLS = 2  # torch.compile may need one more try, to find that a size varies

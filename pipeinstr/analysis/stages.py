@@ -12,8 +12,8 @@ from pipeinstr.model.labels import (
     PREPROCESSING,
     REMOTE,
     WAIT_FORMS,
-    is_named_like_inference,
 )
+from pipeinstr.model.names import is_named_like_inference
 from pipeinstr.model.tree import Node, descend
 
 

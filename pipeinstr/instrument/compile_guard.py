@@ -6,9 +6,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from pipeinstr.imports.hooks import after_import
 from pipeinstr.instrument.portable import reduce_portably
 from pipeinstr.record.recorder import Recorder, find_recorder
-from pipeinstr.startup.import_hooks import after_import
 from pipeinstr.stderr import warn_of_fault
 
 

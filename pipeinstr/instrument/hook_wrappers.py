@@ -22,6 +22,7 @@ from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.model.labels import HOOK, LOADING
 from pipeinstr.model.run import MEASURED
+from pipeinstr.private_imports import privately
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder, recorders
@@ -87,7 +88,7 @@ def _versions(target: str) -> str:
 
 
 def _installed_version(package: str) -> str:
-    with ignoring(Exception):
+    with ignoring(Exception), privately:
         from importlib.metadata import version
 
         return str(getattr(sys.modules.get(package), "__version__", None) or version(package))

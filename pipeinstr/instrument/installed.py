@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import pkgutil
 import sys
+
+from pipeinstr.private_imports import privately
 
 
 def has_module(name: str) -> bool:
@@ -12,7 +13,11 @@ def has_module(name: str) -> bool:
     while parent and sys.modules.get(parent) is None:
         parent, _, part = parent.rpartition(".")
         parts.insert(0, part)
-    folders = list(getattr(sys.modules.get(parent), "__path__", ())) if parts else []
+    folders = list(getattr(sys.modules.get(parent), "__path__", ()))
+    if not parts:
+        return True
+    with privately:
+        import pkgutil
     for part in parts:
         # By its last name alone, or a folder with no __init__.py would need its parent to be imported.
         specs = (finder.find_spec(part) for finder in map(pkgutil.get_importer, folders) if finder is not None)

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from pipeinstr.config import split_target
+from pipeinstr.imports.hooks import after_import
 from pipeinstr.instrument.changes import all_or_none, put
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.hook import BuiltInHook, Hook, LoadingHook, Surround
@@ -23,7 +24,6 @@ from pipeinstr.instrument.wrappers import Function, as_method, disguise, inherit
 from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.model.run import FIRED, NEVER_CALLED, NEVER_IMPORTED
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.startup.import_hooks import after_import
 
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 # Makes the wrapper for a function. The second argument is as for `hooked`.
@@ -50,7 +50,8 @@ class Patcher:
     def on_import(self, module_name: str, action: Callable[[Any], object], what: str) -> None:
         def run(module: ModuleType) -> None:
             with attaching(self.recorder, what):
-                action(sys.modules.get(module_name, module))  # a lazy module may have taken its place
+                # A lazy module may have taken its place.
+                self.recorder.as_own_time(action, sys.modules.get(module_name, module))
 
         after_import(module_name, run)
 

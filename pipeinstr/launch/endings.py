@@ -15,8 +15,8 @@ from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any
 
+from pipeinstr.imports.hooks import after_import
 from pipeinstr.interrupts import ignoring
-from pipeinstr.startup.import_hooks import after_import
 from pipeinstr.unpatched import time
 
 # Reports. Its argument says whether the signal will end the process.

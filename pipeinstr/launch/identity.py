@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import os
-import re
-from _socket import gethostname  # tests often mock the one in `socket`
-from contextlib import suppress
-from functools import cache
-from importlib import import_module
-from pathlib import Path
+from io import FileIO
 from zlib import crc32
 
+from pipeinstr.interrupts import ignoring
+from pipeinstr.private_imports import privately
 from pipeinstr.unpatched import thread
 
 _FORKED_WITHOUT_EXEC = 0x40
 _STATE, _FLAGS, _START_TIME = 0, 6, 19
+
+if hasattr(os, "uname"):
+    from os import uname
+
+    def host_name() -> str:
+        return uname().nodename
+else:
+    from _socket import gethostname as host_name  # tests often mock the one in `socket`
 
 
 def identity_of(pid: int) -> str:
@@ -24,7 +29,9 @@ def identity_of(pid: int) -> str:
 
 
 def is_identity(text: str) -> bool:
-    return bool(re.fullmatch(r"[0-9a-f]{8}-\d+-\d+", text))
+    host, *numbers = text.split("-")
+    is_host = len(host) == 8 and not host.strip("0123456789abcdef")
+    return is_host and len(numbers) == 2 and all(number.isdecimal() for number in numbers)
 
 
 def pid_of(identity: str) -> int:
@@ -61,24 +68,25 @@ def was_forked_without_exec() -> bool:
     return same_program and bool(status) and bool(int(status[_FLAGS]) & _FORKED_WITHOUT_EXEC)
 
 
-@cache
 def is_main_interpreter() -> bool:
     """False in a subinterpreter, which has the identity of the main one and so can take no part in a launch."""
     if hasattr(thread, "_is_main_interpreter"):
         return bool(thread._is_main_interpreter())
-    with suppress(ImportError):
-        interpreters = import_module("_xxsubinterpreters")
+    with ignoring(ImportError):
+        with privately:
+            interpreters = __import__("_xxsubinterpreters")
         return bool(interpreters.get_current() == interpreters.get_main())
     return True
 
 
 def _host() -> str:
-    return f"{crc32(os.fsencode(gethostname())):08x}"
+    return f"{crc32(os.fsencode(host_name())):08x}"
 
 
 def _status(pid: int) -> list[str]:
     """The fields of /proc/PID/stat that follow the command's name."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text("latin-1").rpartition(")")[2].split()
+        with FileIO(f"/proc/{pid}/stat") as file:
+            return file.readall().decode("latin-1").rpartition(")")[2].split()
     except OSError:
         return []

@@ -9,7 +9,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,6 +19,7 @@ from pipeinstr.launch.identity import is_alive, is_identity, is_local, pid_of
 from pipeinstr.launch.rows_file import set_reset_flag
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
+from pipeinstr.private_imports import privately
 from pipeinstr.unpatched import time
 
 LIVE_FOLDER = ".live"
@@ -145,7 +145,7 @@ class LiveFolder:
                     path.with_suffix(suffix).unlink(missing_ok=True)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        _remove_folder(self.path)
         with ignoring(OSError):
             self.path.parent.rmdir()
 
@@ -166,7 +166,7 @@ class LiveFolder:
                     run.job == job and time.time_ns() - run.started_ns < 5e9 for run in other.read(totals_only=True)
                 )
             ):
-                shutil.rmtree(other.path, ignore_errors=True)
+                _remove_folder(other.path)
 
     def _warn_of_sharing(self, other: LiveFolder, job: str) -> None:
         # Every launch has a place in the temporary folder, and another rank may not have written its job yet.
@@ -225,6 +225,12 @@ def live_folders_in(folder: Path) -> list[LiveFolder]:
     return []
 
 
+def _remove_folder(path: Path) -> None:
+    with privately:
+        import shutil  # late, since it loads three compression libraries
+    shutil.rmtree(path, ignore_errors=True)
+
+
 @contextmanager
 def locked(folder: Path) -> Iterator[None]:
     """Exclude other processes, where the system and the file system allow it.
@@ -233,7 +239,8 @@ def locked(folder: Path) -> Iterator[None]:
     """
     handle = None
     with ignoring(ImportError, OSError):
-        import fcntl
+        with privately:
+            import fcntl
 
         handle = os.open(folder, os.O_RDONLY)
         deadline = time.monotonic() + _LOCK_WAIT_S  # a process that is stopped while it holds it must not stop others

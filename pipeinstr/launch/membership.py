@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import os
 import sys
-from dataclasses import dataclass, field, replace
 from zlib import crc32
 
 from pipeinstr.launch.identity import identity_of, was_forked_without_exec
@@ -14,22 +12,25 @@ from pipeinstr.unpatched import time
 LAUNCH_VARIABLE = "PIPEINSTR_LAUNCH"
 
 
-@dataclass(frozen=True)
 class Launch:
-    """A first process and all that it starts, as seen from one of them. Children inherit it in LAUNCH_VARIABLE."""
+    """A first process and all that it starts, as seen from one of them. Children inherit it in LAUNCH_VARIABLE.
 
-    id: str  # the identity of its first process
-    me: str  # the identity of this process
-    output_dir: str | None
-    started_ns: int
-    # If the first process never imported pipeinstr, it will not report, and another must.
-    first_is_untimed: bool = False
-    ancestors: list[str] = field(default_factory=list)  # the timed processes above this one
-    rank: int | None = None
-    is_rank: bool = False  # rather than a worker that a rank started
-    local_ranks: int = 0  # how many ranks torchrun started on this host
-    job: str = ""  # shared by all ranks of a distributed job
-    temporary_dir: str = field(default_factory=lambda: _temporary_dir())
+    Not a dataclass, nor sent as JSON: importing either would take longer than all else that we do as Python starts.
+    """
+
+    def __init__(self, id: str, me: str, output_dir: str | None, started_ns: int, temporary_dir: str = "") -> None:
+        self.id = id  # the identity of its first process
+        self.me = me  # the identity of this process
+        self.output_dir = output_dir
+        self.started_ns = started_ns
+        self.temporary_dir = temporary_dir or _temporary_dir()
+        # If the first process never imported pipeinstr, it will not report, and another must.
+        self.first_is_untimed = False
+        self.ancestors: list[str] = []  # the timed processes above this one
+        self.rank: int | None = None
+        self.is_rank = False  # rather than a worker that a rank started
+        self.local_ranks = 0  # how many ranks torchrun started on this host
+        self.job = ""  # shared by all ranks of a distributed job
 
     @property
     def is_first(self) -> bool:
@@ -42,8 +43,14 @@ class Launch:
 
     def forked(self) -> Launch:
         """The launch as seen from a child that was just forked."""
-        ancestors = [*self.ancestors, self.me]
-        return _published(replace(self, me=identity_of(os.getpid()), ancestors=ancestors, is_rank=False))
+        return _published(self._of_child(identity_of(os.getpid())))
+
+    def _of_child(self, me: str) -> Launch:
+        child = Launch(self.id, me, self.output_dir, self.started_ns, self.temporary_dir)
+        child.first_is_untimed, child.local_ranks, child.job = self.first_is_untimed, self.local_ranks, self.job
+        child.ancestors = [ancestor for ancestor in (*self.ancestors, self.me) if ancestor != me]
+        child.rank = self.rank
+        return child
 
 
 def join_launch(output_dir: str | None) -> Launch:
@@ -51,18 +58,17 @@ def join_launch(output_dir: str | None) -> Launch:
     me, rank = identity_of(os.getpid()), _number("RANK")
     inherited = _inherited()
     if inherited is not None:
-        is_rank = rank is not None and inherited.rank is None
-        ancestors = [ancestor for ancestor in (*inherited.ancestors, inherited.me) if ancestor != me]
-        return _published(replace(inherited, me=me, ancestors=ancestors, rank=rank, is_rank=is_rank))
+        launch = inherited._of_child(me)
+        launch.rank, launch.is_rank = rank, rank is not None and inherited.rank is None
+        return _published(launch)
     local_ranks = (_number("LOCAL_WORLD_SIZE") or 0) if "TORCHELASTIC_RUN_ID" in os.environ else 0
     worker_of = _worker_of()
     first_pid = worker_of or (os.getppid() if local_ranks > 1 else None)
-    is_rank = rank is not None and worker_of is None
-    job = "" if rank is None else _job()
-    launch_id = me if first_pid is None else identity_of(first_pid)
-    return _published(
-        Launch(launch_id, me, output_dir, time.time_ns(), first_pid is not None, [], rank, is_rank, local_ranks, job)
-    )
+    launch = Launch(me if first_pid is None else identity_of(first_pid), me, output_dir, time.time_ns())
+    launch.first_is_untimed, launch.local_ranks = first_pid is not None, local_ranks
+    launch.rank, launch.is_rank = rank, rank is not None and worker_of is None
+    launch.job = "" if rank is None else _job()
+    return _published(launch)
 
 
 def _worker_of() -> int | None:
@@ -80,17 +86,25 @@ def _worker_of() -> int | None:
 
 def _published(launch: Launch) -> Launch:
     """`launch`, once it is in the environment for children to find."""
-    os.environ[LAUNCH_VARIABLE] = json.dumps([_folder_setting(), vars(launch)])
+    folders = [os.fsencode(path).hex() for path in (_folder_setting(), launch.output_dir or "", launch.temporary_dir)]
+    numbers = launch.started_ns, int(launch.first_is_untimed), launch.local_ranks, launch.rank
+    fields = [*folders, *map(str, numbers), launch.job, launch.id, launch.me, *launch.ancestors]
+    os.environ[LAUNCH_VARIABLE] = ",".join(fields)
     return launch
 
 
 def _inherited() -> Launch | None:
     try:
-        folder_setting, values = json.loads(os.environ[LAUNCH_VARIABLE])
-        # A child that was given a folder of its own is a launch of its own.
-        return Launch(**values) if folder_setting == _folder_setting() else None
-    except (KeyError, ValueError, TypeError):
+        fields = os.environ[LAUNCH_VARIABLE].split(",")
+        folder_setting, output_dir, temporary_dir = (os.fsdecode(bytes.fromhex(field)) for field in fields[:3])
+        started_ns, first_is_untimed, local_ranks, rank, job, launch_id, me, *ancestors = fields[3:]
+        launch = Launch(launch_id, me, output_dir or None, int(started_ns), temporary_dir)
+        launch.first_is_untimed, launch.local_ranks = first_is_untimed == "1", int(local_ranks)
+        launch.rank, launch.job, launch.ancestors = None if rank == "None" else int(rank), job, ancestors
+    except (KeyError, ValueError):
         return None
+    # A child that was given a folder of its own is a launch of its own.
+    return launch if folder_setting == _folder_setting() else None
 
 
 def _temporary_dir() -> str:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import platform
 import sys
-from _socket import gethostname
 from functools import cache
 from pathlib import Path
 
 from pipeinstr.interrupts import ignoring
+from pipeinstr.launch.identity import host_name
 from pipeinstr.model.command_line import without_values
 from pipeinstr.model.run import Process
 from pipeinstr.record.core import RECORDER
@@ -24,11 +23,11 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
     process = Process(
         pid=os.getpid(),
         command=without_values(sys.orig_argv),
-        host=gethostname(),
+        host=host_name(),
         cpu=_cpu_model(),
         cores=usable_cores(),
         git_commit=_git_commit(),
-        versions={"python": platform.python_version(), "pipeinstr": VERSION},
+        versions={"python": sys.version.split()[0], "pipeinstr": VERSION},
         recorder=RECORDER,
         threads={name: int(os.environ[name]) for name in _THREAD_VARIABLES if os.environ.get(name, "").isdecimal()},
     )
@@ -76,7 +75,7 @@ def _cpu_model() -> str:
         for line in lines:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
-    return platform.machine()
+    return os.uname().machine if hasattr(os, "uname") else os.environ.get("PROCESSOR_ARCHITECTURE", "")
 
 
 @cache

@@ -62,13 +62,6 @@ def check_stage(stage: object) -> None:
         raise ValueError(f"stage must be one of {', '.join(STAGES)}, not {stage!r}")
 
 
-def is_named_like_inference(name: str) -> bool:
-    import re
-
-    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[^\W_]", name)
-    return bool(words) and words[-1].lower() in ("forward", "infer", "inference")
-
-
 def _checked(names: Iterable[str]) -> list[str]:
     listed = list(names)
     for name in listed:

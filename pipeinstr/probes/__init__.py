@@ -5,12 +5,13 @@ from __future__ import annotations
 from pipeinstr.probes.device import DeviceProbe
 from pipeinstr.probes.windows import WindowProbe
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.sampling.start import Sampling
 
 
-def install_probes(recorder: Recorder) -> None:
+def install_probes(recorder: Recorder, sampling: Sampling | None) -> None:
     """The first is told first of a call's start, and last of its end."""
     tracer = None
-    add_whole_run_probes(recorder)
+    add_whole_run_probes(recorder, sampling)
     if recorder.config.trace:
         from pipeinstr.probes.tracer import Tracer
 
@@ -20,13 +21,11 @@ def install_probes(recorder: Recorder) -> None:
     recorder.heed_probes()
 
 
-def add_whole_run_probes(recorder: Recorder) -> None:
-    """Put them first, if the settings call for them and they are not there yet."""
-    config = recorder.config
-    # With repeats, most of the program's own passes are not recorded, so its loops cannot be accounted for.
-    if (config.auto or config.samples) and not config.iters and recorder.locator is None:
+def add_whole_run_probes(recorder: Recorder, sampling: Sampling | None = None) -> None:
+    """Put them first, if the settings call for them and they are not there yet. `sampling` may have begun already."""
+    if recorder.config.locates_calls and recorder.locator is None:
         from pipeinstr.program.garbage import GarbageProbe
         from pipeinstr.program.locator import Locator
 
-        recorder.probes[:0] = [locator := Locator(recorder), GarbageProbe(recorder)]
+        recorder.probes[:0] = [locator := Locator(recorder, sampling), GarbageProbe(recorder)]
         recorder.locator = locator

@@ -10,6 +10,8 @@ import sys
 from functools import cache, lru_cache
 from typing import Any
 
+from pipeinstr.private_imports import privately
+
 # macOS loads the GPU's driver when a process first asks for a Metal device.
 _DRIVER = re.compile(rb"/Extensions/[^/]*(Metal|MTLDriver)[^/]*\.bundle/")
 _is_inherited = False
@@ -35,7 +37,8 @@ def _has_driver(libraries: int) -> bool:
 
 @cache
 def _loader() -> Any:
-    import ctypes
+    with privately:
+        import ctypes
 
     system = ctypes.CDLL(None)
     system._dyld_get_image_name.restype = ctypes.c_char_p

@@ -9,8 +9,8 @@ from threading import get_ident
 from typing import Any
 from weakref import WeakSet
 
+from pipeinstr.imports.hooks import after_import
 from pipeinstr.probes.profiling import another_profiler_runs
-from pipeinstr.startup.import_hooks import after_import
 from pipeinstr.stderr import warn_of_fault
 
 

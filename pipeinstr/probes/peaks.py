@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import RLock
 
 from pipeinstr.interrupts import ignoring
+from pipeinstr.private_imports import privately
 from pipeinstr.probes.backends import Backend
 from pipeinstr.record.core import Span
 
@@ -65,13 +66,15 @@ def process_gauge() -> tuple[int, int]:
 
 
 def _peak_on_unix() -> int:
-    import resource
+    with privately:
+        import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def _peak_on_windows() -> int:
-    import ctypes
+    with privately:
+        import ctypes
 
     # PROCESS_MEMORY_COUNTERS is two 32-bit words and then eight sizes, of which the first is the peak.
     at = 8 // ctypes.sizeof(ctypes.c_size_t)

@@ -10,7 +10,8 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from pipeinstr.interrupts import ignoring
-from pipeinstr.model.labels import INFERENCE, LOADING, get_inference_operations, is_named_like_inference
+from pipeinstr.model.labels import INFERENCE, LOADING, get_inference_operations
+from pipeinstr.model.names import is_named_like_inference
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
 from pipeinstr.model.trace import Trace, sum_operators
 from pipeinstr.probes.other_profilers import OtherProfilers

@@ -12,6 +12,7 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pipeinstr.imports import source_files
 from pipeinstr.model.facts import REQUEST_AWAITS, CallerFact, FileFact, HoldFact, ProcessFact, SiteFact
 from pipeinstr.model.frames import Frames, Shortened
 from pipeinstr.model.run import Shard
@@ -23,10 +24,9 @@ from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Operation, Path
 from pipeinstr.record.recorder import Probe, Recorder
 from pipeinstr.sampling.frames import frame_of
-from pipeinstr.sampling.start import start_sampler
-from pipeinstr.startup import source_files
+from pipeinstr.sampling.start import Sampling
 from pipeinstr.stderr import warn_of_fault
-from pipeinstr.unpatched import thread, time
+from pipeinstr.unpatched import time
 
 if TYPE_CHECKING:
     from pipeinstr.sampling.start import Sampler
@@ -49,21 +49,28 @@ class Locator(Probe):
     sampler: Sampler | None
     _stopped_at: int | None
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, sampling: Sampling | None) -> None:
+        """`sampling` is the process's own, if that began before there was a recorder."""
         self._recorder = recorder
         self._origins = origins_here()
-        self._began_unix_ns = time.time_ns()
         source_files.watch()
-        self.after_fork()
+        sampling = sampling or self._new_sampling()
+        self._began_unix_ns = sampling.began_unix_ns
+        self.use(sampling)
 
-    def use_sampler(self, sampler: Sampler | None) -> None:
-        """Begin anew, with the calling thread as the main one."""
+    def use(self, sampling: Sampling) -> None:
         recorder = self._recorder
-        self.sampler, self._stopped_at, self._began = sampler, None, recorder.clock()
+        self._sampling, self.sampler, self._stopped_at = sampling, sampling.sampler, None
+        sampling.on_note = recorder.note
+        self._began, self._own_ns_before = recorder.clock(), 0
         self._start_facts()
-        self._timelines = Timelines(recorder.recording, recorder.clock, sampler, thread.get_native_id(), self._began)
-        self._own_ns_before = 0
+        self._timelines = Timelines(recorder.recording, recorder.clock, self.sampler, sampling.main_id, self._began)
         recorder.this_thread = self._timelines.this_thread
+
+    def count_from(self, began: int) -> None:
+        """Call this before any timed call. All of our own time so far is left out of `began` already."""
+        main = self._timelines.main
+        self._began, self._own_ns_before, main.last_end = began, main.own_ns, began - main.own_ns
 
     # What the core asks. None means that it failed, and the call then has no site.
 
@@ -179,8 +186,6 @@ class Locator(Probe):
     def after_discard(self) -> None:
         if self._recording is self._recorder.recording:  # it has only just begun
             return
-        for sentence in list(self._sampler_notes):
-            self._recorder.note(sentence)
         if self.sampler is not None:
             self.sampler.clear()
         self._began, self._own_ns_before = self._recorder.clock(), self._timelines.main.own_ns
@@ -188,18 +193,16 @@ class Locator(Probe):
         self._timelines.start_recording(self._recorder.recording, self._began)
 
     def after_fork(self) -> None:
-        recorder = self._recorder
-        self._sampler_notes: list[str] = []
-        is_sampled = recorder.config.samples and recorder.has_real_clock and recorder.rests_since is None
-        self.use_sampler(start_sampler(self._note_on_sampler) if is_sampled else None)
+        self.use(self._new_sampling())
 
-    def _note_on_sampler(self, sentence: str) -> None:
-        """It holds for the rest of the process, so it is given again after a reset."""
-        self._sampler_notes.append(sentence)
-        self._recorder.note(sentence)
+    def _new_sampling(self) -> Sampling:
+        recorder = self._recorder
+        return Sampling(recorder.config.samples and recorder.has_real_clock and recorder.rests_since is None)
 
     def _start_facts(self) -> None:
         self._recording = self._recorder.recording
+        for sentence in self._sampling.notes[:]:
+            self._recorder.note(sentence)
         self._recorder.callers.clear()
         self._sites: dict[tuple[Frames, Operation, str], SiteRow] = {}
         self._holds: dict[tuple[int, bool], int] = {}

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import sys
+from _blake2 import blake2b  # `hashlib` would load OpenSSL too
 from array import array
 from collections.abc import Iterator
-from hashlib import blake2b
 from operator import itemgetter
 from typing import Any
 from weakref import WeakValueDictionary

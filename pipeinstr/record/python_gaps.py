@@ -14,7 +14,7 @@ from pipeinstr.model.stacks import NONE, UNKNOWN
 from pipeinstr.record import python_rows as rows
 from pipeinstr.record.garbage import collected_at
 from pipeinstr.record.marks import seen_before
-from pipeinstr.unpatched import thread, time
+from pipeinstr.unpatched import is_real_clock, thread
 
 _ANSWER, _TAIL, _NO_ANSWER = 0, 1, -1  # see sampling/tally.py
 
@@ -140,7 +140,7 @@ def exclude(core: Any, inside: Any, timeline: Timeline | None, start: int, end: 
 
     Where other calls ran beside those, it stays in: it did not hold them all up.
     """
-    if getattr(core.clock, "__name__", "") == time.perf_counter_ns.__name__:
+    if is_real_clock(core.clock):
         start = max(start, collected_at[0])  # a collection is the program's, whichever allocation set it off
     if inside is not None and inside.thread != thread.get_ident():
         return

@@ -91,6 +91,7 @@ class Probe:
 
 class Recorder(Core):
     publisher: Publisher | None
+    recording: Recording
     _beat_at: int
     # Asks torch whether it is running the code on stand-in tensors. Such calls are no samples.
     is_torch_tracing: Callable[[], bool] | None = None
@@ -115,7 +116,7 @@ class Recorder(Core):
         reading = self.clock()
         if not isinstance(reading, int):
             raise TypeError(f"clock must return integer nanoseconds, not {reading!r}")
-        self._epoch_ns = time.time_ns() - reading
+        self._epoch_ns = unpatched.time.time_ns() - reading
         self._start_shard()
         recorders[self.token] = self
 
@@ -124,7 +125,7 @@ class Recorder(Core):
 
     @property
     def has_real_clock(self) -> bool:
-        return getattr(self.clock, "__self__", None) is time and self.clock.__name__ == "perf_counter_ns"
+        return unpatched.is_real_clock(self.clock)
 
     # What the core asks.
 
@@ -505,13 +506,15 @@ class Recorder(Core):
                 self.move_to_phase(root, INTERRUPTED if phase in (MEASURED, TRACED) else phase)
             earlier.retire()
             self.peak_concurrency = len(running)
-            self.start_wall_time()
+            self._began = self.clock()
+            for probe in self.probes:
+                probe.after_discard()
 
-    def start_wall_time(self) -> None:
-        """What came before is no part of the run: an earlier recording, or pipeinstr's own start."""
-        self._began = self.clock()
-        for probe in self.probes:
-            probe.after_discard()
+    def start_wall_time(self, began: int) -> None:
+        """The run began before there was a recorder. `began` is later than that by the time that making one took."""
+        self._began = began
+        if self.locator is not None:
+            self.locator.count_from(began)
 
     def start_afresh_in_child(self) -> None:
         """After a fork, the calls that are running or recorded are the parent's to report."""

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from pipeinstr.private_imports import privately
 from pipeinstr.render.table import Block, Heading, Kind, Lines, Notes, Table
 from pipeinstr.stderr import printable
 
@@ -19,7 +20,8 @@ _MAX_INDENT = 40
 
 
 def to_text(blocks: Iterable[Block | Lines]) -> str:
-    return "\n\n".join(map(_block_text, blocks))
+    with privately:  # prettytable imports more as it works
+        return "\n\n".join(map(_block_text, blocks))
 
 
 def _block_text(block: Block | Lines) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pipeinstr.config import is_switched_on
 from pipeinstr.launch.identity import is_main_interpreter
 from pipeinstr.sampling.native import NativeSampler, Unavailable
+from pipeinstr.unpatched import thread, time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +53,22 @@ if TYPE_CHECKING:
 
         def stop(self) -> None:
             """Look no more. The sums stay."""
+
+
+class Sampling:
+    """A process's sampler, if it is to have one, with what is known of its start."""
+
+    def __init__(self, is_wanted: bool) -> None:
+        self.notes: list[str] = []  # which hold for the rest of the process
+        self.on_note: Callable[[str], None] | None = None
+        self.began_unix_ns = time.time_ns()
+        self.main_id = thread.get_native_id()
+        self.sampler = start_sampler(self._note) if is_wanted else None
+
+    def _note(self, sentence: str) -> None:
+        self.notes.append(sentence)
+        if self.on_note is not None:
+            self.on_note(sentence)
 
 
 def start_sampler(note: Callable[[str], None]) -> Sampler | None:

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from pipeinstr.imports import source_files
 from pipeinstr.interrupts import ignoring
-from pipeinstr.startup import source_files
 from pipeinstr.unpatched import time
 
 _PARSED_AS = "pipeinstr-source"

@@ -12,11 +12,11 @@ from collections.abc import Container, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from pipeinstr.imports import source_files
 from pipeinstr.interrupts import ignoring
 from pipeinstr.model.frames import CALLING, Frame, Frames, Origins
 from pipeinstr.model.stacks import BODY, FIRST_EVALUATION, HEAD, LoopPart, Place
 from pipeinstr.source.files import SourceFiles
-from pipeinstr.startup import source_files
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)

@@ -9,7 +9,7 @@ from pipeinstr.model.stacks import OWN, REQUESTS, Stack
 from pipeinstr.source.places import Reader
 
 # While code in these runs between two calls, the recorder takes the time out of the gap.
-_EXCLUDED_FOLDERS = ("record/", "program/", "launch/", "startup/")
+_EXCLUDED_FOLDERS = ("record/", "program/", "launch/", "startup/", "imports/")
 
 
 class StackReader:

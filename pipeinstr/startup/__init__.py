@@ -1,1 +1,1 @@
-"""What runs as Python starts, and as the program imports its modules."""
+"""What a timed process does as Python starts, before it has a recorder."""

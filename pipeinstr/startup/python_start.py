@@ -35,12 +35,23 @@ def once_path_is_complete(start: Callable[[], None]) -> None:
     site.execsitecustomize = execsitecustomize
 
 
+def is_python_starting() -> bool:
+    """Whether a start-up file has imported us, and not the program."""
+    return bool(_running_in_site() & {"main", "execsitecustomize"})
+
+
 def _is_adding_directories(site: Any) -> bool:
-    running = set()
+    running = _running_in_site()
+    is_past = running & {"execsitecustomize", "execusercustomize"}
+    return "main" in running and not is_past and hasattr(site, "execsitecustomize")
+
+
+def _running_in_site() -> set[str]:
+    """The functions of the module `site` that are on the stack."""
+    site, running = sys.modules.get("site"), set()
     frame: Any = sys._getframe()
     while site is not None and frame is not None:
         if frame.f_globals is vars(site):
             running.add(frame.f_code.co_name)
         frame = frame.f_back
-    is_past = running & {"execsitecustomize", "execusercustomize"}
-    return "main" in running and not is_past and hasattr(site, "execsitecustomize")
+    return running

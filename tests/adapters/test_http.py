@@ -6,9 +6,10 @@ import pytest
 from mock_server import PIECE_MS, PRELUDE, REPLY_MS
 from support import paths_of
 
-from pipeinstr.adapters import _BUILT_IN, http_names
+from pipeinstr.adapters import http_names
 from pipeinstr.model.labels import REMOTE
 from pipeinstr.model.tree import descend
+from pipeinstr.startup.libraries import ADAPTERS
 
 WHOLE, STREAMED = REPLY_MS + PIECE_MS, REPLY_MS + 5 * PIECE_MS
 ADDRESSES = """
@@ -71,7 +72,7 @@ def test_requests(timed):
     assert timed(program) == {"POST 127.0.0.1": (3, 0, 2 * WHOLE + STREAMED), "GET 127.0.0.1": (1, 0, REPLY_MS + WHOLE)}
 
 
-@pytest.mark.parametrize("package", [library for library in _BUILT_IN.values() if library.startswith("httpx")])
+@pytest.mark.parametrize("package", [library for library in ADAPTERS.values() if library.startswith("httpx")])
 def test_httpx(timed, package):
     pytest.importorskip(package)
     program = """

@@ -2,13 +2,14 @@ import re
 
 from project_file import pyproject
 
-from pipeinstr.adapters import _BUILT_IN, TESTED_VERSIONS
+from pipeinstr.adapters import TESTED_VERSIONS, loading
+from pipeinstr.startup.libraries import ADAPTERS, HOOKED_MODULES
 
 PACKAGES = {"scikit_learn": "sklearn", "xgboost_cpu": "xgboost"}
 
 
 def test_every_adapter_states_its_versions():
-    assert {library.partition(".")[0] for library in _BUILT_IN.values()} <= set(TESTED_VERSIONS)
+    assert {library.partition(".")[0] for library in ADAPTERS.values()} <= set(TESTED_VERSIONS)
 
 
 def test_the_newest_tested_version_is_the_pinned_one():
@@ -25,3 +26,7 @@ def test_a_misfit_names_the_tested_and_the_installed_version(script, tmp_path):
     done = script("import lightgbm.engine", INFER_BENCHMARK="auto")
     oldest, newest = TESTED_VERSIONS["lightgbm"]
     assert f"tested with lightgbm {oldest} to {newest}, and this is 99.1." in " ".join(done.stderr.split())
+
+
+def test_each_package_with_a_hook_brings_the_recorder():
+    assert loading.HOOKS_BY_PACKAGE.keys() <= HOOKED_MODULES

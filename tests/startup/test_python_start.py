@@ -60,7 +60,7 @@ def test_a_missing_dependency_costs_one_line_and_the_printed_tables(tmp_path, si
 
 
 def test_a_fault_of_ours_does_not_keep_python_from_starting(tmp_path, site_packages):
-    (site_packages / "z.pth").write_text("import sys; sys.modules['pipeinstr.probes'] = None\n")
+    (site_packages / "z.pth").write_text("import sys; sys.modules['pipeinstr.sampling'] = None\n")
     done = run_auto(tmp_path, "print(5)")
     [line] = done.stderr.splitlines()
     assert (done.stdout, "could not start" in line) == ("5\n", True)

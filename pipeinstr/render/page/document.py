@@ -6,7 +6,7 @@ import html
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
 
 from pipeinstr.analysis.wording import counted
@@ -36,7 +36,7 @@ def text(value: str, limit: int = 200) -> str:
 
 def document(title: str, body: str, assets: Iterable[str] = ()) -> str:
     """`assets` names the page's own .css and .js files in this folder. They follow those that every page has."""
-    folder, names = files("pipeinstr.render.page"), ("style.css", "script.js", *assets)
+    folder, names = Path(__file__).parent, ("style.css", "script.js", *assets)
     style, script = (
         "".join((folder / name).read_text("utf-8") for name in names if name.endswith(end)) for end in (".css", ".js")
     )

@@ -10,8 +10,8 @@ import os
 import sys
 from io import open_code
 
+from pipeinstr.imports import hooks
 from pipeinstr.interrupts import ignoring
-from pipeinstr.startup import import_hooks
 
 _MAX_KEPT_BYTES = 8_000_000
 _MAX_FILES = 5000
@@ -27,7 +27,7 @@ _has_distributions: dict[str, bool] = {}
 
 def watch() -> None:
     """From now on, and for the script itself."""
-    if import_hooks.watch_files(_may_be_yours, _remember_module):
+    if hooks.watch_files(_may_be_yours, _remember_module):
         script = getattr(sys.modules.get("__main__"), "__file__", None) or (sys.argv or [""])[0]
         with ignoring(OSError):
             if os.path.isfile(script):  # reading a pipe would take the script away from Python

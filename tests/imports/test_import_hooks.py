@@ -13,8 +13,8 @@ from importlib.machinery import SourceFileLoader
 
 import pytest
 
-from pipeinstr.startup import import_hooks
-from pipeinstr.startup.import_hooks import after_import
+from pipeinstr.imports import hooks as import_hooks
+from pipeinstr.imports.hooks import after_import
 
 
 @pytest.fixture(autouse=True)
