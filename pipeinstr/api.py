@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from pipeinstr.record.recorder import Recorder
     from pipeinstr.report import Report
-    from pipeinstr.reporter import Reporter
+    from pipeinstr.reporting.reporter import Reporter
 
     Target = TypeVar("Target", bound="Callable[..., Any] | classmethod[Any, ..., Any]")
     Function = TypeVar("Function", bound="Callable[..., Any]")
@@ -258,7 +258,7 @@ class Benchmark:
         from pipeinstr.instrument import batches, blocks, compile_guard
         from pipeinstr.probes import install_probes
         from pipeinstr.record.recorder import GLOBAL_TOKEN, Recorder
-        from pipeinstr.reporter import Reporter
+        from pipeinstr.reporting.reporter import Reporter
 
         recorder = Recorder(config, clock, GLOBAL_TOKEN if self._is_global else None)
         self._guard, self._token, self._count = compile_guard.guard, recorder.token, recorder.count

@@ -15,7 +15,7 @@ from pipeinstr.interrupts import ignoring
 from pipeinstr.launch.live_folder import locked
 
 if TYPE_CHECKING:
-    from pipeinstr.reporter import Reporter
+    from pipeinstr.reporting.reporter import Reporter
 
 _LEDGER_FOLDER = "metrics"
 

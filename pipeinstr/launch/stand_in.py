@@ -16,8 +16,8 @@ from pipeinstr.interrupts import ignoring
 from pipeinstr.launch.identity import is_alive, pid_of
 from pipeinstr.launch.live_folder import LiveFolder, live_folders_of
 from pipeinstr.launch.membership import LAUNCH_VARIABLE, Launch
-from pipeinstr.launch.output import PrintedViews, close_launch
 from pipeinstr.model.run import Run, merge_runs
+from pipeinstr.reporting.output import PrintedViews, close_launch
 from pipeinstr.unpatched import time
 
 _POLL_S = 0.1

@@ -13,8 +13,8 @@ from typing import Any
 from IPython.core.error import UsageError
 from IPython.core.inputtransformer2 import leading_indent
 
-from pipeinstr.launch.output import warning_on_fault
 from pipeinstr.notebook.recording import CellRecording
+from pipeinstr.reporting.output import warning_on_fault
 
 _NAME = "pipeinstr"
 _MAGIC_LINE = re.compile(rf"%%{_NAME}\s*(#.*\s*)?")

@@ -12,11 +12,11 @@ from pipeinstr.api import benchmark
 from pipeinstr.config import Config, read_config
 from pipeinstr.instrument.patching import Patcher
 from pipeinstr.launch.membership import LAUNCH_VARIABLE
-from pipeinstr.launch.output import CALL_TREE, STAGES, print_and_save
 from pipeinstr.notebook.earlier_names import point_at_hooks
 from pipeinstr.probes import add_whole_run_probes
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.reporting.output import CALL_TREE, STAGES, print_and_save
 
 _READ_FOR_EACH_CELL = ("layers", "warmup", "report", "sampling")
 _NO_CALLS = (

@@ -16,7 +16,12 @@ from pipeinstr.launch.identity import is_alive
 from pipeinstr.launch.live_folder import LiveFolder
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.metadata import describe_process
-from pipeinstr.launch.output import (
+from pipeinstr.launch.store import Store
+from pipeinstr.model.labels import CALL, get_inference_operations
+from pipeinstr.model.run import Run, Shard, merge_runs
+from pipeinstr.record.forks import run_in_forked_child
+from pipeinstr.record.recorder import Recorder
+from pipeinstr.reporting.output import (
     CALL_TREE,
     STAGES,
     PrintedViews,
@@ -25,11 +30,6 @@ from pipeinstr.launch.output import (
     print_blocks,
     warning_on_fault,
 )
-from pipeinstr.launch.store import Store
-from pipeinstr.model.labels import CALL, get_inference_operations
-from pipeinstr.model.run import Run, Shard, merge_runs
-from pipeinstr.record.forks import run_in_forked_child
-from pipeinstr.record.recorder import Recorder
 from pipeinstr.startup.process import process
 from pipeinstr.unpatched import time
 

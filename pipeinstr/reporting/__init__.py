@@ -1,0 +1,1 @@
+"""Prints reports and writes their files: in the program when it asks, and in a process of its own at the end."""
