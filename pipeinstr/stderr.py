@@ -116,6 +116,15 @@ def warn(message: str, *, topic: str | None = None) -> None:
         write(f"pipeinstr: warning: {printable(message)}{last}\n")
 
 
+def topics_warned_of() -> set[str]:
+    return set(_warned)
+
+
+def take_as_warned_of(topics: set[str]) -> None:
+    """For a process that speaks for another."""
+    _warned.update(topics)
+
+
 def warn_of_fault(action: str, error: BaseException) -> None:
     """Turn an exception into one warning that we could not do `action`."""
     raise_if_interrupt(error)

@@ -13,6 +13,10 @@ from io import open_code
 from pipeinstr.imports import hooks
 from pipeinstr.interrupts import ignoring
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 _MAX_KEPT_BYTES = 8_000_000
 _MAX_FILES = 5000
 _LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -21,6 +25,7 @@ _OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 digests: dict[str, str] = {}  # by normalised path. Empty for a file that has been imported with two contents
 changes: list[tuple[str, str]] = []  # each change to those, in order
 texts: dict[str, bytes] = {}  # by digest
+_cells: dict[str, tuple[str, str]] = {}  # the text and the name of each, where they came from another process
 _kept_bytes = 0
 _has_distributions: dict[str, bool] = {}
 
@@ -76,14 +81,33 @@ def _remember(file: str) -> None:
 
 def cell_text(file: str) -> str:
     """The source of a notebook's cell, or of other code that was given to `linecache` and is in no file."""
-    entry = getattr(sys.modules.get("linecache"), "cache", {}).get(file, ())
+    if file in _cells:
+        return _cells[file][0]
+    entry = _linecache().get(file, ())
     return "".join(entry[2]) if len(entry) == 4 and entry[1] is None else ""
 
 
 def cell_name(file: str) -> str:
     """`In[3]` for a notebook's cell, whose file is named by a hash. Any other file keeps its name."""
+    if file in _cells:
+        return _cells[file][1]
     with ignoring(Exception):
         shell = sys.modules["IPython.core.interactiveshell"].InteractiveShell  # `get_ipython` would import it
         if shell.initialized():
             return str(shell.instance().compile.format_code_name(file)[1])
     return file
+
+
+def held() -> tuple[dict[str, bytes], dict[str, tuple[str, str]]]:
+    """All the source that is only in this process's memory, for `take_over` in the one that reports for it."""
+    files = [file for file in list(_linecache()) if type(file) is str and not file.startswith("<eval_with_key")]
+    return dict(texts), {file: (text, cell_name(file)) for file in files if (text := cell_text(file))}
+
+
+def take_over(source: tuple[dict[str, bytes], dict[str, tuple[str, str]]]) -> None:
+    texts.update(source[0])
+    _cells.update(source[1])
+
+
+def _linecache() -> dict[str, Any]:
+    return getattr(sys.modules.get("linecache"), "cache", {})

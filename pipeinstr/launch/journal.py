@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -37,6 +37,13 @@ class Heading(NamedTuple):
     may_lag: bool  # if the process is killed, calls that came after the latest line may be missing
 
 
+class Progress(NamedTuple):
+    """What is under way. None leaves what an earlier line said."""
+
+    unfinished: Unfinished | None = None
+    open_times: list[tuple[int, int]] | None = None  # of the gaps, once the process is ending
+
+
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -52,15 +59,9 @@ class Journal:
         return recording.windows is not self._windows
 
     def write(
-        self,
-        recording: Recording,
-        unfinished: Unfinished | None,
-        open_times: list[tuple[int, int]] | None,
-        heading_state: object,
-        heading: Callable[[], Heading],
+        self, recording: Recording, progress: Progress, heading_state: object, heading: Callable[[], Heading]
     ) -> None:
         """Add what is new. The heading is written again if `heading_state` has changed."""
-        entry: dict[str, Any] = {"taken_ns": time.time_ns()}
         log = recording.windows
         closed, self._windows = log.closed_since(self._windows.turns), log
         is_fresh = self._room < 0 or self._written != (recording, recording.revision) or closed is None
@@ -70,27 +71,18 @@ class Journal:
         paths, recording.new_paths = recording.new_paths or [], []
         iterations, recording.new_iterations = recording.new_iterations or [], []
         if is_fresh:
-            entry["journal"], paths = VERSION, recording.names()
-            iterations = [(path.number, kept) for path in recording.outermost() for kept in path.sample or ()]
-            # Joined windows have lost detail, so their exact sum is given too.
-            entry["before_open_window"] = codec.encode(difference(0, 1, b"", log.memory, recording.row_keys()))
+            entry = _all_of(recording)
+            self._facts_written = len(entry["facts"])
+        else:
+            facts = recording.facts[self._facts_written :]
+            self._facts_written += len(facts)
+            entry = {"paths": paths, "iterations": _encoded(iterations), "facts": list(map(encode_fact, facts))}
         # A rewrite holds up a request. So each window is encoded when it is made, and not all of them then.
         if is_fresh or closed:
             self._texts = {id(window): (window, self._text_of(window)) for window in log.closed}
-        texts = ",".join(map(self._text_of, log.closed if is_fresh else closed or ()))
-        entry["open_window"] = [log.start_ns, log.length_ns]
-        if is_fresh or heading_state != self._heading_state:
-            run, *rest = heading()
-            entry["heading"], self._heading_state = [codec.encode(run), *rest], heading_state
-        facts = recording.facts[0 if is_fresh else self._facts_written :]
-        entry["facts"] = [encode_fact(fact) for fact in facts]
-        self._facts_written = len(facts) + (0 if is_fresh else self._facts_written)
-        if open_times is not None:
-            entry["open_times"] = open_times
-        if unfinished is not None:
-            entry["unfinished"] = [unfinished.calls, _encoded(unfinished.iterations)]
-        fields = _to_json(entry | {"paths": paths, "iterations": _encoded(iterations)}).removeprefix("{")
-        line = f'{{"windows":[{texts}],{fields}\n'.encode()
+        texts = map(self._text_of, log.closed if is_fresh else closed or ())
+        is_heading_new, self._heading_state = is_fresh or heading_state != self._heading_state, heading_state
+        line = _line(entry, log, texts, progress, heading() if is_heading_new else None)
         if is_fresh:
             atomic.write_bytes(self.path, line)
             self._room, self._size = max(_MIN_REWRITE_BYTES, 2 * len(line)), len(line)
@@ -106,6 +98,38 @@ class Journal:
     def _text_of(self, window: Window) -> str:
         known = self._texts.get(id(window))
         return _to_json(codec.encode(window)) if known is None else known[1]
+
+
+def whole_journal(recording: Recording, progress: Progress, heading: Heading) -> bytes:
+    """As a file that was written afresh would be."""
+    texts = (_to_json(codec.encode(window)) for window in recording.windows.closed)
+    return _line(_all_of(recording), recording.windows, texts, progress, heading)
+
+
+def _all_of(recording: Recording) -> dict[str, Any]:
+    iterations = [(path.number, kept) for path in recording.outermost() for kept in path.sample or ()]
+    # Joined windows have lost detail, so their exact sum is given too.
+    before_open_window = difference(0, 1, b"", recording.windows.memory, recording.row_keys())
+    return {
+        "journal": VERSION,
+        "facts": list(map(encode_fact, recording.facts[:])),
+        "paths": recording.names(),
+        "iterations": _encoded(iterations),
+        "before_open_window": codec.encode(before_open_window),
+    }
+
+
+def _line(
+    entry: dict[str, Any], log: WindowLog, window_texts: Iterable[str], progress: Progress, heading: Heading | None
+) -> bytes:
+    entry |= {"taken_ns": time.time_ns(), "open_window": [log.start_ns, log.length_ns]}
+    if heading is not None:
+        entry["heading"] = [codec.encode(heading.run), *heading[1:]]
+    if progress.unfinished is not None:
+        entry["unfinished"] = [progress.unfinished.calls, _encoded(progress.unfinished.iterations)]
+    if progress.open_times is not None:
+        entry["open_times"] = progress.open_times
+    return f'{{"windows":[{",".join(window_texts)}],{_to_json(entry).removeprefix("{")}\n'.encode()
 
 
 def _encoded(iterations: list[tuple[int, Iteration]]) -> list[Any]:

@@ -23,35 +23,53 @@ from pipeinstr.source.whole_run import Captured, add_whole_run
 
 def read_journal(path: Path, totals_only: bool, has_ended: bool) -> Heading:
     """The journal's heading, with the trees filled in. `totals_only` skips windows and kept iterations, its bulk."""
-    *lines, _torn = runfile.read_bytes(path).split(b"\n")
+    data = runfile.read_bytes(path)
     try:
-        entries = [json.loads(line) for line in lines]
-        if entries[0]["journal"] != VERSION:
-            raise ValueError("another version")
-        latest = {key: value for entry in entries for key, value in entry.items()}
-        heading = Heading(*map(codec.decode, (Run, dict[str, int], str, bool), latest["heading"]))
-        names = {row[0]: PathName(*row) for entry in entries for row in entry["paths"]}
-        samples: dict[int, Sample] = {}
-        kept = [] if totals_only else _decoded([row for entry in entries for row in entry["iterations"]])
-        for number, iteration in {(n, it.key): (n, it) for n, it in kept}.values():
-            samples.setdefault(number, Sample()).add(iteration)
-        calls, iterations = latest.get("unfinished", ((), ()))
+        entries, heading = _parse(data)
         memory = read_rows(path.with_suffix(".rows"), heading.rows_id)
-        shard = heading.run.shards[0]
-        shard.taken_ns = codec.decode(int, latest["taken_ns"])
-        shard.trees = build_trees(list(names.values()), memory, samples, Unfinished(calls, _decoded(iterations)))
-        if shard.trees and not totals_only:
-            shard.windows = _read_windows(entries, memory, row_keys(names.values()))
-        facts = [decode_fact(row) for entry in entries for row in entry.get("facts", ())]
         sums = _read_samples(path.with_suffix(".samples"), heading.rows_id)
-        add_whole_run(shard, Captured(facts, list(names.values()), memory, sums, latest.get("open_times", ())))
-        if has_ended:
-            _note_running_calls(shard, memory)
-        return heading
+        _fill_in(heading.run.shards[0], entries, memory, sums, totals_only)
     except runfile.BadFile:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise runfile.BadFile(path, f"not a readable journal ({type(error).__name__})") from None
+    if has_ended:
+        _note_running_calls(heading.run.shards[0], memory)
+    return heading
+
+
+def run_in_journal(journal: bytes, memory: bytes, samples: bytes) -> Run:
+    """For one that its process has handed over, with its rows' pages and its sampler's sums."""
+    entries, heading = _parse(journal)
+    _fill_in(heading.run.shards[0], entries, memory, read_sums(samples), totals_only=False)
+    return heading.run
+
+
+def _parse(data: bytes) -> tuple[list[dict[str, Any]], Heading]:
+    *lines, _torn = data.split(b"\n")
+    entries = [json.loads(line) for line in lines]
+    if entries[0]["journal"] != VERSION:
+        raise ValueError("another version")
+    latest = next(entry["heading"] for entry in reversed(entries) if "heading" in entry or entry is entries[0])
+    return entries, Heading(*map(codec.decode, (Run, dict[str, int], str, bool), latest))
+
+
+def _fill_in(
+    shard: Shard, entries: list[dict[str, Any]], memory: bytes, sums: dict[int, list[Sum]], totals_only: bool
+) -> None:
+    latest = {key: value for entry in entries for key, value in entry.items()}
+    paths = list({row[0]: PathName(*row) for entry in entries for row in entry["paths"]}.values())
+    samples: dict[int, Sample] = {}
+    kept = [] if totals_only else _decoded([row for entry in entries for row in entry["iterations"]])
+    for number, iteration in {(n, it.key): (n, it) for n, it in kept}.values():
+        samples.setdefault(number, Sample()).add(iteration)
+    calls, iterations = latest.get("unfinished", ((), ()))
+    shard.taken_ns = codec.decode(int, latest["taken_ns"])
+    shard.trees = build_trees(paths, memory, samples, Unfinished(calls, _decoded(iterations)))
+    if shard.trees and not totals_only:
+        shard.windows = _read_windows(entries, memory, row_keys(paths))
+    facts = [decode_fact(row) for entry in entries for row in entry.get("facts", ())]
+    add_whole_run(shard, Captured(facts, paths, memory, sums, latest.get("open_times", ())))
 
 
 def _read_samples(path: Path, recording_id: str) -> dict[int, list[Sum]]:

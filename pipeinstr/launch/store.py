@@ -10,7 +10,7 @@ from typing import Any
 
 from pipeinstr import stderr
 from pipeinstr.interrupts import ignoring, raise_if_interrupt
-from pipeinstr.launch.journal import Heading, Journal
+from pipeinstr.launch.journal import Heading, Journal, Progress, whole_journal
 from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, live_folders_of
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.metadata import describe_process
@@ -139,6 +139,20 @@ class Store:
         self.flush(is_last=True)
         self.recorder.publisher = None
 
+    def hand_over(self, form_costs_ns: dict[str, int]) -> tuple[bytes, bytes, bytes]:
+        """This process's journal, rows and samples as they are now, whether or not it has files."""
+        recorder, locator = self.recorder, self.recorder.locator
+        with recorder.lock:
+            unfinished = recorder.catch_up()
+            heading = self._heading(unfinished, has_ended=True)
+            heading.run.shards[0].set_costs(form_costs_ns)
+            open_times, samples = None, b""
+            if locator is not None:
+                locator.add_file_facts()
+                open_times, samples = locator.open_times(), locator.sums()
+            journal = whole_journal(recorder.recording, Progress(unfinished, open_times), heading)
+            return journal, recorder.recording.pages.copy(), samples
+
     def forked(self) -> Store:
         """The store for a child that was just forked from this process."""
         return Store(self.recorder, self.launch.forked(), self._settings)
@@ -196,11 +210,12 @@ class Store:
         revision = recorder.recording, *self._revision_written[3:]  # the heading has no paths or facts
         state = revision, running, self._has_left, dict(recorder.targets), get_inference_operations(), self._is_behind
         open_times = locator.open_times() if locator is not None and is_last else None
+        heading = partial(self._heading, self._unfinished, self._has_left)
 
         def write() -> None:
             assert self._journal
             self._rows.save()
-            self._journal.write(recorder.recording, unfinished, open_times, state, self._heading)
+            self._journal.write(recorder.recording, Progress(unfinished, open_times), state, heading)
             if is_last and locator is not None and locator.sampler is not None:
                 locator.sampler.save()
 
@@ -260,10 +275,10 @@ class Store:
     def _resets(self, live: LiveFolder) -> dict[str, int]:
         return {ancestor: live.last_reset(ancestor) for ancestor in self.launch.ancestors}
 
-    def _heading(self) -> Heading:
-        shard = self.describe(self.recorder.describe_shard(self._unfinished))
-        shard.running_left_out *= self._has_left  # or else they will have ended by the time that this is read
+    def _heading(self, unfinished: Unfinished, has_ended: bool) -> Heading:
+        shard = self.describe(self.recorder.describe_shard(unfinished))
+        shard.running_left_out *= has_ended  # or else they will have ended by the time that this is read
         settings = replace(self._settings(), inference_operations=get_inference_operations(), shards=[shard])
         settings.warming_up &= self.launch.is_first
         is_exact = not shard.running_counted and not self._is_behind
-        return Heading(settings, self._resets_seen or {}, self._rows.id, not (self._has_left or is_exact))
+        return Heading(settings, self._resets_seen or {}, self._rows.id, not (has_ended or is_exact))

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import astuple, dataclass, field
 
 from pipeinstr.model.evidence import Evidence
+from pipeinstr.model.labels import CALL
 from pipeinstr.model.stacks import NONE, WholeRun, tree_key
 from pipeinstr.model.tree import Node, descend, merge_trees
 from pipeinstr.model.windows import Window, aligned, thinned
@@ -98,6 +99,9 @@ class Shard:
     evidence: list[Evidence] = field(default_factory=list)
     windows: list[Window] = field(default_factory=list)  # of the measured calls, oldest first
     is_lost: bool = False  # it lacks calls that could not be written or read, and a note says why
+
+    def set_costs(self, form_costs_ns: dict[str, int]) -> None:
+        self.form_costs_ns, self.call_cost_ns = dict(form_costs_ns), form_costs_ns.get(CALL, 0)
 
     def tree(self, phase: str) -> Node:
         """The sum over all call sites, whose operations come in the order of their first calls."""

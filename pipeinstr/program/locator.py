@@ -145,6 +145,9 @@ class Locator(Probe):
         for file, digest in changes:
             self._recorder.recording.add_fact(FileFact(file, digest))
 
+    def sums(self) -> bytes:
+        return b"" if self.sampler is None else self.sampler.sums()
+
     def open_times(self) -> list[tuple[int, int]]:
         return [] if self._recorder.paused else self._timelines.open_times(self._stopped_at or self._recorder.clock())
 

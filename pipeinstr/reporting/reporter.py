@@ -17,15 +17,16 @@ from pipeinstr.launch.live_folder import LiveFolder
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.launch.store import Store
-from pipeinstr.model.labels import CALL, get_inference_operations
+from pipeinstr.model.labels import get_inference_operations
 from pipeinstr.model.run import Run, Shard, merge_runs
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.reporting.apart import close_apart
+from pipeinstr.reporting.closing import Closing
 from pipeinstr.reporting.output import (
     CALL_TREE,
     STAGES,
     PrintedViews,
-    close_launch,
     print_and_save,
     print_blocks,
     warning_on_fault,
@@ -150,13 +151,10 @@ class Reporter:
         if store and store.launch.is_first:
             with warning_on_fault("report at exit"):
                 store.leave()
-                close_launch(
-                    lambda: merge_runs(store.others()),
-                    store.launch.output_dir,
-                    store.live_folders,
-                    self._printed,
-                    keep_journals=any(live.living() - {store.launch.me} for live in store.live_folders),
-                )
+                if any(live.path.exists() for live in store.live_folders):
+                    closing = self._closing()
+                    closing.keep_journals = any(live.living() - {store.launch.me} for live in store.live_folders)
+                    close_apart(closing)
             _keep_exit_by_interrupt()
 
     def _overview(self, batch_size: int | None = None) -> Overview:
@@ -173,10 +171,12 @@ class Reporter:
         if self.recorder.locator is not None:
             self._add_whole_run(shard)
         shard = self.store.describe(shard) if self.store else replace(shard, process=describe_process())
-        if shard.trees and self.recorder.has_real_clock:
-            shard.form_costs_ns = dict(self._costs_ns())
-            shard.call_cost_ns = shard.form_costs_ns[CALL]
+        shard.set_costs(self._form_costs_ns())
         return replace(self.settings, inference_operations=get_inference_operations(), shards=[shard])
+
+    def _form_costs_ns(self) -> dict[str, int]:
+        has_calls = any(tree.size for tree in list(self.recorder.recording.trees.values()))
+        return self._costs_ns() if has_calls and self.recorder.has_real_clock else {}
 
     def _add_whole_run(self, shard: Shard) -> None:
         from pipeinstr.source.sums import read_sums
@@ -185,7 +185,7 @@ class Reporter:
         recording, locator = self.recorder.recording, self.recorder.locator
         with self.recorder.lock:
             locator.add_file_facts()
-            open_times, sums = locator.open_times(), b"" if locator.sampler is None else locator.sampler.sums()
+            open_times, sums = locator.open_times(), locator.sums()
             memory, facts, paths = recording.pages.copy(), recording.facts[:], recording.names()
         add_whole_run(shard, Captured(facts, paths, memory, read_sums(sums), open_times))
 
@@ -214,7 +214,7 @@ class Reporter:
         util, children = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
         if util is not None and children is not None and not util.is_exiting() and children.active_children():
             # multiprocessing's own exit hook is still to come. It waits for the children, then runs this.
-            util.Finalize(None, self._leave_launch, exitpriority=-1000)
+            util.Finalize(None, process.at_the_end, (self._leave_launch,), exitpriority=-1000)
         else:
             self._leave_launch()
 
@@ -225,8 +225,9 @@ class Reporter:
             self._leave_launch()
             return
         with warning_on_fault("make the report"):  # it goes on until it is killed outright
-            folder = self.store.launch.output_dir
-            close_launch(self.run, folder, self.store.live_folders, self._printed, keep_journals=True)
+            for probe in self.recorder.probes:
+                probe.before_report(final=False)
+            self._close_with_own_run(self._closing(keep_journals=True))
 
     def _leave_launch(self) -> None:
         """The first process reports as it ends. So does the last, if it outlives the first or that one is untimed."""
@@ -238,29 +239,34 @@ class Reporter:
             self.store.leave()
             in_use = [live for live in live_folders if live.living() - {launch.me}]
             if launch.is_first:
-                for live in in_use:  # leave our figures for the last of the children to report
-                    with ignoring(OSError):
-                        live.keep("first.json", self._own_run())
                 live_folders[-1].remove_earlier_launches(launch.job)
                 # A user who asked for hooks is told why they recorded nothing.
                 explain = bool(config.auto or config.targets) and not self._was_reset
-                close_launch(
-                    self.run,
-                    launch.output_dir,
-                    live_folders,
-                    self._printed,
-                    keep_journals=bool(in_use),
-                    even_if_empty=explain,
-                )
+                closing = self._closing(keep_journals=bool(in_use), even_if_empty=explain)
+                closing.keep_own_run_in = [str(live.path) for live in in_use]
+                if explain or self._has_anything_to_report():
+                    self._close_with_own_run(closing)
             elif _end_rank(launch, live_folders) if launch.first_is_untimed else not (in_use or is_alive(launch.id)):
-                last_run = self.run if launch.first_is_untimed else self._run_if_timed
-                close_launch(last_run, launch.output_dir, live_folders, self._printed)
+                self._close_with_own_run(self._closing(only_if_timed=not launch.first_is_untimed))
         _keep_exit_by_interrupt()
 
-    def _run_if_timed(self) -> Run:
-        """A helper such as multiprocessing's resource tracker ends last. Its samples must not replace the report."""
-        run = self.run()
-        return run if any(shard.trees for shard in run.shards) else replace(run, shards=[])
+    def _has_anything_to_report(self) -> bool:
+        assert self.store
+        recorder = self.recorder
+        is_recorded = recorder.recording.paths or recorder.notes() or recorder.locator is not None
+        return bool(is_recorded) or any(live.path.exists() for live in self.store.live_folders)
+
+    def _closing(self, **choices: Any) -> Closing:
+        assert self.store
+        launch = self.store.launch
+        closing = Closing(launch.id, launch.output_dir, launch.temporary_dir, **choices)
+        closing.own_shard, closing.printed = self.recorder.shard_id, dict(self._printed.here)
+        return closing
+
+    def _close_with_own_run(self, closing: Closing) -> None:
+        assert self.store
+        closing.own_files = self.store.hand_over(self._form_costs_ns())
+        close_apart(closing)
 
 
 def _end_rank(launch: Launch, live_folders: list[LiveFolder]) -> bool:

@@ -71,7 +71,7 @@ class _Process:
             self.launch = join_launch(config.output_dir)
             import atexit
 
-            atexit.register(self._at_exit)
+            atexit.register(self.at_the_end, self._leave)
             if hasattr(os, "register_at_fork"):
                 os.register_at_fork(after_in_child=self._after_fork)
         self._start_sampling()
@@ -131,17 +131,24 @@ class _Process:
             except Exception as error:
                 stderr.warn_of_fault("record in a forked process", error)
 
-    def _at_exit(self) -> None:
-        """The first process reports even if it has no recorder yet, and the last rank must know that this is done."""
+    def at_the_end(self, report: Callable[[], None]) -> None:
+        """The program has ended, and keeps its exit code and a clean stderr whatever happens now."""
         try:
-            if self.launch is not None and (self.launch.is_first or self.launch.is_rank):
-                self.load()
-            if self.leave is not None:
-                self.leave()
+            report()
         except Exception as error:
             stderr.warn(f"could not report at exit: {type(error).__name__}: {error}")
-        except BaseException:  # Ctrl-C, or a handler's SystemExit. The program has ended, and keeps its exit code
-            stderr.warn("the report was interrupted.")
+        except BaseException:  # Ctrl-C, or a handler's SystemExit
+            folder = self.launch and self.launch.output_dir
+            stderr.warn(
+                "the report was interrupted." + (f" To see it, run: pipeinstr report {folder}" if folder else "")
+            )
+
+    def _leave(self) -> None:
+        """The first process reports even if it has no recorder yet, and the last rank must know that this is done."""
+        if self.launch is not None and (self.launch.is_first or self.launch.is_rank):
+            self.load()
+        if self.leave is not None:
+            self.leave()
 
 
 process = _Process()

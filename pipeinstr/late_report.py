@@ -5,6 +5,7 @@ the first process has ended, which is too late in a container. So pipeinstr.pth 
 """
 
 from pipeinstr.api import benchmark
+from pipeinstr.startup.process import process
 
 if benchmark._recorder is not None:
-    benchmark._reporter.report_for_workers()
+    process.at_the_end(benchmark._reporter.report_for_workers)
