@@ -40,7 +40,14 @@ class _Scope(NamedTuple):
     name_outermost: Callable[[Any], str | None] | None = None
 
 
+class _Plan(NamedTuple):
+    call: Function
+    inside: _Scope
+
+
 _QUIET = _Scope()
+_NO_PLANS: dict[object, _Plan] = {}
+_MAX_PLANS = 100  # for each module
 _scope = Variable()
 
 
@@ -117,20 +124,42 @@ class _Calls:
         self._timed: dict[tuple[str, type, str | None, Function], Function] = {}
         self._described: dict[int, tuple[str, bool]] = {}
         self._runs_network: dict[int, dict[Function, bool]] = {}  # by module, then by method
+        self._usual_plans: dict[int, dict[object, _Plan]] = {}  # by module, then by the caller's path
+        recorder.forgetters.append(self._usual_plans.clear)
 
     def run(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call, inner, scope = self._original, _QUIET, _scope.get()
-        if self._recorder.rests_since is None:
-            with noting_misfit(self._recorder, _TARGET):
-                call, inner = self._plan(module, scope)
+        recorder, scope = self._recorder, _scope.get()
+        parent = recorder.current_span()
+        under = None if parent is None else parent.path
+        plan = self._usual_plans.get(id(module), _NO_PLANS).get(under) if scope is None else None
+        if plan is None or _is_fx_tracing() or recorder.rests_since is not None:
+            plan = recorder.as_own_time(self._find_plan, module, scope, under)
         try:
-            _scope.set(inner)
-            result = call(module, *args, **kwargs)
+            _scope.set(plan.inside)
+            result = plan.call(module, *args, **kwargs) if kwargs else plan.call(module, *args)
         finally:
             _scope.set(scope)
         if scope is None or not scope.levels_left:
             self._evidence.look(module, result)
         return result
+
+    def _find_plan(self, module: Any, scope: _Scope | None, under: object) -> _Plan:
+        """Outside any model, the plan depends only on the module and on the path of the call that it is made in."""
+        if self._recorder.rests_since is None and not _is_fx_tracing():
+            with noting_misfit(self._recorder, _TARGET):
+                plan = _Plan(*self._plan(module, scope))
+                if scope is None and not self._recorder.config.layers:  # which may be replaced between calls
+                    self._remember(module, under, plan)
+                return plan
+        return _Plan(self._original, _QUIET)
+
+    def _remember(self, module: Any, under: object, plan: _Plan) -> None:
+        if id(module) not in self._usual_plans:
+            weakref.finalize(module, self._usual_plans.pop, id(module), None).atexit = False
+        plans = self._usual_plans.setdefault(id(module), {})
+        if len(plans) >= _MAX_PLANS:
+            plans.clear()
+        plans[under] = plan
 
     def run_method(self, name: str, method: Any, /, *args: Any, **kwargs: Any) -> Any:
         call = None
@@ -141,7 +170,7 @@ class _Calls:
             and torch_modules.is_module(type(args[0]))
         ):
             with noting_misfit(self._recorder, _TARGET):
-                call, inner = self._plan_method(name, method, args, kwargs)
+                call, inner = self._recorder.as_own_time(self._plan_method, name, method, args, kwargs)
         if call is None:
             return method(*args, **kwargs)
         try:
@@ -181,8 +210,6 @@ class _Calls:
         return answers[method]
 
     def _plan(self, module: Any, scope: _Scope | None) -> tuple[Function, _Scope]:
-        if _is_fx_tracing():
-            return self._original, _QUIET
         if scope is not None and scope.levels_left:
             name = scope.layer_names.get(id(module), type(module).__name__)
             return self._timed_call(module, name, None, False), _inside(module, scope.levels_left - 1)
@@ -249,7 +276,8 @@ def _inside(module: Any, levels: int) -> _Scope:
 
 
 def _is_fx_tracing() -> bool:
-    return getattr(sys.modules.get("torch.fx._symbolic_trace"), "_is_fx_tracing_flag", False)
+    tracer = sys.modules.get("torch.fx._symbolic_trace")
+    return tracer is not None and getattr(tracer, "_is_fx_tracing_flag", False)
 
 
 def _is_scripted(module: Any) -> bool:
@@ -258,6 +286,8 @@ def _is_scripted(module: Any) -> bool:
 
 def _batch_size(module: Any, /, *args: Any, **kwargs: Any) -> int:
     shape: Any = getattr(args[0], "shape", ()) if args else ()
-    if getattr(module, "batch_first", True) is False and len(shape) == 3:
+    if len(shape) == 3 and getattr(module, "batch_first", True) is False:
         return int(shape[1])
+    if isinstance(shape, tuple) and len(shape) > 1 and shape[0]:  # as `batch_of` would say, and far sooner
+        return int(shape[0])
     return batch_of([*args, kwargs]) or 1

@@ -53,7 +53,7 @@ class ModelCalls:
             with ignoring(Exception):  # a module may give any of these names its own meaning
                 if model.calls == 1:
                     weakref.finalize(module, self._models.pop, id(module), None).atexit = False
-                self._look(model, getattr(module, "_orig_mod", module), result)
+                self._recorder.as_own_time(self._look, model, getattr(module, "_orig_mod", module), result)
 
     def _look(self, model: _Model, module: Any, result: Any) -> None:
         observe, name = self._recorder.observe, getattr(module, "original_name", type(module).__name__)
