@@ -38,7 +38,7 @@ def _is_interrupt(error: BaseException) -> bool:
     # Time-out libraries also raise into a thread from outside, which leaves no frame to go by.
     if "timeout" in type(error).__name__.lower() and getattr(error, "errno", None) is None:
         return True
-    handlers = {_code_of(_signal.getsignal(number)) for number in range(1, _signal.NSIG)}
+    handlers = {_code_of(handler) for handler in map(_signal.getsignal, range(1, _signal.NSIG)) if callable(handler)}
     step: TracebackType | None = error.__traceback__
     while step is not None and step.tb_frame.f_code not in handlers:
         step = step.tb_next

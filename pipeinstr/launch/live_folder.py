@@ -123,7 +123,7 @@ class LiveFolder:
 
     def sum_ended(self) -> None:
         """Keep the folder bounded when workers come and go: the journals of all but the latest become one shard."""
-        if len(self._journals()) <= 2 * _ENDED_KEPT_APART:
+        if sum(name.endswith(".jsonl") for name in os.listdir(self.path)) <= 2 * _ENDED_KEPT_APART:
             return
         with locked(self.path):
             ended = [path for path in self._journals() if not is_alive(path.name.partition(".")[0])]

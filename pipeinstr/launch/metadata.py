@@ -26,7 +26,7 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
         host=host_name(),
         cpu=_cpu_model(),
         cores=usable_cores(),
-        git_commit=_git_commit(),
+        git_commit=_git_commit(getattr(sys.modules.get("__main__"), "__file__", None)),
         versions={"python": sys.version.split()[0], "pipeinstr": VERSION},
         recorder=RECORDER,
         threads={name: int(os.environ[name]) for name in _THREAD_VARIABLES if os.environ.get(name, "").isdecimal()},
@@ -50,10 +50,15 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
 def usable_cores() -> int:
     """The cores that this process may run on, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, _core_quota() or cores)
+
+
+@cache
+def _core_quota() -> int | None:
     with ignoring(OSError, ValueError, ZeroDivisionError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, -(-quota // period))
-    return cores
+        return -(-quota // period)
+    return None
 
 
 def _add_torch(process: Process) -> None:
@@ -71,18 +76,17 @@ def _add_torch(process: Process) -> None:
 
 @cache
 def _cpu_model() -> str:
-    with ignoring(OSError), Path("/proc/cpuinfo").open(encoding="latin-1") as lines:
-        for line in lines:
+    with ignoring(OSError), Path("/proc/cpuinfo").open("rb") as lines:
+        for line in map(os.fsdecode, lines):
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return os.uname().machine if hasattr(os, "uname") else os.environ.get("PROCESSOR_ARCHITECTURE", "")
 
 
 @cache
-def _git_commit() -> str | None:
+def _git_commit(script: str | None) -> str | None:
     """The commit of the program's repository. Reads the files, since starting git is slow and visible."""
     with ignoring(OSError, ValueError, StopIteration):
-        script = getattr(sys.modules.get("__main__"), "__file__", None)
         places = [*(Path(script).resolve().parents if script else ()), Path.cwd(), *Path.cwd().parents]
         git = next(place / ".git" for place in places if (place / ".git").exists())
         if git.is_file():  # a worktree or submodule

@@ -125,10 +125,13 @@ def set_reset_flag(path: Path) -> None:
             file.write(b"\1")
 
 
-@cache
 def _is_safe_to_map(device: int) -> bool:
-    number = f"{os.major(device)}:{os.minor(device)}"
+    return f"{os.major(device)}:{os.minor(device)}" in mappable_devices()
+
+
+@cache
+def mappable_devices() -> set[str]:
     with ignoring(OSError):
-        mounts = (line.split() for line in Path("/proc/self/mountinfo").read_text("latin-1").splitlines())
-        return any(fields[2] == number and fields[fields.index("-") + 1] in _SAFE_TO_MAP for fields in mounts)
-    return False
+        mounts = (line.split() for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines())
+        return {fields[2] for fields in mounts if fields[fields.index("-") + 1] in _SAFE_TO_MAP}
+    return set()

@@ -14,7 +14,7 @@ from pipeinstr.launch.journal import Heading, Journal, Progress, whole_journal
 from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, live_folders_of
 from pipeinstr.launch.membership import Launch
 from pipeinstr.launch.metadata import describe_process
-from pipeinstr.launch.rows_file import RowsFile
+from pipeinstr.launch.rows_file import RowsFile, mappable_devices
 from pipeinstr.launch.stand_in import start_stand_in
 from pipeinstr.model.labels import get_inference_operations
 from pipeinstr.model.run import Run, Shard
@@ -56,6 +56,9 @@ class Store:
         self._is_busy = self._has_left = self._is_behind = self._keeps_samples = False
         if launch.output_dir is not None or not launch.is_first:
             recorder.publish_to(self, with_heartbeat=launch.output_dir is not None)
+            # Both read system files once. Now is a better time for that than the program's first timed call.
+            describe_process()
+            mappable_devices()
 
     # What the recorder asks.
 

@@ -60,7 +60,7 @@ def encode(value: Any) -> Any:
 
 def encode_fields(record: Any, sparse: bool = True) -> dict[str, Any]:
     """A dataclass's fields. A node has many and uses few, so `sparse` leaves out those that are empty."""
-    values = ((name, getattr(record, name)) for name in _field_types(type(record)))  # type: ignore[arg-type]
+    values = ((name, getattr(record, name)) for name in record.__dataclass_fields__ if name != "children")
     return {
         name: encode(value) for name, value in values if value or not sparse or (name == "peak_bytes" and value == 0)
     }
