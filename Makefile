@@ -66,7 +66,7 @@ test-asan:
 
 bench: $(VENV)/dev.done
 	$(PIP) --group bench
-	set -e; for name in overhead limits whole_run services gate opbench_accuracy device_modes; do $(BIN)/python benchmarks/$$name.py; done
+	set -e; for name in overhead auto_cost limits whole_run services gate opbench_accuracy device_modes; do $(BIN)/python benchmarks/$$name.py; done
 
 $(VENV)/demo.done: $(PACKAGE)
 	$(call environment,$(PYTHON),$(VENV),demo)
