@@ -17,6 +17,7 @@ FRAMEWORK = "framework"
 _MOST, _NEARLY_ALL = 0.5, 0.85
 _LOOK_THROUGH = 0.9
 _IN_FRAMEWORK = re.compile(r"[/\\](starlette|fastapi|flask|django[/\\](core|utils))[/\\]")
+_FRAMEWORK_STACK = (Place(UNKNOWN_LOCATION, ""),)
 _DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__")
 
 
@@ -134,20 +135,28 @@ def rows_of_thread(pieces: Sequence[Piece]) -> list[Row]:
     return sorted(rows.values(), key=lambda row: -row.time_ns)
 
 
-def rows_around_handler(pieces: Iterable[Piece]) -> list[Row]:
-    """A request's own time: a row for each line of the user's middleware, and one for the framework."""
-    yours, framework = [], Row(FRAMEWORK, Place(UNKNOWN_LOCATION, ""), None)
-    for piece in pieces:
+def without_framework(seen: Iterable[Seen]) -> list[Seen]:
+    """Samples of requests' own time, from where the user's middleware begins. The rest become the framework's."""
+    joined: dict[tuple[Stack, float | None], Seen] = {}
+    for one in seen:
         # Middleware that has passed the request on is waiting for the framework.
         frames = (
-            at + 1 for at, place in enumerate(piece.stack) if _IN_FRAMEWORK.search(place.file) and not place.is_yours
+            at + 1 for at, place in enumerate(one.stack) if _IN_FRAMEWORK.search(place.file) and not place.is_yours
         )
-        rest = piece.stack[max(frames, default=0) :]
-        if any(place.is_yours for place in rest):
-            yours.append(piece._replace(stack=_from_first_of_interest(rest)))
-        else:
-            framework.pieces.append(piece._replace(stack=(framework.place,)))
-    return [*rows_beside(yours, (), is_placed=False), *[framework] * bool(framework.pieces)]
+        rest = one.stack[max(frames, default=0) :]
+        stack = _from_first_of_interest(rest) if any(place.is_yours for place in rest) else _FRAMEWORK_STACK
+        total = joined.setdefault((stack, one.waiting), Seen(stack, waiting=one.waiting))
+        total.samples += one.samples
+        total.time_ns += one.time_ns
+    return list(joined.values())
+
+
+def rows_around_handler(pieces: Sequence[Piece]) -> list[Row]:
+    """A row for each line of the user's middleware, and one for the framework. See `without_framework`."""
+    yours = [piece for piece in pieces if piece.stack != _FRAMEWORK_STACK]
+    theirs = [piece for piece in pieces if piece.stack == _FRAMEWORK_STACK]
+    framework = Row(FRAMEWORK, _FRAMEWORK_STACK[0], None, pieces=theirs)
+    return [*rows_beside(yours, (), is_placed=False), *[framework] * bool(theirs)]
 
 
 def _add(rows: dict[tuple[object, ...], Row], piece: Piece, depth: int, stage: str | None) -> None:

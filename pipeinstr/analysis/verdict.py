@@ -262,7 +262,8 @@ def _elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall, is_sampled:
             f"But {' and '.join(parts)} took far longer than the work ({duration(wall.work)}), so keep the process "
             f"alive and give it more to do{also}"
         )
-    entries = [_Rival(o.name if o.entry else "timed calls outside it", busy_ns(o.roots), costs_of(o)) for o in others]
+    largest = sorted(others, key=lambda other: -busy_ns(other.roots))[:1]
+    entries = [_Rival(o.name if o.entry else "timed calls outside it", busy_ns(o.roots), costs_of(o)) for o in largest]
     rival, main_ns = max((setup, *entries), key=lambda rival: rival.time_ns), busy_ns(main.roots)
     if is_outside_longer and outside.time_ns >= rival.time_ns:
         return (

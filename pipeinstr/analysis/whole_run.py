@@ -18,6 +18,7 @@ from pipeinstr.analysis.sampled_rows import (
     rows_of_thread,
     scaled,
     stage_beside,
+    without_framework,
 )
 from pipeinstr.analysis.stages import Staging, assign_stages
 from pipeinstr.model.histogram import Histogram
@@ -90,6 +91,12 @@ class WholeRunView:
         self.setup += [root for root in roots if root.form == LOADING]  # those that have no site
         self.pipelines += find_pipelines([root for root in roots if root.form != LOADING], self._names, run.batch_size)
         self.pipelines = ranked(self.pipelines)
+        self._seen_in_requests = without_framework(
+            one
+            for shard, _ in self._layouts
+            if shard.whole_run is not None
+            for one in shard.whole_run.inside.get(REQUESTS, ())
+        )
         for pipeline in self.pipelines:
             pipeline.shards = self.rest.shards
             if not pipeline.is_loop and pipeline.entry is None:
@@ -280,10 +287,9 @@ class WholeRunView:
         stages = pipeline.staging.stages
         wholes = [shard.whole_run for shard, _ in self._layouts if shard.whole_run is not None]
         for node in list(descend(pipeline.steps if pipeline.is_loop else pipeline.roots)):
-            location = REQUESTS if node.form == REQUEST else node.location
-            seen = [one for whole in wholes for one in whole.inside.get(location, ())]
+            seen = [one for whole in wholes for one in whole.inside.get(node.location, ())]
             if node.form == REQUEST:
-                pieces = _own_pieces(node, seen)
+                pieces = _own_pieces(node, self._seen_in_requests)
                 self._add_rows(pipeline, node, pieces, rows_around_handler(pieces))
             elif node.form == HANDLER and (stage := stages.get(node)) is not None:  # it has no model in it
                 pieces = _own_pieces(node, seen)

@@ -7,6 +7,7 @@ touch the program. Where no such process can be started, the program's own does 
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import gc
 import marshal
 import os
 import sys
@@ -40,6 +41,7 @@ def close_apart(closing: Closing) -> None:
 
 def main() -> None:
     """The other side."""
+    gc.disable()  # it keeps all that it makes, so collections would be slow and find nothing
     streams: Any = sys.stderr
     streams.reconfigure(encoding="utf-8", errors="backslashreplace")
     os.write(2, _READY)
