@@ -45,6 +45,9 @@ if os.environ["VARIANT"] == "OpenTelemetry":
 """
 VARIANTS = ("plain", "auto", "OpenTelemetry")
 WARM_UP_S = 15  # in its first seconds of work, a service is sampled more often and keeps every request
+# Whether glibc gives a tensor's pages back after each request depends on all that was allocated before, and changes the
+# model's speed by a tenth either way.
+STEADY_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 CONNECTIONS = {"empty": 8, "model": 1}
 
 
@@ -66,6 +69,7 @@ def start(folder: str, route: str, variant: str, rows: int) -> tuple[subprocess.
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     variables = {"ROUTE": route, "VARIANT": variant, "ROWS": str(rows), "INFER_BENCHMARK": "auto" * (variant == "auto")}
+    variables |= STEADY_MALLOC
     command = [
         sys.executable,
         "-m",

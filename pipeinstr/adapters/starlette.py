@@ -8,7 +8,7 @@ from typing import Any
 from pipeinstr.adapters.web_steps import step, streaming
 from pipeinstr.instrument.patching import Replacement
 from pipeinstr.instrument.web import asgi
-from pipeinstr.instrument.web.event_loop import watched
+from pipeinstr.instrument.web.event_loop import here, watched
 from pipeinstr.instrument.web.handlers import timed_handler, watching
 from pipeinstr.instrument.web.requests import READ, SERIALISE, Request, current, running_request
 from pipeinstr.instrument.wrappers import Function, disguise
@@ -17,13 +17,14 @@ from pipeinstr.record.recorder import Recorder
 
 
 def _naming_route(_: Recorder, handle: Function, __: object) -> Function:
-    running, name, watch = current, _name_route, watched
+    running, name, watch, thread = current, _name_route, watched, here
 
     async def wrapper(route: Any, scope: Any, receive: Any, send: Any) -> Any:
         request = running.get()
         if request is not None and request.is_open and not request.is_routed:
             name(request, route, scope)
-        return await watch(handle(route, scope, receive, send))
+        steps = handle(route, scope, receive, send)
+        return await (steps if thread.loop.is_held else watch(steps))
 
     return disguise(wrapper, handle)
 
@@ -31,7 +32,7 @@ def _naming_route(_: Recorder, handle: Function, __: object) -> Function:
 def _name_route(request: Request, route: Any, scope: Any) -> None:
     # FastAPI keeps a route of an included router as it was written, and its whole path apart.
     included = scope["fastapi"].get("effective_route_context") if "fastapi" in scope else None
-    whole: Any = included if getattr(included, "original_route", None) is route else route
+    whole: Any = included if included is not None and getattr(included, "original_route", None) is route else route
     if not whole.methods or request.method in whole.methods:
         request.name_route(whole.path_format, route.endpoint)
 

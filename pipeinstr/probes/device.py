@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from pipeinstr.probes.tracer import Tracer
 
 _LOOK_EVERY_NS = 500_000
+_NO_TORCH_NS = 20_000_000  # importing it takes far longer
 
 
 class DeviceProbe(Probe):
@@ -51,7 +53,8 @@ class DeviceProbe(Probe):
             if self._backend is None:
                 self._look_for_device()
             if not self.sees_every_call:
-                self.watch_at = NEVER if self._is_lost or self._backend else now + _LOOK_EVERY_NS
+                pause_ns = _LOOK_EVERY_NS if "torch" in sys.modules else _NO_TORCH_NS
+                self.watch_at = NEVER if self._is_lost or self._backend else now + pause_ns
             elif self._backend is None:
                 self._add_peak(span, [])
             else:
@@ -65,7 +68,6 @@ class DeviceProbe(Probe):
         return now
 
     def before_report(self, final: bool) -> None:
-        """Never called on our own thread, where a query could break a graph capture."""
         try:
             if self._backend is not None:
                 with self._backend.usable_devices() as devices:

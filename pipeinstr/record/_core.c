@@ -303,6 +303,7 @@ static PyObject *find_top(Span *span, int *asked) {
 static int place(Span *span, Span *parent, int *asked) {
     Site *site = span->site;
     Core *core = site->core;
+    if (!parent && site->needs_parent) return 0;
     STORE(span->parent, parent);
     PyObject *under = parent ? Py_NewRef(parent->path) : find_top(span, asked);
     if (!under) return -1;

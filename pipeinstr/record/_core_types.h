@@ -32,7 +32,7 @@ typedef struct {
     Core *core;
     SITE_OBJECTS(DECLARE_OBJECT)
     double items;
-    char sees_results, is_request;
+    char sees_results, is_request, needs_parent;
 } Site;
 
 #define SPAN_OBJECTS(X) X(last_child) X(feeders) X(feeds) X(phase) X(memo) X(listener)
@@ -346,6 +346,7 @@ static PyMemberDef site_fields[] = {
     FIELD(Site, key, T_OBJECT), FIELD(Site, items_function, T_OBJECT), FIELD(Site, prepare, T_OBJECT),
     FIELD(Site, route, T_OBJECT), FIELD(Site, by_class, T_OBJECT), FIELD(Site, method, T_OBJECT),
     FIELD(Site, items, T_DOUBLE), FIELD(Site, sees_results, T_BOOL), FIELD(Site, is_request, T_BOOL),
+    FIELD(Site, needs_parent, T_BOOL),
     {NULL},
 };
 static PyTypeObject SiteType = {GC_TYPE(Site, site, site_new)};

@@ -144,6 +144,7 @@ class Site:
     by_class: dict[type, Any] | None = None  # its answers, where the first argument's class decides
     method: object = None  # a call inside one of the same method on the same instance is a super() call
     is_request = False  # an entry point wherever it is called from, so it has no call site
+    needs_parent = False  # it is not timed outside any call
     sees_results = False  # ask `take_result` for all results, not only for lazy ones
 
     def __new__(cls, core: Core, *_: Any, **__: Any) -> Any:
@@ -508,6 +509,8 @@ class Span:
     def _place(self, parent: Span | None) -> bool:
         """Find its path. False means that it is not to be timed here."""
         core = self.site._core
+        if parent is None and self.site.needs_parent:
+            return False
         self.parent = parent
         under = core.find_top(self) if parent is None else parent.path
         path = under.children.get(self.site.key) or core.new_path(under, self)

@@ -74,8 +74,7 @@ class Probe:
 
     def describe(self, shard: Shard) -> None: ...
 
-    def before_report(self, final: bool) -> None:
-        """Called on the program's own threads only."""
+    def before_report(self, final: bool) -> None: ...
 
     def after_pause(self) -> None: ...
 
@@ -317,9 +316,11 @@ class Recorder(Core):
             root.phase = self.schedule.phase_of_next(site.op)
             top = self.recording.top(root.phase, top.site)
 
+        renamed = top.by_operation.get(site.op) or self.new_child(top, site.op, site.form, root)
+
         def twin_of(path: Path) -> Path:
             if path is was:
-                return top.by_operation.get(site.op) or self.new_child(top, site.op, site.form, root)
+                return renamed
             if path.parent is None:  # it is from before a reset
                 return path
             under = twin_of(path.parent)
@@ -328,7 +329,7 @@ class Recorder(Core):
             return under.by_operation.get(path.op) or self.new_child(under, path.op, path.form, root)
 
         root.refile(site, twin_of)
-        root.move(twin_of(was))
+        root.move(renamed)
         if root.last_child is not None:
             root.last_child = twin_of(root.last_child)
             for span in _running_below(root):

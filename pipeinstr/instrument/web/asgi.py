@@ -52,7 +52,7 @@ class _AsgiRequest(Request):
         for name, value in scope.get("headers", ()):
             if name == b"x-request-start":
                 self._proxy_wait = arrival.proxy_wait_ns(value)
-        if arrival.is_due(self):
+        if self.span.start >= self.service.look_at_wait_from and arrival.is_due(self):
             now = self.span.start
             # ASGI has no word on the connection. This is where uvicorn keeps it.
             transport: Any = getattr(getattr(receive, "__self__", None), "transport", None)

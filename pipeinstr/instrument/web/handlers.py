@@ -9,7 +9,7 @@ from typing import Any
 
 from pipeinstr.instrument import generators, wrappers
 from pipeinstr.instrument.sites import Options, Site, location_of
-from pipeinstr.instrument.web.event_loop import watched
+from pipeinstr.instrument.web.event_loop import here, watched
 from pipeinstr.instrument.web.requests import running_request
 from pipeinstr.instrument.wrappers import Function, disguise, is_kind, timed_function
 from pipeinstr.model.labels import HANDLER
@@ -74,10 +74,11 @@ def timed_body(recorder: Recorder, body: Any) -> Any:
 
 def watching(handler: Function) -> Function:
     """For a coroutine function that middleware may run in a task of its own."""
-    watch = watched
+    watch, thread = watched, here
 
     async def watched_handler(*args: Any, **kwargs: Any) -> Any:
-        return await watch(handler(*args, **kwargs))
+        steps = handler(*args, **kwargs)
+        return await (steps if thread.loop.is_held else watch(steps))
 
     return disguise(watched_handler, handler)
 

@@ -63,18 +63,26 @@ class Service:
 
     def timed_step(self, name: str, function: Function) -> Function:
         """`function`, as the step `name` of whichever request is running. Outside one it is not timed."""
-        step, router = self.steps[name], self._site(name, HOOK)
-        router.route = lambda args, kwargs: step if (request := current.get()) and request.is_open else None
-        return timed_function(router, function)
+        return timed_function(self.steps[name], function)
 
     def _site(self, name: str, form: str, stage: str | None = None, location: str = UNKNOWN_LOCATION) -> Site:
-        return _StepSite(self.recorder, location, Options(name, stage=stage, is_automatic=True, form=form))
+        kind = Site if form == REQUEST else _StepSite
+        return kind(self.recorder, location, Options(name, stage=stage, is_automatic=True, form=form))
 
 
 class _StepSite(Site):
+    """Timed only inside a request."""
+
+    def __init__(self, recorder: Recorder, location: str, options: Options) -> None:
+        super().__init__(recorder, location, options)
+        self.needs_parent = True
+
     def is_timed_under(self, path: Path) -> bool:
         """Reading or serialising inside a step that has a stage is part of that step."""
-        return not (self.op.label and path.is_staged) and super().is_timed_under(path)
+        outermost = path
+        while outermost.parent is not None and outermost.parent.depth:
+            outermost = outermost.parent
+        return outermost.form == REQUEST and not (self.op.label and path.is_staged) and super().is_timed_under(path)
 
 
 _services: dict[str, Service] = {}
