@@ -222,7 +222,7 @@ class Site:
         else:
             core._variable.set(parent)
         siblings = core._running if parent is None else parent.children
-        is_alone = len(siblings) == 1 and (parent is None or parent.is_usual)
+        is_alone = len(siblings) == 1 and (span.call_site is None if parent is None else parent.is_usual)
         if not (is_alone and span.is_usual and now >= span.mark and not span.children):
             span._end(_CREATED if span.goes_on else _RETURNED, True, now)
             return result
@@ -290,7 +290,7 @@ class Site:
         span._look_at_arguments(args, kwargs)
         span._start(span._after_our_time(asked_at), False)
         span.is_usual = not (span.is_late or span.is_in_consumer or span.items or span.site.prepare or core.watching)
-        span.is_usual &= not (span.site.sees_results or span.tally or span.listener or span.call_site)
+        span.is_usual &= not (span.site.sees_results or span.tally or span.listener)
         return span
 
 
