@@ -14,11 +14,14 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIMED = """
+# The work makes no small objects. If it did, its speed would vary by a tenth with whatever was imported before it.
+ZEROS = "ZEROS = [0] * 1000\n"
+TIMED = f"""
 import time
+{ZEROS}
 from pipeinstr import benchmark
 @benchmark.timeit_with_options(stage="inference")
-def model(): return sum(range(30_000))
+def model(): return (ZEROS * 30).count(1)
 """
 STOPWATCH = (
     "wall, cpu = time.perf_counter(), time.process_time()\n",
@@ -139,15 +142,15 @@ def call(folder):
 def much_source(folder):
     functions = "".join(f"def g{n}(a):\n    b = [a, a + 1]\n    return sum(b)\n" for n in range(300))
     for number in range(40):
-        Path(folder, f"m{number}.py").write_text(functions + "def step():\n" + "    sum(range(1000))\n" * 20)
+        Path(folder, f"m{number}.py").write_text(ZEROS + functions + "def step():\n" + "    ZEROS.count(1)\n" * 20)
     imports = "modules = [__import__(f'm{number}') for number in range(40)]\n"
     loop = "for _ in range(80):\n    model()\n    for module in modules: module.step()\n"
-    print_ratios("A loop through 40 modules of 900 lines", pairs(folder, TIMED + imports + loop.join(STOPWATCH), 15))
+    print_ratios("A loop through 40 modules of 900 lines", pairs(folder, TIMED + imports + loop.join(STOPWATCH), 31))
     functions = "".join(
-        f"def f{n}(x):\n    y = x + {n}\n    z = [y, y]\n    return sum(range(8000))\n" for n in range(2000)
+        f"def f{n}(x):\n    y = x + {n}\n    z = [y, y]\n    return (ZEROS * 8).count(1)\n" for n in range(2000)
     )
     loop = "for k in range(5):\n    model()\n" + "".join(f"    f{n}(k)\n" for n in range(2000))
-    print_ratios("A script of 10,000 lines", pairs(folder, TIMED + functions + loop.join(STOPWATCH), 15))
+    print_ratios("A script of 10,000 lines", pairs(folder, TIMED + functions + loop.join(STOPWATCH), 31))
 
 
 def target_folder(folder):

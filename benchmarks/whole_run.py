@@ -16,7 +16,6 @@ from pathlib import Path
 PROGRAMS = Path(__file__).resolve().with_name("whole_run_programs")
 STAGES = ("preprocessing", "inference", "postprocessing")
 MODES = {"off": {}, "auto": {"INFER_BENCHMARK": "auto"}, "pyinstrument": {"WITH_PYINSTRUMENT": "1"}}
-# The passes in a round outlast the 40 ms between two runs of our background thread, or a median would leave those out.
 LOOPS = {
     "python": ("Pure Python", 20),
     "python_and_call": ("The same, with one call of a tiny model in each pass", 20),
