@@ -23,7 +23,7 @@ from pipeinstr.record.snapshot import Unfinished
 from pipeinstr.record.windows import WindowLog, difference
 from pipeinstr.unpatched import time
 
-VERSION = 2
+VERSION = 3
 _MIN_REWRITE_BYTES = 1_000_000
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
