@@ -32,10 +32,12 @@ def test_a_pipe_with_no_reader(tmp_path, before):
 
 def test_a_full_pipe_that_nobody_empties(tmp_path):
     fill = """
-        import fcntl, os, pipeinstr.stderr
+        import os, pipeinstr.stderr
         pipeinstr.stderr._PATIENCE_MS = 10
         read, write = os.pipe()
-        os.write(write, bytes(fcntl.fcntl(write, fcntl.F_GETPIPE_SZ)))
+        os.set_blocking(write, False)
+        os.write(write, bytes(1 << 24))
+        os.set_blocking(write, True)
         os.dup2(write, 2)
         """
     assert exit_code(tmp_path, subprocess.DEVNULL, fill) == 0

@@ -151,6 +151,7 @@ def test_a_large_recording_joins_its_windows_sooner(bm, monkeypatch):
 MONTH = """
 import os, pickle, random, pipeinstr
 chance = random.Random(0)
+now -= benchmark._recorder.recording.epoch_ns % -(86_400 * 10**9 * 64)  # how windows are joined depends on the date
 @benchmark.timeit
 def serve():
     predict(); work(chance.randrange(1, 50))

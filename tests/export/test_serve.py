@@ -154,6 +154,7 @@ def prometheus(folder, ports):
         return {}
 
     command = ["prometheus", "--config.file=prometheus.yml", f"--web.listen-address=127.0.0.1:{port}"]
+    command.append("--storage.tsdb.path=data")  # Debian's default is shared by all runs
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as process:
         try:
             yield ask

@@ -218,4 +218,4 @@ def test_a_containers_first_process_reports_and_goes_on(tmp_path):
             ask(server)
             os.kill(first, SIGTERM)
             wait_until(lambda total=total: saved.exists() and predictions(pipeinstr.load(saved)) == total)
-        assert server.printed().count("Summary Data") == 2
+        wait_until(lambda: server.printed().count("Summary Data") == 2)

@@ -13,6 +13,7 @@ SHARING_THE_GIL = "'legacy'" if sys.version_info >= (3, 13) else "isolated=False
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not importlib.util.find_spec(MODULE), reason="needs subinterpreters")
+@pytest.mark.skipif(sys.version_info[:3] == (3, 12, 0), reason="no dataclass works in its subinterpreters")
 def test_it_starts_no_thread_and_leaves_the_launch_open(script, tmp_path):
     inside = "from pipeinstr import benchmark; benchmark.timeit(lambda: 1)()"
     program = f"""

@@ -172,7 +172,10 @@ def test_short_lived_threads_leave_nothing_behind(bm):
             done.acquire()
         bm.report()
         gc.collect()
-        sizes.append(tracemalloc.get_traced_memory()[0])
+        # Not what is made in this file: Python 3.11.0 itself leaks for each thread that is started.
+        held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(False, __file__)])
+        sizes.append(sum(trace.size for trace in held.traces))
+        del held
     tracemalloc.stop()
     assert sizes[1] - sizes[0] < 100_000
 
