@@ -10,10 +10,9 @@ import os
 import sys
 import time
 
-from pipeinstr import stderr
+from pipeinstr import stderr, unpatched
 from pipeinstr.config import Config, read_config
 from pipeinstr.startup.python_start import is_python_starting, once_path_is_complete
-from pipeinstr.unpatched import is_real_clock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +20,8 @@ if TYPE_CHECKING:
 
     from pipeinstr.launch.membership import Launch
     from pipeinstr.sampling.start import Sampling
+
+_FORK_WAIT_S, _FORK_POLL_S = 10, 0.001
 
 
 def _is_the_command() -> bool:
@@ -47,6 +48,7 @@ class _Process:
         self.launch: Launch | None = None  # None in a subinterpreter
         self.sampling: Sampling | None = None  # until the recorder takes it over
         self.leave: Callable[[], None] | None = None  # what the reporter does at exit
+        self._loading: list[int] = []  # the threads that are in `load`
 
     def start(self) -> None:
         """As `pipeinstr` is imported."""
@@ -73,14 +75,19 @@ class _Process:
 
             atexit.register(self.at_the_end, self._leave)
             if hasattr(os, "register_at_fork"):
-                os.register_at_fork(after_in_child=self._after_fork)
+                os.register_at_fork(before=self._wait_for_loading, after_in_child=self._after_fork)
         self._start_sampling()
 
     def load(self, _: object = None) -> None:
         """Make the recorder, if there is none yet. The lock on that import has any other thread wait for it."""
-        api = __import__("pipeinstr.api", fromlist=["benchmark"])
-        if hasattr(api, "benchmark"):  # or else we are in the middle of that import
-            self.make_recorder(api.benchmark.start_timing)
+        me = unpatched.thread.get_ident()
+        self._loading.append(me)
+        try:
+            api = __import__("pipeinstr.api", fromlist=["benchmark"])
+            if hasattr(api, "benchmark"):  # or else we are in the middle of that import
+                self.make_recorder(api.benchmark.start_timing)
+        finally:
+            self._loading.remove(me)
 
     def make_recorder(self, make: Callable[[], None]) -> None:
         """This may come in the middle of one of the program's imports, which a fault of ours must not fail."""
@@ -118,10 +125,19 @@ class _Process:
             from pipeinstr.sampling.start import Sampling
 
             source_files.watch()
-            parents, self.sampling = self.sampling, Sampling(self.config.samples and is_real_clock(self.clock))
+            parents, self.sampling = (
+                self.sampling,
+                Sampling(self.config.samples and unpatched.is_real_clock(self.clock)),
+            )
             if parents is not None:  # a forked child runs the code that its parent imported
                 self.sampling.began_unix_ns = parents.began_unix_ns
         self.began = self.clock()
+
+    def _wait_for_loading(self) -> None:
+        """A child would wait for ever for the import locks that another thread holds."""
+        deadline = unpatched.time.monotonic() + _FORK_WAIT_S
+        while set(self._loading) - {unpatched.thread.get_ident()} and unpatched.time.monotonic() < deadline:
+            unpatched.time.sleep(_FORK_POLL_S)
 
     def _after_fork(self) -> None:
         if not self.has_recorder and self.launch is not None:

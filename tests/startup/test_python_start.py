@@ -1,5 +1,6 @@
 """pipeinstr.pth in an environment of its own, where other packages come later on the path or are missing."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -64,3 +65,18 @@ def test_a_fault_of_ours_does_not_keep_python_from_starting(tmp_path, site_packa
     done = run_auto(tmp_path, "print(5)")
     [line] = done.stderr.splitlines()
     assert (done.stdout, "could not start" in line) == ("5\n", True)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_while_another_thread_loads_the_recorder(script):
+    program = """
+        import faulthandler, os, sys, threading, time
+        threading.Thread(target=__import__, args=["socketserver"]).start()
+        while "pipeinstr.api" not in sys.modules: time.sleep(0.001)
+        if not os.fork():
+            faulthandler.dump_traceback_later(30, exit=True)
+            import concurrent.futures.thread
+            os._exit(0)
+        print(os.wait()[1])
+        """
+    assert script(program, INFER_BENCHMARK="auto").stdout == "0\n"
