@@ -73,7 +73,7 @@ def _fill_in(
 
 
 def _read_samples(path: Path, recording_id: str) -> dict[int, list[Sum]]:
-    """A process that was killed early has written none. Without them, the figures are still right."""
+    """A process that was killed early has written none."""
     with ignoring(OSError, ValueError):
         return read_sums(runfile.read_bytes(path), recording_id)
     return {}

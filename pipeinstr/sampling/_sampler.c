@@ -238,8 +238,7 @@ static PyObject *sampler_save_to(Sampler *self, PyObject *arguments) {
     if (state) {
         if (snprintf(state->path, sizeof state->path, "%s", path) >= (int)sizeof state->path) *state->path = 0;
         snprintf(state->id, sizeof state->id, "%s", id);
-        state->saving_since_ns = clock_ns(CLOCK_MONOTONIC);
-        state->save_at_ns = state->saving_since_ns + MIN_SAVE_NS;
+        plan_first_save(state);
     }
     return give_back(state);
 }

@@ -12,9 +12,10 @@
 #define ATTEMPTS_PER_FRAME 4
 #define TASK_INTERVAL_NS 5000000
 #define TASKS_LOOKED_AT 20
-#define MIN_SAVE_NS 50000000
+#define MIN_SAVE_NS 20000000
 #define MAX_SAVE_NS 2000000000
 #define REST_PER_SAVE 300
+#define EAGER_REST_PER_SAVE 30 /* a pool ends its workers with a signal, often after a short life */
 
 typedef struct {
     pthread_t thread;
@@ -152,7 +153,6 @@ static void look(State *state) {
     for (int i = 0; i < threads->count; i++) look_at(state, &threads->all[i], now);
     if (now - state->tasks_looked_ns >= TASK_INTERVAL_NS && !state->is_paused) look_at_tasks(state, now);
     state->looked_ns = now;
-    state->looks++;
 }
 
 static void add_all_as_json(Text *text, State *state) {
@@ -195,7 +195,12 @@ static void save(State *state) {
     pthread_mutex_lock(&state->lock);
     int64_t now = clock_ns(CLOCK_MONOTONIC), cost_ns = clock_ns(CLOCK_THREAD_CPUTIME_ID) - began_ns;
     int64_t usual_ns = Py_MIN(Py_MAX((now - state->saving_since_ns) / 4, MIN_SAVE_NS), MAX_SAVE_NS);
-    state->save_at_ns = now + Py_MAX(usual_ns, REST_PER_SAVE * cost_ns);
+    state->save_at_ns = now + Py_MAX(usual_ns, (state->looks < EAGER_LOOKS ? EAGER_REST_PER_SAVE : REST_PER_SAVE) * cost_ns);
+}
+
+static void plan_first_save(State *state) {
+    state->saving_since_ns = clock_ns(CLOCK_MONOTONIC);
+    state->save_at_ns = Py_MIN(state->save_at_ns, state->saving_since_ns + MIN_SAVE_NS);
 }
 
 /* False when it is time to stop. */
@@ -216,6 +221,7 @@ static void *run(void *argument) {
         random = mix(random, 1); /* even intervals could fall into step with the program's loop */
         int64_t wait_ns = state->interval_ns / 2 + random % state->interval_ns;
         if (!sleep_until(state, clock_ns(CLOCK_MONOTONIC) + wait_ns)) break;
+        if (!state->looks++) plan_first_save(state);
         look(state);
         usual_cost_ns += (clock_ns(CLOCK_THREAD_CPUTIME_ID) - cpu_ns - usual_cost_ns) / 16;
         state->interval_ns = Py_MAX(state->looks < EAGER_LOOKS ? INTERVAL_NS : SLOW_INTERVAL_NS, REST_PER_WORK * usual_cost_ns);

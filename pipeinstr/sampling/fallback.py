@@ -137,6 +137,10 @@ class ThreadSampler(Tally):
             if self.path and now >= self._save_at_ns:
                 self._save_and_plan(now)
 
+    def hurry(self) -> None:
+        """It always looks at the same rate, but saves sooner."""
+        self._began_ns = self._save_at_ns = time.perf_counter_ns()
+
     def _save_and_plan(self, now: int) -> None:
         self.save()
         usual_ns = min(max((now - self._began_ns) // 4, _MIN_SAVE_NS), _MAX_SAVE_NS)

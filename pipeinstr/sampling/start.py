@@ -42,7 +42,7 @@ if TYPE_CHECKING:
             """Forget all samples, and the file."""
 
         def hurry(self) -> None:
-            """The program has begun something new, so look often again for a while."""
+            """The program has begun something new, so look and save often again for a while."""
 
         def sums(self) -> bytes: ...
 

@@ -125,7 +125,7 @@ class Tally:
                 lane.open = {}
 
     def hurry(self) -> None:
-        """It always looks at the same rate."""
+        """Only a sampler has anything to do here."""
 
     def sums(self) -> bytes:
         with self._lock:

@@ -102,3 +102,16 @@ def test_eager_tasks(auto):
         asyncio.run(main())
         """
     assert [row["calls"] for row in auto(program, **SETTINGS).operations()] == [2]
+
+
+@pytest.mark.slow
+def test_workers_that_load_for_long_and_are_then_killed_by_their_pool(auto):
+    program = """
+        import multiprocessing, time, library
+        def job(x):
+            library.decode()
+            return library.net(x)
+        with multiprocessing.get_context("fork").Pool(1, time.sleep, [4]) as pool:
+            pool.map(job, range(20))
+        """
+    assert auto(program, compare=False, **SETTINGS).breakdown()[0]["name"] == "library.decode"
