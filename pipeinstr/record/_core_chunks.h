@@ -11,6 +11,7 @@ enum { CHUNK_BYTES = 65536 }; /* as in rows.py */
 #include <errno.h>
 #include <signal.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 enum { MAX_MAPPED = 4096 };
 
@@ -37,11 +38,22 @@ static int unmap_file(Chunk *chunk) {
 
 /* ---- SIGBUS ---- */
 
+/* A system call fails on memory that could not be touched, and raises no signal. */
+static int is_cut_short(Chunk *chunk) {
+    return chunk->is_mapped && access(chunk->memory + 2 * CHUNK_BYTES - 4096, F_OK) < 0 && errno == EFAULT;
+}
+
+/* A handler that was set a moment ago may have had our fault first, and sent it on without its address. */
+static int is_due_to(Chunk *chunk, siginfo_t *info) {
+    if (info->si_code > 0) return (size_t)((char *)info->si_addr - chunk->memory) < 2 * CHUNK_BYTES;
+    return info->si_pid == getpid() && is_cut_short(chunk);
+}
+
 static void handle_bus_error(int number, siginfo_t *info, void *context, const struct sigaction *earlier) {
     int saved = errno, is_fault = info->si_code > 0;
-    for (int at = 0; is_fault && at < MAX_MAPPED; at++) {
+    for (int at = 0; at < MAX_MAPPED; at++) {
         Chunk *chunk = mapped[at];
-        if (chunk && (size_t)((char *)info->si_addr - chunk->memory) < 2 * CHUNK_BYTES && unmap_file(chunk)) {
+        if (chunk && is_due_to(chunk, info) && unmap_file(chunk)) {
             *chunk->has_news = 1;
             errno = saved;
             return;

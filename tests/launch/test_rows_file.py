@@ -44,6 +44,11 @@ def test_the_programs_own_handler_never_hears_of_it(script, steps):
     assert (done.stdout, "Fatal" in done.stderr, "Summary Data" in done.stderr) == ("", False, True)
 
 
+def test_the_program_goes_on_even_if_faulthandler_hears_of_it_first(script):
+    steps = "for _ in range(20_000): predict()\nfaulthandler.enable(); cut(0); predict(); print('on')"
+    assert script(PIPELINE.replace("now += ms * 1_000_000", "now += 1"), CUT, steps, **ON).stdout == "on\n"
+
+
 @pytest.mark.parametrize(
     ("steps", "dumps"),
     [
