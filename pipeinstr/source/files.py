@@ -43,14 +43,15 @@ class SourceFiles:
             if not os.path.isfile(file):
                 raise FileNotFoundError(file)
             with open(file, "rb") as stream:
-                data, changed_ns = stream.read(), os.fstat(stream.fileno()).st_mtime_ns
+                data, status = stream.read(), os.fstat(stream.fileno())
         except (OSError, ValueError):
             self.changed += [file] if digest else []
             return None
         if digest:
             is_same = source_files.digest_of(data) == digest
-        else:  # a time in the future was not set by an edit
-            is_same = not self._began_ns < changed_ns < time.time_ns() + _CLOCK_SKEW_NS
+        else:  # `mv` and `cp -p` leave only the second of these times new. One in the future was not set by an edit
+            times = status.st_mtime_ns, status.st_ctime_ns
+            is_same = not any(self._began_ns < at < time.time_ns() + _CLOCK_SKEW_NS for at in times)
         self.changed += [] if is_same else [file]
         return data if is_same else None
 

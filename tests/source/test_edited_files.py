@@ -25,6 +25,9 @@ def edit():
     text = open(__file__).read()
     open(__file__, "w").write(text.replace("resize()\\n        upload()", "upload()\\n        resize()"))
 """
+RUN_PATH = (
+    "import os, runpy, time; time.sleep(0.1); steps = runpy.run_path('steps.py'); steps['edit'](); steps['run']()"
+)
 AUTO = {"INFER_BENCHMARK": "auto", "INFER_BENCHMARK_OUTPUT_DIR": "out"}
 
 
@@ -57,10 +60,11 @@ def test_the_source_that_ran_is_the_one_that_is_read(script, tmp_path, program):
     ("program", "code"),
     [
         ("import os, steps; steps.run(); steps.edit(); os.kill(os.getpid(), 9)", -9),
-        ("import runpy, time; time.sleep(0.1); steps = runpy.run_path('steps.py'); steps['edit'](); steps['run']()", 0),
+        (RUN_PATH, 0),
+        (f"{RUN_PATH}; os.utime('steps.py', (0, 0))", 0),
         ("import importlib, steps; steps.run(); steps.edit(); importlib.reload(steps)", 0),
     ],
-    ids=["the process is gone", "it was not imported", "it was imported twice"],
+    ids=["the process is gone", "it was not imported", "its time was put back", "it was imported twice"],
 )
 def test_where_that_is_not_at_hand_rows_are_named_by_line(script, tmp_path, program, code):
     script(program, code=code, **AUTO)
