@@ -63,7 +63,7 @@ def _remember_module(name: str, file: str) -> None:
 
 def _remember(file: str) -> None:
     global _kept_bytes
-    if len(changes) >= _MAX_FILES:
+    if len(changes) >= _MAX_FILES or os.path.getsize(file) > _MAX_KEPT_BYTES:  # as a zipped program may be
         return
     with open_code(file) as stream:
         text = stream.read()
