@@ -112,18 +112,22 @@ class _PrivateImports:
 privately = _PrivateImports()
 
 
+def is_installed(path: str) -> bool:
+    return "site-packages" in path or "dist-packages" in path
+
+
 def _file_of(module: Any) -> str:
     origin = getattr(getattr(module, "__spec__", None), "origin", None)
     return origin if type(origin) is str else ""
 
 
 def _is_in_library(file: str) -> bool:
-    return file.startswith(_LIBRARY_PATH) and "-packages" not in file
+    return file.startswith(_LIBRARY_PATH) and not is_installed(file)
 
 
 def _is_users_module(name: str) -> bool:
     file = _file_of(sys.modules.get(name))
-    return os.path.isabs(file) and not file.startswith(_LIBRARY_PATH) and "-packages" not in file
+    return os.path.isabs(file) and not file.startswith(_LIBRARY_PATH) and not is_installed(file)
 
 
 def _with_submodules(names: Any, modules: dict[str, ModuleType] = sys.modules) -> list[str]:

@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import write_script
+from support import run_python, write_script
 
 AUTO = {"INFER_BENCHMARK": "auto", "INFER_BENCHMARK_OUTPUT_DIR": "out"}
 WORK = """
@@ -88,3 +88,9 @@ def test_python_starts_with_nothing_of_the_standard_library_added(script):
     added = set(script(program, **AUTO, PIPEINSTR_PURE_PYTHON="").stdout.split()) - set(script(program).stdout.split())
     assert {name for name in added if not name.startswith("pipeinstr")} <= {"__future__", *sys.builtin_module_names}
     assert "pipeinstr.api" not in added
+
+
+def test_a_folder_whose_name_ends_in_packages_is_the_users_too(tmp_path):
+    shadow(tmp_path / "ml-packages", ["token", "json"])
+    done = run_python(write_script(tmp_path / "ml-packages/main.py", "import json, token", WORK), cwd=tmp_path, **AUTO)
+    assert (done.stdout, "Summary Data" in done.stderr) == ("ran json\nran token\n", True)

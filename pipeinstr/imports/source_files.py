@@ -12,6 +12,7 @@ from io import open_code
 
 from pipeinstr.imports import hooks
 from pipeinstr.interrupts import ignoring
+from pipeinstr.private_imports import is_installed
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ def digest_of(text: bytes) -> str:
 
 
 def _may_be_yours(folder: str) -> bool:
-    return "-packages" not in folder and not folder.startswith((_LIBRARY, _OWN))
+    return not is_installed(folder) and not folder.startswith((_LIBRARY, _OWN))
 
 
 def _remember_module(name: str, file: str) -> None:

@@ -98,11 +98,13 @@ static bool has_prefix(const Place *place, const char *prefix) {
     return size && size <= (size_t)place->file_bytes && !memcmp(place->text, prefix, size);
 }
 
+static bool has_part(const Place *place, const char *part) { return memmem(place->text, place->file_bytes, part, strlen(part)); }
+
 static int kind_of_file(const Codes *codes) {
     const Place *place = &codes->place;
     if (has_prefix(place, "<frozen importlib")) return IN_IMPORT;
     if (has_prefix(place, codes->own_folder)) return IN_PROGRAM; /* what lies just below a wrapper is wanted too */
-    bool is_installed = memmem(place->text, place->file_bytes, "-packages/", strlen("-packages/"));
+    bool is_installed = has_part(place, "site-packages/") || has_part(place, "dist-packages/");
     return is_installed || has_prefix(place, "<frozen") || has_prefix(place, codes->library_folder) ? IN_LIBRARY : IN_PROGRAM;
 }
 
