@@ -94,3 +94,12 @@ def test_a_folder_whose_name_ends_in_packages_is_the_users_too(tmp_path):
     shadow(tmp_path / "ml-packages", ["token", "json"])
     done = run_python(write_script(tmp_path / "ml-packages/main.py", "import json, token", WORK), cwd=tmp_path, **AUTO)
     assert (done.stdout, "Summary Data" in done.stderr) == ("ran json\nran token\n", True)
+
+
+def test_no_file_in_the_working_folder_is_run_for_a_package(tmp_path):
+    for name in ("org", "nt", "winreg"):
+        write_script(tmp_path / f"{name}.py", "open('ran', 'w')")
+    (tmp_path / "package").mkdir()
+    write_script(tmp_path / "package/__main__.py", WORK)
+    assert "Summary Data" in run_python("-m", "package", cwd=tmp_path, **AUTO).stderr
+    assert not (tmp_path / "ran").exists()

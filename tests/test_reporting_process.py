@@ -74,3 +74,8 @@ def test_source_that_is_in_no_file_goes_along(script):
         exec(compile(cell, "<cell>", "exec"))
         """
     assert "time.sleep (<cell>:2)" in " ".join(script(program, INFER_BENCHMARK="auto").stderr.split())
+
+
+def test_a_program_that_forbids_new_processes_reports_itself(script, tmp_path):
+    forbid = "import sys; sys.addaudithook(lambda event, _: event == 'os.posix_spawn' and 1 / 0)"
+    assert_reported(script(PIPELINE, "predict()", forbid, **ON), tmp_path)

@@ -28,7 +28,7 @@ def close_apart(closing: Closing) -> None:
     output = b""
     if own_python.can_start():
         job = marshal.dumps((vars(closing), source_files.held(), stderr.topics_warned_of()))
-        with ignoring(OSError), _without_sigchld_handler():
+        with ignoring(Exception), _without_sigchld_handler():  # an audit hook may refuse with any error
             output = _exchange(job)
     _, is_ready, text = output.partition(_READY)
     if not is_ready:
