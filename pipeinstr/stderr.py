@@ -13,6 +13,7 @@ from pipeinstr.private_imports import privately
 _MAX_WARNINGS = 100
 _PATIENCE_MS = 3000  # for a reader to make room in a pipe
 _PIECE_BYTES = 512  # a pipe that has room takes this much without blocking, on any system
+_LOW_DESCRIPTORS = 64
 _warned: set[str] = set()
 _stalled: set[tuple[int, int]] = set()  # the files that we have waited for in vain
 
@@ -64,8 +65,9 @@ def _is_meant_as_stderr(descriptor: int) -> bool:
     """Once the program has closed it, the next file that it opens gets the same number."""
     if not os.get_inheritable(descriptor):  # Python opened it there. A redirection with dup2 is inheritable
         return False
-    if _identity(descriptor) == _AT_START:
-        return True
+    file = _identity(descriptor)
+    if file == _AT_START or any(_identity(other) == file for other in range(_LOW_DESCRIPTORS) if other != descriptor):
+        return True  # the latter is what dup2 was given
     mode = os.fstat(descriptor).st_mode
     if not stat.S_ISREG(mode):
         return not stat.S_ISSOCK(mode)

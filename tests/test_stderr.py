@@ -66,3 +66,8 @@ def test_a_redirection_gets_the_report(script, tmp_path, redirection):
     )
     assert (tmp_path / "log").read_text().startswith("first\n")
     assert "Summary Data" in (tmp_path / "log").read_text()
+
+
+def test_the_report_follows_a_redirection_to_a_log_that_is_read_too(script, tmp_path):
+    script(PIPELINE, "import os; log = open('log', 'w+'); os.dup2(log.fileno(), 2); predict()", INFER_BENCHMARK=1)
+    assert "Summary Data" in (tmp_path / "log").read_text()
