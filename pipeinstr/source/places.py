@@ -198,6 +198,9 @@ def _first_line(node: ast.AST) -> str:
     return ast.unparse(node).strip().partition("\n")[0].removesuffix(":")
 
 
+ast.unparse(ast.Pass())  # from Python 3.14 its first call imports a module, which must not be a user's
+
+
 class _BlankStrings(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         is_literal = isinstance(node, ast.Constant) and isinstance(node.value, str | bytes)
