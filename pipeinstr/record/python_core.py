@@ -226,7 +226,8 @@ class Site:
         if not (is_alone and span.is_usual and now >= span.mark and not span.children):
             span._end(_CREATED if span.goes_on else _RETURNED, True, now)
             return result
-        entry = (span.path, now - span.start, span.own + now - span.mark, span.start, now, span.thread, None)
+        took = now - (span.settled_until or span.start)
+        entry = (span.path, took, span.own + now - span.mark, span.start, now, span.thread, None)
         span.state = _ENDED
         span.is_usual = False
         span.token = None

@@ -153,7 +153,6 @@ def exclude(core: Any, inside: Any, timeline: Timeline | None, start: int, end: 
     if start >= end:
         return
     for span in spans:
-        span.is_usual = False
         span._advance(start)
         settled_until = span.start if span.settled_until is None else span.settled_until
         span.mark, span.settled_until = end, settled_until + end - start
