@@ -26,8 +26,9 @@ from pipeinstr.record.snapshot import Unfinished
 from pipeinstr.unpatched import time
 
 _RETRY_S = 10
-# Kept iterations alone are written at once the first so many times, and from then on at most this often.
-_PROMPT_WRITES, _WRITE_EVERY_S = 100, 0.05
+# Kept iterations alone are written at once the first so many times, and from then on at most this often. A worker is
+# usually killed when its work is done, and the first process seldom.
+_PROMPT_WRITES_OF_FIRST, _PROMPT_WRITES_OF_WORKER, _WRITE_EVERY_S = 10, 100, 0.1
 # Copying rows may take a fiftieth of the time, and at once as much as that comes to in a minute.
 _REST_PER_COPY, _COPY_CREDIT_S = 50, 60
 
@@ -78,7 +79,8 @@ class Store:
         is_pressing = is_pressing or (self._journal is not None and self._journal.lacks_window(recording))
         if self.launch.is_first and not self._rows.is_mapped and not self._can_afford_a_copy():
             return
-        if is_pressing or self._writes < _PROMPT_WRITES or time.monotonic() >= self._next_write_at:
+        prompt_writes = _PROMPT_WRITES_OF_FIRST if self.launch.is_first else _PROMPT_WRITES_OF_WORKER
+        if is_pressing or self._writes < prompt_writes or time.monotonic() >= self._next_write_at:
             began = time.monotonic()
             self._write(None)
             self._copies_paid_at = max(self._copies_paid_at, began) + _REST_PER_COPY * (time.monotonic() - began)
