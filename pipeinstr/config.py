@@ -187,8 +187,8 @@ def _unquoted(text: str) -> str:
 
 
 def _nearest(variable: str) -> str:
-    from pipeinstr.imports.hooks import install
-    from pipeinstr.private_imports import privately
+    from pipeinstr.common.private_imports import privately
+    from pipeinstr.imports.finder import install
 
     install()
     with privately:

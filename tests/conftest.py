@@ -13,7 +13,7 @@ clean_own_environment()
 from support import FAKE_TIME, Rig, run_python, write_script
 
 import pipeinstr
-from pipeinstr import stderr
+from pipeinstr.common import stderr
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from typing import Any
 
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.instrument.hook import Call
-from pipeinstr.interrupts import ignoring
 from pipeinstr.record.recorder import Recorder
 
 

@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
+from pipeinstr.common.interrupts import raise_if_interrupt
 from pipeinstr.instrument import compile_guard
 from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.generators import Unawaited
@@ -18,7 +19,6 @@ from pipeinstr.instrument.hook_wrappers import noting_misfit
 from pipeinstr.instrument.proxy import Proxy
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.interrupts import raise_if_interrupt
 from pipeinstr.model.labels import LOADING, REMOTE
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path

@@ -10,12 +10,12 @@ from functools import cache, partial
 from typing import Any
 
 from pipeinstr.adapters.outermost import Names, choosing, estimators, timed_when_needed, training, without_rows
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.hook import BuiltInHook
 from pipeinstr.instrument.hook_wrappers import attaching
 from pipeinstr.instrument.patching import for_each_subclass
 from pipeinstr.instrument.wrappers import Function, is_plain
-from pipeinstr.interrupts import ignoring
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
 

@@ -13,9 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pipeinstr.imports.hooks import after_import
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.imports.finder import after_import
 from pipeinstr.instrument.wrappers import disguise
-from pipeinstr.interrupts import ignoring
 from pipeinstr.model import evidence
 from pipeinstr.record.recorder import Recorder
 

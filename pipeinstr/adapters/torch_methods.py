@@ -20,11 +20,11 @@ from typing import Any
 from weakref import WeakSet
 
 from pipeinstr.adapters.torch_dynamo import hide_from_dynamo
-from pipeinstr.imports.hooks import after_import
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.imports.finder import after_import
 from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.portable import reduce_portably
 from pipeinstr.instrument.wrappers import Function, disguise, is_plain
-from pipeinstr.interrupts import ignoring
 
 # Only `forward` is watched in these: torch's other methods manage a module, and adapters cover the rest.
 _ONLY_FORWARD = ("torch.", "sentence_transformers.", "ultralytics.engine.", "transformers.generation.")

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import pipeinstr
-from pipeinstr import stderr
+from pipeinstr.common import stderr
 from pipeinstr.config import read_config
 from pipeinstr.record.core import RECORDER
 

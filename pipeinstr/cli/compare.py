@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from pipeinstr import own_files, stderr
 from pipeinstr.analysis.gate import MEAN, METRICS, Gate, Rules, Verdict
 from pipeinstr.analysis.matching import Launch
-from pipeinstr.arguments import number
 from pipeinstr.cli.output import add_format_argument, print_formatted
+from pipeinstr.common import own_files, stderr
+from pipeinstr.common.arguments import number
 from pipeinstr.launch.output_folder import run_file_in
 from pipeinstr.model.runfile import BadFile
 from pipeinstr.render.formats import render_gate

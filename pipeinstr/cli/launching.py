@@ -8,10 +8,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from pipeinstr.arguments import positive_whole
+from pipeinstr.common.arguments import positive_whole
+from pipeinstr.common.own_files import DEFAULT_FOLDER
 from pipeinstr.config import read_config
 from pipeinstr.launch.membership import LAUNCH_VARIABLE
-from pipeinstr.own_files import DEFAULT_FOLDER
 
 
 def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
@@ -60,7 +60,7 @@ def environment_for(
 ) -> dict[str, str]:
     """The environment of a new launch that writes to `folder`. Raises ValueError for a setting that makes no sense."""
     environment = {name: value for name, value in os.environ.items() if name != LAUNCH_VARIABLE}
-    bootstrap = str(Path(__file__).resolve().with_name("bootstrap"))
+    bootstrap = str(Path(__file__).resolve().parents[1] / "startup" / "bootstrap")
     settings = {
         "INFER_BENCHMARK": "auto",
         "INFER_BENCHMARK_OUTPUT_DIR": folder and str(folder),

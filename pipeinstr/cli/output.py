@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 
+from pipeinstr.common.stderr import printable
 from pipeinstr.render.formats import FORMATS
-from pipeinstr.stderr import printable
 
 
 def add_format_argument(parser: argparse.ArgumentParser, *more: str) -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from pipeinstr.analysis.latest import LatestOverview
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.arguments import nanoseconds
 from pipeinstr.cli.output import add_format_argument, print_formatted
+from pipeinstr.common.arguments import nanoseconds
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run
 from pipeinstr.model.trace import Trace, is_trace, read_trace_document

@@ -7,7 +7,6 @@ import os
 import signal
 import subprocess
 
-from pipeinstr import stderr
 from pipeinstr.cli.launching import (
     add_launch_arguments,
     command_of,
@@ -15,6 +14,7 @@ from pipeinstr.cli.launching import (
     folder_for,
     numbered_folders,
 )
+from pipeinstr.common import stderr
 from pipeinstr.render.files import remove_report
 
 add_arguments = add_launch_arguments

@@ -7,7 +7,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from pipeinstr import stderr
+from pipeinstr.common import stderr
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

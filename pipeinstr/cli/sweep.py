@@ -8,10 +8,8 @@ import re
 import time
 from pathlib import Path
 
-from pipeinstr import own_files, stderr
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.sweep import OK, Setting, Sweep
-from pipeinstr.arguments import positive_number
 from pipeinstr.cli.launching import (
     add_launch_arguments,
     command_of,
@@ -21,6 +19,8 @@ from pipeinstr.cli.launching import (
 )
 from pipeinstr.cli.output import print_text
 from pipeinstr.cli.supervising import LOG, remove_launches, run_in, run_logged, show_progress
+from pipeinstr.common import own_files, stderr
+from pipeinstr.common.arguments import positive_number
 from pipeinstr.render.console import to_text
 from pipeinstr.render.files import write_files
 from pipeinstr.render.page.sweep import sweep_page

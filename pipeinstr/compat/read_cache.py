@@ -10,8 +10,8 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
+from pipeinstr.common.interrupts import raise_if_interrupt
 from pipeinstr.instrument.wrappers import Function, disguise, is_kind
-from pipeinstr.interrupts import raise_if_interrupt
 from pipeinstr.record.recorder import Recorder
 
 _CAPACITY = 128

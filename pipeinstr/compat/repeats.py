@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Generator, Iterator
 from functools import partial
 from typing import Any
 
-from pipeinstr import stderr
+from pipeinstr.common import stderr
 from pipeinstr.instrument import compile_guard
 from pipeinstr.instrument.generators import is_lazy
 from pipeinstr.instrument.sites import Site

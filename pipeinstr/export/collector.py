@@ -8,10 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pipeinstr import atomic, stderr
+from pipeinstr.common import atomic, stderr
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.export import extras
 from pipeinstr.export.ledger import Ledger
-from pipeinstr.interrupts import ignoring
 from pipeinstr.launch.live_folder import locked
 
 if TYPE_CHECKING:

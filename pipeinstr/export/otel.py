@@ -11,15 +11,15 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
 
-from pipeinstr import stderr
+from pipeinstr.common import stderr
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import time
 from pipeinstr.export import extras
 from pipeinstr.export.live_stages import LiveStages
 from pipeinstr.export.names import as_text
-from pipeinstr.interrupts import ignoring
 from pipeinstr.model.labels import BATCH, REQUEST
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Probe, Recorder
-from pipeinstr.unpatched import time
 from pipeinstr.version import VERSION
 
 _API = "opentelemetry.trace"

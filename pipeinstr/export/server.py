@@ -12,8 +12,8 @@ from pathlib import Path
 from socketserver import ThreadingTCPServer
 from typing import Any
 
-from pipeinstr import stderr
 from pipeinstr.analysis.overview import Overview
+from pipeinstr.common import stderr
 from pipeinstr.export.ledger import Ledger
 from pipeinstr.export.prometheus import CONTENT_TYPE, ledger_text
 from pipeinstr.model.run import Run

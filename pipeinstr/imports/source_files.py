@@ -10,9 +10,9 @@ import os
 import sys
 from io import open_code
 
-from pipeinstr.imports import hooks
-from pipeinstr.interrupts import ignoring
-from pipeinstr.private_imports import is_installed
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.private_imports import is_installed
+from pipeinstr.imports import finder
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ _has_distributions: dict[str, bool] = {}
 
 def watch() -> None:
     """From now on, and for the script itself."""
-    if hooks.watch_files(_may_be_yours, _remember_module):
+    if finder.watch_files(_may_be_yours, _remember_module):
         script = getattr(sys.modules.get("__main__"), "__file__", None) or (sys.argv or [""])[0]
         with ignoring(OSError):
             if os.path.isfile(script):  # reading a pipe would take the script away from Python

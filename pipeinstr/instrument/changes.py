@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 
 _undo: ContextVar[list[Callable[[], None]] | None] = ContextVar("undo", default=None)
 

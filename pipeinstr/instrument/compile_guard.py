@@ -6,10 +6,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from pipeinstr.imports.hooks import after_import
+from pipeinstr.common.stderr import warn_of_fault
+from pipeinstr.imports.finder import after_import
 from pipeinstr.instrument.portable import reduce_portably
 from pipeinstr.record.recorder import Recorder, find_recorder
-from pipeinstr.stderr import warn_of_fault
 
 
 def run_while_tracing(function: Callable[..., None]) -> Callable[..., None]:

@@ -11,11 +11,11 @@ from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 from weakref import ref
 
+from pipeinstr.common.unpatched import thread
 from pipeinstr.instrument.proxy import Proxy, is_proxy
 from pipeinstr.instrument.tasks import current_task
 from pipeinstr.record import core
 from pipeinstr.record.core import Span
-from pipeinstr.unpatched import thread
 
 _WRAPPERS_FILE = os.path.join(os.path.dirname(__file__), "wrappers.py")
 

@@ -10,6 +10,8 @@ from dataclasses import replace
 from types import ModuleType
 from typing import Any
 
+from pipeinstr.common.interrupts import ignoring, raise_if_interrupt
+from pipeinstr.common.private_imports import privately
 from pipeinstr.instrument import torch_modules
 from pipeinstr.instrument.changes import all_or_none
 from pipeinstr.instrument.compile_guard import guard
@@ -19,10 +21,8 @@ from pipeinstr.instrument.loads import count_load
 from pipeinstr.instrument.portable import OnlyHere, reduce_portably
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.model.labels import HOOK, LOADING
 from pipeinstr.model.run import MEASURED
-from pipeinstr.private_imports import privately
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder, recorders

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from pipeinstr.private_imports import privately
+from pipeinstr.common.private_imports import privately
 
 
 def has_module(name: str) -> bool:

@@ -7,7 +7,7 @@ import os
 from typing import Any
 from zlib import crc32
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.model.evidence import LOADS
 from pipeinstr.record.core import Span
 

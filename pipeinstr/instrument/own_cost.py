@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
+from pipeinstr.common.unpatched import time
 from pipeinstr.instrument.hook import Hook
 from pipeinstr.instrument.hook_wrappers import hooked
 from pipeinstr.model.labels import BLOCK, CALL, CALL_WITH_ITEMS, COUNT, HOOK, RESUME
-from pipeinstr.unpatched import time
 
 _CALLS, _ROUNDS = 100, 5
 

@@ -10,8 +10,9 @@ from functools import cached_property, partial
 from types import ModuleType
 from typing import Any
 
+from pipeinstr.common.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.config import split_target
-from pipeinstr.imports.hooks import after_import
+from pipeinstr.imports.finder import after_import
 from pipeinstr.instrument.changes import all_or_none, put
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.hook import BuiltInHook, Hook, LoadingHook, Surround
@@ -21,7 +22,6 @@ from pipeinstr.instrument.main_script import MainScript
 from pipeinstr.instrument.portable import OnlyHere
 from pipeinstr.instrument.proxy import Proxy
 from pipeinstr.instrument.wrappers import Function, as_method, disguise, inherited_method, is_plain
-from pipeinstr.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.model.run import FIRED, NEVER_CALLED, NEVER_IMPORTED
 from pipeinstr.record.recorder import Recorder
 

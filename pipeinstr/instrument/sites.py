@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from pipeinstr.common.interrupts import raise_if_interrupt
+from pipeinstr.common.stderr import warn
 from pipeinstr.instrument import generators
-from pipeinstr.interrupts import raise_if_interrupt
 from pipeinstr.model.amounts import as_amount
 from pipeinstr.model.labels import BLOCK, CALL, CALL_WITH_ITEMS, REQUEST
 from pipeinstr.model.tree import UNKNOWN_LOCATION
@@ -17,7 +18,6 @@ from pipeinstr.record import core
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path, operation
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.stderr import warn
 
 Items = float | Callable[..., Any] | None
 Prepare = Callable[[Span, tuple[Any, ...], dict[str, Any]], None]

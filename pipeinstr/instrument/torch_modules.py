@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakValueDictionary
 
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.instrument import compile_guard
 from pipeinstr.instrument.decoration import wrap
 from pipeinstr.instrument.sites import Options, location_of
 from pipeinstr.instrument.wrappers import Function, disguise, inherited_method
-from pipeinstr.interrupts import ignoring
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
 

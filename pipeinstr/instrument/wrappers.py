@@ -12,10 +12,10 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from types import FunctionType
 from typing import Any
 
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.instrument import compile_guard
 from pipeinstr.instrument.portable import portable_method
 from pipeinstr.instrument.sites import Site
-from pipeinstr.interrupts import ignoring
 
 Function = Callable[..., Any]
 

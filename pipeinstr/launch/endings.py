@@ -15,9 +15,9 @@ from importlib import import_module
 from types import FunctionType, ModuleType
 from typing import Any
 
-from pipeinstr.imports.hooks import after_import
-from pipeinstr.interrupts import ignoring
-from pipeinstr.unpatched import time
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import time
+from pipeinstr.imports.finder import after_import
 
 # Reports. Its argument says whether the signal will end the process.
 BeforeSignal = Callable[[bool], None]

@@ -6,9 +6,9 @@ import os
 from io import FileIO
 from zlib import crc32
 
-from pipeinstr.interrupts import ignoring
-from pipeinstr.private_imports import privately
-from pipeinstr.unpatched import thread
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.private_imports import privately
+from pipeinstr.common.unpatched import thread
 
 _FORKED_WITHOUT_EXEC = 0x40
 _STATE, _FLAGS, _START_TIME = 0, 6, 19

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeinstr import atomic
+from pipeinstr.common import atomic
+from pipeinstr.common.unpatched import time
 from pipeinstr.model import codec
 from pipeinstr.model.facts import encode_fact
 from pipeinstr.model.run import Run
@@ -21,7 +22,6 @@ from pipeinstr.model.windows import Window
 from pipeinstr.record.paths import Recording
 from pipeinstr.record.snapshot import Unfinished
 from pipeinstr.record.windows import WindowLog, difference
-from pipeinstr.unpatched import time
 
 VERSION = 3
 _MIN_REWRITE_BYTES = 1_000_000

@@ -6,7 +6,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.launch.journal import VERSION, Heading
 from pipeinstr.launch.rows_file import read_rows
 from pipeinstr.model import codec, runfile, windows

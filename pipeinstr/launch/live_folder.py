@@ -13,14 +13,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pipeinstr import atomic, own_files, stderr
-from pipeinstr.interrupts import ignoring, raise_if_interrupt
+from pipeinstr.common import atomic, own_files, stderr
+from pipeinstr.common.interrupts import ignoring, raise_if_interrupt
+from pipeinstr.common.private_imports import privately
+from pipeinstr.common.unpatched import time
 from pipeinstr.launch.identity import is_alive, is_identity, is_local, pid_of
 from pipeinstr.launch.rows_file import set_reset_flag
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
-from pipeinstr.private_imports import privately
-from pipeinstr.unpatched import time
 
 LIVE_FOLDER = ".live"
 DISK_TOPIC = "disk"  # all failures to write share one warning

@@ -6,8 +6,8 @@ import os
 import sys
 from zlib import crc32
 
+from pipeinstr.common.unpatched import time
 from pipeinstr.launch.identity import identity_of, was_forked_without_exec
-from pipeinstr.unpatched import time
 
 LAUNCH_VARIABLE = "PIPEINSTR_LAUNCH"
 

@@ -7,7 +7,7 @@ import sys
 from functools import cache
 from pathlib import Path
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.launch.identity import host_name
 from pipeinstr.model.command_line import without_values
 from pipeinstr.model.run import Process

@@ -5,7 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from pathlib import Path
 
-from pipeinstr import own_files
+from pipeinstr.common import own_files
 from pipeinstr.launch.live_folder import LIVE_FOLDER, live_folders_in
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, merge_runs

@@ -47,10 +47,10 @@ def _main(folders: str, module: str, *arguments: str) -> None:
     sys.path[:] = [*library, _HOME]
     __import__("pipeinstr")  # this very copy, though our folder may hold other things that should come last
     sys.path[:] = [*library, *filter(None, folders.split(os.pathsep)), _HOME]
-    from pipeinstr.imports import hooks
-    from pipeinstr.private_imports import privately
+    from pipeinstr.common.private_imports import privately
+    from pipeinstr.imports import finder
 
-    hooks.install()
+    finder.install()
     with privately:  # the standard library tries names such as `nt`, which a folder of the user's may have
         __import__(module, fromlist=["main"]).main(*arguments)
 

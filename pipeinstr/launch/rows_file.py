@@ -13,8 +13,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from pipeinstr import atomic
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common import atomic
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.model.runfile import BadFile, read_bytes
 from pipeinstr.record import core
 from pipeinstr.record.rows import CHUNK_BYTES, RESET_WORD

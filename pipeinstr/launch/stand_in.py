@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import sys
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.launch import own_python
 from pipeinstr.launch.identity import pid_of
 from pipeinstr.launch.live_folder import LiveFolder

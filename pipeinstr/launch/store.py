@@ -8,8 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from pipeinstr import stderr
-from pipeinstr.interrupts import ignoring, raise_if_interrupt
+from pipeinstr.common import stderr
+from pipeinstr.common.interrupts import ignoring, raise_if_interrupt
+from pipeinstr.common.unpatched import time
 from pipeinstr.launch.journal import Heading, Journal, Progress, whole_journal
 from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, live_folders_of
 from pipeinstr.launch.membership import Launch
@@ -23,7 +24,6 @@ from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.record.rows import RESET_WORD, ROW, Pages
 from pipeinstr.record.snapshot import Unfinished
-from pipeinstr.unpatched import time
 
 _RETRY_S = 10
 # Kept iterations alone are written at once the first so many times, and from then on at most this often. A worker is

@@ -7,9 +7,9 @@ from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
+from pipeinstr.common.stderr import printable
 from pipeinstr.model import codec
 from pipeinstr.model.run import Run
-from pipeinstr.stderr import printable
 
 RUN_FILE = "run.json"
 FORMAT_VERSION = 2  # format 1 is the same without the keys and trees for the whole run

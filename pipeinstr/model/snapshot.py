@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeinstr import atomic
+from pipeinstr.common import atomic
 from pipeinstr.model.runfile import BadFile, read_bytes
 
 LAYER_MARK = "layer: "  # starts an entry's `user_metadata` that names the module which was running

@@ -6,7 +6,7 @@ import sys
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.program.origins import origins_here
 
 _MAX_WRAPPERS = 10

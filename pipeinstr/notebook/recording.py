@@ -7,8 +7,9 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from pipeinstr import adapters, stderr
+from pipeinstr import adapters
 from pipeinstr.api import benchmark
+from pipeinstr.common import stderr
 from pipeinstr.config import Config, read_config
 from pipeinstr.instrument.patching import Patcher
 from pipeinstr.launch.membership import LAUNCH_VARIABLE

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pipeinstr.arguments import number, positive_whole, whole
+from pipeinstr.common.arguments import number, positive_whole, whole
 from pipeinstr.config import parse_switch
 
 

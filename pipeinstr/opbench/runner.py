@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from pipeinstr import atomic, stderr
+from pipeinstr.common import atomic, stderr
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.opbench import measuring
 from pipeinstr.opbench.cases import ALL_GRADIENTS, NO_GRADIENTS, Case, registered

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.probes import metal
 
 _CAPTURE_WAIT_S = 5

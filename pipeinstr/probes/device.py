@@ -7,13 +7,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.probes import metal
 from pipeinstr.probes.backends import Backend, backend_in_use
 from pipeinstr.probes.events import EventTimer
 from pipeinstr.probes.peaks import Gauge, Peaks, device_gauge, process_gauge
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import NEVER, Probe, Recorder
-from pipeinstr.stderr import warn_of_fault
 
 if TYPE_CHECKING:
     from pipeinstr.probes.tracer import Tracer

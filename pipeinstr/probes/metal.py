@@ -10,7 +10,7 @@ import sys
 from functools import cache, lru_cache
 from typing import Any
 
-from pipeinstr.private_imports import privately
+from pipeinstr.common.private_imports import privately
 
 # macOS loads the GPU's driver when a process first asks for a Metal device.
 _DRIVER = re.compile(rb"/Extensions/[^/]*(Metal|MTLDriver)[^/]*\.bundle/")

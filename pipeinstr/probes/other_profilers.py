@@ -9,9 +9,9 @@ from threading import get_ident
 from typing import Any
 from weakref import WeakSet
 
-from pipeinstr.imports.hooks import after_import
+from pipeinstr.common.stderr import warn_of_fault
+from pipeinstr.imports.finder import after_import
 from pipeinstr.probes.profiling import another_profiler_runs
-from pipeinstr.stderr import warn_of_fault
 
 
 class OtherProfilers:

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 from threading import RLock
 
-from pipeinstr.interrupts import ignoring
-from pipeinstr.private_imports import privately
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.private_imports import privately
 from pipeinstr.probes.backends import Backend
 from pipeinstr.record.core import Span
 

@@ -21,7 +21,7 @@ from pathlib import Path
 from threading import get_ident, get_native_id
 from typing import Any
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.model.snapshot import LAYER_MARK
 from pipeinstr.model.trace import read_trace_document
 from pipeinstr.model.trace_nesting import nested

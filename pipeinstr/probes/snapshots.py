@@ -7,9 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.model.snapshot import LAYER_MARK, write_snapshot
 from pipeinstr.probes.backends import Backend
-from pipeinstr.stderr import warn_of_fault
 
 _MAX_ENTRIES = 20_000  # each takes kilobytes
 

@@ -6,10 +6,10 @@ import os
 import re
 from pathlib import Path
 
-from pipeinstr import own_files
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common import own_files
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import time
 from pipeinstr.launch.membership import launch_started_ns
-from pipeinstr.unpatched import time
 
 _DEFAULT_FOLDER = os.path.abspath(own_files.DEFAULT_FOLDER)
 _OUR_NAME = re.compile(r"[\w-]+\.pid\d+(\.pipeinstr[-\d]*)?\.json|memory\.pid\d+(\.pipeinstr[-\d]*)?\.pickle")

@@ -9,7 +9,8 @@ from threading import Event, Lock, get_ident
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.model.labels import INFERENCE, LOADING, get_inference_operations
 from pipeinstr.model.names import is_named_like_inference
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
@@ -20,7 +21,6 @@ from pipeinstr.probes.trace_files import TraceFolder
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Operation
 from pipeinstr.record.recorder import Probe, Recorder
-from pipeinstr.stderr import warn_of_fault
 
 _HANDOVER_WAIT_S = 30
 _EXIT_WAIT_S = 0.2

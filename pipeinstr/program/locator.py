@@ -12,6 +12,8 @@ import sys
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pipeinstr.common.stderr import warn_of_fault
+from pipeinstr.common.unpatched import time
 from pipeinstr.imports import source_files
 from pipeinstr.model.facts import REQUEST_AWAITS, CallerFact, FileFact, HoldFact, ProcessFact, SiteFact
 from pipeinstr.model.frames import Frames, Shortened
@@ -25,8 +27,6 @@ from pipeinstr.record.paths import Operation, Path
 from pipeinstr.record.recorder import Probe, Recorder
 from pipeinstr.sampling.frames import frame_of
 from pipeinstr.sampling.start import Sampling
-from pipeinstr.stderr import warn_of_fault
-from pipeinstr.unpatched import time
 
 if TYPE_CHECKING:
     from pipeinstr.sampling.start import Sampler

@@ -7,13 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet, ref
 
+from pipeinstr.common.unpatched import thread
 from pipeinstr.instrument.tasks import current_task
 from pipeinstr.model.facts import MAIN_START, OTHER_THREADS
 from pipeinstr.model.stacks import MAIN, NONE, TASK, THREAD
 from pipeinstr.program.rows import GapRow, SiteRow
 from pipeinstr.record import core
 from pipeinstr.record.paths import Recording
-from pipeinstr.unpatched import thread
 
 if TYPE_CHECKING:
     from pipeinstr.sampling.start import Lane, Sampler

@@ -6,9 +6,9 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from pipeinstr import unpatched
+from pipeinstr.common import unpatched
+from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.record.recorder import recorders
-from pipeinstr.stderr import warn_of_fault
 
 _LOCK_WAIT_S = 2
 _held_locks: dict[int, list[Any]] = {}  # by the forking thread

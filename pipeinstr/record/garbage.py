@@ -13,7 +13,7 @@ from functools import partial
 from itertools import accumulate, repeat
 from operator import methodcaller, setitem
 
-from pipeinstr.unpatched import time
+from pipeinstr.common.unpatched import time
 
 collected_at = memoryview(array("q", [0]))  # the end of the latest collection, by `time.perf_counter_ns`
 _sum_of_starts, _sum_of_ends = [0], [0]

@@ -18,13 +18,13 @@ from types import CodeType, CoroutineType, FrameType
 from typing import Any
 from weakref import ref
 
+from pipeinstr.common.unpatched import thread
 from pipeinstr.model.sample import KEY_BITS
 from pipeinstr.record import python_gaps as gaps
 from pipeinstr.record import python_rows as rows
 from pipeinstr.record.python_rows import Entry, Path, Summary
 from pipeinstr.record.rows import MAX_PENDING
 from pipeinstr.record.variable import Variable, collecting
-from pipeinstr.unpatched import thread
 
 _NEW, _RUNNING, _SUSPENDED, _ENDED = range(4)
 # How a stretch of a call ends. A call is PAUSED while a generator that it is inside or is fed by changes hands, and

@@ -10,11 +10,11 @@ import sys
 from types import FrameType
 from typing import Any
 
+from pipeinstr.common.unpatched import is_real_clock, thread
 from pipeinstr.model.stacks import NONE, UNKNOWN
 from pipeinstr.record import python_rows as rows
 from pipeinstr.record.garbage import collected_at
 from pipeinstr.record.marks import seen_before
-from pipeinstr.unpatched import is_real_clock, thread
 
 _ANSWER, _TAIL, _NO_ANSWER = 0, 1, -1  # see sampling/tally.py
 

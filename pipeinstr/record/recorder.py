@@ -10,7 +10,8 @@ from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary, ref
 
-from pipeinstr import unpatched
+from pipeinstr.common import unpatched
+from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount
 from pipeinstr.model.evidence import BACKWARD, SUMS, Evidence
@@ -23,7 +24,6 @@ from pipeinstr.record.paths import OVERFLOW, Operation, Path, Recording
 from pipeinstr.record.rows import LATEST_CALLS, Pages
 from pipeinstr.record.schedule import UNRECORDED, Schedule
 from pipeinstr.record.snapshot import Unfinished, build_trees
-from pipeinstr.stderr import warn_of_fault
 
 GLOBAL_TOKEN = "global"
 NEVER = 1 << 62

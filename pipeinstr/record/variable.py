@@ -14,7 +14,7 @@ from functools import partial
 from operator import methodcaller
 from typing import Any
 
-from pipeinstr.unpatched import thread
+from pipeinstr.common.unpatched import thread
 
 # Empty, but during a collection: then it holds the collecting thread's id, and each variable that this has set.
 collecting: dict[object, Any] = {}

@@ -7,9 +7,9 @@ import textwrap
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from pipeinstr.private_imports import privately
+from pipeinstr.common.private_imports import privately
+from pipeinstr.common.stderr import printable
 from pipeinstr.render.table import Block, Heading, Kind, Lines, Notes, Table
-from pipeinstr.stderr import printable
 
 if TYPE_CHECKING:
     from prettytable import PrettyTable

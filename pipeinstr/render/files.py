@@ -7,8 +7,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pipeinstr import own_files
 from pipeinstr.analysis.overview import Overview
+from pipeinstr.common import own_files
 from pipeinstr.model import runfile
 from pipeinstr.render.csv_text import call_tree_csvs, operations_csv, stage_csvs
 from pipeinstr.render.page.report import report_page

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from pipeinstr.common.stderr import printable
 from pipeinstr.render.table import Block, Heading, Notes, Table
-from pipeinstr.stderr import printable
 
 _MAX_ROWS = 30
 _UNFOLDED = ("Summary Data", "Detail Data", "Checks", "Stages", "Operations")

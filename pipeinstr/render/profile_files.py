@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from pipeinstr import own_files
+from pipeinstr.common import own_files
 from pipeinstr.model.runfile import BadFile
 from pipeinstr.model.snapshot import read_snapshot
 from pipeinstr.model.trace import Trace, read_trace_document

@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from pipeinstr import stderr
+from pipeinstr.common import stderr
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.imports import source_files
-from pipeinstr.interrupts import ignoring
 from pipeinstr.launch import own_python
 from pipeinstr.reporting.closing import Closing, close
 

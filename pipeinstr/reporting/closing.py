@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pipeinstr import stderr
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common import stderr
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, live_folders_of, locked
 from pipeinstr.launch.output_folder import with_other_hosts
 from pipeinstr.model.run import Run, merge_runs

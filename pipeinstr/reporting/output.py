@@ -7,7 +7,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from pipeinstr import stderr
+from pipeinstr.common import stderr
 from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, turn_to_save
 from pipeinstr.launch.output_folder import with_other_hosts
 from pipeinstr.model.run import Run

@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from pipeinstr.imports.hooks import after_import
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import time
+from pipeinstr.imports.finder import after_import
 from pipeinstr.launch.endings import watch_servers
 from pipeinstr.launch.identity import is_alive
 from pipeinstr.launch.live_folder import LiveFolder
@@ -32,7 +33,6 @@ from pipeinstr.reporting.output import (
     warning_on_fault,
 )
 from pipeinstr.startup.process import process
-from pipeinstr.unpatched import time
 
 if TYPE_CHECKING:
     from pipeinstr.analysis.overview import Overview

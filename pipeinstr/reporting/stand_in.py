@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import time
 from pipeinstr.launch.identity import is_alive
 from pipeinstr.launch.live_folder import live_folders_of
 from pipeinstr.launch.stand_in import STDERR, open_stderr, shares_stderr
 from pipeinstr.reporting.closing import Closing, close
-from pipeinstr.unpatched import time
 
 _POLL_S = 0.1
 

@@ -16,12 +16,12 @@ from sys import _current_frames, getswitchinterval, setswitchinterval  # bound n
 from types import CodeType
 from typing import Any
 
+from pipeinstr.common.unpatched import thread, time
 from pipeinstr.model.frames import Frames
 from pipeinstr.sampling.forks import PausedForForks
 from pipeinstr.sampling.frames import CO_COROUTINE, frame_at
 from pipeinstr.sampling.no_collections import NoCollections
 from pipeinstr.sampling.tally import Sample, Tally
-from pipeinstr.unpatched import thread, time
 
 _INTERVAL_NS = 5_000_000  # each look stops the program, so they are rarer than the native sampler's
 _REST_PER_WORK = 50

@@ -10,8 +10,8 @@ import _signal  # type: ignore[import-not-found]
 import os
 import sys
 
-from pipeinstr.interrupts import ignoring
-from pipeinstr.unpatched import thread, time
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import thread, time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

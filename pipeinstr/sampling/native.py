@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.sampling.forks import PausedForForks
 
 TYPE_CHECKING = False

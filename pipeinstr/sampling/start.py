@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from pipeinstr.common.unpatched import thread, time
 from pipeinstr.config import is_switched_on
 from pipeinstr.launch.identity import is_main_interpreter
 from pipeinstr.sampling.native import NativeSampler, Unavailable
-from pipeinstr.unpatched import thread, time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

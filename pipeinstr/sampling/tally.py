@@ -24,11 +24,11 @@ from os import open as open_file  # these are bound now, since a program's mocks
 from typing import Any, NamedTuple
 from weakref import ref
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import thread
 from pipeinstr.model.facts import MAIN_START, OTHER_THREADS
 from pipeinstr.model.frames import Frame, Frames
 from pipeinstr.sampling.awaits import awaiting_frames
-from pipeinstr.unpatched import thread
 
 ANSWER, TAIL, ENDED_AT = range(3)
 NO_ANSWER = -1

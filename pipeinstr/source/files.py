@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import time
 from pipeinstr.imports import source_files
-from pipeinstr.interrupts import ignoring
-from pipeinstr.unpatched import time
 
 _PARSED_AS = "pipeinstr-source"
 _NO_WARNINGS = ("ignore", None, Warning, re.compile(_PARSED_AS), 0)

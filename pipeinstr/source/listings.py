@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.model.stacks import CallSite, Listing, Place
 from pipeinstr.source.places import Reader, source_of
 

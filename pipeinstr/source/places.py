@@ -12,8 +12,8 @@ from collections.abc import Container, Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.imports import source_files
-from pipeinstr.interrupts import ignoring
 from pipeinstr.model.frames import CALLING, Frame, Frames, Origins
 from pipeinstr.model.stacks import BODY, FIRST_EVALUATION, HEAD, LoopPart, Place
 from pipeinstr.source.files import SourceFiles

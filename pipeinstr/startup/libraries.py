@@ -6,7 +6,7 @@ import os
 import sys
 from io import FileIO
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 
 ENTRY_POINT_GROUP = "pipeinstr.adapters"
 

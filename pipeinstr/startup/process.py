@@ -10,7 +10,7 @@ import os
 import sys
 import time
 
-from pipeinstr import stderr, unpatched
+from pipeinstr.common import stderr, unpatched
 from pipeinstr.config import Config, read_config
 from pipeinstr.startup.python_start import is_python_starting, once_path_is_complete
 
@@ -62,10 +62,10 @@ class _Process:
     def begin(self, config: Config) -> None:
         if self.has_begun:
             return
-        from pipeinstr.imports import hooks
+        from pipeinstr.imports import finder
 
         self.has_begun, self.config = True, config
-        hooks.install()
+        finder.install()
         from pipeinstr.launch.identity import is_main_interpreter
         from pipeinstr.launch.membership import join_launch
 
@@ -110,14 +110,14 @@ class _Process:
 
     def _begin_and_wait(self) -> None:
         self.begin(self.config)
-        from pipeinstr.imports import hooks
+        from pipeinstr.imports import finder
         from pipeinstr.startup import libraries
 
         if self.config.targets or self.config.otel or libraries.has_other_adapters():
             self.load()
             return
         for name in libraries.HOOKED_MODULES:
-            hooks.after_import(name, self.load)
+            finder.after_import(name, self.load)
 
     def _start_sampling(self) -> None:
         if self.config.locates_calls:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 
-from pipeinstr.stderr import warn_of_fault
+from pipeinstr.common.stderr import warn_of_fault
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from importlib.machinery import SourceFileLoader
 
 import pytest
 
-from pipeinstr.imports import hooks as import_hooks
-from pipeinstr.imports.hooks import after_import
+from pipeinstr.imports import finder as import_hooks
+from pipeinstr.imports.finder import after_import
 
 
 @pytest.fixture(autouse=True)

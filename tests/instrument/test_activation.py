@@ -186,7 +186,7 @@ def test_run_needs_no_pth_file_and_keeps_sitecustomize(tmp_path):
     """-S skips .pth files; sitecustomize is then imported by hand, as site would."""
     write_script(tmp_path / "sitecustomize.py", "print('theirs')")
     packages = os.path.dirname(os.path.dirname(pytest.__file__))
-    path = os.pathsep.join([str(ROOT / "pipeinstr/cli/bootstrap"), str(tmp_path), packages])
+    path = os.pathsep.join([str(ROOT / "pipeinstr/startup/bootstrap"), str(tmp_path), packages])
     done = run_python("-S", "-c", "import sitecustomize", cwd="/", PYTHONPATH=path, INFER_BENCHMARK="auto")
     assert (done.stdout, "nothing was recorded" in done.stderr) == ("theirs\n", True)
 

@@ -7,7 +7,7 @@ import pytest
 from support import PIPELINE, paths_of, read_csv, run_python, started, write_script
 
 import pipeinstr
-from pipeinstr import own_files
+from pipeinstr.common import own_files
 from pipeinstr.launch.identity import identity_of
 from pipeinstr.launch.live_folder import LiveFolder
 from pipeinstr.probes.trace_files import TraceFolder

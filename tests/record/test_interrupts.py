@@ -15,7 +15,7 @@ import pytest
 from simulated_device import simulated_torch
 from support import Clock, Rig
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 
 OURS = os.path.dirname(sys.modules["pipeinstr"].__file__)
 NEVER_AT = ("__del__", "<genexpr>")  # closing the latter looks like a call, but handles no signal

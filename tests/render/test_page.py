@@ -12,8 +12,8 @@ from socketserver import ThreadingTCPServer
 
 import pytest
 
-from pipeinstr import own_files
 from pipeinstr.analysis.overview import Overview
+from pipeinstr.common import own_files
 from pipeinstr.model.histogram import bucket_of
 from pipeinstr.model.run import MEASURED, Run, Shard
 from pipeinstr.model.tree import HISTOGRAMS, Node, descend

@@ -6,10 +6,10 @@ import sys
 from struct import Struct
 from typing import Any
 
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import time
 from pipeinstr.instrument.web.requests import Request
-from pipeinstr.interrupts import ignoring
 from pipeinstr.model.labels import PROXY_STAMPS, PROXY_WAIT_MS, WAIT_MS, WAITS, WAITS_MEASURED
-from pipeinstr.unpatched import time
 
 FULL_NS = 5_000_000  # the kernel counts in steps of up to 4 ms, so a shorter wait may be none
 _LOOK_EVERY_NS, _BURST = 2_000_000, 50  # on average; so a slow route is measured even right after quick ones

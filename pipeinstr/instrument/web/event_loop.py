@@ -9,10 +9,10 @@ from collections.abc import Generator
 from types import coroutine
 from typing import Any
 
+from pipeinstr.common.unpatched import thread
 from pipeinstr.instrument.tasks import current_task
 from pipeinstr.instrument.web.requests import Request, current
 from pipeinstr.model.labels import BLOCKING_NS, LOOP_HOLD_MS, LOOP_HOLDS, LOOP_STALLS
-from pipeinstr.unpatched import thread
 
 _AWAIT_SAMPLE_NS = 2_000_000  # for each request that is running, so that a busy loop takes no more samples
 _NOTABLE_NS, _LONG_NS, _STALL_NS = 1_000_000, 10_000_000, 25_000_000

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.instrument.web import arrival
 from pipeinstr.instrument.web.requests import Request, current, service_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.interrupts import ignoring
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeinstr.analysis.wording import counted
+from pipeinstr.common.stderr import printable
 from pipeinstr.render.page.link import Link
 from pipeinstr.render.table import Block, Heading, Notes, Table, shortened
-from pipeinstr.stderr import printable
 
 MAX_ROWS, MAX_SENTENCE = 200, 1500
 _HELD_PER_ROW = 5

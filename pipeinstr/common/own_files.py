@@ -13,8 +13,8 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from pipeinstr import atomic, stderr
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common import atomic, stderr
+from pipeinstr.common.interrupts import ignoring
 
 DEFAULT_FOLDER = "pipeinstr-out"
 LOG_FIRST_LINE = "pipeinstr: the output of one launch\n"

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import sys
 
-from pipeinstr.private_imports import privately
-from pipeinstr.stderr import warn_of_fault
-from pipeinstr.unpatched import thread
+from pipeinstr.common.private_imports import privately
+from pipeinstr.common.stderr import warn_of_fault
+from pipeinstr.common.unpatched import thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

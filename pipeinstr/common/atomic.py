@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from pipeinstr.interrupts import ignoring
+from pipeinstr.common.interrupts import ignoring
 
 
 def write_text(path: Path, text: str) -> None:

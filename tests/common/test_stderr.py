@@ -32,8 +32,8 @@ def test_a_pipe_with_no_reader(tmp_path, before):
 
 def test_a_full_pipe_that_nobody_empties(tmp_path):
     fill = """
-        import os, pipeinstr.stderr
-        pipeinstr.stderr._PATIENCE_MS = 10
+        import os, pipeinstr.common.stderr
+        pipeinstr.common.stderr._PATIENCE_MS = 10
         read, write = os.pipe()
         os.set_blocking(write, False)
         os.write(write, bytes(1 << 24))

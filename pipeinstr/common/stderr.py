@@ -7,8 +7,8 @@ import os
 import stat
 import sys
 
-from pipeinstr.interrupts import raise_if_interrupt
-from pipeinstr.private_imports import privately
+from pipeinstr.common.interrupts import raise_if_interrupt
+from pipeinstr.common.private_imports import privately
 
 _MAX_WARNINGS = 100
 _PATIENCE_MS = 3000  # for a reader to make room in a pipe

@@ -16,8 +16,8 @@ import sys
 from _frozen_importlib import BuiltinImporter, FrozenImporter  # `importlib` itself imports `warnings`
 from _frozen_importlib_external import PathFinder
 
-from pipeinstr.interrupts import ignoring
-from pipeinstr.unpatched import thread
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.unpatched import thread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
