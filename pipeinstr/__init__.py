@@ -14,7 +14,7 @@ from pipeinstr.version import VERSION
 TYPE_CHECKING = False  # importing typing would cost more than the rest of this import
 if TYPE_CHECKING:
     from pipeinstr.api import Benchmark, benchmark, prometheus_collector
-    from pipeinstr.instrument.hook import Hook
+    from pipeinstr.hooks.hook import Hook
     from pipeinstr.probes.one_call import generate_memory_profile, generate_model_profile
     from pipeinstr.render.profile_files import summarize_trace, visualize_memory_profile
     from pipeinstr.report import Report, load, merge
@@ -46,7 +46,7 @@ _LAZY = {
     "generate_model_profile": "pipeinstr.probes.one_call",
     "summarize_trace": "pipeinstr.render.profile_files",
     "visualize_memory_profile": "pipeinstr.render.profile_files",
-    "Hook": "pipeinstr.instrument.hook",
+    "Hook": "pipeinstr.hooks.hook",
     "load_ipython_extension": "pipeinstr.notebook.magic",
     "unload_ipython_extension": "pipeinstr.notebook.magic",
     "Report": "pipeinstr.report",

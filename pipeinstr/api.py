@@ -305,7 +305,7 @@ def prometheus_collector() -> Any:
 
 
 def _costs_ns() -> dict[str, int]:
-    from pipeinstr.instrument.own_cost import costs_ns
+    from pipeinstr.reporting.own_cost import costs_ns
 
     return costs_ns(Benchmark)
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from pipeinstr.adapters import loading
 from pipeinstr.common.private_imports import privately
-from pipeinstr.instrument.hook import Hook
-from pipeinstr.instrument.hook_wrappers import noting_misfit, tested_versions
-from pipeinstr.instrument.patching import Patcher
+from pipeinstr.hooks.hook import Hook
+from pipeinstr.hooks.patching import Patcher
+from pipeinstr.hooks.timing import noting_misfit, tested_versions
 from pipeinstr.instrument.web.requests import times_requests
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.startup.libraries import ADAPTERS, ENTRY_POINT_GROUP, has_other_adapters

@@ -7,8 +7,8 @@ from typing import Any
 
 from pipeinstr.adapters.outermost import Names, choosing, estimators, timed_when_needed
 from pipeinstr.adapters.sklearn import rows_given
-from pipeinstr.instrument.hook import BuiltInHook
-from pipeinstr.instrument.patching import Replacement
+from pipeinstr.hooks.hook import BuiltInHook
+from pipeinstr.hooks.patching import Replacement
 from pipeinstr.instrument.wrappers import Function
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from pipeinstr.instrument.hook import Call
+from pipeinstr.hooks.hook import Call
 from pipeinstr.model.labels import EMPTY_SLOTS, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS
 
 _MODELS_TOLD_APART = 16

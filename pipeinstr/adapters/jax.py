@@ -11,9 +11,9 @@ from typing import Any
 
 from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
 from pipeinstr.adapters.outermost import networks, run_without_rows, timed_when_needed
-from pipeinstr.instrument.changes import put
-from pipeinstr.instrument.hook import BuiltInHook
-from pipeinstr.instrument.hook_wrappers import noting_misfit
+from pipeinstr.hooks.changes import put
+from pipeinstr.hooks.hook import BuiltInHook
+from pipeinstr.hooks.timing import noting_misfit
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

@@ -11,8 +11,8 @@ from typing import Any
 from pipeinstr.adapters.common import batch_of
 from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
 from pipeinstr.adapters.outermost import Names, choosing, networks, run_without_rows, timed_when_needed, training
-from pipeinstr.instrument.hook import BuiltInHook
-from pipeinstr.instrument.patching import Replacement
+from pipeinstr.hooks.hook import BuiltInHook
+from pipeinstr.hooks.patching import Replacement
 from pipeinstr.instrument.wrappers import Function
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from pipeinstr.hooks.hook import Hook, LoadingHook
+from pipeinstr.hooks.patching import Replacement
+from pipeinstr.hooks.timing import noting_misfit
 from pipeinstr.instrument.batches import Batch, Batches, Ticket
-from pipeinstr.instrument.hook import Hook, LoadingHook
-from pipeinstr.instrument.hook_wrappers import noting_misfit
-from pipeinstr.instrument.patching import Replacement
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise, timed_function
 from pipeinstr.model.labels import BATCH, DELEGATED, INFERENCE, POSTPROCESSING, PREPROCESSING, QUEUE, REQUEST

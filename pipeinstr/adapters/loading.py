@@ -8,7 +8,7 @@ from itertools import islice
 from traceback import walk_stack
 from typing import Any
 
-from pipeinstr.instrument.hook import LoadingHook
+from pipeinstr.hooks.hook import LoadingHook
 
 
 def _name_torch_load(*_: Any, **__: Any) -> str | None:

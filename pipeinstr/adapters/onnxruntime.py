@@ -12,10 +12,10 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from pipeinstr.adapters.common import batch_of, model_name, token_counts
-from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.instrument.hook import Call, Surround
-from pipeinstr.instrument.hook_wrappers import noting_misfit
-from pipeinstr.instrument.patching import Replacement
+from pipeinstr.hooks.hook import BuiltInHook as Hook
+from pipeinstr.hooks.hook import Call, Surround
+from pipeinstr.hooks.patching import Replacement
+from pipeinstr.hooks.timing import noting_misfit
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.evidence import THREADS

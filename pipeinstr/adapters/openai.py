@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeinstr.adapters.http_bodies import follow_httpx_body
 from pipeinstr.adapters.remote_calls import RemoteCall, TimedAsyncPieces, TimedPieces, time_method
-from pipeinstr.instrument.patching import Patcher
+from pipeinstr.hooks.patching import Patcher
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
 

@@ -8,10 +8,10 @@ from functools import cache, partial
 from typing import Any
 
 from pipeinstr.adapters.torch_calls import modules_untimed
+from pipeinstr.hooks.hook import Hook
+from pipeinstr.hooks.patching import Replacement
+from pipeinstr.hooks.timing import hooked, noting_misfit
 from pipeinstr.instrument.compile_guard import guard
-from pipeinstr.instrument.hook import Hook
-from pipeinstr.instrument.hook_wrappers import hooked, noting_misfit
-from pipeinstr.instrument.patching import Replacement
 from pipeinstr.instrument.portable import OnlyHere
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.record.core import Variable

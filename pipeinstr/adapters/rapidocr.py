@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pipeinstr.instrument.hook import Hook
+from pipeinstr.hooks.hook import Hook
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 
 _STEPS = [

@@ -12,10 +12,10 @@ from functools import partial
 from typing import Any
 
 from pipeinstr.common.interrupts import raise_if_interrupt
+from pipeinstr.hooks.changes import put
+from pipeinstr.hooks.timing import noting_misfit
 from pipeinstr.instrument import compile_guard
-from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.generators import Unawaited
-from pipeinstr.instrument.hook_wrappers import noting_misfit
 from pipeinstr.instrument.proxy import Proxy
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise

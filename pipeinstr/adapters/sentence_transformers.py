@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from pipeinstr.adapters.common import count_batch, model_name, remember_batch_size, token_counts
-from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.instrument.hook import Call
-from pipeinstr.instrument.installed import has_module
+from pipeinstr.hooks.hook import BuiltInHook as Hook
+from pipeinstr.hooks.hook import Call
+from pipeinstr.hooks.installed import has_module
 from pipeinstr.model.labels import INFERENCE, PREPROCESSING
 from pipeinstr.record.recorder import Recorder
 

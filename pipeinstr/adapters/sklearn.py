@@ -11,10 +11,10 @@ from typing import Any
 
 from pipeinstr.adapters.outermost import Names, choosing, estimators, timed_when_needed, training, without_rows
 from pipeinstr.common.interrupts import ignoring
-from pipeinstr.instrument.changes import put
-from pipeinstr.instrument.hook import BuiltInHook
-from pipeinstr.instrument.hook_wrappers import attaching
-from pipeinstr.instrument.patching import for_each_subclass
+from pipeinstr.hooks.changes import put
+from pipeinstr.hooks.hook import BuiltInHook
+from pipeinstr.hooks.patching import for_each_subclass
+from pipeinstr.hooks.timing import attaching
 from pipeinstr.instrument.wrappers import Function, is_plain
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from pipeinstr.adapters.web_steps import step, streaming
-from pipeinstr.instrument.patching import Replacement
+from pipeinstr.hooks.patching import Replacement
 from pipeinstr.instrument.web import asgi
 from pipeinstr.instrument.web.event_loop import here, watched
 from pipeinstr.instrument.web.handlers import timed_handler, watching

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.instrument.hook import LoadingHook
+from pipeinstr.hooks.hook import BuiltInHook as Hook
+from pipeinstr.hooks.hook import LoadingHook
 from pipeinstr.model.labels import PADDED_TOKENS, REAL_TOKENS
 
 _TOKENIZER = "tokenizers:Tokenizer"

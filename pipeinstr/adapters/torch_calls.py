@@ -17,11 +17,11 @@ from pipeinstr.adapters.torch_evidence import ModelCalls
 from pipeinstr.adapters.torch_method_kinds import has_tensor, only_runs_network
 from pipeinstr.adapters.torch_methods import MethodWatcher
 from pipeinstr.common.interrupts import ignoring
+from pipeinstr.hooks.changes import put
+from pipeinstr.hooks.hook import Surround
+from pipeinstr.hooks.timing import noting_misfit
 from pipeinstr.instrument import compile_guard, torch_modules
-from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.decoration import decoration_of, wrap
-from pipeinstr.instrument.hook import Surround
-from pipeinstr.instrument.hook_wrappers import noting_misfit
 from pipeinstr.instrument.sites import Options, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import HOOK, INFERENCE, LOADING

@@ -21,8 +21,8 @@ from weakref import WeakSet
 
 from pipeinstr.adapters.torch_dynamo import hide_from_dynamo
 from pipeinstr.common.interrupts import ignoring
+from pipeinstr.hooks.changes import put
 from pipeinstr.imports.finder import after_import
-from pipeinstr.instrument.changes import put
 from pipeinstr.instrument.portable import reduce_portably
 from pipeinstr.instrument.wrappers import Function, disguise, is_plain
 

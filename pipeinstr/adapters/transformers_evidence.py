@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pipeinstr.instrument.hook import Call, Surround
+from pipeinstr.hooks.hook import Call, Surround
 from pipeinstr.model.evidence import NO_KV_CACHE
 
 

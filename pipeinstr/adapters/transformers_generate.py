@@ -8,8 +8,8 @@ from typing import Any
 
 from pipeinstr.adapters.common import batch_of, model_name
 from pipeinstr.adapters.torch_calls import modules_named
-from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.instrument.hook import Call, Surround
+from pipeinstr.hooks.hook import BuiltInHook as Hook
+from pipeinstr.hooks.hook import Call, Surround
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING
 from pipeinstr.record.core import Variable
 

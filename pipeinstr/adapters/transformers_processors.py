@@ -6,11 +6,11 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from pipeinstr.instrument.changes import put
-from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.instrument.hook import Call
-from pipeinstr.instrument.hook_wrappers import hooked, noting_misfit
-from pipeinstr.instrument.patching import Patcher, for_each_subclass
+from pipeinstr.hooks.changes import put
+from pipeinstr.hooks.hook import BuiltInHook as Hook
+from pipeinstr.hooks.hook import Call
+from pipeinstr.hooks.patching import Patcher, for_each_subclass
+from pipeinstr.hooks.timing import hooked, noting_misfit
 from pipeinstr.instrument.wrappers import disguise
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 from pipeinstr.record.recorder import Recorder

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipeinstr.adapters.common import token_counts
-from pipeinstr.instrument.hook import BuiltInHook as Hook
+from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.model.labels import PREPROCESSING
 
 _TOKENIZER = "transformers.tokenization_utils_base:PreTrainedTokenizerBase"

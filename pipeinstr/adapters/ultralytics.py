@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pipeinstr.adapters.common import add_to_callers_items
 from pipeinstr.adapters.torch_calls import modules_untimed
-from pipeinstr.instrument.hook import BuiltInHook as Hook
-from pipeinstr.instrument.hook import Surround
+from pipeinstr.hooks.hook import BuiltInHook as Hook
+from pipeinstr.hooks.hook import Surround
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 
 _PREDICTOR = "ultralytics.engine.predictor:BasePredictor"

@@ -11,7 +11,7 @@ from pipeinstr import adapters
 from pipeinstr.api import benchmark
 from pipeinstr.common import stderr
 from pipeinstr.config import Config, read_config
-from pipeinstr.instrument.patching import Patcher
+from pipeinstr.hooks.patching import Patcher
 from pipeinstr.launch.membership import LAUNCH_VARIABLE
 from pipeinstr.notebook.earlier_names import point_at_hooks
 from pipeinstr.probes import add_whole_run_probes

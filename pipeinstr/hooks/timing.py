@@ -12,12 +12,12 @@ from typing import Any
 
 from pipeinstr.common.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.common.private_imports import privately
+from pipeinstr.hooks.changes import all_or_none
+from pipeinstr.hooks.hook import BuiltInHook, Call, Hook, LoadingHook, Surround
+from pipeinstr.hooks.loads import count_load
 from pipeinstr.instrument import torch_modules
-from pipeinstr.instrument.changes import all_or_none
 from pipeinstr.instrument.compile_guard import guard
 from pipeinstr.instrument.decoration import decoration_of, wrap_site
-from pipeinstr.instrument.hook import BuiltInHook, Call, Hook, LoadingHook, Surround
-from pipeinstr.instrument.loads import count_load
 from pipeinstr.instrument.portable import OnlyHere, reduce_portably
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise

@@ -12,13 +12,13 @@ from typing import Any
 
 from pipeinstr.common.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.config import split_target
+from pipeinstr.hooks.changes import all_or_none, put
+from pipeinstr.hooks.hook import BuiltInHook, Hook, LoadingHook, Surround
+from pipeinstr.hooks.installed import has_module
+from pipeinstr.hooks.main_script import MainScript
+from pipeinstr.hooks.timing import attaching, hooked, misfit, options_for, surrounded
 from pipeinstr.imports.finder import after_import
-from pipeinstr.instrument.changes import all_or_none, put
 from pipeinstr.instrument.decorators import time_target
-from pipeinstr.instrument.hook import BuiltInHook, Hook, LoadingHook, Surround
-from pipeinstr.instrument.hook_wrappers import attaching, hooked, misfit, options_for, surrounded
-from pipeinstr.instrument.installed import has_module
-from pipeinstr.instrument.main_script import MainScript
 from pipeinstr.instrument.portable import OnlyHere
 from pipeinstr.instrument.proxy import Proxy
 from pipeinstr.instrument.wrappers import Function, as_method, disguise, inherited_method, is_plain
