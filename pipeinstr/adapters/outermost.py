@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
-from pipeinstr.adapters.torch_calls import modules_untimed
+from pipeinstr.adapters.torch.calls import modules_untimed
 from pipeinstr.hooks.hook import Hook
 from pipeinstr.hooks.patching import Replacement
 from pipeinstr.hooks.timing import hooked, noting_misfit

@@ -6,8 +6,8 @@ import json
 from functools import partial
 from typing import Any
 
-from pipeinstr.adapters.http_bodies import follow_httpx_body
-from pipeinstr.adapters.remote_calls import RemoteCall, TimedAsyncPieces, TimedPieces, time_method
+from pipeinstr.adapters.http.bodies import follow_httpx_body
+from pipeinstr.adapters.http.remote_calls import RemoteCall, TimedAsyncPieces, TimedPieces, time_method
 from pipeinstr.hooks.patching import Patcher
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

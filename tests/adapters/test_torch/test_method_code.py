@@ -2,7 +2,7 @@
 
 import contextlib
 
-from pipeinstr.adapters.method_code import read
+from pipeinstr.adapters.torch.method_code import read
 
 
 def used_of_self(method):

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from types import FunctionType, ModuleType
 from typing import Any
 
-from pipeinstr.adapters import method_code
+from pipeinstr.adapters.torch import method_code
 from pipeinstr.instrument.torch_modules import has_parameters
 
 _CHANGES_MODEL = re.compile(r"_?(set|load|save|init|reset|resize|register|update|export|fit|train)(ing)?(_|$)")

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from pipeinstr.adapters.http_bodies import follow_socket
-from pipeinstr.adapters.http_names import describe_request
-from pipeinstr.adapters.remote_calls import RemoteCall, time_method
+from pipeinstr.adapters.http.bodies import follow_socket
+from pipeinstr.adapters.http.names import describe_request
+from pipeinstr.adapters.http.remote_calls import RemoteCall, time_method
 from pipeinstr.record.recorder import Recorder
 
 

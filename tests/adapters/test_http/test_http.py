@@ -6,7 +6,7 @@ import pytest
 from mock_server import PIECE_MS, PRELUDE, REPLY_MS
 from support import paths_of
 
-from pipeinstr.adapters import http_names
+from pipeinstr.adapters.http import names
 from pipeinstr.model.labels import REMOTE
 from pipeinstr.model.tree import descend
 from pipeinstr.startup.libraries import ADAPTERS
@@ -131,7 +131,7 @@ def test_a_misfit_note_quotes_no_error(timed):
         from urllib.request import Request, urlopen
         class Odd(Request):
             def get_method(self):
-                if "http_urllib" in sys._getframe(1).f_code.co_filename: raise LookupError(self.full_url)
+                if sys._getframe(1).f_code.co_filename.endswith("urllib.py"): raise LookupError(self.full_url)
                 return "GET"
         print(urlopen(Odd(url)).read())
         """
@@ -140,8 +140,8 @@ def test_a_misfit_note_quotes_no_error(timed):
 
 @pytest.fixture
 def name(monkeypatch):
-    monkeypatch.setattr(http_names, "_names", set())
-    return lambda *request: (http_names.describe_request(*request) or [None])[0]
+    monkeypatch.setattr(names, "_names", set())
+    return lambda *request: (names.describe_request(*request) or [None])[0]
 
 
 def test_names(name):

@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pipeinstr.adapters.common import batch_of, model_name
-from pipeinstr.adapters.torch_dynamo import dynamo_callback_getter, hide_from_dynamo
-from pipeinstr.adapters.torch_evidence import ModelCalls
-from pipeinstr.adapters.torch_method_kinds import has_tensor, only_runs_network
-from pipeinstr.adapters.torch_methods import MethodWatcher
+from pipeinstr.adapters.torch.dynamo import dynamo_callback_getter, hide_from_dynamo
+from pipeinstr.adapters.torch.evidence import ModelCalls
+from pipeinstr.adapters.torch.method_kinds import has_tensor, only_runs_network
+from pipeinstr.adapters.torch.methods import MethodWatcher
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.hook import Surround

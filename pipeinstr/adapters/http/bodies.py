@@ -9,7 +9,7 @@ from functools import partial
 from socket import SocketIO
 from typing import Any
 
-from pipeinstr.adapters.remote_calls import RemoteCall, TimedAsyncPieces, TimedPieces
+from pipeinstr.adapters.http.remote_calls import RemoteCall, TimedAsyncPieces, TimedPieces
 from pipeinstr.instrument.proxy import Proxy
 
 

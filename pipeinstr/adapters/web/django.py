@@ -6,7 +6,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from pipeinstr.adapters.web_steps import step, streaming
+from pipeinstr.adapters.web.steps import step, streaming
 from pipeinstr.hooks.patching import Patcher, Replacement
 from pipeinstr.instrument.web import asgi, wsgi
 from pipeinstr.instrument.web.handlers import code_of_view, timed_view

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from pipeinstr.adapters.web_steps import step, streaming
+from pipeinstr.adapters.web.steps import step, streaming
 from pipeinstr.hooks.patching import Replacement
 from pipeinstr.instrument.web import wsgi
 from pipeinstr.instrument.web.handlers import code_of_view, timed_body, timed_view

@@ -19,7 +19,7 @@ from types import FunctionType, MethodType
 from typing import Any
 from weakref import WeakSet
 
-from pipeinstr.adapters.torch_dynamo import hide_from_dynamo
+from pipeinstr.adapters.torch.dynamo import hide_from_dynamo
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.changes import put
 from pipeinstr.imports.finder import after_import

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pipeinstr.adapters.common import batch_of, model_name
-from pipeinstr.adapters.torch_calls import modules_named
+from pipeinstr.adapters.torch.calls import modules_named
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Call, Surround
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING

@@ -1,0 +1,1 @@
+"""Clients that call a model or a service over the network."""

@@ -1,0 +1,1 @@
+"""torch: its modules' calls and methods, and how they are used."""

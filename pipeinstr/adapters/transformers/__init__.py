@@ -1,0 +1,1 @@
+"""transformers: its pipelines, tokenizers, processors and generation."""

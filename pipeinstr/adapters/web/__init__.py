@@ -1,0 +1,1 @@
+"""Web frameworks and model servers: their requests, routes and steps."""
