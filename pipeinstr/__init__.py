@@ -15,9 +15,9 @@ TYPE_CHECKING = False  # importing typing would cost more than the rest of this 
 if TYPE_CHECKING:
     from pipeinstr.api import Benchmark, benchmark, prometheus_collector
     from pipeinstr.hooks.hook import Hook
-    from pipeinstr.probes.one_call import generate_memory_profile, generate_model_profile
     from pipeinstr.render.profile_files import summarize_trace, visualize_memory_profile
     from pipeinstr.report import Report, load, merge
+    from pipeinstr.traces.one_call import generate_memory_profile, generate_model_profile
 
 __version__ = VERSION
 __all__ = [
@@ -42,8 +42,8 @@ _LAZY = {
     "Benchmark": "pipeinstr.api",
     "benchmark": "pipeinstr.api",
     "prometheus_collector": "pipeinstr.api",
-    "generate_memory_profile": "pipeinstr.probes.one_call",
-    "generate_model_profile": "pipeinstr.probes.one_call",
+    "generate_memory_profile": "pipeinstr.traces.one_call",
+    "generate_model_profile": "pipeinstr.traces.one_call",
     "summarize_trace": "pipeinstr.render.profile_files",
     "visualize_memory_profile": "pipeinstr.render.profile_files",
     "Hook": "pipeinstr.hooks.hook",

@@ -21,7 +21,7 @@ from pipeinstr.model.sample import Iteration
 from pipeinstr.model.windows import Window
 from pipeinstr.record.paths import Recording
 from pipeinstr.record.snapshot import Unfinished
-from pipeinstr.record.windows import WindowLog, difference
+from pipeinstr.record.window_log import WindowLog, difference
 
 VERSION = 3
 _MIN_REWRITE_BYTES = 1_000_000

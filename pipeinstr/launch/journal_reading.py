@@ -16,7 +16,7 @@ from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.windows import Window
 from pipeinstr.record.rows import RUNNING_WORD, PathName
 from pipeinstr.record.snapshot import Unfinished, build_trees
-from pipeinstr.record.windows import RowKeys, difference, row_keys
+from pipeinstr.record.window_log import RowKeys, difference, row_keys
 from pipeinstr.source.sums import Sum, read_sums
 from pipeinstr.source.whole_run import Captured, add_whole_run
 

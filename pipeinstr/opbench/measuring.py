@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves
 
-from pipeinstr.probes.one_call import tensor_peak_bytes
+from pipeinstr.traces.one_call import tensor_peak_bytes
 
 _FIRST_ITERATIONS, _MAX_ITERATIONS = 100, 1_000_000
 _LONG_ENOUGH_S = 1

@@ -19,8 +19,8 @@ from pipeinstr.model.facts import REQUEST_AWAITS, CallerFact, FileFact, HoldFact
 from pipeinstr.model.frames import Frames, Shortened
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import NONE
+from pipeinstr.program.gap_rows import SiteRow, new_bucket
 from pipeinstr.program.origins import origins_here
-from pipeinstr.program.rows import SiteRow, new_bucket
 from pipeinstr.program.timelines import KINDS, Timeline, Timelines
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Operation, Path

@@ -11,7 +11,7 @@ from pipeinstr.common.unpatched import thread
 from pipeinstr.instrument.tasks import current_task
 from pipeinstr.model.facts import MAIN_START, OTHER_THREADS
 from pipeinstr.model.stacks import MAIN, NONE, TASK, THREAD
-from pipeinstr.program.rows import GapRow, SiteRow
+from pipeinstr.program.gap_rows import GapRow, SiteRow
 from pipeinstr.record import core
 from pipeinstr.record.paths import Recording
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeinstr.config import is_switched_on
 from pipeinstr.model.sample import KEY_BITS, MAX_EVENTS
-from pipeinstr.record.garbage import collected_at
+from pipeinstr.record.collector_times import collected_at
 from pipeinstr.record.marks import seen_before
 from pipeinstr.record.rows import LATEST_CALLS, MAX_PENDING, ROW_WORDS
 from pipeinstr.record.variable import collecting

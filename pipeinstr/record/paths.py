@@ -27,7 +27,7 @@ from pipeinstr.model.tree import (
 from pipeinstr.record import core
 from pipeinstr.record.python_rows import add_value
 from pipeinstr.record.rows import COUNTER, ITEMS_WORD, PAGE_WORDS, ROW, ROW_WORDS, Pages, PathName
-from pipeinstr.record.windows import RowKeys, WindowLog, row_keys
+from pipeinstr.record.window_log import RowKeys, WindowLog, row_keys
 
 _KEPT_WORDS = 2_000_000  # past this, only the costliest entry points keep a whole sample
 _WHOLE_SAMPLES = 32

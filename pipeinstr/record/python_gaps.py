@@ -13,7 +13,7 @@ from typing import Any
 from pipeinstr.common.unpatched import is_real_clock, thread
 from pipeinstr.model.stacks import NONE, UNKNOWN
 from pipeinstr.record import python_rows as rows
-from pipeinstr.record.garbage import collected_at
+from pipeinstr.record.collector_times import collected_at
 from pipeinstr.record.marks import seen_before
 
 _ANSWER, _TAIL, _NO_ANSWER = 0, 1, -1  # see sampling/tally.py

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeinstr.common import own_files
+from pipeinstr.model.memory_snapshot import read_snapshot
 from pipeinstr.model.runfile import BadFile
-from pipeinstr.model.snapshot import read_snapshot
 from pipeinstr.model.trace import Trace, read_trace_document
 from pipeinstr.render.page.memory import memory_page
 

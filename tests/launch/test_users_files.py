@@ -10,7 +10,7 @@ import pipeinstr
 from pipeinstr.common import own_files
 from pipeinstr.launch.identity import identity_of
 from pipeinstr.launch.live_folder import LiveFolder
-from pipeinstr.probes.trace_files import TraceFolder
+from pipeinstr.launch.trace_folder import TraceFolder
 
 REPORT = ["run.json", "detail.csv", "summary.csv", "operations.csv", "report.html", "timeline.json"]
 WITH_FOLDER = {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_OUTPUT_DIR": "out"}

@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 from pipeinstr.analysis.wording import counted
-from pipeinstr.model.snapshot import History, histories
+from pipeinstr.model.memory_snapshot import History, histories
 from pipeinstr.render.page.document import MAX_ROWS, document, section, table_html, text
 from pipeinstr.render.page.plot import HEIGHT, PLOT_STYLES, Plot, ticks
 from pipeinstr.render.table import Kind, Table, readable_number

@@ -9,7 +9,7 @@ from collections import defaultdict, deque
 from threading import Lock
 from typing import Any, NamedTuple
 
-from pipeinstr.probes.backends import Backend
+from pipeinstr.devices.backends import Backend
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder

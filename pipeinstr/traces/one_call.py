@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from pipeinstr.model.snapshot import LAYER_MARK, peak_bytes, write_snapshot
-from pipeinstr.probes import snapshots
-from pipeinstr.probes.backends import Backend, backend_named
-from pipeinstr.probes.layers import marking_layers
-from pipeinstr.probes.profiling import Profile, another_profiler_runs, another_profiler_warms_up
+from pipeinstr.devices import snapshots
+from pipeinstr.devices.backends import Backend, backend_named
+from pipeinstr.model.memory_snapshot import LAYER_MARK, peak_bytes, write_snapshot
+from pipeinstr.traces.layers import marking_layers
+from pipeinstr.traces.profiling import Profile, another_profiler_runs, another_profiler_warms_up
 
 _WARMUPS = _RUNS = 3
 _MB = 1e6

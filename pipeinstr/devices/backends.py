@@ -10,7 +10,7 @@ from functools import wraps
 from typing import Any
 
 from pipeinstr.common.interrupts import ignoring
-from pipeinstr.probes import metal
+from pipeinstr.devices import metal
 
 _CAPTURE_WAIT_S = 5
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeinstr.common.stderr import warn_of_fault
-from pipeinstr.model.snapshot import LAYER_MARK, write_snapshot
-from pipeinstr.probes.backends import Backend
+from pipeinstr.devices.backends import Backend
+from pipeinstr.model.memory_snapshot import LAYER_MARK, write_snapshot
 
 _MAX_ENTRIES = 20_000  # each takes kilobytes
 

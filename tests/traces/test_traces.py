@@ -9,7 +9,7 @@ from support import PIPELINE, ROOT, paths_of, table_rows
 
 import pipeinstr
 from pipeinstr.model.trace_nesting import nested
-from pipeinstr.probes import profiling
+from pipeinstr.traces import profiling
 
 pytest.importorskip("torch")
 pytestmark = pytest.mark.warm("torch")

@@ -11,16 +11,16 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.common.stderr import warn_of_fault
+from pipeinstr.launch.trace_folder import TraceFolder
 from pipeinstr.model.labels import INFERENCE, LOADING, get_inference_operations
 from pipeinstr.model.names import is_named_like_inference
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
 from pipeinstr.model.trace import Trace, sum_operators
-from pipeinstr.probes.other_profilers import OtherProfilers
-from pipeinstr.probes.profiling import Profile, can_trace_all_threads, holding_off_captures, skip_native_teardown
-from pipeinstr.probes.trace_files import TraceFolder
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Operation
 from pipeinstr.record.recorder import Probe, Recorder
+from pipeinstr.traces.other_profilers import OtherProfilers
+from pipeinstr.traces.profiling import Profile, can_trace_all_threads, holding_off_captures, skip_native_teardown
 
 _HANDOVER_WAIT_S = 30
 _EXIT_WAIT_S = 0.2

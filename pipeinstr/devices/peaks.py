@@ -10,7 +10,7 @@ from threading import RLock
 
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.common.private_imports import privately
-from pipeinstr.probes.backends import Backend
+from pipeinstr.devices.backends import Backend
 from pipeinstr.record.core import Span
 
 # Gives the bytes in use now, and the most in use since it was last called.

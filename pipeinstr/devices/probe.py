@@ -5,18 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pipeinstr.common.stderr import warn_of_fault
-from pipeinstr.probes import metal
-from pipeinstr.probes.backends import Backend, backend_in_use
-from pipeinstr.probes.events import EventTimer
-from pipeinstr.probes.peaks import Gauge, Peaks, device_gauge, process_gauge
+from pipeinstr.devices import metal
+from pipeinstr.devices.backends import Backend, backend_in_use
+from pipeinstr.devices.events import EventTimer
+from pipeinstr.devices.peaks import Gauge, Peaks, device_gauge, process_gauge
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import NEVER, Probe, Recorder
-
-if TYPE_CHECKING:
-    from pipeinstr.probes.tracer import Tracer
 
 _LOOK_EVERY_NS = 500_000
 _NO_TORCH_NS = 20_000_000  # importing it takes far longer
@@ -28,10 +24,11 @@ class DeviceProbe(Probe):
     Timing and memory each stop at their own first error, and the other goes on.
     """
 
-    def __init__(self, recorder: Recorder, tracer: Tracer | None) -> None:
+    def __init__(self, recorder: Recorder, must_wait: Callable[[Span], bool] | None) -> None:
+        """`must_wait` says whether a trace needs the device's work of a call to be done."""
         self._recorder = recorder
         self._config = recorder.config
-        self._tracer = tracer
+        self._must_wait = must_wait
         self._start()
 
     def before_call(self, span: Span) -> None:
@@ -108,7 +105,7 @@ class DeviceProbe(Probe):
         if mode == "events":
             self._events = EventTimer(self._recorder, backend)
         if self._peaks is not None and backend.counts_memory:
-            from pipeinstr.probes.snapshots import start_history
+            from pipeinstr.devices.snapshots import start_history
 
             self._peaks.restart_from_zero()
             self._recorder.probe_results = replace(self._recorder.probe_results, memory=backend.name)
@@ -116,7 +113,7 @@ class DeviceProbe(Probe):
                 start_history(backend)
 
     def _wait(self, backend: Backend, span: Span, devices: list[int]) -> bool:
-        waits = self._config.device_timing == "sync" or (self._tracer is not None and self._tracer.blocks(span))
+        waits = self._config.device_timing == "sync" or (self._must_wait is not None and self._must_wait(span))
         if not (waits and self._may_wait):
             return False
         try:
@@ -157,8 +154,8 @@ class DeviceProbe(Probe):
         return device_gauge(self._backend, devices) if self._backend is not None and devices else None
 
     def _save_snapshot(self, backend: Backend) -> None:
-        from pipeinstr.probes.snapshots import save_snapshot
-        from pipeinstr.probes.trace_files import TraceFolder
+        from pipeinstr.devices.snapshots import save_snapshot
+        from pipeinstr.launch.trace_folder import TraceFolder
 
         try:
             path = TraceFolder(self._config.output_dir).path_for("memory", ".pickle")

@@ -11,7 +11,7 @@ from simulated_device import simulated_torch
 from support import Clock, Rig, summary, table_rows
 
 import pipeinstr
-from pipeinstr.probes import events, metal, peaks
+from pipeinstr.devices import events, metal, peaks
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from weakref import WeakSet
 
 from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.imports.finder import after_import
-from pipeinstr.probes.profiling import another_profiler_runs
+from pipeinstr.traces.profiling import another_profiler_runs
 
 
 class OtherProfilers:

@@ -10,9 +10,9 @@ import pytest
 from support import ROOT, Rig, run_python, table_rows
 
 import pipeinstr
+from pipeinstr.devices.snapshots import in_layer
 from pipeinstr.model import trace
-from pipeinstr.model.snapshot import histories, read_snapshot
-from pipeinstr.probes.snapshots import in_layer
+from pipeinstr.model.memory_snapshot import histories, read_snapshot
 
 REAL_TRACES = ROOT.parent / "shared/traces"
 
@@ -154,7 +154,7 @@ def test_naming_the_layers_leaves_the_model_as_it_is(script):
     pytest.importorskip("torch")
     program = """
         import pipeinstr, torch
-        from pipeinstr.model.snapshot import histories, read_snapshot
+        from pipeinstr.model.memory_snapshot import histories, read_snapshot
         from pathlib import Path
         layer = torch.nn.TransformerEncoderLayer(16, 2, batch_first=True)
         pipeinstr.generate_memory_profile(layer, torch.ones(2, 4, 16), "memory.pickle")
@@ -193,7 +193,7 @@ def test_the_memory_helper_reads_the_device_that_the_model_is_on(script):
         import pipeinstr, torch
         from pathlib import Path
         from types import SimpleNamespace
-        from pipeinstr.model.snapshot import histories, read_snapshot
+        from pipeinstr.model.memory_snapshot import histories, read_snapshot
         from simulated_device import SimulatedDevice, SimulatedMps, SimulatedOldXpu
         from support import Clock
         class Layer(torch.nn.Module):

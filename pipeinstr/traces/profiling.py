@@ -22,10 +22,10 @@ from threading import get_ident, get_native_id
 from typing import Any
 
 from pipeinstr.common.interrupts import ignoring
-from pipeinstr.model.snapshot import LAYER_MARK
+from pipeinstr.devices.backends import backend_in_use
+from pipeinstr.model.memory_snapshot import LAYER_MARK
 from pipeinstr.model.trace import read_trace_document
 from pipeinstr.model.trace_nesting import nested
-from pipeinstr.probes.backends import backend_in_use
 
 _QUIET_WAIT_S = 2
 _FRAME_NAME = re.compile(rb'("cat":\s*"python_function",\s*"name":\s*)(".*?")(?=,\s*"pid":)', re.DOTALL)

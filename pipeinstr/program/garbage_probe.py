@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pipeinstr.model.evidence import GC_NS, Evidence
 from pipeinstr.model.run import Shard
+from pipeinstr.record.collector_times import collecting_ns
 from pipeinstr.record.core import Span
-from pipeinstr.record.garbage import collecting_ns
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import NEVER, Probe, Recorder
 

@@ -1,0 +1,1 @@
+"""torch.profiler: traces of chosen iterations, and profiles of one call."""
