@@ -8,7 +8,7 @@ import random
 from collections import Counter
 from types import SimpleNamespace
 
-from pipeinstr.analysis.gate import Gate, Rules
+from pipeinstr.analysis.compare.gate import Gate, Rules
 
 DRIFT = 0.03  # of the machine's speed, from one launch to the next
 MAX_PAIRS, LAUNCHES = 30, 6

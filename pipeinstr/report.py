@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from pipeinstr.analysis.costs import costs_of
+from pipeinstr.analysis.over_time import window_records
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.windows import window_records
 from pipeinstr.launch.output_folder import read_folder
 from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, merge_runs

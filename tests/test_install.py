@@ -85,7 +85,7 @@ def test_a_wheel_beside_the_oldest_packages(tmp_path, source, python):
 
     command = python.with_name("pipeinstr")
     assert "# TYPE pipeinstr_" in run(command, "report", "out", "--format", "prometheus", cwd=tmp_path).stdout
-    run(python, "-c", "import pipeinstr.analysis.gate", cwd=tmp_path)
+    run(python, "-c", "import pipeinstr.analysis.compare.gate", cwd=tmp_path)
     program = write_script(tmp_path / "beside.py", BESIDE_WRAPT)
     done = run(command, "run", "--target", "colorsys:rgb_to_hls", program, cwd=tmp_path, INFER_BENCHMARK_OTEL=1)
     assert (done.stdout, "rgb_to_hls: 1 iteration" in done.stderr) == ("hooked\n", True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from pipeinstr.analysis.pipelines import Pipeline
+from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.processes import shares_of, wall_ns
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.run import Run

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline, staged_ns
-from pipeinstr.analysis.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
-from pipeinstr.analysis.whole_run import Background, WholeRunView
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline, staged_ns
+from pipeinstr.analysis.entries.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
+from pipeinstr.analysis.entries.whole_run import Background, WholeRunView
 from pipeinstr.model.labels import HOOK_FORMS, LOADING, QUEUE, REMOTE, WAIT_FORMS
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, descend, path_name, walk

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import islice, pairwise
 
-from pipeinstr.analysis.pipelines import Pipeline, staged_ns
+from pipeinstr.analysis.entries.pipelines import Pipeline, staged_ns
 from pipeinstr.analysis.timelines import Bar, bars_of
 from pipeinstr.model.labels import DELEGATED, STAGES
 from pipeinstr.model.tree import Node, descend

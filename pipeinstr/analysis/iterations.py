@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from pipeinstr.analysis.pipelines import Pipeline
+from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import QUEUE, STAGES, WAIT_FORMS
 from pipeinstr.model.sample import Iteration, Sample

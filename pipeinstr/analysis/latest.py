@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 
+from pipeinstr.analysis.entries.whole_run import Wall
 from pipeinstr.analysis.findings import Finding
+from pipeinstr.analysis.over_time import utc
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
 from pipeinstr.analysis.verdict import verdict_on_timed_calls
-from pipeinstr.analysis.whole_run import Wall
-from pipeinstr.analysis.windows import utc
 from pipeinstr.analysis.wording import listed
 from pipeinstr.model.run import MEASURED, Probes, Run, Shard
 from pipeinstr.model.sample import Iteration, Sample

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.model.labels import COUNT, HOOK, HOOK_FORMS, INFERENCE, LOADING, RESUME
 from pipeinstr.model.run import FIRED, Run, target_fates

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pipeinstr.analysis.pipelines import NS_PER_MS
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.tree import Node, descend, path_name, walk
 

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from pipeinstr.analysis.costs import Cost, costs_of_background, costs_of_rows
+from pipeinstr.analysis.entries.outermost import reported_operations
+from pipeinstr.analysis.entries.pipelines import Pipeline, find_pipelines
+from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView
 from pipeinstr.analysis.findings import Case, Finding, find
 from pipeinstr.analysis.notes import guess_notes, loss_notes, sampling_notes, stage_notes
 from pipeinstr.analysis.operations import path_records
-from pipeinstr.analysis.outermost import reported_operations
-from pipeinstr.analysis.pipelines import Pipeline, find_pipelines
 from pipeinstr.analysis.verdict import verdict
-from pipeinstr.analysis.whole_run import Wall, WholeRunView
 from pipeinstr.model.labels import LOADING
 from pipeinstr.model.run import WARMUP, Run
 from pipeinstr.model.tree import Node, descend

@@ -6,8 +6,8 @@ import statistics
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pipeinstr.analysis.pipelines import Pipeline
-from pipeinstr.analysis.stages import Staging
+from pipeinstr.analysis.entries.pipelines import Pipeline
+from pipeinstr.analysis.entries.stages import Staging
 from pipeinstr.model.run import MEASURED, Run, Shard
 from pipeinstr.model.tree import Node, descend
 

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from typing import NamedTuple
 
-from pipeinstr.analysis.pipelines import Pipeline
+from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.model.stacks import Listing, Place
 
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from pipeinstr.analysis.batches import busy_share
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
 from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
+from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
-from pipeinstr.analysis.sampled_rows import FRAMEWORK
-from pipeinstr.analysis.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT, STAGES
 from pipeinstr.model.run import Run

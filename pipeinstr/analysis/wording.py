@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from pipeinstr.analysis.pipelines import NS_PER_MS
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS
 
 
 def listed(names: Iterable[str], most: int = 5) -> str:

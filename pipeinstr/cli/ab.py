@@ -12,14 +12,14 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from pipeinstr.analysis.gate import Gate, Rules
-from pipeinstr.analysis.matching import Launch
+from pipeinstr.analysis.compare.gate import Gate, Rules
+from pipeinstr.analysis.compare.matching import Launch
 from pipeinstr.analysis.wording import counted
 from pipeinstr.cli.compare import add_gate_arguments, conclude
-from pipeinstr.cli.launching import add_timing_arguments, environment_for
-from pipeinstr.cli.supervising import LOG, remove_launches, run_in, run_logged, show_progress
 from pipeinstr.common import own_files, stderr
 from pipeinstr.common.arguments import whole
+from pipeinstr.experiment.launching import add_timing_arguments, environment_for
+from pipeinstr.experiment.supervising import LOG, remove_launches, run_in, run_logged, show_progress
 from pipeinstr.render.comparison import ratio_so_far
 
 _SIDES = ("base", "new")

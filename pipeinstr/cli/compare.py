@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from pipeinstr.analysis.gate import MEAN, METRICS, Gate, Rules, Verdict
-from pipeinstr.analysis.matching import Launch
+from pipeinstr.analysis.compare.gate import MEAN, METRICS, Gate, Rules, Verdict
+from pipeinstr.analysis.compare.matching import Launch
 from pipeinstr.cli.output import add_format_argument, print_formatted
 from pipeinstr.common import own_files, stderr
 from pipeinstr.common.arguments import number

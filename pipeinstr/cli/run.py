@@ -7,14 +7,14 @@ import os
 import signal
 import subprocess
 
-from pipeinstr.cli.launching import (
+from pipeinstr.common import stderr
+from pipeinstr.experiment.launching import (
     add_launch_arguments,
     command_of,
     environment_for,
     folder_for,
     numbered_folders,
 )
-from pipeinstr.common import stderr
 from pipeinstr.render.files import remove_report
 
 add_arguments = add_launch_arguments

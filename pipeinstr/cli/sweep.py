@@ -8,19 +8,19 @@ import re
 import time
 from pathlib import Path
 
+from pipeinstr.analysis.compare.settings import OK, Setting, Sweep
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.sweep import OK, Setting, Sweep
-from pipeinstr.cli.launching import (
+from pipeinstr.cli.output import print_text
+from pipeinstr.common import own_files, stderr
+from pipeinstr.common.arguments import positive_number
+from pipeinstr.experiment.launching import (
     add_launch_arguments,
     command_of,
     environment_for,
     folder_for,
     numbered_folders,
 )
-from pipeinstr.cli.output import print_text
-from pipeinstr.cli.supervising import LOG, remove_launches, run_in, run_logged, show_progress
-from pipeinstr.common import own_files, stderr
-from pipeinstr.common.arguments import positive_number
+from pipeinstr.experiment.supervising import LOG, remove_launches, run_in, run_logged, show_progress
 from pipeinstr.render.console import to_text
 from pipeinstr.render.files import write_files
 from pipeinstr.render.page.sweep import sweep_page

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from pipeinstr.analysis.pipelines import Pipeline, staged_ns
-from pipeinstr.analysis.whole_run import WholeRunView
+from pipeinstr.analysis.entries.pipelines import Pipeline, staged_ns
+from pipeinstr.analysis.entries.whole_run import WholeRunView
 from pipeinstr.export.names import ERRORS, ITEMS, ITERATION_SECONDS, OPERATION_SECONDS, OTHER, as_text
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.labels import QUEUE

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pipeinstr.analysis.pipelines import find_pipelines
+from pipeinstr.analysis.entries.pipelines import find_pipelines
 from pipeinstr.export.names import OTHER
 from pipeinstr.model.labels import LOADING, QUEUE, get_inference_operations
 from pipeinstr.model.tree import Node, merge_trees

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from pipeinstr.analysis.batches import size_counts
 from pipeinstr.analysis.elapsed import Elapsed
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.notes import stage_notes
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import throughput
 from pipeinstr.analysis.wording import counted, duration, percent
 from pipeinstr.model.histogram import Histogram

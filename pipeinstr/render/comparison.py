@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from pipeinstr.analysis.comparison import Change, Comparison
-from pipeinstr.analysis.gate import ERRORS, MEAN, Check, Gate, Verdict
-from pipeinstr.analysis.ratios import Ratio
+from pipeinstr.analysis.compare.changes import Change, Comparison
+from pipeinstr.analysis.compare.gate import ERRORS, MEAN, Check, Gate, Verdict
+from pipeinstr.analysis.compare.ratios import Ratio
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
 

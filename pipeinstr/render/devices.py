@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.pipelines import NS_PER_MS
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.run import Operator
 from pipeinstr.model.trace import Trace, sum_operators

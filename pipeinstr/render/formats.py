@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from pipeinstr.analysis.gate import Gate
+from pipeinstr.analysis.compare.gate import Gate
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.model.command_line import without_values
 from pipeinstr.render.comparison import gate_blocks, gate_data

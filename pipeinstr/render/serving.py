@@ -7,8 +7,8 @@ from typing import Any
 
 from pipeinstr.analysis.batches import size_counts
 from pipeinstr.analysis.elapsed import is_side_by_side
+from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, Pipeline
 from pipeinstr.analysis.iterations import extremes, own_times, sample_of, stage_histograms
-from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import ratio_to_others, shares_of, throughput, wall_ns
 from pipeinstr.analysis.requests import arrival_of
 from pipeinstr.analysis.wording import duration

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from pipeinstr.analysis.compare.settings import OK, Setting, Sweep
 from pipeinstr.analysis.operations import percentile_ms
-from pipeinstr.analysis.sweep import OK, Setting, Sweep
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.csv_text import to_csv
 from pipeinstr.render.table import Block, Kind, Notes, Table, readable_number

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from pipeinstr.analysis import call_tree, costs
 from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.elapsed import Elapsed, PathShares, is_side_by_side
+from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows
 from pipeinstr.analysis.operations import by_operation, mean_ms
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows
 from pipeinstr.analysis.wording import counted, duration
 from pipeinstr.model.labels import STAGES, WAIT_COUNTERS
 from pipeinstr.model.run import Run

@@ -96,7 +96,7 @@ class Reporter:
         return logs
 
     def gather(self, batch_size: int | None) -> tuple[list[Any], list[Any], list[tuple[str, str]]]:
-        from pipeinstr.analysis.pipelines import operation_rows
+        from pipeinstr.analysis.entries.pipelines import operation_rows
 
         for main in self._overview(batch_size).pipelines[:1]:
             return main.detail_rows(), main.summary_rows(), operation_rows(main.steps)
@@ -104,7 +104,7 @@ class Reporter:
 
     def gather_call_tree(self) -> tuple[list[Any], list[Any], list[tuple[str, str]]]:
         from pipeinstr.analysis import call_tree
-        from pipeinstr.analysis.pipelines import operation_rows
+        from pipeinstr.analysis.entries.pipelines import operation_rows
 
         for main in self._overview().call_trees[:1]:
             return call_tree.detail_rows(main), call_tree.summary_rows(main), operation_rows([main])

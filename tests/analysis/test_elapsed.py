@@ -5,7 +5,7 @@ import random
 import pytest
 
 from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.pipelines import find_pipelines
+from pipeinstr.analysis.entries.pipelines import find_pipelines
 from pipeinstr.model.tree import Node, descend
 
 

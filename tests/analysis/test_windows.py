@@ -13,7 +13,7 @@ from support import PIPELINE, ROOT, Rig, SampledRig, run_python, table_rows
 import pipeinstr
 from pipeinstr import cli
 from pipeinstr.analysis.latest import LatestOverview
-from pipeinstr.analysis.windows import over_time, utc
+from pipeinstr.analysis.over_time import over_time, utc
 from pipeinstr.model import runfile, windows
 from pipeinstr.model.run import sum_shards
 from pipeinstr.report import Report

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 from support import Rig, run_python, table_rows
 
-from pipeinstr.analysis.gate import Verdict, verdict_on
-from pipeinstr.analysis.ratios import Ratio, ratio_of_means, student_t
+from pipeinstr.analysis.compare.gate import Verdict, verdict_on
+from pipeinstr.analysis.compare.ratios import Ratio, ratio_of_means, student_t
 
 
 def launches(folder, scales, batch=2, **steps):

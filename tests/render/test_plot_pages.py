@@ -9,10 +9,10 @@ import pytest
 from support import Rig
 
 import pipeinstr
-from pipeinstr.analysis.gate import Gate, Rules
-from pipeinstr.analysis.matching import Launch
+from pipeinstr.analysis.compare.gate import Gate, Rules
+from pipeinstr.analysis.compare.matching import Launch
+from pipeinstr.analysis.compare.settings import Setting, Sweep
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.sweep import Setting, Sweep
 from pipeinstr.common import own_files
 from pipeinstr.render.formats import render_gate
 from pipeinstr.render.page.sweep import sweep_page

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.pipelines import END_TO_END, Pipeline
+from pipeinstr.analysis.entries.pipelines import END_TO_END, Pipeline
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.evidence import BACKWARD, Evidence
 from pipeinstr.model.labels import INFERENCE

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS
 from pipeinstr.analysis.findings.case import Case, Finding, short
 from pipeinstr.analysis.iterations import extremes
-from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS
 from pipeinstr.analysis.processes import Share, shares_of, wall_ns
 from pipeinstr.analysis.verdict import how_to_sample
 from pipeinstr.analysis.wording import counted, listed

@@ -10,7 +10,7 @@ from statistics import median
 from typing import NamedTuple
 
 from pipeinstr.analysis.findings.case import Case, Finding
-from pipeinstr.analysis.windows import timed_nodes, utc
+from pipeinstr.analysis.over_time import timed_nodes, utc
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.labels import BATCH, QUEUE, WAIT_COUNTERS

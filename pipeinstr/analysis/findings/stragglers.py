@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from math import sqrt
 
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS
 from pipeinstr.analysis.findings.case import Case, Finding
-from pipeinstr.analysis.pipelines import NS_PER_MS
 from pipeinstr.analysis.processes import Share, peers_of, shares_of
 from pipeinstr.model.histogram import bucket_floor
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 
 from pipeinstr.analysis.costs import Cost
+from pipeinstr.analysis.entries.sampled_rows import Piece, Row, rows_of_thread
 from pipeinstr.analysis.findings.case import Case, Finding, short
-from pipeinstr.analysis.sampled_rows import Piece, Row, rows_of_thread
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.labels import REMOTE
 from pipeinstr.model.tree import descend

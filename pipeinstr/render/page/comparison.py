@@ -5,10 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Sequence
 
-from pipeinstr.analysis.comparison import Comparison
-from pipeinstr.analysis.gate import ERRORS, Gate, Verdict
-from pipeinstr.analysis.matching import Launch
-from pipeinstr.analysis.pipelines import Pipeline
+from pipeinstr.analysis.compare.changes import Comparison
+from pipeinstr.analysis.compare.gate import ERRORS, Gate, Verdict
+from pipeinstr.analysis.compare.matching import Launch
+from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.comparison import gate_notes, gate_tables, verdict_line
 from pipeinstr.render.page.document import MAX_ROWS, blocks_html, document, section, table_html, text

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pipeinstr.analysis.ratios import Ratio
+from pipeinstr.analysis.compare.ratios import Ratio
 from pipeinstr.render.page.document import text
 
 _WIDEST = 10  # the ratio at which the scale ends, so that one vague interval does not flatten the rest

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from pipeinstr.analysis.elapsed import is_side_by_side
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.windows import Period, over_time, timed_nodes, utc
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.over_time import Period, over_time, timed_nodes, utc
 from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.windows import SECOND_NS, row_key

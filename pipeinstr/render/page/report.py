@@ -9,8 +9,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pipeinstr.analysis.elapsed import is_side_by_side
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.overview import MAX_PIPELINES, Overview
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import throughput, wall_ns
 from pipeinstr.analysis.wording import counted, duration, listed
 from pipeinstr.model.run import Run

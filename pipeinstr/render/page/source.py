@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pipeinstr.analysis.pipelines import Pipeline
+from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.source_lines import Block, Line, source_blocks
 from pipeinstr.analysis.wording import counted
 from pipeinstr.render.page.charts import ms

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from urllib.parse import quote
 
-from pipeinstr.analysis.sweep import OK, Sweep
+from pipeinstr.analysis.compare.settings import OK, Sweep
 from pipeinstr.render.page.document import blocks_html, document, section, table_html, text
 from pipeinstr.render.page.link import Link
 from pipeinstr.render.page.plot import PLOT_STYLES

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping, Sequence
 
+from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.iterations import median_of
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.pipelines import Pipeline
 from pipeinstr.analysis.processes import process_name
 from pipeinstr.analysis.timelines import Bar, bars_of, lanes_of
 from pipeinstr.analysis.wording import counted

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pipeinstr.analysis.elapsed import Elapsed
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import mean_ms
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.model.labels import HOOK_FORMS
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells

@@ -5,8 +5,8 @@ from __future__ import annotations
 import statistics
 from dataclasses import dataclass, field
 
+from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import percentile_ms
-from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline
 from pipeinstr.analysis.processes import throughput
 from pipeinstr.analysis.requests import arrival_of
 from pipeinstr.model.histogram import Histogram

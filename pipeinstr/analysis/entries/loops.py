@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from pipeinstr.analysis.sampled_rows import Piece, scaled
+from pipeinstr.analysis.entries.sampled_rows import Piece, scaled
 from pipeinstr.model.labels import BATCH, LOADING, REMOTE
 from pipeinstr.model.run import MEASURED, Shard
 from pipeinstr.model.stacks import FIRST_EVALUATION, HEAD, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun, tree_key

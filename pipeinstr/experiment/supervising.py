@@ -11,9 +11,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from pipeinstr.cli.launching import numbered_folders
 from pipeinstr.common import own_files, stderr
 from pipeinstr.common.own_files import LOG_FIRST_LINE
+from pipeinstr.experiment.launching import numbered_folders
 from pipeinstr.model.run import Run
 from pipeinstr.render.files import remove_report
 from pipeinstr.report import read_run

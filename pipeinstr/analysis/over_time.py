@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline, staged_ns
 from pipeinstr.analysis.operations import percentile_ms
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline, staged_ns
 from pipeinstr.model.labels import QUEUE, STAGES
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, descend, path_name, walk

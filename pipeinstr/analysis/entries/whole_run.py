@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pipeinstr.analysis.loops import Layout, Loop, LoopId, Step, lay_out
-from pipeinstr.analysis.outermost import reported_operations
-from pipeinstr.analysis.pipelines import Pipeline, find_pipelines, ranked
-from pipeinstr.analysis.sampled_rows import (
+from pipeinstr.analysis.entries.loops import Layout, Loop, LoopId, Step, lay_out
+from pipeinstr.analysis.entries.outermost import reported_operations
+from pipeinstr.analysis.entries.pipelines import Pipeline, find_pipelines, ranked
+from pipeinstr.analysis.entries.sampled_rows import (
     ENOUGH_SAMPLES,
     Piece,
     Row,
@@ -20,7 +20,7 @@ from pipeinstr.analysis.sampled_rows import (
     stage_beside,
     without_framework,
 )
-from pipeinstr.analysis.stages import Staging, assign_stages
+from pipeinstr.analysis.entries.stages import Staging, assign_stages
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import (
     BATCH,

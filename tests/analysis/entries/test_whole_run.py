@@ -15,8 +15,8 @@ import pytest
 from support import Rig, SampledRig, summary, table_rows
 
 import pipeinstr
-from pipeinstr.analysis.gate import Gate, Rules
-from pipeinstr.analysis.matching import Launch
+from pipeinstr.analysis.compare.gate import Gate, Rules
+from pipeinstr.analysis.compare.matching import Launch
 from pipeinstr.analysis.processes import throughput
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.sites import Options

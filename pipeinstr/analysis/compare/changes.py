@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from pipeinstr.analysis.matching import Match
-from pipeinstr.analysis.pipelines import END_TO_END, NS_PER_MS, Pipeline, staged_ns
-from pipeinstr.analysis.ratios import Ratio
+from pipeinstr.analysis.compare.matching import Match
+from pipeinstr.analysis.compare.ratios import Ratio
+from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, Pipeline, staged_ns
 from pipeinstr.analysis.wording import listed
 from pipeinstr.model.run import Process, Run
 from pipeinstr.model.tree import descend, path_name, walk

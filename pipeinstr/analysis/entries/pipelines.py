@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pipeinstr.analysis.sampled_rows import Piece, Row
-from pipeinstr.analysis.stages import Staging, assign_stages, label_of, looks_like_inference
+from pipeinstr.analysis.entries.sampled_rows import Piece, Row
+from pipeinstr.analysis.entries.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import (
     BATCH,

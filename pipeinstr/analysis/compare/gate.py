@@ -14,11 +14,11 @@ from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
-from pipeinstr.analysis.comparison import Comparison, compare_entry, differences
-from pipeinstr.analysis.matching import Launch, Match, Matching, match
+from pipeinstr.analysis.compare.changes import Comparison, compare_entry, differences
+from pipeinstr.analysis.compare.matching import Launch, Match, Matching, match
+from pipeinstr.analysis.compare.ratios import Ratio, has_share_risen, ratio_of_means, ratio_of_pairs
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import percentile_ms
-from pipeinstr.analysis.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.ratios import Ratio, has_share_risen, ratio_of_means, ratio_of_pairs
 from pipeinstr.analysis.wording import listed
 from pipeinstr.model.tree import path_name, walk
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.pipelines import Pipeline
 from pipeinstr.model.labels import HANDLER, REQUEST
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, merge_trees

@@ -8,9 +8,9 @@ from contextlib import suppress
 import pytest
 from support import FAKE_TIME, ROOT, Rig, SampledRig, run_python, started, wait_until, write_script
 
-from pipeinstr.analysis.gate import Gate, Rules, Verdict
-from pipeinstr.analysis.matching import Launch
-from pipeinstr.analysis.ratios import has_share_risen
+from pipeinstr.analysis.compare.gate import Gate, Rules, Verdict
+from pipeinstr.analysis.compare.matching import Launch
+from pipeinstr.analysis.compare.ratios import has_share_risen
 from pipeinstr.cli.ab import _split
 from pipeinstr.instrument.web.requests import Request, service_of
 from pipeinstr.render.comparison import verdict_line

@@ -1,0 +1,1 @@
+"""Sets launches side by side: two versions, or the settings of a sweep."""

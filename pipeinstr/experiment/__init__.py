@@ -1,0 +1,1 @@
+"""Launches a program under `auto`, once or many times, to measure it."""
