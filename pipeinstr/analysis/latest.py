@@ -12,7 +12,7 @@ from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
 from pipeinstr.analysis.verdict import verdict_on_timed_calls
 from pipeinstr.analysis.wording import listed
-from pipeinstr.model.run import MEASURED, Probes, Run, Shard
+from pipeinstr.model.run import MEASURED, Probes, Run, Shard, TreeKey
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.tree import Node, descend
 from pipeinstr.model.windows import SECOND_NS, Window, joined
@@ -82,7 +82,7 @@ def _since(start_ns: int, shard: Shard, kept: dict[int, Sample]) -> Shard:
         notes=shard.notes,
         targets=shard.targets,
         probes=Probes(shard.probes.device, shard.probes.device_timing),
-        trees={MEASURED: top} if top.children else {},
+        trees={TreeKey(MEASURED): top} if top.children else {},
         windows=windows,
     )
 

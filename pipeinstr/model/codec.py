@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import re
 import types
 import typing
 from array import array
@@ -14,6 +15,7 @@ from typing import Any
 
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.labels import STAGES
+from pipeinstr.model.run import TreeKey
 from pipeinstr.model.sample import EVENT_FIELDS, Iteration
 from pipeinstr.model.stacks import (
     MAIN,
@@ -34,6 +36,7 @@ from pipeinstr.model.tree import MAX_DEPTH, Node, walk
 from pipeinstr.model.windows import SLOTS, Window
 
 _LIMIT = 1 << 63
+_TREE_KEY = re.compile(r"[^@]*(@[0-9]{1,9})?")
 
 
 class BadValue(ValueError):
@@ -54,7 +57,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, list):
         return [encode(element) for element in value]
     if isinstance(value, dict):
-        return {key: encode(element) for key, element in value.items()}
+        return {key.as_text() if isinstance(key, TreeKey) else key: encode(element) for key, element in value.items()}
     return encode_fields(value, sparse=False) if dataclasses.is_dataclass(value) else value
 
 
@@ -101,6 +104,12 @@ def decode_fields(kind: Any, data: Any, signed: bool = False) -> Any:
 @cache
 def _field_types(kind: type) -> dict[str, Any]:
     return {name: hint for name, hint in typing.get_type_hints(kind).items() if name != "children"}
+
+
+def _decode_trees(data: Any) -> dict[TreeKey, Node]:
+    trees = decode(dict[str, Node], data)
+    _require(all(_TREE_KEY.fullmatch(key) for key in trees), "keys such as measured and measured@3")
+    return {TreeKey.from_text(key): top for key, top in trees.items()}
 
 
 def _decode_tree(rows: Any) -> Node:
@@ -240,6 +249,7 @@ def _decode_whole_run(data: Any) -> WholeRun:
 
 
 _SPECIAL: dict[Any, Callable[[Any], Any]] = {
+    dict[TreeKey, Node]: _decode_trees,
     Node: _decode_tree,
     Histogram: _decode_histogram,
     Iteration: _decode_iteration,

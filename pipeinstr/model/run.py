@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import astuple, dataclass, field
+from typing import NamedTuple
 
 from pipeinstr.model.evidence import Evidence
 from pipeinstr.model.labels import CALL
-from pipeinstr.model.stacks import NONE, WholeRun, tree_key
+from pipeinstr.model.stacks import NONE, WholeRun
 from pipeinstr.model.tree import Node, descend, merge_trees
 from pipeinstr.model.windows import Window, aligned, thinned
 
@@ -22,6 +23,22 @@ _WORTH_A_REPORT = 200  # samples, in a run with no timed call
 
 # What became of a target. Any other text says why it did not match.
 FIRED, NEVER_CALLED, NEVER_IMPORTED = "fired", "it was never called", "its module was never imported"
+
+
+class TreeKey(NamedTuple):
+    """Which calls a tree holds."""
+
+    phase: str
+    site: int = NONE  # the number of the call site, where sites are told apart
+
+    def as_text(self) -> str:
+        """As it is in a file."""
+        return self.phase if self.site == NONE else f"{self.phase}@{self.site}"
+
+    @staticmethod
+    def from_text(text: str) -> TreeKey:
+        phase, _, site = text.partition("@")
+        return TreeKey(phase, int(site) if site else NONE)
 
 
 @dataclass(slots=True)
@@ -93,7 +110,7 @@ class Shard:
     notes: list[str] = field(default_factory=list)
     targets: dict[str, str] = field(default_factory=dict)
     probes: Probes = field(default_factory=Probes)
-    trees: dict[str, Node] = field(default_factory=dict)  # by phase, and by call site: see stacks.tree_key
+    trees: dict[TreeKey, Node] = field(default_factory=dict)
     wall_ns: int = 0  # since the recording began
     whole_run: WholeRun | None = None
     evidence: list[Evidence] = field(default_factory=list)
@@ -103,9 +120,13 @@ class Shard:
     def set_costs(self, form_costs_ns: dict[str, int]) -> None:
         self.form_costs_ns, self.call_cost_ns = dict(form_costs_ns), form_costs_ns.get(CALL, 0)
 
+    def calls_from(self, site: int) -> list[Node]:
+        """The outermost operation of a call site, once for each phase that it ran in."""
+        return [root for key, top in self.trees.items() if key.site == site for root in top.children]
+
     def tree(self, phase: str) -> Node:
         """The sum over all call sites, whose operations come in the order of their first calls."""
-        tops = [top for key, top in self.trees.items() if key.partition("@")[0] == phase]
+        tops = [top for key, top in self.trees.items() if key.phase == phase]
         if len(tops) == 1:
             return tops[0]
         merged = merge_trees(tops)
@@ -198,19 +219,19 @@ def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
     )
 
 
-def _sum_by_site(shards: Sequence[Shard]) -> tuple[dict[str, Node], WholeRun | None]:
+def _sum_by_site(shards: Sequence[Shard]) -> tuple[dict[TreeKey, Node], WholeRun | None]:
     """Each process numbers its call sites in its own way, so they are matched by stack and operation."""
-    total, numbers = WholeRun(), {}  # type: ignore[var-annotated]
-    tops: dict[str, list[Node]] = {}
+    total = WholeRun()
+    numbers: dict[tuple[object, ...], int] = {}
+    tops: dict[TreeKey, list[Node]] = {}
     for shard in shards:
         whole, renumbered = shard.whole_run or WholeRun(), {NONE: NONE}
         for number, site in enumerate(whole.sites):
-            roots = (root.id for key, top in shard.trees.items() if key.endswith(f"@{number}") for root in top.children)
-            renumbered[number] = numbers.setdefault((site.stack, site.where, next(roots, 0)), len(numbers))
+            operation = next((root.id for root in shard.calls_from(number)), 0)
+            renumbered[number] = numbers.setdefault((site.stack, site.where, operation), len(numbers))
         total.add(whole, renumbered)
         for key, top in shard.trees.items():
-            phase, _, number_text = key.partition("@")
-            tops.setdefault(tree_key(phase, renumbered.get(int(number_text or NONE), NONE)), []).append(top)
+            tops.setdefault(TreeKey(key.phase, renumbered.get(key.site, NONE)), []).append(top)
     return {key: merge_trees(trees) for key, trees in tops.items()}, total if total.gaps else None
 
 

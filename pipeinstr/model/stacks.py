@@ -154,8 +154,3 @@ def summed(seen: list[Seen]) -> list[Seen]:
 def held_prefix(route_id: int, is_long: bool) -> str:
     """Begins the keys in `inside` for a route's holds of the event loop. The innermost operation's location follows."""
     return f"({'blocks' if is_long else 'holds'} the event loop {route_id}) "
-
-
-def tree_key(phase: str, site: int) -> str:
-    """The key in a shard's `trees`."""
-    return phase if site == NONE else f"{phase}@{site}"

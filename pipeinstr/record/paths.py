@@ -12,9 +12,9 @@ from weakref import WeakValueDictionary
 
 from pipeinstr.model.facts import Fact
 from pipeinstr.model.histogram import bucket_of
-from pipeinstr.model.run import MEASURED
+from pipeinstr.model.run import MEASURED, TreeKey
 from pipeinstr.model.sample import EVENT_FIELDS, MAX_EVENTS, Iteration, Sample
-from pipeinstr.model.stacks import NONE, tree_key
+from pipeinstr.model.stacks import NONE
 from pipeinstr.model.tree import (
     HISTOGRAMS,
     MAX_COUNTERS,
@@ -89,7 +89,7 @@ class Recording:
         """The parent of the outermost calls from one call site, or from all if sites are not told apart."""
         tree = self.trees.get(phase) or self.trees.setdefault(phase, Tree(self, phase))
         if site not in tree.tops:
-            top = Path(tree, None, operation(tree_key(phase, site), ""), "")
+            top = Path(tree, None, operation(TreeKey(phase, site).as_text(), ""), "")
             top.site = site
             self.register(top, 0)
             tree.tops.setdefault(site, top)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.run import TreeKey
 from pipeinstr.model.tree import HISTOGRAMS, Node, descend
 
 LATEST_CALLS = 1000
@@ -80,15 +81,15 @@ class Pages:
         return b"".join(self._chunks)
 
 
-def read_trees(paths: Iterable[PathName], memory: bytes) -> tuple[dict[str, Node], dict[int, Node]]:
+def read_trees(paths: Iterable[PathName], memory: bytes) -> tuple[dict[TreeKey, Node], dict[int, Node]]:
     """Each phase's tree, and the nodes by path number. Call `tidy_trees` once all figures are in."""
-    trees: dict[str, Node] = {}
+    trees: dict[TreeKey, Node] = {}
     nodes: dict[int, Node] = {}
     counters = []
     for path in paths:
         node = nodes[path.number] = Node(path.name, path.location, path.label, path.id, path.has_parameters, path.form)
         if not path.parent:
-            trees[path.name] = nodes[path.number] = Node()
+            trees[TreeKey.from_text(path.name)] = nodes[path.number] = Node()
         elif path.position == COUNTER:
             counters.append((nodes[path.parent], node))
         else:
@@ -121,7 +122,7 @@ def changed_pages(before: bytes, after: bytes) -> Iterator[tuple[int, int, memor
                 yield new_words[start], new_words[start + 1], old_words[first:end], new_words[first:end]
 
 
-def tidy_trees(trees: dict[str, Node]) -> dict[str, Node]:
+def tidy_trees(trees: dict[TreeKey, Node]) -> dict[TreeKey, Node]:
     """Leave out the paths that have nothing yet, and see that the times add up.
 
     Memory that is read while calls are being added may hold a call and not yet its caller. The self times are right

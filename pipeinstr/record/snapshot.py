@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from pipeinstr.model.run import TreeKey
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.tree import Node
 from pipeinstr.record.rows import PathName, read_trees, tidy_trees
@@ -35,9 +36,9 @@ class Unfinished:
 
 def build_trees(
     names: list[PathName], memory: bytes, samples: dict[int, Sample], unfinished: Unfinished
-) -> dict[str, Node]:
+) -> dict[TreeKey, Node]:
     trees, nodes = read_trees(names, memory)
     for number in samples.keys() & nodes.keys():
         nodes[number].sample = samples[number]
     unfinished.add_to(nodes)
-    return tidy_trees({key: top for key, top in trees.items() if not key.startswith(UNRECORDED)})
+    return tidy_trees({key: top for key, top in trees.items() if key.phase != UNRECORDED})

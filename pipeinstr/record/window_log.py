@@ -9,7 +9,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from pipeinstr.model import windows
-from pipeinstr.model.run import MEASURED
+from pipeinstr.model.run import MEASURED, TreeKey
 from pipeinstr.model.tree import HISTOGRAMS
 from pipeinstr.model.windows import SECOND_NS, Window
 from pipeinstr.record.rows import COUNTER, ITEMS_WORD, PAGE_WORDS, ROW, ROW_WORDS, PathName, changed_pages, totals_word
@@ -75,7 +75,7 @@ def row_keys(paths: Iterable[PathName]) -> RowKeys:
             keys[path.number] = windows.row_key(ids[path.parent], path.name)
         elif path.parent in ids:
             ids[path.number], keys[path.number] = path.id, windows.row_key(path.id)
-        elif not path.parent and path.name.partition("@")[0] == MEASURED:
+        elif not path.parent and TreeKey.from_text(path.name).phase == MEASURED:
             ids[path.number] = 0
     return keys
 

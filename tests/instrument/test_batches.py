@@ -425,7 +425,7 @@ def test_each_entry_point_has_its_own_peak_concurrency(bm):
         request.end()
     report = bm.report()
     assert [part[:3] for part in text(report).split("Peak concurrency: ")[1:]] == ["1. ", "16."]
-    for root in report._run.shards[0].trees["measured"].children:  # as in a run from before there was one for each
+    for root in report._run.shards[0].tree("measured").children:  # as in a run from before there was one for each
         root.peak_concurrency = 0
     assert text(pipeinstr.Report(report._run)).count("Peak concurrency: 17.") == 2
 

@@ -134,7 +134,7 @@ def test_a_deep_call_is_drawn():
 
 def test_an_iteration_whose_calls_were_dropped_says_so():
     report = workers([600])
-    report._run.shards[0].trees[MEASURED].children[0].sample.thin()
+    report._run.shards[0].tree(MEASURED).children[0].sample.thin()
     assert "Its calls are left out" in report_page(report._overview).partition(": 600 ms</b>")[2]
 
 

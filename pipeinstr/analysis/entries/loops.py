@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.entries.sampled_rows import Piece, scaled
 from pipeinstr.model.labels import BATCH, LOADING, REMOTE
-from pipeinstr.model.run import MEASURED, Shard
-from pipeinstr.model.stacks import FIRST_EVALUATION, HEAD, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun, tree_key
+from pipeinstr.model.run import MEASURED, Shard, TreeKey
+from pipeinstr.model.stacks import FIRST_EVALUATION, HEAD, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun
 from pipeinstr.model.tree import Node
 
 # In place of a column, for the loops that are not written as one.
@@ -75,7 +75,7 @@ def lay_out(shard: Shard, whole: WholeRun) -> Layout:
 class _Finder:
     def __init__(self, shard: Shard, whole: WholeRun) -> None:
         self._shard, self._whole = shard, whole
-        tops = (shard.trees.get(tree_key(MEASURED, number)) for number in range(len(whole.sites)))
+        tops = (shard.trees.get(TreeKey(MEASURED, number)) for number in range(len(whole.sites)))
         self._steps = {
             number: Step(number, site, top.children[0])
             for number, (site, top) in enumerate(zip(whole.sites, tops, strict=True))

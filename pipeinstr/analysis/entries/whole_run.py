@@ -36,8 +36,8 @@ from pipeinstr.model.labels import (
     REQUEST,
     WAIT_FORMS,
 )
-from pipeinstr.model.run import MEASURED, TRACED, Run, Shard
-from pipeinstr.model.stacks import IMPORT, MAIN, OWN, REQUESTS, TASK, THREAD, CallSite, Seen, Stack, tree_key
+from pipeinstr.model.run import MEASURED, TRACED, Run, Shard, TreeKey
+from pipeinstr.model.stacks import IMPORT, MAIN, OWN, REQUESTS, TASK, THREAD, CallSite, Seen, Stack
 from pipeinstr.model.tree import Node, descend, merge_trees, portable
 
 _WARM_UP_CALLS = 20
@@ -222,7 +222,7 @@ class WholeRunView:
         return self._background.setdefault(name, Background(name))
 
     def _without_taken(self, shard: Shard) -> Shard:
-        keys = {tree_key(phase, site) for its, site in self._taken if its == shard.id for phase in (MEASURED, TRACED)}
+        keys = {TreeKey(phase, site) for its, site in self._taken if its == shard.id for phase in (MEASURED, TRACED)}
         return replace(shard, trees={key: top for key, top in shard.trees.items() if key not in keys})
 
     def _loop_pipeline(self, parts: list[Loop], with_parts: bool = True) -> Pipeline:

@@ -101,8 +101,8 @@ class Case:
         sites = [self.pipeline.sites[root.id]] if root.id in self.pipeline.sites else []
         for shard in self.run.shards:
             for number, site in enumerate(shard.whole_run.sites if shard.whole_run else ()):
-                tops = (top for key, top in shard.trees.items() if key.endswith(f"@{number}"))
-                sites += [site] * any(child.id == root.id for top in tops for child in top.children)
+                if any(called.id == root.id for called in shard.calls_from(number)):
+                    sites.append(site)
         return next((place for site in sites for place in reversed(site.stack) if place.is_yours), None)
 
 
