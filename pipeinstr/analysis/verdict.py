@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pipeinstr.analysis.batches import busy_share
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
 from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, EntryKind, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
@@ -92,7 +92,7 @@ def _headline(main: Pipeline) -> str:
     shares = [f"{stage} {elapsed.stages[stage]:.0%}" for stage in STAGES]
     rest = {"queue": elapsed.queue, "other": elapsed.stages["other"] - elapsed.queue}
     shares += [f"{name} {share:.0%}" for name, share in rest.items() if share >= _VISIBLE]
-    one, many = ("pass", "passes") if main.is_written_loop else ("iteration", "iterations")
+    one, many = ("pass", "passes") if main.kind is EntryKind.LOOP else ("iteration", "iterations")
     one, many = ("request", "requests") if main.is_request else (one, many)
     count = f"1 {one}" if main.iters == 1 else f"{main.iters:,} {many}"
     name = "The timed steps" if main.entry is None else main.name

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pipeinstr.analysis.compare.matching import Match
 from pipeinstr.analysis.compare.ratios import Ratio
-from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, Pipeline, staged_ns
+from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, EntryKind, Pipeline, staged_ns
 from pipeinstr.analysis.wording import listed
 from pipeinstr.model.run import Process, Run
 from pipeinstr.model.tree import descend, path_name, walk
@@ -115,7 +115,7 @@ def differences(base_runs: Sequence[Run], new_runs: Sequence[Run], main: Match) 
             "batch size": {f"{p.batch_size:.4g}" for p in pipelines},
             "instances": {f"{p.instances:g}" for p in pipelines},
             "calls that raised": {str(sum(node.errors for node in descend(p.roots))) for p in pipelines},
-            "entry point": {"a loop" if p.name.startswith("Loop at") else p.name for p in pipelines},
+            "entry point": {"a loop" if p.kind is EntryKind.LOOP else p.name for p in pipelines},
         }
 
     before, after = describe(base_runs, main.base), describe(new_runs, main.new)

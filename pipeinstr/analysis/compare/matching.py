@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.pipelines import Pipeline
+from pipeinstr.analysis.entries.pipelines import EntryKind, Pipeline
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.model.labels import HANDLER, REQUEST
 from pipeinstr.model.run import Run
@@ -118,7 +118,8 @@ def _by_key(pipelines: list[Pipeline]) -> dict[Key, Pipeline]:
     """A loop's own name holds its line, so it goes by what it runs."""
 
     def name_of(pipeline: Pipeline) -> tuple[bool, str]:
-        return pipeline.is_written_loop, pipeline.pacer.name if pipeline.is_written_loop else pipeline.name
+        is_loop = pipeline.kind is EntryKind.LOOP
+        return is_loop, pipeline.pacer.name if is_loop else pipeline.name
 
     seen: Counter[tuple[bool, str]] = Counter()
     keys = {}

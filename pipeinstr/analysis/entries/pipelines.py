@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
@@ -29,10 +30,22 @@ NS_PER_MS = 1_000_000
 END_TO_END = "End-to-End"
 
 
+class EntryKind(Enum):
+    """What it is that the program repeats."""
+
+    LOOP = auto()  # a loop in the user's source
+    JOB = auto()  # an untimed function of the user's that a pool, a thread or an event loop calls again and again
+    CALL = auto()  # a timed function
+    REQUEST = auto()
+    BATCH = auto()
+    STEPS = auto()  # timed steps, called by a loop that was not seen
+
+
 @dataclass(eq=False)
 class Pipeline:
     """An entry point with all below it, or the steps of a bare loop."""
 
+    kind: EntryKind
     entry: Node | None
     steps: list[Node]
     staging: Staging
@@ -40,7 +53,6 @@ class Pipeline:
     iters: int
     instances: float
     setup: list[Node] = field(default_factory=list)
-    is_loop: bool = False  # its entry point is a loop or a function of the user's that was not timed itself
     sampled: dict[Node, Row] = field(default_factory=dict)  # the nodes below it that stand for sampled rows
     sites: dict[int, CallSite] = field(default_factory=dict)  # of a loop's steps, by id
     pieces: list[Piece] = field(default_factory=list)  # of a loop: its timed calls and sampled rows, by stack
@@ -53,13 +65,13 @@ class Pipeline:
         return "(loop)" if self.entry is None else self.entry.name
 
     @property
-    def is_written_loop(self) -> bool:
-        """It is named by its line, unlike a function that a pool or a server repeats."""
-        return self.is_loop and self.name.startswith("Loop at")
+    def is_loop(self) -> bool:
+        """Its entry point was not timed itself, but found from the stacks of its steps."""
+        return self.kind in (EntryKind.LOOP, EntryKind.JOB)
 
     @property
     def is_request(self) -> bool:
-        return self.entry is not None and self.entry.form == REQUEST
+        return self.kind is EntryKind.REQUEST
 
     @property
     def roots(self) -> list[Node]:
@@ -106,7 +118,7 @@ class Pipeline:
 
     @property
     def is_batch(self) -> bool:
-        return self.entry is not None and self.entry.form == BATCH
+        return self.kind is EntryKind.BATCH
 
     @cached_property
     def batches(self) -> set[str]:
@@ -186,7 +198,8 @@ def _clients(pipelines: list[Pipeline]) -> set[Pipeline]:
 def _from_entry(entry: Node, inference_names: Collection[str], batch_size: int | None) -> Pipeline:
     iters = entry.iters or 1
     staging = assign_stages(entry.children, inference_names)
-    return Pipeline(entry, entry.children, staging, entry, iters, entry.items or iters * (batch_size or 1))
+    kind = {REQUEST: EntryKind.REQUEST, BATCH: EntryKind.BATCH}.get(entry.form, EntryKind.CALL)
+    return Pipeline(kind, entry, entry.children, staging, entry, iters, entry.items or iters * (batch_size or 1))
 
 
 def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch_size: int | None) -> Pipeline:
@@ -200,7 +213,7 @@ def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch
     setup = [node for node in members if node in maybe_setup and iters > 1]
     steps = [node for node in members if node not in maybe_setup or iters == 1]
     items = next((node.items for node in (pacer, *steps) if node.items), 0)
-    return Pipeline(None, steps, staging, pacer, iters, items or iters * (batch_size or 1), setup)
+    return Pipeline(EntryKind.STEPS, None, steps, staging, pacer, iters, items or iters * (batch_size or 1), setup)
 
 
 def precedence(pipeline: Pipeline) -> tuple[int, bool, int]:

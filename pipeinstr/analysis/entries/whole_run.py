@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.entries.loops import Layout, Loop, LoopId, Step, lay_out
 from pipeinstr.analysis.entries.outermost import reported_operations
-from pipeinstr.analysis.entries.pipelines import Pipeline, find_pipelines, ranked
+from pipeinstr.analysis.entries.pipelines import EntryKind, Pipeline, find_pipelines, ranked
 from pipeinstr.analysis.entries.sampled_rows import (
     ENOUGH_SAMPLES,
     Piece,
@@ -99,7 +99,7 @@ class WholeRunView:
         )
         for pipeline in self.pipelines:
             pipeline.shards = self.rest.shards
-            if not pipeline.is_loop and pipeline.entry is None:
+            if pipeline.kind is EntryKind.STEPS:
                 pipeline.sites = self.sites
             self._split_own_times(pipeline)
 
@@ -246,7 +246,8 @@ class WholeRunView:
         pacer = models[0] if models else steps[0]
         entry.iterations = _pass_times(parts, pacer)
         instances = self._instances(steps, staging, iters)
-        pipeline = Pipeline(entry, entry.children, staging, pacer, iters, instances, is_loop=True)
+        kind = EntryKind.JOB if where.is_function else EntryKind.LOOP
+        pipeline = Pipeline(kind, entry, entry.children, staging, pacer, iters, instances)
         pipeline.sites = {step.node.id: step.site for loop in parts for step in loop.steps}
         self._add_rows(
             pipeline, entry, pieces, rows_beside(pieces, calls) if calls else _rows_without_model(parts, pieces)

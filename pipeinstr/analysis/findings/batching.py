@@ -20,7 +20,7 @@ def batch_of_one(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
     waited = sum(row.time_ns * (row.waiting or 0) for row in pipeline.sampled.values() if (row.waiting or 0) >= 0.5)
     waited = waited if case.is_sampled else pipeline.summary_ns["Other"]  # any of which may be waiting
-    is_offline = case.whole == "the loop" and case.share(waited) < _WAITS_FOR_INPUT
+    is_offline = case.is_written_loop and case.share(waited) < _WAITS_FOR_INPUT
     in_offline_loop = {root for root, seen in case.seen(INDEPENDENT_PASSES) if not seen.amount} if is_offline else set()
     inputs_at_once = 2 if is_offline else _MANY_CALLS
     for root in () if case.trains else case.outermost:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.entries.pipelines import END_TO_END, Pipeline
+from pipeinstr.analysis.entries.pipelines import END_TO_END, EntryKind, Pipeline
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.evidence import BACKWARD, Evidence
 from pipeinstr.model.labels import INFERENCE
@@ -48,8 +48,13 @@ class Case:
     is_sampled: bool
 
     @property
+    def is_written_loop(self) -> bool:
+        return self.pipeline.kind is EntryKind.LOOP
+
+    @property
     def whole(self) -> str:
-        return "the loop" if self.pipeline.name.startswith("Loop at") else END_TO_END
+        """What its shares are of, in a sentence."""
+        return "the loop" if self.is_written_loop else END_TO_END
 
     @cached_property
     def outermost(self) -> list[Node]:

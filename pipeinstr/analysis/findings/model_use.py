@@ -34,7 +34,7 @@ def reload(case: Case) -> Iterator[Finding]:
         what = "The same file" if largest.name.endswith((".load", ".load_file")) and len(rows) == 1 else what
         text = (
             f"{what} is loaded {times[largest]:,} times{case.where(root)}, by {largest.name}: {case.size(share)}. "
-            f"Load it once, before {'the loop' if case.whole == 'the loop' else 'the first call'}."
+            f"Load it once, before {'the loop' if case.is_written_loop else 'the first call'}."
         )
         yield Finding("reload", text, share, case.location(root))
 

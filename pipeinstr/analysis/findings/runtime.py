@@ -84,7 +84,7 @@ def recompiles(case: Case) -> Iterator[Finding]:
 def gc(case: Case) -> Iterator[Finding]:
     collecting_ns = sum(_collecting_ns(case, shard) for shard in case.run.shards)
     # It is known only for the whole period, which for a timed entry point may hold much else.
-    period = case.pipeline.end_to_end_ns if case.whole == "the loop" else wall_ns(case.pipeline)
+    period = case.pipeline.end_to_end_ns if case.is_written_loop else wall_ns(case.pipeline)
     share = min(collecting_ns / max(period, case.pipeline.end_to_end_ns, 1), 1)
     asked: Counter[str] = Counter()
     for piece in (piece for row in case.pipeline.sampled.values() for piece in row.pieces):

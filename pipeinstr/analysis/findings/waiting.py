@@ -53,7 +53,7 @@ def remote_wait(case: Case) -> Iterator[Finding]:
     count, share = sum(node.calls for _, node in calls), case.share_of(node for _, node in calls)
     is_concurrent = "Overlap" in pipeline.summary_ns or any(shard.peak_concurrency > 1 for shard in case.run.shards)
     # A service that makes one call for each request has no two that it could make together.
-    are_in_turn = count >= _CALLS_IN_TURN and (case.whole == "the loop" or count >= 2 * pipeline.iters)
+    are_in_turn = count >= _CALLS_IN_TURN and (case.is_written_loop or count >= 2 * pipeline.iters)
     if are_in_turn and share >= _A_FIFTH and not is_concurrent and len(pipeline.parts) <= 1:
         root, largest = max(calls, key=lambda pair: pair[1].total_ns)
         text = (
