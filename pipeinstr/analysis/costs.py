@@ -6,8 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline, staged_ns
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
 from pipeinstr.analysis.entries.whole_run import Background, WholeRunView
 from pipeinstr.model.labels import HOOK_FORMS, LOADING, QUEUE, REMOTE, WAIT_FORMS
@@ -42,10 +41,10 @@ class Cost:
 
 def costs_of(pipeline: Pipeline) -> list[Cost]:
     """Self times per iteration, with Other among them. Shares are of elapsed time."""
-    costs, shares = [], Elapsed(pipeline).own
+    costs, shares = [], pipeline.elapsed.own
     for path in (*walk(pipeline.steps), *[(pipeline.entry,)] * bool(pipeline.entry)):
         node: Node = path[-1]  # type: ignore[assignment]
-        time, row = staged_ns(node), pipeline.sampled.get(node)
+        time, row = node.own_ns, pipeline.sampled.get(node)
         name = OTHER if node is pipeline.entry else path_name(path).removesuffix(" (sampled)" * bool(row))  # type: ignore[arg-type]
         cost = Cost(
             name, node.location, pipeline.staging.stages.get(node), time / pipeline.iters / NS_PER_MS, shares[node]
@@ -126,7 +125,7 @@ def costs_of_background(background: Background) -> list[Cost]:
     timed, own_ns = [], Counter[str]()
     for step in background.steps:
         for node in descend([step.node]):
-            time, waiting = staged_ns(node), None if step.node.children else step.site.waiting
+            time, waiting = node.own_ns, None if step.node.children else step.site.waiting
             if sum(seen.samples for seen in background.inside.get(node.location, ())) >= ENOUGH_SAMPLES:
                 own_ns[node.location] += time
             else:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, pairwise
 
-from pipeinstr.analysis.entries.pipelines import Pipeline, staged_ns
 from pipeinstr.analysis.timelines import Bar, bars_of
-from pipeinstr.model.labels import DELEGATED, STAGES
+from pipeinstr.model.labels import BATCH, DELEGATED, QUEUE, STAGES
 from pipeinstr.model.tree import Node, descend
 
 _ITERATIONS = 30
 _SLIGHT_OVERLAP = 0.005
+_SLIGHT_OVERLAP_WITH_BATCHES = 0.05  # a request that is woken from inside its batch overlaps the batch's end
 
 
 class PathShares:
@@ -22,7 +22,7 @@ class PathShares:
         nodes, total = list(descend(roots)), sum(root.total_ns for root in roots) or 1
         spans: dict[Node, int] = {}
         for node in reversed(nodes):
-            spans[node] = max(staged_ns(node) + sum(spans[child] for child in node.children) - node.overlap_ns, 0)
+            spans[node] = max(node.own_ns + sum(spans[child] for child in node.children) - node.overlap_ns, 0)
         seen = _overlaps_seen(nodes) if any(node.overlap_ns for node in nodes) else {}
         scales = dict.fromkeys(roots, 1.0)
         for node in nodes:
@@ -32,7 +32,7 @@ class PathShares:
             _take(left, rest, dict(left))
             scales |= {child: scales[node] * time / (spans[child] or 1) for child, time in left.items()}
         self.whole = {node: scales[node] * spans[node] / total for node in nodes}
-        self._own_ns, self._total_ns = {node: scales[node] * staged_ns(node) for node in nodes}, total
+        self._own_ns, self._total_ns = {node: scales[node] * node.own_ns for node in nodes}, total
         self.own = {node: time / total for node, time in self._own_ns.items()}
 
     def of(self, nodes: Iterable[Node]) -> float:
@@ -43,19 +43,21 @@ class PathShares:
 class Elapsed(PathShares):
     """The shares of an entry point's End-to-End, by stage too."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
-        super().__init__(pipeline.roots)
+    def __init__(self, roots: Sequence[Node], stages: Mapping[Node, str | None]) -> None:
+        super().__init__(roots)
         by_stage: dict[str, list[Node]] = {stage: [] for stage in (*STAGES, "other")}
         for node in self.own:
-            by_stage[pipeline.staging.stages.get(node) or "other"].append(node)
+            by_stage[stages.get(node) or "other"].append(node)
         self.stages = {stage: self.of(nodes) for stage, nodes in by_stage.items()}
-        self.queue = self.of(pipeline.queues)  # a part of "other", as the next is
+        self.queue = self.of(node for node in self.own if node.form == QUEUE)  # a part of "other", as the next is
         self.delegated = self.of(node for node in self.own if node.form == DELEGATED)
 
 
 def is_side_by_side(roots: Sequence[Node]) -> bool:
     """Whether calls overlap enough for a reader to see that shares and times differ."""
-    return sum(node.overlap_ns for node in descend(roots)) > _SLIGHT_OVERLAP * sum(root.total_ns for root in roots)
+    nodes = list(descend(roots))
+    slight = _SLIGHT_OVERLAP_WITH_BATCHES if any(node.form == BATCH for node in nodes) else _SLIGHT_OVERLAP
+    return sum(node.overlap_ns for node in nodes) > slight * sum(root.total_ns for root in roots)
 
 
 def _take(times: dict[Node, float], amount: float, weights: dict[Node, float]) -> float:

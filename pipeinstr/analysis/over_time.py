@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline, staged_ns
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.model.labels import QUEUE, STAGES
 from pipeinstr.model.run import Run
@@ -59,7 +59,7 @@ def over_time(pipeline: Pipeline, run: Run) -> Iterator[Period]:
             stage_ms = dict.fromkeys((*STAGES, QUEUE, OTHER), 0.0)
             for node, part in parts.items():
                 stage = QUEUE if node.form == QUEUE else pipeline.staging.stages.get(node) or OTHER
-                stage_ms[stage] += staged_ns(part) / NS_PER_MS
+                stage_ms[stage] += part.own_ns / NS_PER_MS
             pacer = parts.get(pipeline.pacer) or Node()
             times = pacer.iterations if pipeline.pacer is pipeline.entry else pacer.durations
             p50, p99 = percentile_ms(times, 50), percentile_ms(times, 99)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.batches import busy_share
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
-from pipeinstr.analysis.elapsed import Elapsed
+from pipeinstr.analysis.elapsed import is_side_by_side
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, EntryKind, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView, busy_ns
@@ -53,7 +53,7 @@ def verdict(
         if program and not any(shard.is_lost for shard in whole.run.shards):
             return f"No model call was seen. {_takes(by_operation(program)[0], 'the time in your own code')}."
         return "Nothing was measured."
-    costs = _elapsed_costs(main)
+    costs = by_operation(costs_of(main))
     feeders = [] if main.is_request else background or program  # a server's workers feed nothing, and start up once
     finding = _largest(costs[0], main, feeders, bool(sampler))
     if sampler and (at_work := _on_a_full_event_loop(main)):
@@ -79,7 +79,7 @@ def verdict_on_timed_calls(pipelines: list[Pipeline]) -> str:
     """Where nothing is known of the time around them, and so no advice is safe."""
     if not pipelines or not (main := pipelines[0]).end_to_end_ns:
         return "Nothing was measured."
-    return f"{_headline(main)}. {_largest(_elapsed_costs(main)[0], main, [], is_sampled=False)}."
+    return f"{_headline(main)}. {_largest(by_operation(costs_of(main))[0], main, [], is_sampled=False)}."
 
 
 def how_to_sample(run: Run) -> str:
@@ -88,7 +88,7 @@ def how_to_sample(run: Run) -> str:
 
 
 def _headline(main: Pipeline) -> str:
-    elapsed, whole = Elapsed(main), main.end_to_end_ns
+    elapsed, whole = main.elapsed, main.end_to_end_ns
     shares = [f"{stage} {elapsed.stages[stage]:.0%}" for stage in STAGES]
     rest = {"queue": elapsed.queue, "other": elapsed.stages["other"] - elapsed.queue}
     shares += [f"{name} {share:.0%}" for name, share in rest.items() if share >= _VISIBLE]
@@ -96,18 +96,9 @@ def _headline(main: Pipeline) -> str:
     one, many = ("request", "requests") if main.is_request else (one, many)
     count = f"1 {one}" if main.iters == 1 else f"{main.iters:,} {many}"
     name = "The timed steps" if main.entry is None else main.name
-    side_by_side = ", side by side" * _is_side_by_side(main)
+    side_by_side = ", side by side" * is_side_by_side(main.roots)
     each = duration(whole / main.iters) + " each" * (main.iters > 1)
     return f"{name}: {count}, {each} ({', '.join(shares)}{side_by_side})"
-
-
-def _elapsed_costs(main: Pipeline) -> list[Cost]:
-    return by_operation(costs_of(main))
-
-
-def _is_side_by_side(main: Pipeline) -> bool:
-    """A request that its batcher wakes from inside the block may overlap the block's last microseconds."""
-    return main.summary_ns.get("Overlap", 0) > (_SLIGHT * main.end_to_end_ns if main.batches else 0)
 
 
 def _period_ns(main: Pipeline) -> int:
@@ -184,14 +175,14 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
         return "Your own code is the smaller part, so only fewer requests or more workers would help"
     if largest.operation == OTHER:
         return "Run it for longer, or time more of its steps with @benchmark.timeit"
-    if not main.staging.has_inference or _is_side_by_side(main):
+    if not main.staging.has_inference or is_side_by_side(main.roots):
         return "Work on that first"
     if largest.stage == INFERENCE and is_misused:
         return "Start with how the model is used, as the findings say"
     if largest.stage == INFERENCE and model >= _MOSTLY_MODEL:
         return "Work on the model" + f", since all the rest is {percent(1 - model)}" * (model < 0.995)
     if main.queue_ns >= _SLIGHT * main.end_to_end_ns:
-        return f"Work on that first, which may shorten the queue too ({percent(Elapsed(main).queue)})"
+        return f"Work on that first, which may shorten the queue too ({percent(main.elapsed.queue)})"
     saving = f"A faster model would save {'at most ' * (model >= 0.005)}{percent(model)}"
     rest = next((cost for cost in costs if cost.stage != INFERENCE and cost.operation != OTHER), None)
     if largest.stage == INFERENCE and rest is not None:

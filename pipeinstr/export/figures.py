@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from pipeinstr.analysis.entries.pipelines import Pipeline, staged_ns
+from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.entries.whole_run import WholeRunView
 from pipeinstr.export.names import ERRORS, ITEMS, ITERATION_SECONDS, OPERATION_SECONDS, OTHER, as_text
 from pipeinstr.model.histogram import Histogram, bucket_of
@@ -68,7 +68,7 @@ def _parts_of(
             pacer = nodes[pipeline.pacer.id]
             iters, times = (pacer.iters, pacer.iterations) if pipeline.entry else (pacer.calls, pacer.durations)
             items = iters * batch_size if counts_items is None else nodes[counts_items.id].items
-            own_times = [((OWN_TIME, entry, str(node.id)), [float(staged_ns(node))]) for node in descend(roots)]
+            own_times = [((OWN_TIME, entry, str(node.id)), [float(node.own_ns)]) for node in descend(roots)]
             yield shard, [*_of_calls(entry, roots, times or pacer.durations, items), *own_times]
 
 
@@ -76,7 +76,9 @@ def _of_loop(part: Pipeline, entry: str) -> list[tuple[Series, Values]]:
     pairs = list(_of_calls(entry, [step for step in part.steps if step.id], part.latencies, part.instances))
     for node in descend(part.roots):
         if node not in part.sampled:
-            pairs.append(((OWN_TIME, entry, str(node.id)), [sum(map(staged_ns, _with_sampled_rows(part, node)))]))
+            pairs.append(
+                ((OWN_TIME, entry, str(node.id)), [sum(node.own_ns for node in _with_sampled_rows(part, node))])
+            )
     return pairs
 
 
@@ -93,7 +95,7 @@ def _stage_shares(pipeline: Pipeline, node: Node) -> dict[str, float]:
     """A path's own time belongs to one stage, unless samples have split it."""
     times: dict[str, float] = defaultdict(float)
     for piece in _with_sampled_rows(pipeline, node):
-        times[QUEUE if piece.form == QUEUE else pipeline.staging.stages.get(piece) or OTHER] += staged_ns(piece)
+        times[QUEUE if piece.form == QUEUE else pipeline.staging.stages.get(piece) or OTHER] += piece.own_ns
     total = sum(times.values())
     return {stage: time / total if total else 1 / len(times) for stage, time in times.items()}
 

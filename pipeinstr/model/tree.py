@@ -63,6 +63,11 @@ class Node:
     def operation(self) -> tuple[str, str, str | None]:
         return self.name, self.location, self.label
 
+    @property
+    def own_ns(self) -> int:
+        """Its own time as the stage view counts it: without what came after its caller had ended."""
+        return self.self_ns - self.late_ns
+
     def __reduce__(self) -> tuple[Any, ...]:
         """Flat, since pickle recurses."""
         own = [field.name for field in fields(self) if field.name != "children"]

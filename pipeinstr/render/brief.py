@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from pipeinstr.analysis.batches import size_counts
-from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.notes import stage_notes
 from pipeinstr.analysis.operations import percentile_ms
@@ -112,7 +111,7 @@ def _stream_lines(roots: list[Node]) -> Iterator[str]:
 
 def _entry_lines(pipelines: list[Pipeline]) -> Iterator[str]:
     for pipeline in pipelines[:_ENTRY_POINTS]:
-        each, elapsed = pipeline.end_to_end_ns / pipeline.iters, Elapsed(pipeline)
+        each, elapsed = pipeline.end_to_end_ns / pipeline.iters, pipeline.elapsed
         shares = {"inference": elapsed.stages["inference"], "queue": elapsed.queue}
         shares["waiting for the worker"] = elapsed.delegated
         shares = {name: part for name, part in shares.items() if part}

@@ -142,7 +142,7 @@ def operation_info(roots: list[Node]) -> Table:
 
 def detail_table(pipeline: Pipeline) -> Table:
     columns = {"Operation": Kind.TEXT, "Stage": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME}
-    shares = Elapsed(pipeline).own if pipeline.end_to_end_ns else {}
+    shares = pipeline.elapsed.own if pipeline.end_to_end_ns else {}
     rows = [
         [name, pipeline.staging.stages[node], *row[-2:], shares.get(node)]
         for (name, node), row in zip(pipeline.detail, pipeline.detail_rows(), strict=True)
@@ -152,7 +152,7 @@ def detail_table(pipeline: Pipeline) -> Table:
 
 def summary_table(pipeline: Pipeline, title: str) -> Table:
     columns = {"Type": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME, "Share": Kind.SHARE}
-    shares = _summary_shares(Elapsed(pipeline)) if pipeline.end_to_end_ns else {}
+    shares = _summary_shares(pipeline.elapsed) if pipeline.end_to_end_ns else {}
     rows = [[*row[-3:], shares.get(row[-3])] for row in pipeline.summary_rows()]
     return Table(title, columns, rows, _size_caption(pipeline))
 

@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.pipelines import find_pipelines
 from pipeinstr.model.tree import Node, descend
 
@@ -21,7 +20,7 @@ def random_tree(rng, depth):
 @pytest.mark.parametrize("seed", range(20))
 def test_shares_sum_to_the_whole_at_every_level(seed):
     (pipeline,) = find_pipelines([random_tree(random.Random(seed), 4)], (), None)
-    elapsed = Elapsed(pipeline)
+    elapsed = pipeline.elapsed
     assert sum(elapsed.stages.values()) == pytest.approx(1)
     for node in descend(pipeline.roots):
         assert 0 <= elapsed.own[node] <= node.self_ns / pipeline.end_to_end_ns + 1e-12

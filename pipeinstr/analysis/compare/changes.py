@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from pipeinstr.analysis.compare.matching import Match
 from pipeinstr.analysis.compare.ratios import Ratio
-from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, EntryKind, Pipeline, staged_ns
+from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, EntryKind, Pipeline
 from pipeinstr.analysis.wording import listed
 from pipeinstr.model.run import Process, Run
 from pipeinstr.model.tree import descend, path_name, walk
@@ -90,7 +90,7 @@ def _detail_ns(pipeline: Pipeline) -> dict[str, int]:
         path, node = path_name(nodes), nodes[-1]
         if node in pipeline.sampled:  # one without source text is named by its line
             path = re.sub(r" line \d+ \(sampled\)$", " (sampled)", path)
-        times[path] = times.get(path, 0) + staged_ns(node)
+        times[path] = times.get(path, 0) + node.own_ns
     return times
 
 

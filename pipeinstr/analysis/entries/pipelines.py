@@ -8,6 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any
 
+from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.sampled_rows import Piece, Row
 from pipeinstr.analysis.entries.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
@@ -92,6 +93,10 @@ class Pipeline:
         return sum(root.total_ns for root in self.roots)
 
     @cached_property
+    def elapsed(self) -> Elapsed:
+        return Elapsed(self.roots, self.staging.stages)
+
+    @cached_property
     def detail(self) -> list[tuple[str, Node]]:
         """The paths that have a stage, by their name below the entry point."""
         staged = ((path_name(path), path[-1]) for path in walk(self.steps) if self.staging.stages[path[-1]])
@@ -104,12 +109,12 @@ class Pipeline:
     @cached_property
     def queue_ns(self) -> int:
         """The part of Other that was spent in queues."""
-        return sum(map(staged_ns, self.queues))
+        return sum(queue.own_ns for queue in self.queues)
 
     @cached_property
     def delegated_ns(self) -> int:
         """The part of Other that was spent waiting for another process of the launch."""
-        return sum(staged_ns(node) for node in descend(self.roots) if node.form == DELEGATED)
+        return sum(node.own_ns for node in descend(self.roots) if node.form == DELEGATED)
 
     @property
     def untimed_ns(self) -> int:
@@ -135,14 +140,14 @@ class Pipeline:
         by_stage: dict[str | None, int] = dict.fromkeys((*STAGES, None), 0)
         overlap = 0
         for node in descend(self.roots):
-            by_stage[self.staging.stages.get(node)] += staged_ns(node)
+            by_stage[self.staging.stages.get(node)] += node.own_ns
             overlap += node.overlap_ns
         summary = {stage.capitalize(): by_stage[stage] for stage in STAGES}
         summary |= {"Core": sum(summary.values()), "Other": by_stage[None], END_TO_END: self.end_to_end_ns}
         return summary | {name: time for name, time in (("Overlap", overlap), ("Queue", self.queue_ns)) if time}
 
     def detail_rows(self) -> list[tuple[Any, ...]]:
-        return [self._row(name, staged_ns(node)) for name, node in self.detail]
+        return [self._row(name, node.own_ns) for name, node in self.detail]
 
     def summary_rows(self) -> list[tuple[Any, ...]]:
         return [self._row(name, time) for name, time in self.summary_ns.items()]
@@ -150,10 +155,6 @@ class Pipeline:
     def _row(self, name: str, time_ns: int) -> tuple[Any, ...]:
         per_iter, per_instance = time_ns / (self.iters * NS_PER_MS), time_ns / (self.instances * NS_PER_MS)
         return self.iters, self.batch_size, self.instances, name, per_iter, per_instance
-
-
-def staged_ns(node: Node) -> int:
-    return node.self_ns - node.late_ns
 
 
 def operation_rows(nodes: Sequence[Node]) -> list[tuple[str, str]]:

@@ -313,7 +313,7 @@ class WholeRunView:
         for row in rows:
             name = f"{row.name}{' [outer loop]' * row.is_around} (sampled)"
             exact_ns += row.time_ns  # rounded as a sum, or a few nanoseconds would be left over as Other
-            time = min(round(exact_ns) - given_ns, parent.self_ns - parent.late_ns)
+            time = min(round(exact_ns) - given_ns, parent.own_ns)
             given_ns += time
             node = Node(name, row.place.location, row.stage, total_ns=time, self_ns=time)
             parent.self_ns -= time
@@ -325,7 +325,7 @@ class WholeRunView:
 
 def _own_pieces(node: Node, seen: list[Seen]) -> list[Piece]:
     """While a call is in a queue or a batch, samples find it waiting in its own code. That is not its own time."""
-    own = node.self_ns - node.late_ns
+    own = node.own_ns
     waited = sum(c.total_ns for c in node.children if c.form in (QUEUE, BATCH) and c.name != POOL_WAIT)
     if not waited:
         return scaled(seen, own)

@@ -58,7 +58,7 @@ def padding(case: Case) -> Iterator[Finding]:
     counted = [(root, node) for root in case.outermost for node in descend([root])]
     root, node = max(counted, key=lambda pair: pair[1].counters.get(PADDED_TOKENS, 0), default=(Node(), Node()))
     real, padded = node.counters.get(REAL_TOKENS, 0), node.counters.get(PADDED_TOKENS, 0)
-    model = case.inference_share(root) or case.elapsed.stages[INFERENCE]
+    model = case.inference_share(root) or case.pipeline.elapsed.stages[INFERENCE]
     if not model or not 0 < real <= (1 - _PADDING_SHARE) * padded:
         return
     if 2 * node.counters.get(PAST_THE_LONGEST, 0) >= padded - real:

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pipeinstr.analysis.costs import Cost
-from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.pipelines import END_TO_END, EntryKind, Pipeline
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.evidence import BACKWARD, Evidence
@@ -61,13 +60,9 @@ class Case:
         pipeline = self.pipeline
         return [step for step in pipeline.steps if step not in pipeline.sampled] if pipeline.is_loop else pipeline.roots
 
-    @cached_property
-    def elapsed(self) -> Elapsed:
-        return Elapsed(self.pipeline)
-
     def share_of(self, nodes: Iterable[Node]) -> float:
         """Of these calls with all inside them, as in the tables: calls side by side split their common time."""
-        return self.elapsed.of(dict.fromkeys(descend(list(nodes))))
+        return self.pipeline.elapsed.of(dict.fromkeys(descend(list(nodes))))
 
     def share(self, time_ns: float) -> float:
         """For time that is no call's, such as samples or a wait before a request."""
@@ -78,7 +73,7 @@ class Case:
 
     def inference_share(self, root: Node) -> float:
         stages = self.pipeline.staging.stages
-        return self.elapsed.of(node for node in descend([root]) if stages.get(node) == INFERENCE)
+        return self.pipeline.elapsed.of(node for node in descend([root]) if stages.get(node) == INFERENCE)
 
     def seen(self, kind: str) -> list[tuple[Node, Evidence]]:
         """Each piece of evidence of this kind, with the outermost operation that it was seen in."""

@@ -57,7 +57,7 @@ def threads(case: Case) -> Iterator[Finding]:
         total, (most, runtime) = sum(count for count, _ in peers), max(peers)
         if 0 < cores < total and most > 1:
             where = f" in {len(peers)} processes" if len(peers) > 1 else ""
-            part = case.elapsed.stages[INFERENCE]
+            part = case.pipeline.elapsed.stages[INFERENCE]
             text = (
                 f"{total} compute threads{where} share {counted(cores, 'core')}, and slow each other down in the "
                 f"model{case.where(pipeline.pacer)}, which takes {case.size(part)}. "
@@ -108,7 +108,7 @@ def untimed(case: Case) -> Iterator[Finding]:
     # With samples, all of a request is in rows, unless it took too little time for them.
     if pipeline.is_repeat or (pipeline.is_request and case.is_sampled):
         return
-    other = case.elapsed.stages["other"] - case.elapsed.queue - case.elapsed.delegated
+    other = case.pipeline.elapsed.stages["other"] - case.pipeline.elapsed.queue - case.pipeline.elapsed.delegated
     what = "Other outside the queue" if pipeline.queue_ns else "Other"
     remedy = "Time more of the code with @benchmark.timeit or INFER_BENCHMARK_TARGETS"
     remedy += "." if case.is_sampled else f", or {how_to_sample(case.run)}."

@@ -37,7 +37,7 @@ def saturated(case: Case) -> Iterator[Finding]:
     if pipeline.entry is None or not pipeline.is_request:
         return
     own_ns = pipeline.end_to_end_ns / pipeline.iters
-    pool_share = case.elapsed.of(node for node in pipeline.queues if node.name == POOL_WAIT)
+    pool_share = case.pipeline.elapsed.of(node for node in pipeline.queues if node.name == POOL_WAIT)
     if arrival.is_saturated:
         text = (
             f"The server was full: {percent(arrival.part_that_waited)} of the requests to {pipeline.name} waited "

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import mean_ms
 from pipeinstr.model.labels import HOOK_FORMS
@@ -31,7 +30,7 @@ class Tree:
     """One entry point's call paths, with the largest of each family first."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, self.elapsed = pipeline, Elapsed(pipeline)
+        self.pipeline, self.elapsed = pipeline, pipeline.elapsed
         self._paths = list(self._walk())
         self.places = [path.place for path in self._paths]
         self.rows = [[node.name, place.share, *self._figures(node)] for node, place, _ in self._paths]
