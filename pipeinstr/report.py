@@ -40,7 +40,7 @@ class Report:
     @property
     def findings(self) -> list[dict[str, Any]]:
         """Why it is slow, largest first: dicts of `code`, `text`, `share` and `location`."""
-        return [finding._asdict() for finding in self._overview.findings]
+        return [finding.as_dict() for finding in self._overview.findings]
 
     @property
     def verdict(self) -> str:

@@ -7,6 +7,8 @@ from functools import cached_property
 
 from pipeinstr.analysis.entries.whole_run import Wall
 from pipeinstr.analysis.findings import Finding
+from pipeinstr.analysis.findings.figures import ERRORS
+from pipeinstr.analysis.findings.slowdown import SLOWDOWN
 from pipeinstr.analysis.over_time import utc
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
@@ -40,8 +42,8 @@ class LatestOverview(Overview):
     @cached_property
     def findings(self) -> list[Finding]:
         """A slowdown lasts until now, and takes the earlier windows to see."""
-        slowdowns = [finding for finding in Overview(self._whole_run).findings if finding.code == "slowdown"]
-        return slowdowns + [finding for finding in super().findings if finding.code == "errors"]
+        slowdowns = [finding for finding in Overview(self._whole_run).findings if finding.kind is SLOWDOWN]
+        return slowdowns + [finding for finding in super().findings if finding.kind is ERRORS]
 
     @cached_property
     def wall(self) -> Wall:

@@ -81,7 +81,7 @@ class Overview:
         return path_records(self.roots, self.stages)
 
     def notes(self, with_stages: bool = True) -> list[str]:
-        notes = [f.text for f in self.findings if with_stages or f.code in ("errors", "straggler")]
+        notes = [f.text for f in self.findings if with_stages or not f.kind.needs_stages]
         notes += [*stage_notes(self.pipelines), *self._sampling_notes()] if with_stages else []
         notes += [*self._selection_notes, *guess_notes(self.run, self.roots), *self.losses()]
         return list(dict.fromkeys(notes))

@@ -6,23 +6,21 @@ time that was measured.
 
 from __future__ import annotations
 
-from pipeinstr.analysis.findings import batching, model_use, runtime, serving, slowdown, stragglers, waiting
-from pipeinstr.analysis.findings.case import Case, Finding
+from pipeinstr.analysis.findings import batching, figures, model_use, runtime, serving, slowdown, stragglers, waiting
+from pipeinstr.analysis.findings.case import Case
+from pipeinstr.analysis.findings.finding import Finding
 
 __all__ = ["Case", "Finding", "find"]
 
-_RULES = (
-    *(model_use.reload, model_use.autograd, model_use.train_mode, model_use.kv_cache_off, model_use.slow_dtype),
-    *(batching.batch_of_one, batching.small_batches, batching.padding),
-    *(waiting.starved, waiting.remote_wait, serving.loop_blocked, serving.saturated),
-    *(runtime.cold_start, runtime.threads, runtime.recompiles, runtime.gc),
-    *(runtime.untimed, stragglers.straggler, runtime.errors, slowdown.slowdown),
-)
+# Each has its RULES. Of findings that are equally large, those of an earlier one come first.
+_TOPICS = (model_use, batching, waiting, serving, runtime, stragglers, figures, slowdown)
 
 
 def find(cases: list[Case]) -> list[Finding]:
     """Largest first."""
-    seen = [(case.pipeline.is_repeat, finding) for case in cases for rule in _RULES for finding in rule(case)]
-    codes = {finding.code for is_repeat, finding in seen if not is_repeat}  # what slows a batch slows its requests
-    found = {finding.text: finding for is_repeat, finding in seen if not (is_repeat and finding.code in codes)}
-    return sorted(found.values(), key=lambda finding: -(finding.share or 0))
+    found = [(case, finding) for case in cases for topic in _TOPICS for rule in topic.RULES for finding in rule(case)]
+    # What slows a batch slows its requests, and is said once.
+    said = {finding.kind for case, finding in found if not case.pipeline.is_repeat}
+    kept = [finding for case, finding in found if not (case.pipeline.is_repeat and finding.kind in said)]
+    distinct = {finding.text: finding for finding in kept}
+    return sorted(distinct.values(), key=lambda finding: -(finding.share or 0))

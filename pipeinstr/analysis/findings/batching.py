@@ -4,10 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pipeinstr.analysis.findings.case import Case, Finding
+from pipeinstr.analysis.findings.case import Case
+from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.model.evidence import INDEPENDENT_PASSES
 from pipeinstr.model.labels import EMPTY_SLOTS, INFERENCE, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS, REMOTE
 from pipeinstr.model.tree import Node, descend
+
+BATCH_OF_ONE = FindingKind("batch-of-one", is_about_the_model=True)
+SMALL_BATCHES = FindingKind("small-batches", is_about_the_model=True)
+PADDING = FindingKind("padding", is_about_the_model=True)
 
 _MANY_CALLS = 16
 _WAITS_FOR_INPUT = 0.1
@@ -18,25 +23,26 @@ _SORTS_BY_LENGTH = ("SentenceTransformer.encode", "SparseEncoder.encode", "Cross
 
 def batch_of_one(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
-    waited = sum(row.time_ns * (row.waiting or 0) for row in pipeline.sampled.values() if (row.waiting or 0) >= 0.5)
-    waited = waited if case.is_sampled else pipeline.summary_ns["Other"]  # any of which may be waiting
-    is_offline = case.is_written_loop and case.share(waited) < _WAITS_FOR_INPUT
+    if case.trains:
+        return
+    is_offline = case.is_written_loop and case.share(_waited_ns(case)) < _WAITS_FOR_INPUT
     in_offline_loop = {root for root, seen in case.seen(INDEPENDENT_PASSES) if not seen.amount} if is_offline else set()
     inputs_at_once = 2 if is_offline else _MANY_CALLS
-    for root in () if case.trains else case.outermost:
+    for root in case.outermost:
         model = next((node for node in descend([root]) if pipeline.staging.stages.get(node) == INFERENCE), None)
         if model is None or model.form == REMOTE or model.calls < _MANY_CALLS or model.items != model.calls:
             continue
         if root in in_offline_loop and root.calls >= _MANY_CALLS and root.items <= root.calls:
             remedy = "Gather the inputs, and pass several in each call."
-            remedy += " A pipeline needs batch_size for that." * root.name.endswith("Pipeline")
+            if root.name.endswith("Pipeline"):
+                remedy += " A pipeline needs batch_size for that."
         elif root is not model and root.items >= inputs_at_once * root.calls and root.items * 2 > model.calls:
             remedy = f"Give {root.name} a batch_size above 1."
         else:
             continue
         share = case.share_of([root])
-        text = f"{root.name} runs the model {model.calls:,} times with one input{case.where(root)}: {case.size(share)}."
-        yield Finding("batch-of-one", f"{text} {remedy}", share, case.location(root))
+        seen = f"{root.name} runs the model {model.calls:,} times with one input{case.where(root)}: {case.size(share)}."
+        yield case.finding(BATCH_OF_ONE, root, share, seen, remedy)
 
 
 def small_batches(case: Case) -> Iterator[Finding]:
@@ -45,12 +51,12 @@ def small_batches(case: Case) -> Iterator[Finding]:
             slots = node.items + node.counters.get(EMPTY_SLOTS, 0)
             if node.calls and slots > 0 and node.items <= (1 - _EMPTY_SHARE) * slots:
                 share = case.share_of([node])
-                text = (
+                seen = (
                     f"Batches of {root.name}{case.where(root)} hold {node.items / node.calls:.1f} inputs on average, "
                     f"and {1 - node.items / slots:.0%} of the slots that batch_size asks for are empty. They take "
-                    f"{case.size(share)}. Pass more inputs at once."
+                    f"{case.size(share)}."
                 )
-                yield Finding("small-batches", text, share, case.location(root))
+                yield case.finding(SMALL_BATCHES, root, share, seen, "Pass more inputs at once.")
 
 
 def padding(case: Case) -> Iterator[Finding]:
@@ -67,8 +73,19 @@ def padding(case: Case) -> Iterator[Finding]:
         remedy = "It sorts the texts of each call by length itself: pass more in each call, or lower batch_size."
     else:
         remedy = "Batches mix long texts with short ones: sort the inputs by length, or use smaller batches."
-    text = (
+    seen = (
         f"{1 - real / padded:.0%} of the tokens{case.where(root)} are padding ({padded - real:,} of {padded:,}), and "
-        f"the model, which takes {case.size(model)}, computes on them all. {remedy}"
+        f"the model, which takes {case.size(model)}, computes on them all."
     )
-    yield Finding("padding", text, model * (1 - real / padded), case.location(root))
+    yield case.finding(PADDING, root, model * (1 - real / padded), seen, remedy)
+
+
+RULES = (batch_of_one, small_batches, padding)
+
+
+def _waited_ns(case: Case) -> float:
+    """Without samples, any of Other may be waiting."""
+    if not case.is_sampled:
+        return case.pipeline.summary_ns["Other"]
+    waits = [(row.time_ns, row.waiting or 0) for row in case.pipeline.sampled.values()]
+    return sum(time_ns * part for time_ns, part in waits if part >= 0.5)

@@ -1,40 +1,20 @@
-"""What a rule looks at, and what it gives."""
+"""What a rule looks at."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.entries.pipelines import END_TO_END, EntryKind, Pipeline
+from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.evidence import BACKWARD, Evidence
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.run import Run
 from pipeinstr.model.stacks import Place
 from pipeinstr.model.tree import Node, descend, portable
-
-_MATTERS, _EXPLAINS = 0.02, 0.25
-_ON_THE_MODEL = ("batch-of-one", "small-batches", "padding", "kv-cache-off", "slow-dtype", "threads", "recompiles")
-
-
-class Finding(NamedTuple):
-    code: str
-    text: str
-    share: float | None  # of End-to-End that it concerns
-    location: str | None
-
-    @property
-    def matters(self) -> bool:
-        """Whether a brief report has room for it. A mistake that changes results matters however small it is."""
-        return self.code in ("train-mode", "errors") or (self.share or 0) >= _MATTERS
-
-    @property
-    def explains_inference(self) -> bool:
-        """Whether to mend it before looking for a faster model."""
-        return self.code in _ON_THE_MODEL and (self.share or 0) >= _EXPLAINS
 
 
 @dataclass
@@ -84,18 +64,26 @@ class Case:
     def trains(self) -> bool:
         return any(item.kind == BACKWARD for shard in self.run.shards for item in shard.evidence)
 
+    def finding(self, kind: FindingKind, root: Node, share: float | None, seen: str, remedy: str) -> Finding:
+        """About an outermost operation, at the user's line that calls it."""
+        return Finding(kind, subject=root.name, seen=seen, remedy=remedy, share=share, location=self.location(root))
+
     def location(self, root: Node) -> str | None:
         """The user's line that calls an outermost operation, or else the operation's own if it is the user's."""
-        place, is_yours = self._caller(root), not self.run.auto or self.pipeline.is_request
-        return place.location if place else root.location if ":" in root.location and is_yours else None
+        if (place := self._caller(root)) is not None:
+            return place.location
+        is_yours = self.pipeline.is_request or not self.run.auto
+        return root.location if is_yours and ":" in root.location else None
 
     def where(self, root: Node) -> str:
         """As in " in handle (app.py:4)", or nothing."""
         location, place = self.location(root), self._caller(root)
         if location is None:
             return ""
-        function = "<" if place is None else place.function.rpartition("<locals>.")[2]
-        return f" at {short(location)}" if function.startswith("<") else f" in {function} ({short(location)})"
+        function = "" if place is None else place.function.rpartition("<locals>.")[2]
+        if not function or function.startswith("<"):
+            return f" at {short(location)}"
+        return f" in {function} ({short(location)})"
 
     def _caller(self, root: Node) -> Place | None:
         sites = [self.pipeline.sites[root.id]] if root.id in self.pipeline.sites else []

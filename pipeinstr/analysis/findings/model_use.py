@@ -5,14 +5,21 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from pipeinstr.analysis.findings.case import Case, Finding
+from pipeinstr.analysis.findings.case import Case
+from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.model import evidence
 from pipeinstr.model.labels import LOADING
 from pipeinstr.model.stacks import Stack
 from pipeinstr.model.tree import Node, descend
 
+RELOAD = FindingKind("reload")
+AUTOGRAD = FindingKind("autograd")
+TRAIN_MODE = FindingKind("train-mode", always_matters=True)
+KV_CACHE_OFF = FindingKind("kv-cache-off", is_about_the_model=True)
+SLOW_DTYPE = FindingKind("slow-dtype", is_about_the_model=True)
+
 _RELOADS = 3
-_FLOAT32 = "Convert it and its inputs with .float(), or load it with dtype=torch.float32."
+_WHY_SLOW = {"float64": "twice the size of float32", "bfloat16": "which this CPU has to emulate"}
 
 
 def reload(case: Case) -> Iterator[Finding]:
@@ -25,61 +32,69 @@ def reload(case: Case) -> Iterator[Finding]:
         for _, node in rows
     }
     repeated = [(root, node) for root, node in rows if times[node] >= _RELOADS]
-    if repeated:
-        root, largest = max(repeated, key=lambda pair: pair[1].total_ns)
-        loading = case.share_of(node for _, node in rows if times[node] >= _RELOADS or node.name == "load_state_dict")
-        pieces = (piece for row in case.pipeline.sampled.values() for piece in row.pieces)
-        share = min(loading + case.share(sum(piece.time_ns for piece in pieces if _builds_a_model(piece.stack))), 1)
-        what = "The tokenizer" if "Tokenizer" in largest.name else "The model"
-        what = "The same file" if largest.name.endswith((".load", ".load_file")) and len(rows) == 1 else what
-        text = (
-            f"{what} is loaded {times[largest]:,} times{case.where(root)}, by {largest.name}: {case.size(share)}. "
-            f"Load it once, before {'the loop' if case.is_written_loop else 'the first call'}."
-        )
-        yield Finding("reload", text, share, case.location(root))
+    if not repeated:
+        return
+    root, largest = max(repeated, key=lambda pair: pair[1].total_ns)
+    loading = case.share_of(node for _, node in rows if times[node] >= _RELOADS or node.name == "load_state_dict")
+    pieces = (piece for row in case.pipeline.sampled.values() for piece in row.pieces)
+    building = case.share(sum(piece.time_ns for piece in pieces if _builds_a_model(piece.stack)))
+    share = min(loading + building, 1)
+    what = _what_is_loaded(largest.name, is_only_loader=len(rows) == 1)
+    seen = f"{what} is loaded {times[largest]:,} times{case.where(root)}, by {largest.name}: {case.size(share)}."
+    before = "the loop" if case.is_written_loop else "the first call"
+    yield case.finding(RELOAD, root, share, seen, f"Load it once, before {before}.")
 
 
 def autograd(case: Case) -> Iterator[Finding]:
-    for root, seen in _set_for_training(case, evidence.GRADIENTS):
+    for root, gradients in _set_for_training(case, evidence.GRADIENTS):
         if share := case.inference_share(root):
-            text = (
-                f"{seen.subject} runs with gradients on{case.where(root)}, and backward is never called. It takes "
-                f"{case.size(share)}, and keeps every layer's output. Run it under torch.inference_mode()."
+            seen = (
+                f"{gradients.subject} runs with gradients on{case.where(root)}, and backward is never called. It takes "
+                f"{case.size(share)}, and keeps every layer's output."
             )
-            yield Finding("autograd", text, share, case.location(root))
+            yield case.finding(AUTOGRAD, root, share, seen, "Run it under torch.inference_mode().")
 
 
 def train_mode(case: Case) -> Iterator[Finding]:
-    for root, seen in _set_for_training(case, evidence.TRAINING_MODE):
+    for root, mode in _set_for_training(case, evidence.TRAINING_MODE):
         share = case.inference_share(root)
-        text = (
-            f"{seen.subject} runs in training mode{case.where(root)}, so its {seen.detail} changes the results. It "
-            f"takes {case.size(share)}, and backward is never called. Call .eval() on it."
+        seen = (
+            f"{mode.subject} runs in training mode{case.where(root)}, so its {mode.detail} changes the results. It "
+            f"takes {case.size(share)}, and backward is never called."
         )
-        yield Finding("train-mode", text, share, case.location(root))
+        yield case.finding(TRAIN_MODE, root, share, seen, "Call .eval() on it.")
 
 
 def kv_cache_off(case: Case) -> Iterator[Finding]:
-    for root, seen in case.seen(evidence.NO_KV_CACHE):
+    for root, no_cache in case.seen(evidence.NO_KV_CACHE):
         # The first token costs the same either way.
         if share := case.share_of(node for node in descend([root]) if node.name == "decode"):
-            text = (
-                f"{seen.subject} generates without its cache{case.where(root)}, so each token computes all before it "
-                f"again. Decoding takes {case.size(share)}. Pass use_cache=True."
+            seen = (
+                f"{no_cache.subject} generates without its cache{case.where(root)}, so each token computes all before "
+                f"it again. Decoding takes {case.size(share)}."
             )
-            yield Finding("kv-cache-off", text, share, case.location(root))
+            yield case.finding(KV_CACHE_OFF, root, share, seen, "Pass use_cache=True.")
 
 
 def slow_dtype(case: Case) -> Iterator[Finding]:
-    for root, seen in case.seen(evidence.SLOW_DTYPE):
+    for root, weights in case.seen(evidence.SLOW_DTYPE):
         share = case.inference_share(root)
-        why = "twice the size of float32" if seen.detail == "float64" else "which most CPUs have to emulate"
-        why = "which this CPU has to emulate" if seen.detail == "bfloat16" else why
-        text = (
-            f"{seen.subject} runs on the CPU with {seen.detail} weights{case.where(root)}, {why}. "
-            f"It takes {case.size(share)}. {_FLOAT32}"
+        why = _WHY_SLOW.get(weights.detail, "which most CPUs have to emulate")
+        seen = (
+            f"{weights.subject} runs on the CPU with {weights.detail} weights{case.where(root)}, {why}. "
+            f"It takes {case.size(share)}."
         )
-        yield Finding("slow-dtype", text, share, case.location(root))
+        remedy = "Convert it and its inputs with .float(), or load it with dtype=torch.float32."
+        yield case.finding(SLOW_DTYPE, root, share, seen, remedy)
+
+
+RULES = (reload, autograd, train_mode, kv_cache_off, slow_dtype)
+
+
+def _what_is_loaded(loader: str, is_only_loader: bool) -> str:
+    if is_only_loader and loader.endswith((".load", ".load_file")):
+        return "The same file"
+    return "The tokenizer" if "Tokenizer" in loader else "The model"
 
 
 def _set_for_training(case: Case, kind: str) -> list[tuple[Node, evidence.Evidence]]:
@@ -88,7 +103,5 @@ def _set_for_training(case: Case, kind: str) -> list[tuple[Node, evidence.Eviden
 
 
 def _builds_a_model(stack: Stack) -> bool:
-    files = [place.file.replace("\\", "/") for place in stack]
-    return any(
-        place.function.endswith("__init__") and "/torch/nn/" in file for place, file in zip(stack, files, strict=True)
-    )
+    constructors = (place for place in stack if place.function.endswith("__init__"))
+    return any("/torch/nn/" in place.file.replace("\\", "/") for place in constructors)

@@ -9,7 +9,8 @@ from math import log2, sqrt
 from statistics import median
 from typing import NamedTuple
 
-from pipeinstr.analysis.findings.case import Case, Finding
+from pipeinstr.analysis.findings.case import Case
+from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.over_time import timed_nodes, utc
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.histogram import Histogram, bucket_floor
@@ -17,6 +18,8 @@ from pipeinstr.model.labels import BATCH, QUEUE, WAIT_COUNTERS
 from pipeinstr.model.run import MEASURED
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, walk
 from pipeinstr.model.windows import SECOND_NS, Window, joined, row_key
+
+SLOWDOWN = FindingKind("slowdown")
 
 _RATIO = 1.97  # twice, as far as a histogram can tell
 _SLOW = 1.5  # times the usual median, for a call or a window to count as slow
@@ -61,6 +64,9 @@ def slowdown(case: Case) -> Iterator[Finding]:
     yield from (steps or [finding for node in causes for finding in found[node]])[:_MOST]
 
 
+RULES = (slowdown,)
+
+
 def _finding(case: Case, node: Node, change: _Change, since: list[Window]) -> Iterator[Finding]:
     pipeline, total = case.pipeline, joined(since)
     roots = [root for root in case.outermost if root.id]
@@ -69,13 +75,14 @@ def _finding(case: Case, node: Node, change: _Change, since: list[Window]) -> It
     start, end = since[0].start_ns, since[0].end_ns
     when = f"at {utc(start)}" if end - start <= SECOND_NS else f"between {utc(start)} and {utc(end, start)}"
     whole = "the loop's timed calls" if pipeline.is_loop else case.whole
-    text = (
+    seen = (
         f"{name} became {change.ratio:.1f} times as slow {when} UTC: its median went from "
         f"{duration(_median(change.before))} to {duration(_median(change.after))}, over {change.after.count:,} calls. "
-        f"That is {percent(share)} of {whole} since then. {_remedy(case, node, start)}"
+        f"That is {percent(share)} of {whole} since then."
     )
     if share >= _SHARE:
-        yield Finding("slowdown", text, share, None if node.location == UNKNOWN_LOCATION else node.location)
+        remedy, location = _remedy(case, node, start), None if node.location == UNKNOWN_LOCATION else node.location
+        yield Finding(SLOWDOWN, subject=name, seen=seen, remedy=remedy, share=share, location=location)
 
 
 def _remedy(case: Case, node: Node, start_ns: int) -> str:
@@ -87,10 +94,9 @@ def _remedy(case: Case, node: Node, start_ns: int) -> str:
     roots = case.run.tree(MEASURED).children if places else []
     batches = [root for root in roots if root.form == BATCH and root.location in places]
     windows = case.run.windows({row_key(batch.id) for batch in batches})
-    before, after = (
-        _size_seen([window.figures(batch).sizes for window in part for batch in batches])
-        for part in ([w for w in windows if w.start_ns < start_ns], [w for w in windows if w.start_ns >= start_ns])
-    )
+    sizes = [(window.start_ns, window.figures(batch).sizes) for window in windows for batch in batches]
+    before = _size_seen([counts for at, counts in sizes if at < start_ns])
+    after = _size_seen([counts for at, counts in sizes if at >= start_ns])
     if after >= _SLOW * before > 0:
         return (
             f"A request's batch grew from {before:.1f} to {after:.1f} on average at that time, so check first whether "

@@ -8,9 +8,12 @@ from dataclasses import dataclass
 from math import sqrt
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS
-from pipeinstr.analysis.findings.case import Case, Finding
+from pipeinstr.analysis.findings.case import Case
+from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.processes import Share, peers_of, shares_of
 from pipeinstr.model.histogram import bucket_floor
+
+STRAGGLER = FindingKind("straggler", needs_stages=False)
 
 _RATIO = 1.25
 # Ranks are dealt their work. Workers get theirs by chance, so it takes more to tell.
@@ -38,12 +41,17 @@ def straggler(case: Case) -> Iterator[Finding]:
         peers = [peer for peer in peers_of(share, shares) if not _was_busier(share, peer)]
         typical = statistics.median([peer.mean_ns for peer in peers] or [0])
         if typical and share.mean_ns >= _RATIO * typical and _is_slower(share, peers):
-            text = (
+            seen = (
                 f"Straggler: {share.name} takes {share.mean_ns / typical:.1f} times as long per iteration of "
-                f"{case.pipeline.name} as the others. Check its inputs, and what else runs on its device."
+                f"{case.pipeline.name} as the others."
             )
-            yield Finding("straggler", text, case.share((share.mean_ns - typical) * share.pipeline.iters), None)
+            remedy = "Check its inputs, and what else runs on its device."
+            added = case.share((share.mean_ns - typical) * share.pipeline.iters)
+            yield Finding(STRAGGLER, subject=share.name, seen=seen, remedy=remedy, share=added, location=None)
             return
+
+
+RULES = (straggler,)
 
 
 def _did_enough(share: Share) -> bool:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.entries.sampled_rows import Piece, Row, rows_of_thread
-from pipeinstr.analysis.findings.case import Case, Finding, short
+from pipeinstr.analysis.findings.case import Case, short
+from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.labels import REMOTE
 from pipeinstr.model.tree import descend
+
+STARVED = FindingKind("starved")
+REMOTE_WAIT = FindingKind("remote-wait")
 
 _A_FIFTH = 0.2
 _MOSTLY = 0.5
@@ -25,6 +30,13 @@ _IDLE = re.compile(
 )
 
 
+class _Cause(NamedTuple):
+    """Why the input is late."""
+
+    seen: str
+    remedy: str
+
+
 def starved(case: Case) -> Iterator[Finding]:
     for row in case.pipeline.sampled.values():
         in_loader = [piece for piece in row.pieces if any(_LOADER.search(place.file) for place in piece.stack)]
@@ -34,7 +46,7 @@ def starved(case: Case) -> Iterator[Finding]:
             continue
         waiting = Row("", row.place, None, pieces=pieces).waiting
         if any(_FETCHER.search(place.file) for piece in pieces for place in piece.stack):
-            cause = _loader_without_workers(pieces)
+            cause: _Cause | None = _loader_without_workers(pieces)
         elif in_loader and waiting is not None and share * waiting < _A_FIFTH:
             continue  # it starts workers, or takes over their batches, or shares a core with them
         else:
@@ -43,8 +55,9 @@ def starved(case: Case) -> Iterator[Finding]:
                 cause = _blocked_producer(case, bool(in_loader))
         if cause:
             what = "its DataLoader" if in_loader else "a queue"
-            text = f"The loop waits for {what} at {short(row.place.location)}: {case.size(share)}. {cause}"
-            yield Finding("starved", text, share, row.place.location)
+            location = row.place.location
+            seen = f"The loop waits for {what} at {short(location)}: {case.size(share)}. {cause.seen}".rstrip()
+            yield Finding(STARVED, subject=row.name, seen=seen, remedy=cause.remedy, share=share, location=location)
 
 
 def remote_wait(case: Case) -> Iterator[Finding]:
@@ -56,12 +69,18 @@ def remote_wait(case: Case) -> Iterator[Finding]:
     are_in_turn = count >= _CALLS_IN_TURN and (case.is_written_loop or count >= 2 * pipeline.iters)
     if are_in_turn and share >= _A_FIFTH and not is_concurrent and len(pipeline.parts) <= 1:
         root, largest = max(calls, key=lambda pair: pair[1].total_ns)
-        text = (
+        seen = (
             f"{count:,} network calls are made one after another{case.where(root)}, mostly {largest.name}: "
-            f"{case.size(share)}. Unless each needs the last one's reply, make them side by side, with a thread pool "
-            "or asyncio.gather, or send more in each."
+            f"{case.size(share)}."
         )
-        yield Finding("remote-wait", text, share, case.location(root))
+        remedy = (
+            "Unless each needs the last one's reply, make them side by side, with a thread pool or asyncio.gather, or "
+            "send more in each."
+        )
+        yield case.finding(REMOTE_WAIT, root, share, seen, remedy)
+
+
+RULES = (starved, remote_wait)
 
 
 def _is_taking_from_a_queue(piece: Piece) -> bool:
@@ -74,27 +93,27 @@ def _is_in_a_queue(piece: Piece) -> bool:
     return any(_QUEUE.search(p.file) and p.function.endswith(("get", "next", "result")) for p in piece.stack)
 
 
-def _busy_producer(case: Case, is_loader: bool) -> str:
+def _busy_producer(case: Case, is_loader: bool) -> _Cause | None:
     """Nothing if the producers are idle themselves, as in a service that waits for requests."""
     costs = [cost for cost in case.background if not is_loader or cost.where == "workers"]
     busiest = max(costs, key=lambda cost: cost.ms * (1 - (cost.waiting or 0)), default=None)
     if busiest is None:
-        return "Give it more workers, or make loading cheaper." if is_loader else ""
+        return _Cause("", "Give it more workers, or make loading cheaper.") if is_loader else None
     if sum(cost.share * (1 - (cost.waiting or 0)) for cost in costs if cost.where == busiest.where) < _MOSTLY:
-        return ""
+        return None
     more = "raise num_workers" if is_loader else "add producers"
-    remedy = f"Make that cheaper, or {more} if there are cores to spare."
-    return f"{_spends(busiest)}. {remedy}"
+    return _Cause(f"{_spends(busiest)}.", f"Make that cheaper, or {more} if there are cores to spare.")
 
 
-def _blocked_producer(case: Case, is_loader: bool) -> str:
+def _blocked_producer(case: Case, is_loader: bool) -> _Cause | None:
     """One that waits for a disk or a network. Nothing if it may be waiting for requests instead."""
     costs = [cost for cost in case.background if not is_loader or cost.where == "workers"]
     longest = max(costs, key=lambda cost: cost.ms, default=None)
     if longest is None or not (is_loader or (longest.share >= _MOSTLY and not _is_idle(longest))):
-        return ""
+        return None
     more = "raise num_workers" if is_loader else "add producers"
-    return f"{_spends(longest)}, waiting. If the inputs are there to be fetched, {more} so that the waits overlap."
+    remedy = f"If the inputs are there to be fetched, {more} so that the waits overlap."
+    return _Cause(f"{_spends(longest)}, waiting.", remedy)
 
 
 def _is_idle(cost: Cost) -> bool:
@@ -103,17 +122,18 @@ def _is_idle(cost: Cost) -> bool:
 
 def _spends(cost: Cost) -> str:
     who = "Its workers spend" if cost.where == "workers" else f"The {cost.where} spends"
-    place = f" ({short(cost.location)})" * (":" in cost.location and not _LOADER.search(cost.location))
-    return f"{who} {percent(cost.share)} in {cost.name}{place}" + f", {cost.inside}" * bool(cost.inside)
+    sentence = f"{who} {percent(cost.share)} in {cost.name}"
+    if ":" in cost.location and not _LOADER.search(cost.location):
+        sentence += f" ({short(cost.location)})"
+    return f"{sentence}, {cost.inside}" if cost.inside else sentence
 
 
-def _loader_without_workers(pieces: list[Piece]) -> str:
-    below = [piece._replace(stack=piece.stack[1:]) for piece in pieces]
-    rows = rows_of_thread(below)
+def _loader_without_workers(pieces: list[Piece]) -> _Cause:
+    rows = rows_of_thread([piece._replace(stack=piece.stack[1:]) for piece in pieces])
     if not rows:
-        return "It has no workers: set num_workers."
-    share, inside = rows[0].time_ns / sum(row.time_ns for row in rows), rows[0].inside and f", {rows[0].inside}"
-    return (
-        f"It has no workers, and spends {percent(share)} in {rows[0].name}{inside}. "
-        "Make that cheaper, or set num_workers so that it runs beside the model."
-    )
+        return _Cause("It has no workers.", "Set num_workers.")
+    largest = rows[0]
+    share = largest.time_ns / sum(row.time_ns for row in rows)
+    inside = f", {largest.inside}" if largest.inside else ""
+    seen = f"It has no workers, and spends {percent(share)} in {largest.name}{inside}."
+    return _Cause(seen, "Make that cheaper, or set num_workers so that it runs beside the model.")

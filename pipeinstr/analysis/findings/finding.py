@@ -1,0 +1,44 @@
+"""What a rule gives."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+_MATTERS, _EXPLAINS = 0.02, 0.25
+
+
+@dataclass(frozen=True)
+class FindingKind:
+    code: str  # as users see it
+    _: KW_ONLY
+    always_matters: bool = False  # it changes the results or the figures, however little time it takes
+    is_about_the_model: bool = False  # it slows the model, so it is to be mended before looking for a faster one
+    needs_stages: bool = True  # it makes no sense beside the call-tree view alone
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: FindingKind
+    _: KW_ONLY
+    subject: str  # the name of the operation, row or process that it is about
+    seen: str  # whole sentences on what was seen, with its size
+    remedy: str  # whole sentences on what to change. Empty where no advice is safe
+    share: float | None  # of End-to-End that it concerns
+    location: str | None
+
+    @property
+    def text(self) -> str:
+        return f"{self.seen} {self.remedy}".rstrip()
+
+    @property
+    def matters(self) -> bool:
+        """Whether a brief report has room for it."""
+        return self.kind.always_matters or (self.share or 0) >= _MATTERS
+
+    @property
+    def explains_inference(self) -> bool:
+        return self.kind.is_about_the_model and (self.share or 0) >= _EXPLAINS
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"code": self.kind.code, "text": self.text, "share": self.share, "location": self.location}
