@@ -31,7 +31,7 @@ class Report:
     @property
     def notes(self) -> list[str]:
         """A sentence for each guess that was made and each sample that was left out."""
-        return self._overview.notes()
+        return [note.text for note in self._overview.notes()]
 
     def operations(self) -> list[dict[str, Any]]:
         """One dict per call path, fit for `pandas.DataFrame`."""

@@ -41,34 +41,40 @@ class Cost:
 
 def costs_of(pipeline: Pipeline) -> list[Cost]:
     """Self times per iteration, with Other among them. Shares are of elapsed time."""
-    costs, shares = [], pipeline.elapsed.own
-    for path in (*walk(pipeline.steps), *[(pipeline.entry,)] * bool(pipeline.entry)):
-        node: Node = path[-1]  # type: ignore[assignment]
-        time, row = node.own_ns, pipeline.sampled.get(node)
-        name = OTHER if node is pipeline.entry else path_name(path).removesuffix(" (sampled)" * bool(row))  # type: ignore[arg-type]
-        cost = Cost(
-            name, node.location, pipeline.staging.stages.get(node), time / pipeline.iters / NS_PER_MS, shares[node]
-        )
-        if row is not None:
-            costs.append(replace(cost, sampled=True, waiting=row.waiting, operation=row.name, inside=row.inside))
-        elif time or cost.stage:
-            site = pipeline.sites.get(path[0].id)  # type: ignore[union-attr]
-            waiting = site.waiting if site is not None and len(path) == 1 and not node.children else None
-            if site is not None and node.form in HOOK_FORMS:  # the user's line says more than the library's
-                cost = replace(cost, location=_called_at(site) or cost.location)
-            operation = node.name if cost.stage or node.form in WAIT_FORMS else OTHER
+    paths = list(walk(pipeline.steps))
+    if pipeline.entry is not None:
+        paths.append((pipeline.entry,))
+    costs = []
+    for path in paths:
+        node = path[-1]
+        ms, stage = node.own_ns / pipeline.iters / NS_PER_MS, pipeline.staging.stages.get(node)
+        name = OTHER if node is pipeline.entry else path_name(path)
+        cost = Cost(name, node.location, stage, ms, pipeline.elapsed.own[node])
+        if (row := pipeline.sampled.get(node)) is not None:
+            name = " > ".join([*(caller.name for caller in path[:-1]), row.title])
             costs.append(
-                replace(
-                    cost,
-                    waiting=waiting,
-                    operation=operation,
-                    defined_at=node.location,
-                    is_loading=node.form == LOADING,
-                    is_remote=node.form == REMOTE,
-                    is_queue=node.form == QUEUE,
-                )
+                replace(cost, name=name, sampled=True, waiting=row.waiting, operation=row.name, inside=row.inside)
             )
+        elif ms or stage:
+            costs.append(_of_timed_call(cost, path, pipeline.sites.get(path[0].id)))
     return _largest_first(costs)
+
+
+def _of_timed_call(cost: Cost, path: tuple[Node, ...], site: CallSite | None) -> Cost:
+    """`site` is where the outermost call on the path is made."""
+    node = path[-1]
+    if site is not None and len(path) == 1 and not node.children:
+        cost = replace(cost, waiting=site.waiting)
+    if site is not None and node.form in HOOK_FORMS:  # the user's line says more than the library's
+        cost = replace(cost, location=_called_at(site) or cost.location)
+    return replace(
+        cost,
+        operation=node.name if cost.stage or node.form in WAIT_FORMS else OTHER,
+        defined_at=node.location,
+        is_loading=node.form == LOADING,
+        is_remote=node.form == REMOTE,
+        is_queue=node.form == QUEUE,
+    )
 
 
 def by_operation(costs: list[Cost]) -> list[Cost]:

@@ -9,6 +9,7 @@ from pipeinstr.analysis.entries.whole_run import Wall
 from pipeinstr.analysis.findings import Finding
 from pipeinstr.analysis.findings.figures import ERRORS
 from pipeinstr.analysis.findings.slowdown import SLOWDOWN
+from pipeinstr.analysis.notes import Note, NoteCode, as_notes
 from pipeinstr.analysis.over_time import utc
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
@@ -53,7 +54,7 @@ class LatestOverview(Overview):
     def verdict(self) -> str:
         return verdict_on_timed_calls(self.pipelines)
 
-    def losses(self) -> list[str]:
+    def losses(self) -> list[Note]:
         notes = [
             "Only timed calls are kept by time. For loops, sampled rows, warm-up, peaks, traces and any finding but "
             "slowdown and errors, report the whole run. Notes on lost data may be about any part of it."
@@ -62,7 +63,7 @@ class LatestOverview(Overview):
             notes.append("Single iterations are those of the whole run's sample that fell in this time.")
         if lacking := [process_name(s) for s in self._whole_run.shards if not s.windows and s.tree(MEASURED).children]:
             notes.append(f"Left out, since an earlier pipeinstr saved them without windows: {listed(lacking)}.")
-        return [*notes, *super().losses()]
+        return [*as_notes(NoteCode.LOSS, notes), *super().losses()]
 
 
 def _since(start_ns: int, shard: Shard, kept: dict[int, Sample]) -> Shard:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from enum import Enum, auto
+from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.wording import counted, listed
@@ -15,8 +17,27 @@ _UNSAMPLED_SHARE = 0.1
 _MARK_INFERENCE = 'timeit_with_options(stage="inference")'
 
 
-def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
-    """What was guessed in sorting the time into stages."""
+class NoteCode(Enum):
+    """What a note is about, by which each output chooses those that it has room for."""
+
+    FINDING = auto()
+    MODEL = auto()  # which call is the model. That decides every stage
+    STAGES = auto()  # any other guess in sorting the time into stages
+    SAMPLING = auto()
+    INCLUDED = auto()  # something is in the figures that might not be expected
+    LOSS = auto()  # something went wrong, or is left out of the figures
+
+
+class Note(NamedTuple):
+    code: NoteCode
+    text: str
+
+
+def as_notes(code: NoteCode, texts: Iterable[str]) -> list[Note]:
+    return [Note(code, text) for text in texts]
+
+
+def model_notes(pipelines: list[Pipeline]) -> Iterator[str]:
     if guessed := [node.name for pipeline in pipelines for node in pipeline.staging.guessed]:
         yield (
             f"Nothing is labelled inference, so this was taken for it: {listed(guessed)}. "
@@ -29,6 +50,9 @@ def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
             f"No inference operation was found in {listed(names)}, so unlabelled steps count as preprocessing. "
             f"Mark the model's call with {_MARK_INFERENCE} or add_inference_operations(name)."
         )
+
+
+def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:
     if pipelines and not any(pipeline.steps for pipeline in pipelines):
         yield (
             f"Nothing is timed inside {listed(pipeline.name for pipeline in pipelines)}, so all the time is Other. "
@@ -71,8 +95,7 @@ def sampling_notes(pipelines: list[Pipeline]) -> Iterator[str]:
             yield f"There are too few samples to say where the Other of {pipeline.name} goes. Run it for longer."
 
 
-def guess_notes(run: Run, roots: list[Node]) -> Iterator[str]:
-    """What is in the figures and might not be expected."""
+def included_notes(run: Run, roots: list[Node]) -> Iterator[str]:
     nodes = list(descend(roots))
     if overlapping := [node.name for node in nodes if node.overlap_ns]:
         yield (
@@ -83,7 +106,6 @@ def guess_notes(run: Run, roots: list[Node]) -> Iterator[str]:
 
 
 def loss_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator[str]:
-    """What went wrong, or was left out of the figures."""
     nodes = list(descend(roots))
     if warmup and all(root.form == LOADING for root in roots):
         yield (

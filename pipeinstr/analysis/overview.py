@@ -10,7 +10,16 @@ from pipeinstr.analysis.entries.outermost import reported_operations
 from pipeinstr.analysis.entries.pipelines import Pipeline, find_pipelines
 from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView
 from pipeinstr.analysis.findings import Case, Finding, find
-from pipeinstr.analysis.notes import guess_notes, loss_notes, sampling_notes, stage_notes
+from pipeinstr.analysis.notes import (
+    Note,
+    NoteCode,
+    as_notes,
+    included_notes,
+    loss_notes,
+    model_notes,
+    sampling_notes,
+    stage_notes,
+)
 from pipeinstr.analysis.operations import path_records
 from pipeinstr.analysis.verdict import verdict
 from pipeinstr.model.labels import LOADING
@@ -80,18 +89,22 @@ class Overview:
     def operations(self) -> list[dict[str, Any]]:
         return path_records(self.roots, self.stages)
 
-    def notes(self, with_stages: bool = True) -> list[str]:
-        notes = [f.text for f in self.findings if with_stages or not f.kind.needs_stages]
-        notes += [*stage_notes(self.pipelines), *self._sampling_notes()] if with_stages else []
-        notes += [*self._selection_notes, *guess_notes(self.run, self.roots), *self.losses()]
-        return list(dict.fromkeys(notes))
+    def notes(self, with_stages: bool = True) -> list[Note]:
+        findings = [finding for finding in self.findings if with_stages or not finding.kind.needs_stages]
+        notes = as_notes(NoteCode.FINDING, (finding.text for finding in findings))
+        if with_stages:
+            notes += as_notes(NoteCode.MODEL, model_notes(self.pipelines))
+            notes += as_notes(NoteCode.STAGES, stage_notes(self.pipelines))
+        if with_stages and self.sampler:
+            notes += as_notes(NoteCode.SAMPLING, sampling_notes(self.pipelines[:3]))
+        notes += as_notes(NoteCode.LOSS, self._selection_notes)
+        notes += as_notes(NoteCode.INCLUDED, included_notes(self.run, self.roots))
+        return list(dict.fromkeys([*notes, *self.losses()]))
 
-    def losses(self) -> list[str]:
+    def losses(self) -> list[Note]:
         """The notes that no report leaves out: unmatched targets, failed hooks, fallbacks and lost data."""
-        return list(dict.fromkeys([*self._selection_notes, *loss_notes(self.run, self.roots, self._warmup_roots)]))
-
-    def _sampling_notes(self) -> list[str]:
-        return list(sampling_notes(self.pipelines[:3])) if self.sampler else []
+        texts = [*self._selection_notes, *loss_notes(self.run, self.roots, self._warmup_roots)]
+        return as_notes(NoteCode.LOSS, dict.fromkeys(texts))
 
     def _pipelines_of(self, roots: list[Node]) -> list[Pipeline]:
         return find_pipelines(roots, frozenset(self.run.inference_operations), self.run.batch_size)

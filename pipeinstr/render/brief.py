@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from pipeinstr.analysis.batches import size_counts
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.notes import stage_notes
+from pipeinstr.analysis.notes import model_notes
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import throughput
@@ -40,15 +40,14 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
     mirrored = {other.roots[0].id for other in others if other.is_repeat and other.is_batch}
     streams = _stream_lines([root for root in overview.roots if root.id not in mirrored])
     lines += [*views.wall_line(overview), *streams, *_entry_lines(others)]
-    # A guess at what the model is decides every stage.
-    guesses = [note for note in stage_notes([main]) if "inference" in note.partition(".")[0]]
-    lines += [f"Note: {note}" for note in (*guesses, *overview.losses())]
+    notes = [*model_notes([main]), *(note.text for note in overview.losses())]
+    lines += [f"Note: {note}" for note in notes]
     findings = [f"- {finding.text}" for finding in overview.findings if finding.matters][:_FINDINGS]
     ending = [Lines([*lines, _THE_REST]), Lines([overview.verdict, *findings])]
     detail, summary = views.detail_table(main), views.summary_table(main, "Summary Data")
     return [
         *views.warmup_tables(overview.warmup_pipelines[:1]),
-        *([views.operation_info(main.roots), detail] if is_whole else [_fitted(detail, [summary, *ending])]),
+        *([views.operation_info(main.roots), detail] if is_whole else [_fitted(main, [summary, *ending])]),
         summary,
         *(views.call_tree_view(overview.call_trees, tree_parts) if tree_parts else ()),
         *device_blocks(overview),  # these are there only if they were asked for, or a device was waited for
@@ -56,20 +55,22 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
     ]
 
 
-def _fitted(detail: Table, others: Sequence[Block | Lines]) -> Table:
+def _fitted(pipeline: Pipeline, others: Sequence[Block | Lines]) -> Table:
     """Its largest rows, and fewer of those where long names or many findings would make the report too long."""
     for count in range(_DETAIL_ROWS, _FEWEST_DETAIL_ROWS, -1):
-        table = _largest_rows(detail, count)
+        table = _largest_rows(pipeline, count)
         if len(to_text([table, *others]).splitlines()) < _MAX_LINES:  # an empty line comes before it
             return table
-    return _largest_rows(detail, _FEWEST_DETAIL_ROWS)
+    return _largest_rows(pipeline, _FEWEST_DETAIL_ROWS)
 
 
-def _largest_rows(table: Table, count: int) -> Table:
+def _largest_rows(pipeline: Pipeline, count: int) -> Table:
     """With shorter headings too, which leaves room for the names."""
+    table = views.detail_table(pipeline)
+    sampled = {name for name, node in pipeline.detail if node in pipeline.sampled}
     columns = {name.removeprefix("Avg Time "): kind for name, kind in table.columns.items()}
     largest = table.cut_to(count).rows
-    kept = [row for row in largest if (row[-1] or 0) >= _SMALLEST_SAMPLED or not row[0].endswith("(sampled)")]
+    kept = [row for row in largest if (row[-1] or 0) >= _SMALLEST_SAMPLED or row[0] not in sampled]
     rest = [row for row in table.rows if not any(row is shown for shown in kept)]
     sums = [sum(row[column] or 0 for row in rest) for column in range(2, len(columns))]
     return replace(

@@ -64,7 +64,7 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
         blocks += counter_table(overview.roots)
         blocks += device_blocks(overview)
         if notes := overview.notes(with_stages=stage_view):
-            blocks.append(Notes(notes))
+            blocks.append(Notes([note.text for note in notes]))
         if stage_view and (overview.pipelines or overview.program):
             blocks += [*wall_line(overview), overview.verdict]
         elif overview.pipelines:

@@ -270,13 +270,13 @@ def test_last_shows_no_sampled_row_of_the_whole_run():
     assert "(sampled)" in str(bm.report())
     latest = LatestOverview(bm.report()._run, SECOND)
     assert [(pipeline.sampled, pipeline.end_to_end_ns) for pipeline in latest.pipelines] == [({}, 150_000_000)]
-    assert any("sampled rows" in note for note in latest.losses())
+    assert any("sampled rows" in note.text for note in latest.losses())
 
 
 def test_last_names_the_processes_that_have_no_windows(bm):
     serve(bm, service(bm), 3)
     run = pipeinstr.merge([bm.report(), pipeinstr.load(ROOT / "tests/samples/format-1")])._run
-    assert any("without windows" in note for note in LatestOverview(run, SECOND).notes())
+    assert any("without windows" in note.text for note in LatestOverview(run, SECOND).notes())
 
 
 @pytest.mark.parametrize(

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipeinstr.analysis.compare.matching import Match
 from pipeinstr.analysis.compare.ratios import Ratio
 from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, EntryKind, Pipeline
+from pipeinstr.analysis.entries.sampled_rows import marked_as_sampled
 from pipeinstr.analysis.wording import listed
 from pipeinstr.model.run import Process, Run
-from pipeinstr.model.tree import descend, path_name, walk
+from pipeinstr.model.tree import Node, descend, walk
 
 RatioOf = Callable[[Sequence[float], Sequence[float]], Ratio]
 _SMALLEST_SAMPLED = 0.01  # of End-to-End
@@ -69,7 +69,8 @@ def compare_entry(found: Match, ratio_of: RatioOf) -> Comparison:
     # Samples hit so small a row only by chance, so it would seem to come and go.
     least = _SMALLEST_SAMPLED * min(launch[END_TO_END] for side in summaries for launch in side)
     times = (row for side in details for launch in side for row in launch.items())
-    kept = {path for path, ms in times if ms >= least or not path.endswith(" (sampled)")}
+    sampled = {path for p in (*base, *new) for path, node in _named_paths(p) if node in p.sampled}
+    kept = {path for path, ms in times if ms >= least or path not in sampled}
     before, after = ({path: None for launch in side for path in launch if path in kept} for side in details)
     stages = [stage for stage in _STAGES if any(stage in launch for side in summaries for launch in side)]
     return Comparison(
@@ -83,13 +84,18 @@ def compare_entry(found: Match, ratio_of: RatioOf) -> Comparison:
     )
 
 
+def _named_paths(pipeline: Pipeline) -> Iterator[tuple[str, Node]]:
+    """Without lines, so that moving code does no harm."""
+    for path in walk(pipeline.steps):
+        names = [node.name for node in path]
+        if (row := pipeline.sampled.get(path[-1])) is not None:
+            names[-1] = marked_as_sampled(replace(row, name=row.name_without_line).title)
+        yield " > ".join(names), path[-1]
+
+
 def _detail_ns(pipeline: Pipeline) -> dict[str, int]:
-    """By call path alone, so that moving code does no harm."""
     times: dict[str, int] = {}
-    for nodes in walk(pipeline.steps):
-        path, node = path_name(nodes), nodes[-1]
-        if node in pipeline.sampled:  # one without source text is named by its line
-            path = re.sub(r" line \d+ \(sampled\)$", " (sampled)", path)
+    for path, node in _named_paths(pipeline):
         times[path] = times.get(path, 0) + node.own_ns
     return times
 

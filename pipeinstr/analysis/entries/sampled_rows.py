@@ -40,6 +40,15 @@ class Row:
     pieces: list[Piece] = field(default_factory=list)  # their stacks begin at `place`
 
     @property
+    def title(self) -> str:
+        return f"{self.name} [outer loop]" if self.is_around else self.name
+
+    @property
+    def name_without_line(self) -> str:
+        """The same wherever the code moves. A row that has no source text is named by its line."""
+        return self.place.function if self.name == _by_line(self.place) else self.name
+
+    @property
     def time_ns(self) -> float:
         return sum(piece.time_ns for piece in self.pieces)
 
@@ -181,7 +190,15 @@ def _name_of(stack: Stack) -> str:
     is_function = callee is not None and callee.is_yours and called.isidentifier() and not called.startswith("__")
     if place.text and not (is_function and "(" in place.text):
         return place.text
-    return called if called and not called.startswith("<") else f"{place.function} line {place.line}"
+    return called if called and not called.startswith("<") else _by_line(place)
+
+
+def _by_line(place: Place) -> str:
+    return f"{place.function} line {place.line}"
+
+
+def marked_as_sampled(name: str) -> str:
+    return f"{name} (sampled)"
 
 
 def _things_in(stack: Stack) -> list[tuple[int, int, str]]:

@@ -13,6 +13,7 @@ from pipeinstr.analysis.entries.sampled_rows import (
     ENOUGH_SAMPLES,
     Piece,
     Row,
+    marked_as_sampled,
     rows_around_handler,
     rows_beside,
     rows_of_thread,
@@ -311,11 +312,10 @@ class WholeRunView:
         nodes = {}
         exact_ns, given_ns = 0.0, 0
         for row in rows:
-            name = f"{row.name}{' [outer loop]' * row.is_around} (sampled)"
             exact_ns += row.time_ns  # rounded as a sum, or a few nanoseconds would be left over as Other
             time = min(round(exact_ns) - given_ns, parent.own_ns)
             given_ns += time
-            node = Node(name, row.place.location, row.stage, total_ns=time, self_ns=time)
+            node = Node(marked_as_sampled(row.title), row.place.location, row.stage, total_ns=time, self_ns=time)
             parent.self_ns -= time
             nodes[node], pipeline.staging.stages[node] = row, row.stage
         pipeline.sampled |= nodes

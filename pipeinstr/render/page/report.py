@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.elapsed import is_side_by_side
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.notes import NoteCode
 from pipeinstr.analysis.overview import MAX_PIPELINES, Overview
 from pipeinstr.analysis.processes import throughput, wall_ns
 from pipeinstr.analysis.wording import counted, duration, listed
@@ -128,8 +129,7 @@ def _ending(overview: Overview, room: _Room) -> str:
     if setup := [root for pipeline in overview.pipelines for root in pipeline.setup]:
         blocks.append(views.short_table("Called Once", setup))
     blocks += [*serving.streams_table(overview.roots), *views.counter_table(overview.roots), *device_blocks(overview)]
-    said = {finding.text for finding in overview.findings}
-    if notes := [note for note in overview.notes() if note not in said]:
+    if notes := [note.text for note in overview.notes() if note.code is not NoteCode.FINDING]:
         blocks.append(Notes(notes))
     if (machine := _machine(overview.run)).rows:
         blocks.append(machine)
