@@ -8,12 +8,13 @@ from typing import Any
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
-from pipeinstr.analysis.entries.whole_run import Background, WholeRunView
+from pipeinstr.analysis.entries.whole_run import WORKERS, Background, Runner, WholeRunView
 from pipeinstr.model.labels import HOOK_FORMS, LOADING, QUEUE, REMOTE, WAIT_FORMS
 from pipeinstr.model.stacks import CallSite
-from pipeinstr.model.tree import Node, descend, path_name, walk
+from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, portable, walk
 
 OTHER = "Other"
+_MAX_NAME = 60
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,32 @@ class Cost:
     defined_at: str = ""  # of a timed operation
     inside: str = ""  # as in "nearly all in iou"
     is_loading: bool = False
-    where: str = ""
+    runner: Runner | None = None  # for a cost in the background
     rows: int = 1  # that it is the sum of
     is_remote: bool = False
     is_queue: bool = False
 
+    @property
+    def busy_ms(self) -> float:
+        return self.ms * (1 - (self.waiting or 0))
+
+    @property
+    def is_in_workers(self) -> bool:
+        return self.runner is not None and self.runner.kind == WORKERS
+
+    @property
+    def name_and_place(self) -> str:
+        place = portable("", self.location, None)[1]
+        # A library's `forward` or `preprocess` says little without its caller.
+        with_callers = self.rows == 1 and not self.sampled and len(self.name) <= _MAX_NAME
+        name = self.name if with_callers else self.operation
+        return name if place == UNKNOWN_LOCATION else f"{name} ({place})"
+
     def as_dict(self) -> dict[str, Any]:
-        keys = ("name", "location", "stage", "ms", "share", "sampled", "waiting", *["where"] * bool(self.where))
-        return {key: getattr(self, key) for key in keys}
+        record = {key: getattr(self, key) for key in ("name", "location", "stage", "ms", "share", "sampled", "waiting")}
+        if self.runner is not None:
+            record["where"] = self.runner.name
+        return record
 
 
 def costs_of(pipeline: Pipeline) -> list[Cost]:
@@ -96,18 +115,17 @@ def costs_of_rows(rows: list[Row], whole_ns: float | None = None) -> list[Cost]:
     whole = whole_ns or sum(row.time_ns for row in rows) or 1
     return [
         Cost(
-            r.name,
-            r.place.location,
-            r.stage,
-            r.time_ns / NS_PER_MS,
-            r.time_ns / whole,
-            True,
-            r.waiting,
-            r.name,
-            "",
-            r.inside,
+            row.name,
+            row.place.location,
+            row.stage,
+            row.time_ns / NS_PER_MS,
+            row.time_ns / whole,
+            sampled=True,
+            waiting=row.waiting,
+            operation=row.name,
+            inside=row.inside,
         )
-        for r in rows
+        for row in rows
     ]
 
 
@@ -140,7 +158,7 @@ def costs_of_background(background: Background) -> list[Cost]:
     for location, time in own_ns.items():
         rows += rows_beside(scaled(background.inside[location], time), (), is_placed=False)
     costs = [*costs_of_rows(rows, whole), *by_operation(timed)]
-    return [replace(cost, where=background.where) for cost in _largest_first(costs)]
+    return [replace(cost, runner=background.runner) for cost in _largest_first(costs)]
 
 
 def _called_at(site: CallSite) -> str:

@@ -79,7 +79,7 @@ def process_name(shard: Shard, with_host: bool = False) -> str:
     process = shard.process
     if shard.processes > 1:
         return f"{shard.processes:,} earlier processes"
-    name = f"{process.name} {process.pid}" if process.name.endswith("worker") else process.name
+    name = f"{process.name} {process.pid}" if process.is_worker else process.name
     return f"{name} on {process.host}" if with_host else name
 
 

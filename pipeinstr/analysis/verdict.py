@@ -16,11 +16,9 @@ from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT, STAGES
 from pipeinstr.model.run import Run
 from pipeinstr.model.stacks import TASK, THREAD
-from pipeinstr.model.tree import UNKNOWN_LOCATION, portable
 
 _WAITING = 0.5
 _EXPLAINS_WAIT = 0.25
-_MAX_NAME = 60
 _START_UP_RATIO = 3  # start-up is the answer once it is this many times the work
 _NOTHING_LEFT_OUT = 0.1  # of the run, for advice on a share to hold
 _MUCH_OUTSIDE = 1 / 3  # of the work
@@ -113,7 +111,7 @@ def _on_a_full_event_loop(main: Pipeline) -> list[Cost]:
     period, costs = _period_ns(main), []
     for cost in costs_of(main) if period < main.end_to_end_ns else ():
         if cost.operation != OTHER:
-            ms = _busy_ms(cost) if cost.sampled else cost.ms
+            ms = cost.busy_ms if cost.sampled else cost.ms
             share = ms * main.iters * NS_PER_MS / period
             costs.append(replace(cost, ms=ms, share=share, waiting=None if cost.sampled else cost.waiting))
     # More than all the time means that a timed call holds an `await`, and so is no measure of work.
@@ -125,38 +123,39 @@ def _largest(largest: Cost, main: Pipeline, beside: list[Cost], is_sampled: bool
         why = "there are too few samples to say where" if is_sampled else "no timed step covers it"
         return f"Other is {percent(largest.share)} of it, and {why}"
     if largest.is_queue:
-        where = "for a thread" if largest.operation == POOL_WAIT else f"in {_named(largest)}"
+        where = "for a thread" if largest.operation == POOL_WAIT else f"in {largest.name_and_place}"
         return f"Waiting {where} takes {percent(largest.share)} of it"
     sentence = _takes(largest, "it")
-    sentence += f", called from {largest.rows} places" * (largest.rows > 1)
-    busiest = max(beside, key=_busy_ms, default=None)
-    if _is_waiting(largest) and busiest is not None and not _is_waiting(busiest):
-        # Code that ran for a fraction of the wait does not explain it, nor does the main thread explain its own.
-        busy_ms = sum(_busy_ms(cost) for cost in beside if cost.where == busiest.where)
-        is_beside = busiest.where or all(site.where == THREAD for site in main.sites.values())
-        if not is_beside or busy_ms < _EXPLAINS_WAIT * largest.share * busy_ns(main.roots) / NS_PER_MS:
-            return sentence
-        feeder = f"the {busiest.where or 'main thread'}".replace("the thread", "thread").replace("the task", "task")
-        spend = "spend" if busiest.where == "workers" else "spends"
-        detail = f", {busiest.inside}" if busiest.inside else ""
-        sentence += f" while {feeder} {spend} {percent(busiest.share)} in {_named(busiest)}{detail}"
+    if largest.rows > 1:
+        sentence += f", called from {largest.rows} places"
+    if _is_waiting(largest):
+        sentence += _what_it_waits_for(largest, main, beside)
     return sentence
+
+
+def _what_it_waits_for(wait: Cost, main: Pipeline, beside: list[Cost]) -> str:
+    """The rest of a sentence, or nothing if no code that ran beside the wait explains it."""
+    busiest = max(beside, key=lambda cost: cost.busy_ms, default=None)
+    if busiest is None or _is_waiting(busiest):
+        return ""
+    # Code that ran for a fraction of the wait does not explain it, nor does the main thread explain its own.
+    busy_ms = sum(cost.busy_ms for cost in beside if cost.runner == busiest.runner)
+    is_beside = busiest.runner is not None or all(site.where == THREAD for site in main.sites.values())
+    if not is_beside or busy_ms < _EXPLAINS_WAIT * wait.share * busy_ns(main.roots) / NS_PER_MS:
+        return ""
+    if busiest.runner is None:
+        who = "the main thread spends"
+    elif busiest.is_in_workers:
+        who = "the workers spend"
+    else:
+        who = f"{busiest.runner.name} spends"
+    detail = f", {busiest.inside}" if busiest.inside else ""
+    return f" while {who} {percent(busiest.share)} in {busiest.name_and_place}{detail}"
 
 
 def _takes(cost: Cost, whole: str) -> str:
     detail = ", waiting" if _is_waiting(cost) else f", {cost.inside}" if cost.inside else ""
-    return f"{_named(cost)} takes {percent(cost.share)} of {whole}{detail}"
-
-
-def _named(cost: Cost) -> str:
-    place = portable("", cost.location, None)[1]
-    # A library's `forward` or `preprocess` says little without its caller.
-    name = cost.name if cost.rows == 1 and not cost.sampled and len(cost.name) <= _MAX_NAME else cost.operation
-    return name if place == UNKNOWN_LOCATION else f"{name} ({place})"
-
-
-def _busy_ms(cost: Cost) -> float:
-    return cost.ms * (1 - (cost.waiting or 0))
+    return f"{cost.name_and_place} takes {percent(cost.share)} of {whole}{detail}"
 
 
 def _is_waiting(cost: Cost) -> bool:
@@ -186,7 +185,7 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
     saving = f"A faster model would save {'at most ' * (model >= 0.005)}{percent(model)}"
     rest = next((cost for cost in costs if cost.stage != INFERENCE and cost.operation != OTHER), None)
     if largest.stage == INFERENCE and rest is not None:
-        return f"{saving}, and next comes {_named(rest)} with {percent(rest.share)}"
+        return f"{saving}, and next comes {rest.name_and_place} with {percent(rest.share)}"
     return saving
 
 
@@ -220,7 +219,7 @@ def _of_a_full_server(whole: WholeRunView, finding: str, largest: Cost) -> tuple
 def _queue_advice(main: Pipeline, costs: list[Cost], whole: WholeRunView) -> str:
     """A queue is long because what serves it is full, or because a batcher waits for more requests."""
     work = next((cost for cost in costs if not cost.is_queue and cost.operation != OTHER), None)
-    faster = "the work" if work is None or work.operation == FRAMEWORK else _named(work)
+    faster = "the work" if work is None or work.operation == FRAMEWORK else work.name_and_place
     batch = next((p for p in whole.pipelines if p.is_batch and p.roots[0].location in main.batches), None)
     if batch is None or not (busy := busy_share(batch, whole.run)):
         return f"Serve more at once, or make {faster} faster"

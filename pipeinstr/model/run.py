@@ -59,6 +59,11 @@ class Process:
     devices: list[str] = field(default_factory=list)
     threads: dict[str, int] = field(default_factory=dict)
 
+    @property
+    def is_worker(self) -> bool:
+        """It is neither the first process nor a rank. The file says so only in the name."""
+        return self.name.endswith("worker")
+
 
 @dataclass(frozen=True, slots=True)
 class TraceFile:

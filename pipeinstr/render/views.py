@@ -212,7 +212,7 @@ def beside_tables(overview: Overview) -> Iterator[Block]:
         yield Table("Outside the Entry Points", columns, rows, "ms of your own code, sampled, without imports", "Total")
     if overview.background:
         rows = [
-            [c.where, c.name, c.location, c.ms, c.share, c.waiting, c.inside]
+            [c.runner and c.runner.name, c.name, c.location, c.ms, c.share, c.waiting, c.inside]
             for c in _worth_showing(overview.background)
         ]
         yield Table("Background", {"Where": Kind.TEXT} | columns, rows, "ms, and the share of their own time", "Total")

@@ -41,6 +41,7 @@ from pipeinstr.model.run import MEASURED, TRACED, Run, Shard, TreeKey
 from pipeinstr.model.stacks import IMPORT, MAIN, OWN, REQUESTS, TASK, THREAD, CallSite, Seen, Stack
 from pipeinstr.model.tree import Node, descend, merge_trees, portable
 
+WORKERS = "workers"
 _WARM_UP_CALLS = 20
 _IDLE = 0.8  # a row that waits for this much of its time, while the work runs elsewhere, is waiting for that work
 
@@ -54,11 +55,22 @@ class Wall(NamedTuple):
     other: int = 0
 
 
+class Runner(NamedTuple):
+    """A thread, the tasks of one function, or the worker processes."""
+
+    kind: str  # THREAD, TASK or WORKERS
+    function: str = ""
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind} {self.function}".strip()
+
+
 @dataclass
 class Background:
-    """A thread, the tasks of one function, or the worker processes: code that runs beside the entry points."""
+    """Code that runs beside the entry points."""
 
-    where: str
+    runner: Runner
     pieces: list[Piece] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     inside: dict[str, list[Seen]] = field(default_factory=dict)  # samples of its timed calls' own time, by location
@@ -70,7 +82,7 @@ class WholeRunView:
         self._names = frozenset(run.inference_operations)
         self._layouts = [(shard, lay_out(shard, shard.whole_run)) for shard in run.shards if shard.whole_run]
         self._taken: set[tuple[str, int]] = set()  # the sites, by shard, that are in a loop, set-up or background
-        self._background: dict[str, Background] = {}
+        self._background: dict[Runner, Background] = {}
         self.notes: list[str] = []
         self.setup: list[Node] = []
         self.sites: dict[int, CallSite] = {}  # of the outermost calls that are in no loop, by id
@@ -151,7 +163,7 @@ class WholeRunView:
 
     def _first_shard(self) -> Shard | None:
         shards = [shard for shard in self.run.shards if shard.wall_ns or shard.trees]
-        return min(shards, key=lambda shard: (_is_worker(shard), shard.process.rank or 0), default=None)
+        return min(shards, key=lambda shard: (shard.process.is_worker, shard.process.rank or 0), default=None)
 
     def _loops(self) -> list[list[Loop]]:
         """Each loop, with its part in each process."""
@@ -179,7 +191,7 @@ class WholeRunView:
         )
 
     def _feeds(self, shard: Shard, steps: list[Step]) -> bool:
-        return (_is_worker(shard) or steps[0].site.where != MAIN) and not self._holds_inference(steps)
+        return (shard.process.is_worker or steps[0].site.where != MAIN) and not self._holds_inference(steps)
 
     def _sort_the_rest(self, has_model_loop: bool) -> None:
         setup = []
@@ -206,7 +218,7 @@ class WholeRunView:
                 self._taken.add((shard.id, step.number))
             runs_model = self._holds_inference(step for loop in loops for step in loop.steps)
             for where, pieces in layout.outside.items():
-                feeds = _is_worker(shard) and not runs_model and where == MAIN
+                feeds = shard.process.is_worker and not runs_model and where == MAIN
                 for piece in pieces:
                     if piece.stack and (feeds or (where != MAIN and any(place.is_yours for place in piece.stack))):
                         self._beside(shard, where, piece.stack).pieces.append(piece)
@@ -219,8 +231,8 @@ class WholeRunView:
 
     def _beside(self, shard: Shard, where: str, stack: Stack) -> Background:
         function = next((place.function.rpartition("<locals>.")[2] for place in stack if place.is_yours), "")
-        name = "workers" if _is_worker(shard) else f"{'task' if where == TASK else 'thread'} {function}".strip()
-        return self._background.setdefault(name, Background(name))
+        runner = Runner(WORKERS) if shard.process.is_worker else Runner(TASK if where == TASK else THREAD, function)
+        return self._background.setdefault(runner, Background(runner))
 
     def _without_taken(self, shard: Shard) -> Shard:
         keys = {TreeKey(phase, site) for its, site in self._taken if its == shard.id for phase in (MEASURED, TRACED)}
@@ -400,10 +412,6 @@ def _in_event_loop(layout: Layout) -> list[Piece]:
         for piece in (pieces if where != TASK else ())
         if not piece.stack or any("/asyncio/" in place.file.replace("\\", "/") for place in piece.stack)
     ]
-
-
-def _is_worker(shard: Shard) -> bool:
-    return shard.process.name.endswith("worker")
 
 
 def _is_program(stack: Stack) -> bool:

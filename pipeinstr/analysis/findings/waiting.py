@@ -95,11 +95,11 @@ def _is_in_a_queue(piece: Piece) -> bool:
 
 def _busy_producer(case: Case, is_loader: bool) -> _Cause | None:
     """Nothing if the producers are idle themselves, as in a service that waits for requests."""
-    costs = [cost for cost in case.background if not is_loader or cost.where == "workers"]
-    busiest = max(costs, key=lambda cost: cost.ms * (1 - (cost.waiting or 0)), default=None)
+    costs = [cost for cost in case.background if not is_loader or cost.is_in_workers]
+    busiest = max(costs, key=lambda cost: cost.busy_ms, default=None)
     if busiest is None:
         return _Cause("", "Give it more workers, or make loading cheaper.") if is_loader else None
-    if sum(cost.share * (1 - (cost.waiting or 0)) for cost in costs if cost.where == busiest.where) < _MOSTLY:
+    if sum(cost.share * (1 - (cost.waiting or 0)) for cost in costs if cost.runner == busiest.runner) < _MOSTLY:
         return None
     more = "raise num_workers" if is_loader else "add producers"
     return _Cause(f"{_spends(busiest)}.", f"Make that cheaper, or {more} if there are cores to spare.")
@@ -107,7 +107,7 @@ def _busy_producer(case: Case, is_loader: bool) -> _Cause | None:
 
 def _blocked_producer(case: Case, is_loader: bool) -> _Cause | None:
     """One that waits for a disk or a network. Nothing if it may be waiting for requests instead."""
-    costs = [cost for cost in case.background if not is_loader or cost.where == "workers"]
+    costs = [cost for cost in case.background if not is_loader or cost.is_in_workers]
     longest = max(costs, key=lambda cost: cost.ms, default=None)
     if longest is None or not (is_loader or (longest.share >= _MOSTLY and not _is_idle(longest))):
         return None
@@ -121,7 +121,8 @@ def _is_idle(cost: Cost) -> bool:
 
 
 def _spends(cost: Cost) -> str:
-    who = "Its workers spend" if cost.where == "workers" else f"The {cost.where} spends"
+    assert cost.runner is not None
+    who = "Its workers spend" if cost.is_in_workers else f"The {cost.runner.name} spends"
     sentence = f"{who} {percent(cost.share)} in {cost.name}"
     if ":" in cost.location and not _LOADER.search(cost.location):
         sentence += f" ({short(cost.location)})"

@@ -7,6 +7,7 @@ import pytest
 from support import SampledRig
 
 from pipeinstr.analysis.costs import Cost
+from pipeinstr.analysis.entries.whole_run import WORKERS, Runner
 from pipeinstr.analysis.findings import Case
 from pipeinstr.analysis.findings.waiting import starved
 from pipeinstr.analysis.overview import Overview
@@ -154,8 +155,8 @@ def starved_by(name, place, waiting, loop_waits=True):
     run = bm.report()._run
     for seen in (seen for gap in run.shards[0].whole_run.gaps for seen in gap.seen):
         seen.stack += (place,)
-    where = "workers" if "torch" in place.file else "thread feed"
-    producer = Cost(name, "app.py:7", None, 160, 1, sampled=True, waiting=waiting, where=where)
+    runner = Runner(WORKERS) if "torch" in place.file else Runner("thread", "feed")
+    producer = Cost(name, "app.py:7", None, 160, 1, sampled=True, waiting=waiting, runner=runner)
     return "".join(finding.text for finding in starved(Case(Overview(run).pipelines[0], run, [producer], True)))
 
 
