@@ -5,13 +5,12 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from pipeinstr.analysis.batches import busy_share
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
 from pipeinstr.analysis.elapsed import is_side_by_side
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, EntryKind, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView, busy_ns
-from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
+from pipeinstr.analysis.service_verdict import of_a_full_server, queue_advice
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT, STAGES
 from pipeinstr.model.run import Run
@@ -23,8 +22,6 @@ _START_UP_RATIO = 3  # start-up is the answer once it is this many times the wor
 _NOTHING_LEFT_OUT = 0.1  # of the run, for advice on a share to hold
 _MUCH_OUTSIDE = 1 / 3  # of the work
 _FULL_LOOP = 0.7
-_MUCH_BLOCKED = 0.2  # of the time in which a route was being served
-_BUSY_BATCHER = 0.7
 _VISIBLE, _SLIGHT = 0.005, 0.05
 _MOSTLY_MODEL = 2 / 3
 _WORTH_SAYING_NS = 20_000_000
@@ -61,13 +58,13 @@ def verdict(
             f"{_takes(costs[0], 'that')}"
         )
     if costs[0].is_queue:
-        advice = _queue_advice(main, costs, whole)
+        advice = queue_advice(main, costs, whole)
     elif main.is_request or (sampler and (main.entry is not None or wall.other <= _NOTHING_LEFT_OUT * sum(wall))):
         advice = _advice(main, costs, is_misused)
     else:
         advice = _coverage(main, costs, wall, "" if sampler else how_to_sample(whole.run), is_misused)
     advice = _elsewhere(whole, program, wall, bool(sampler)) or advice
-    full = _of_a_full_server(whole, finding, costs[0])
+    full = of_a_full_server(whole, finding, costs[0])
     if full is not None and not (costs[0].is_queue and main.batches and full[0] == finding):
         finding, advice = full
     return f"{_headline(main)}. {finding}. {advice}."
@@ -187,48 +184,6 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
     if largest.stage == INFERENCE and rest is not None:
         return f"{saving}, and next comes {rest.name_and_place} with {percent(rest.share)}"
     return saving
-
-
-def _of_a_full_server(whole: WholeRunView, finding: str, largest: Cost) -> tuple[str, str] | None:
-    """On a full event loop the largest row is a victim's `await`, so the finding is whichever step holds the loop."""
-    main, arrival = whole.pipelines[0], arrival_of(whole.pipelines[0])
-    blockers = [(blocking, p) for p in whole.pipelines if (blocking := blocking_of(p, whole.run))]
-    (times, blocked_ns, holder), blocker = max(blockers, key=lambda pair: pair[0].time_ns, default=((0, 0, None), main))
-    clients = f"clients waited about {duration(arrival.wait_ns)} more than this"
-    if main.is_request and not blocker.is_repeat and blocked_ns >= _MUCH_BLOCKED * busy_ns(main.roots) > 0:
-        who = blocker.name if holder is None else holder.named + f" in {blocker.name}" * (blocker is not main)
-        finding = f"{who} holds the event loop for {duration(blocked_ns / times)} at a time, while other requests wait"
-        remedy = "Move it to a thread" if holder is None or holder.is_yours else "Send less in each request and reply"
-        return finding, remedy + f": the server was full, and {clients}" * arrival.is_saturated
-    if not (arrival.is_saturated or arrival.is_stalled):
-        return None
-    holders = [(holder, p) for p in whole.pipelines if (holder := holder_of(p, whole.run, only_long=False))]
-    if arrival.is_saturated and sum(holder.time_ns for holder, _ in holders) >= _WAITING * busy_ns(main.roots):
-        holder, route = max(holders, key=lambda pair: pair[0].time_ns)
-        finding = f"The event loop is full, mostly with {holder.named}" + f" in {route.name}" * (route is not main)
-    elif arrival.is_stalled and largest.stage != INFERENCE and not largest.is_queue:
-        return finding, (
-            "But requests often found the event loop busy, which makes every await look slow: look for a blocking step "
-            "in a task, a batcher or a WebSocket handler, and move it to a thread"
-        )
-    elif not arrival.is_saturated:
-        return None
-    return finding, f"The server was full and {clients}, so make that faster or add workers"
-
-
-def _queue_advice(main: Pipeline, costs: list[Cost], whole: WholeRunView) -> str:
-    """A queue is long because what serves it is full, or because a batcher waits for more requests."""
-    work = next((cost for cost in costs if not cost.is_queue and cost.operation != OTHER), None)
-    faster = "the work" if work is None or work.operation == FRAMEWORK else work.name_and_place
-    batch = next((p for p in whole.pipelines if p.is_batch and p.roots[0].location in main.batches), None)
-    if batch is None or not (busy := busy_share(batch, whole.run)):
-        return f"Serve more at once, or make {faster} faster"
-    seen = f"Batches hold {round(batch.batch_size, 1):,} on average and run {percent(busy)} of the time"
-    # A batcher cannot have waited for more requests for longer than it was idle.
-    idle_ns = batch.end_to_end_ns / batch.iters * (1 - busy) / busy
-    if busy >= _BUSY_BATCHER or main.queue_ns / main.iters > 2 * idle_ns:
-        return f"{seen}, so requests wait for earlier ones: allow larger batches, add workers, or make {faster} faster"
-    return f"{seen}, so shorten the batcher's wait for more requests, or allow larger batches if they come in bursts"
 
 
 def _elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall, is_sampled: bool) -> str:
