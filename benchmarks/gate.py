@@ -9,6 +9,7 @@ from collections import Counter
 from types import SimpleNamespace
 
 from pipeinstr.analysis.compare.gate import Gate, Rules
+from pipeinstr.analysis.compare.matching import Key
 
 DRIFT = 0.03  # of the machine's speed, from one launch to the next
 MAX_PAIRS, LAUNCHES = 30, 6
@@ -24,7 +25,7 @@ def launches(rng, noise, entries):
         pipelines = {}
         for number in range(entries):
             time = 1e6 * math.exp(speed + rng.gauss(0, noise)) * (1 + slowdown * (number == entries - 1))
-            pipelines[False, str(number), 0] = SimpleNamespace(
+            pipelines[Key(False, str(number))] = SimpleNamespace(
                 name=str(number), end_to_end_ns=time, instances=1, entry=None, steps=(), is_request=False
             )
         return SimpleNamespace(whole=pipelines, run=SimpleNamespace(shards=[SimpleNamespace(whole_run=True)]))

@@ -29,7 +29,9 @@ def sample_of(pipeline: Pipeline) -> Sample:
 def stage_histograms(pipeline: Pipeline) -> dict[str, Histogram]:
     """Each stage's time per iteration, over the uniform sample."""
     stage_of = {node.id: pipeline.staging.stages.get(node) for node in descend(pipeline.roots)}
-    histograms = {stage: Histogram() for stage in (*STAGES, None, *[QUEUE] * bool(pipeline.queue_ns))}
+    histograms = {stage: Histogram() for stage in (*STAGES, None)}
+    if pipeline.queue_ns:
+        histograms[QUEUE] = Histogram()
     queues = {node.id for node in pipeline.queues if pipeline.queue_ns}
     for iteration in sample_of(pipeline).uniform:
         times = dict.fromkeys(histograms, 0)

@@ -40,7 +40,7 @@ class Holder(NamedTuple):
 
     @property
     def named(self) -> str:
-        return self.name + f" ({portable('', self.location, None)[1]})" * (":" in self.location)
+        return f"{self.name} ({portable('', self.location, None)[1]})" if ":" in self.location else self.name
 
 
 class Blocking(NamedTuple):
@@ -84,10 +84,12 @@ def blocking_of(pipeline: Pipeline, run: Run) -> Blocking | None:
 def holder_of(pipeline: Pipeline, run: Run, only_long: bool) -> Holder | None:
     """None without samples."""
     route = pipeline.entry
+    if route is None:
+        return None
     by_location: dict[str, list[Piece]] = {}
-    for location, piece in _held(route, run, only_long) if route is not None else ():
+    for location, piece in _held(route, run, only_long):
         by_location.setdefault(location, []).append(piece)
-    if route is None or not by_location:
+    if not by_location:
         return None
     location, pieces = max(by_location.items(), key=lambda pair: sum(piece.time_ns for piece in pair[1]))
     total = sum(piece.time_ns for its in by_location.values() for piece in its)

@@ -7,7 +7,7 @@ from pipeinstr.analysis.costs import OTHER, Cost
 from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.entries.whole_run import WholeRunView, busy_ns
-from pipeinstr.analysis.requests import arrival_of, blocking_of, holder_of
+from pipeinstr.analysis.requests import Holder, arrival_of, blocking_of, holder_of
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.labels import INFERENCE
 
@@ -16,22 +16,21 @@ _BUSY_BATCHER = 0.7
 
 
 def of_a_full_server(whole: WholeRunView, finding: str, largest: Cost) -> tuple[str, str] | None:
-    """On a full event loop the largest row is a victim's `await`, so the finding is whichever step holds the loop."""
+    """The finding and the advice to give in place of the usual ones, if requests wait before the application does.
+
+    On a full event loop the largest row is a victim's `await`, so the finding is whichever step holds the loop.
+    """
     main, arrival = whole.pipelines[0], arrival_of(whole.pipelines[0])
-    blockers = [(blocking, p) for p in whole.pipelines if (blocking := blocking_of(p, whole.run))]
-    (times, blocked_ns, holder), blocker = max(blockers, key=lambda pair: pair[0].time_ns, default=((0, 0, None), main))
     clients = f"clients waited about {duration(arrival.wait_ns)} more than this"
-    if main.is_request and not blocker.is_repeat and blocked_ns >= _MUCH_BLOCKED * busy_ns(main.roots) > 0:
-        who = blocker.name if holder is None else holder.named + f" in {blocker.name}" * (blocker is not main)
-        finding = f"{who} holds the event loop for {duration(blocked_ns / times)} at a time, while other requests wait"
-        remedy = "Move it to a thread" if holder is None or holder.is_yours else "Send less in each request and reply"
-        return finding, remedy + f": the server was full, and {clients}" * arrival.is_saturated
+    if blocked := _of_a_blocked_event_loop(whole):
+        finding, remedy = blocked
+        return finding, f"{remedy}: the server was full, and {clients}" if arrival.is_saturated else remedy
     if not (arrival.is_saturated or arrival.is_stalled):
         return None
     holders = [(holder, p) for p in whole.pipelines if (holder := holder_of(p, whole.run, only_long=False))]
     if arrival.is_saturated and sum(holder.time_ns for holder, _ in holders) >= _MOSTLY_HELD * busy_ns(main.roots):
         holder, route = max(holders, key=lambda pair: pair[0].time_ns)
-        finding = f"The event loop is full, mostly with {holder.named}" + f" in {route.name}" * (route is not main)
+        finding = f"The event loop is full, mostly with {_step_of(route, holder, main)}"
     elif arrival.is_stalled and largest.stage != INFERENCE and not largest.is_queue:
         return finding, (
             "But requests often found the event loop busy, which makes every await look slow: look for a blocking step "
@@ -40,6 +39,25 @@ def of_a_full_server(whole: WholeRunView, finding: str, largest: Cost) -> tuple[
     elif not arrival.is_saturated:
         return None
     return finding, f"The server was full and {clients}, so make that faster or add workers"
+
+
+def _of_a_blocked_event_loop(whole: WholeRunView) -> tuple[str, str] | None:
+    main = whole.pipelines[0]
+    blockers = [(blocking, p) for p in whole.pipelines if (blocking := blocking_of(p, whole.run))]
+    if not (main.is_request and blockers):
+        return None
+    (times, blocked_ns, holder), route = max(blockers, key=lambda pair: pair[0].time_ns)
+    if route.is_repeat or not blocked_ns >= _MUCH_BLOCKED * busy_ns(main.roots) > 0:
+        return None
+    who = route.name if holder is None else _step_of(route, holder, main)
+    finding = f"{who} holds the event loop for {duration(blocked_ns / times)} at a time, while other requests wait"
+    if holder is None or holder.is_yours:
+        return finding, "Move it to a thread"
+    return finding, "Send less in each request and reply"
+
+
+def _step_of(route: Pipeline, holder: Holder, main: Pipeline) -> str:
+    return holder.named if route is main else f"{holder.named} in {route.name}"
 
 
 def queue_advice(main: Pipeline, costs: list[Cost], whole: WholeRunView) -> str:

@@ -25,9 +25,10 @@ _FULL_LOOP = 0.7
 _VISIBLE, _SLIGHT = 0.005, 0.05
 _MOSTLY_MODEL = 2 / 3
 _WORTH_SAYING_NS = 20_000_000
+_UNITS = {EntryKind.LOOP: ("pass", "passes"), EntryKind.REQUEST: ("request", "requests")}
 
 
-class _Rival(NamedTuple):
+class _TimeElsewhere(NamedTuple):
     """Time outside the main entry point."""
 
     name: str
@@ -78,22 +79,25 @@ def verdict_on_timed_calls(pipelines: list[Pipeline]) -> str:
 
 
 def how_to_sample(run: Run) -> str:
-    steps = ["unset INFER_BENCHMARK_ITERS"] * run.repeats
-    return " and ".join(steps + ["set INFER_BENCHMARK_SAMPLING=1"] * (not (run.auto and run.repeats)))
+    if not run.repeats:
+        return "set INFER_BENCHMARK_SAMPLING=1"
+    if run.auto:
+        return "unset INFER_BENCHMARK_ITERS"
+    return "unset INFER_BENCHMARK_ITERS and set INFER_BENCHMARK_SAMPLING=1"
 
 
 def _headline(main: Pipeline) -> str:
-    elapsed, whole = main.elapsed, main.end_to_end_ns
+    elapsed = main.elapsed
     shares = [f"{stage} {elapsed.stages[stage]:.0%}" for stage in STAGES]
     rest = {"queue": elapsed.queue, "other": elapsed.stages["other"] - elapsed.queue}
     shares += [f"{name} {share:.0%}" for name, share in rest.items() if share >= _VISIBLE]
-    one, many = ("pass", "passes") if main.kind is EntryKind.LOOP else ("iteration", "iterations")
-    one, many = ("request", "requests") if main.is_request else (one, many)
-    count = f"1 {one}" if main.iters == 1 else f"{main.iters:,} {many}"
-    name = "The timed steps" if main.entry is None else main.name
-    side_by_side = ", side by side" * is_side_by_side(main.roots)
-    each = duration(whole / main.iters) + " each" * (main.iters > 1)
-    return f"{name}: {count}, {each} ({', '.join(shares)}{side_by_side})"
+    if is_side_by_side(main.roots):
+        shares.append("side by side")
+    one, many = _UNITS.get(main.kind, ("iteration", "iterations"))
+    time = duration(main.end_to_end_ns / main.iters)
+    count = f"1 {one}, {time}" if main.iters == 1 else f"{main.iters:,} {many}, {time} each"
+    name = "The timed steps" if main.kind is EntryKind.STEPS else main.name
+    return f"{name}: {count} ({', '.join(shares)})"
 
 
 def _period_ns(main: Pipeline) -> int:
@@ -106,7 +110,9 @@ def _period_ns(main: Pipeline) -> int:
 def _on_a_full_event_loop(main: Pipeline) -> list[Cost]:
     """The costs without their waits, as shares of the time that passed. Empty unless its tasks fill that time."""
     period, costs = _period_ns(main), []
-    for cost in costs_of(main) if period < main.end_to_end_ns else ():
+    if period >= main.end_to_end_ns:
+        return []
+    for cost in costs_of(main):
         if cost.operation != OTHER:
             ms = cost.busy_ms if cost.sampled else cost.ms
             share = ms * main.iters * NS_PER_MS / period
@@ -151,8 +157,10 @@ def _what_it_waits_for(wait: Cost, main: Pipeline, beside: list[Cost]) -> str:
 
 
 def _takes(cost: Cost, whole: str) -> str:
-    detail = ", waiting" if _is_waiting(cost) else f", {cost.inside}" if cost.inside else ""
-    return f"{cost.name_and_place} takes {percent(cost.share)} of {whole}{detail}"
+    sentence = f"{cost.name_and_place} takes {percent(cost.share)} of {whole}"
+    if _is_waiting(cost):
+        return f"{sentence}, waiting"
+    return f"{sentence}, {cost.inside}" if cost.inside else sentence
 
 
 def _is_waiting(cost: Cost) -> bool:
@@ -176,10 +184,13 @@ def _advice(main: Pipeline, costs: list[Cost], is_misused: bool) -> str:
     if largest.stage == INFERENCE and is_misused:
         return "Start with how the model is used, as the findings say"
     if largest.stage == INFERENCE and model >= _MOSTLY_MODEL:
-        return "Work on the model" + f", since all the rest is {percent(1 - model)}" * (model < 0.995)
+        if model >= 1 - _VISIBLE:
+            return "Work on the model"
+        return f"Work on the model, since all the rest is {percent(1 - model)}"
     if main.queue_ns >= _SLIGHT * main.end_to_end_ns:
         return f"Work on that first, which may shorten the queue too ({percent(main.elapsed.queue)})"
-    saving = f"A faster model would save {'at most ' * (model >= 0.005)}{percent(model)}"
+    most = f"at most {percent(model)}" if model >= _VISIBLE else percent(model)
+    saving = f"A faster model would save {most}"
     rest = next((cost for cost in costs if cost.stage != INFERENCE and cost.operation != OTHER), None)
     if largest.stage == INFERENCE and rest is not None:
         return f"{saving}, and next comes {rest.name_and_place} with {percent(rest.share)}"
@@ -191,9 +202,9 @@ def _elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall, is_sampled:
     main, others = whole.pipelines[0], [other for other in whole.pipelines[1:] if not other.is_repeat]
     if main.is_request:  # a service starts once, and its main thread waits for as long as it runs
         program, wall = [], Wall()
-    outside = _Rival("your code outside it", sum(cost.ms for cost in program) * NS_PER_MS, program)
+    outside = _TimeElsewhere("your code outside it", sum(cost.ms for cost in program) * NS_PER_MS, program)
     setup_costs = [] if main.is_request else costs_of_setup(whole)
-    setup = _Rival("set-up", sum(cost.ms for cost in setup_costs) * NS_PER_MS, setup_costs)
+    setup = _TimeElsewhere("set-up", sum(cost.ms for cost in setup_costs) * NS_PER_MS, setup_costs)
     is_outside_longer = outside.time_ns > max(wall.work, _WORTH_SAYING_NS)
     also = (
         f"; your code outside it took longer too, {duration(outside.time_ns)}: {outside.largest}"
@@ -208,16 +219,18 @@ def _elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall, is_sampled:
             f"alive and give it more to do{also}"
         )
     largest = sorted(others, key=lambda other: -busy_ns(other.roots))[:1]
-    entries = [_Rival(o.name if o.entry else "timed calls outside it", busy_ns(o.roots), costs_of(o)) for o in largest]
-    rival, main_ns = max((setup, *entries), key=lambda rival: rival.time_ns), busy_ns(main.roots)
-    if is_outside_longer and outside.time_ns >= rival.time_ns:
+    entries = [
+        _TimeElsewhere(o.name if o.entry else "timed calls outside it", busy_ns(o.roots), costs_of(o)) for o in largest
+    ]
+    other_time, main_ns = max((setup, *entries), key=lambda other_time: other_time.time_ns), busy_ns(main.roots)
+    if is_outside_longer and outside.time_ns >= other_time.time_ns:
         return (
             f"But {outside.name} took longer, {duration(outside.time_ns)} against {duration(wall.work)}, so start "
             f"there: {outside.largest}"
         )
-    if is_sampled and rival.time_ns > max(main_ns, _WORTH_SAYING_NS):
-        times = f"{duration(rival.time_ns)} against {duration(main_ns)}"
-        return f"But {rival.name} took longer, {times}: {rival.largest}{also}"
+    if is_sampled and other_time.time_ns > max(main_ns, _WORTH_SAYING_NS):
+        times = f"{duration(other_time.time_ns)} against {duration(main_ns)}"
+        return f"But {other_time.name} took longer, {times}: {other_time.largest}{also}"
     # What ran at the same time as the entry points did not add to the run.
     if min(outside.time_ns, wall.other) > max(_MUCH_OUTSIDE * wall.work, _WORTH_SAYING_NS):
         return (
@@ -235,4 +248,5 @@ def _coverage(main: Pipeline, costs: list[Cost], wall: Wall, to_sample: str, is_
     if left_out <= _NOTHING_LEFT_OUT and main.entry is not None:
         advice = f"Time more steps or {to_sample}" if costs[0].operation == OTHER else _advice(main, costs, is_misused)
         return f"{advice} ({covers})"
-    return covers[0].upper() + covers[1:] + f": {to_sample} to see where that goes" * bool(to_sample)
+    covers = covers[0].upper() + covers[1:]
+    return f"{covers}: {to_sample} to see where that goes" if to_sample else covers

@@ -49,7 +49,8 @@ def encode(value: Any) -> Any:
     if isinstance(value, Histogram):
         return [value.total, value.low, value.high, *(number for pair in value.buckets.items() for number in pair)]
     if isinstance(value, Iteration):
-        return [*value[:5], value.own.tolist(), value.events.tolist(), *[value.left_out] * bool(value.left_out)]
+        row = [*value[:5], value.own.tolist(), value.events.tolist()]
+        return [*row, value.left_out] if value.left_out else row
     if isinstance(value, Window):
         return [value.start_ns, value.length_ns, {key: _encode_amounts(row) for key, row in value.rows.items()}]
     if isinstance(value, WholeRun):
@@ -152,7 +153,9 @@ def _decode_iteration(data: Any) -> Iteration:
 def _encode_amounts(row: array[float]) -> list[float]:
     """Whole numbers are written without a point. Nearly every row has only those."""
     whole: list[float] = list(map(int, row))
-    return whole if whole == row.tolist() else [int(n) if n.is_integer() else n for n in row]
+    if whole == row.tolist():
+        return whole
+    return [int(n) if n.is_integer() else n for n in row]
 
 
 def _decode_window(data: Any) -> Window:

@@ -130,7 +130,8 @@ class WholeRun:
             empty = replace(gap, sites=[numbers[site] for site in gap.sites], count=0, total_ns=0, seen=[], own_ns=0)
             twins = (known for known in self.gaps if replace(known, count=0, total_ns=0, seen=[], own_ns=0) == empty)
             twin = next(twins, empty)
-            self.gaps += [empty] * (twin is empty)
+            if twin is empty:
+                self.gaps.append(empty)
             twin.count, twin.total_ns = twin.count + gap.count, twin.total_ns + gap.total_ns
             twin.own_ns += gap.own_ns
             twin.seen = summed([*twin.seen, *gap.seen])

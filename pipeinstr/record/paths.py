@@ -343,7 +343,12 @@ class Path(core.Path):
         if parent is self.founder and not parent.may_open_iteration:
             return len(order)
         before = parent.last_child
-        position = len(order) if order and before is order[-1] else order.index(before) + 1 if before in order else 0
+        if order and before is order[-1]:  # the usual case, which needs no search
+            position = len(order)
+        elif before in order:
+            position = order.index(before) + 1
+        else:
+            position = 0
         path.follows_yield = position < len(order) and all(sibling.follows_yield for sibling in order[:position])
         return position
 

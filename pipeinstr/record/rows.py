@@ -116,7 +116,9 @@ def changed_pages(before: bytes, after: bytes) -> Iterator[tuple[int, int, memor
     for offset in range(0, len(after) - CHUNK_BYTES + 1, CHUNK_BYTES):
         old, new = before[offset : offset + CHUNK_BYTES] or bytes(CHUNK_BYTES), after[offset : offset + CHUNK_BYTES]
         old_words, new_words = memoryview(old).cast("q"), memoryview(new).cast("q")
-        for start in _PAGE_STARTS if old != new else ():
+        if old == new:
+            continue
+        for start in _PAGE_STARTS:
             first, end = start + _HEADING_WORDS, start + _STRIDE
             if new_words[start] and old[8 * first : 8 * end] != new[8 * first : 8 * end]:
                 yield new_words[start], new_words[start + 1], old_words[first:end], new_words[first:end]

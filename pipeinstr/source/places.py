@@ -102,7 +102,9 @@ def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> Reading:
     # In `model(x / 255)`, the division is no part of the model.
     pairs = pairwise(nodes)
     statement = next((b for a, b in reversed(list(pairs)) if isinstance(a, ast.Call) and b is not a.func), statement)
-    text = source_of(statement) if call is None else "await " * isinstance(nodes[-1], ast.Await) + _name_of(call.func)
+    text = source_of(statement) if call is None else _name_of(call.func)
+    if call is not None and isinstance(nodes[-1], ast.Await):
+        text = f"await {text}"
     is_mapping = call is not None and any(_name_of(c.func) in ("map", "filter") for c in _calls_in(call.args))
     place = place._replace(text=text, is_call=call is not None, repeats=is_mapping)
     return Reading(place._replace(loops=tuple(loops), branches=tuple(branches)), tuple(blocks))
@@ -181,7 +183,8 @@ def source_of(node: Any, limit: int = _MAX_TEXT) -> str:
         text = _first_line(blanked)
         if len(text) > limit:
             for call in list(_calls_in(blanked)):
-                call.args, call.keywords = [ast.Constant(...)] * bool(call.args or call.keywords), []
+                call.args = [ast.Constant(...)] if call.args or call.keywords else []
+                call.keywords = []
             text = _first_line(blanked)
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 

@@ -67,7 +67,7 @@ class Check(NamedTuple):
     verdict: Verdict
 
 
-class _Calls(NamedTuple):
+class _CallCounts(NamedTuple):
     name: str
     stage: str | None
     errors: int
@@ -136,11 +136,13 @@ class Gate:
         runs = [[launch.run for launch in side] for side in (self.base, self.new)]
         warnings = list(differences(runs[0], runs[1], self.matching.matches[0]))
         for side, names in (("base", self.matching.removed), ("new side", self.matching.added)):
-            warnings += [f"Not compared, since only the {side} has it: {listed(names)}."] * bool(names)
+            if names:
+                warnings.append(f"Not compared, since only the {side} has it: {listed(names)}.")
         if skipping := [found.name for found in self.matching.matches if found.skips_model]:
             warnings.append(f"These requests ran a model in the base, and run none now: {listed(skipping)}.")
         ids = [{shard.id for run in side for shard in run.shards} for side in runs]
-        warnings += ["Warning: some launches are on both sides. Check the two paths."] * bool(ids[0] & ids[1])
+        if ids[0] & ids[1]:
+            warnings.append("Warning: some launches are on both sides. Check the two paths.")
         tails = [check.match for check in self.checks if check.metric == P99]
         if short := [m.name for m in tails if any(p.latencies.count < _ENOUGH_FOR_P99 for p in (*m.base, *m.new))]:
             warnings.append(f"With under {_ENOUGH_FOR_P99} iterations, p99 is the slowest one: {listed(short)}.")
@@ -150,7 +152,8 @@ class Gate:
         base, new = ([METRICS[metric](pipeline) for pipeline in side] for side in (found.base, found.new))
         ratio = self.rules.ratio_of(base, new, confidence)
         verdict = verdict_on(ratio, self.rules.threshold)
-        verdict = Verdict.INCONCLUSIVE if found.skips_model and not verdict.fails else verdict
+        if found.skips_model and not verdict.fails:
+            verdict = Verdict.INCONCLUSIVE
         return Check(found, found.name, metric, fmean(base), fmean(new), ratio, confidence, verdict)
 
 
@@ -190,11 +193,11 @@ def _error_counts(found: Match) -> Iterator[tuple[str, list[tuple[int, int]], li
             yield " > ".join(filter(None, (found.name, path))), counts[0], counts[1]
 
 
-def _calls_by_path(pipeline: Pipeline) -> dict[str, _Calls]:
+def _calls_by_path(pipeline: Pipeline) -> dict[str, _CallCounts]:
     paths = {path_name(path): path[-1] for path in walk(pipeline.steps) if path[-1] not in pipeline.sampled}
     paths = paths if pipeline.entry is None else {"": pipeline.entry} | paths
     return {
-        path: _Calls(node.name, pipeline.staging.stages.get(node), node.errors, node.calls)
+        path: _CallCounts(node.name, pipeline.staging.stages.get(node), node.errors, node.calls)
         for path, node in paths.items()
         if node.calls
     }

@@ -15,7 +15,19 @@ from pipeinstr.model.labels import HANDLER, REQUEST
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, merge_trees
 
-Key = tuple[bool, str, int]  # whether it is a loop; its name, or that of its model's step; its place among namesakes
+
+class Key(NamedTuple):
+    """What an entry point is known by in any launch."""
+
+    is_loop: bool
+    name: str  # a loop's own holds its line, so it goes by that of its model's step
+    number: int = 0  # among its namesakes, in the order of the source
+
+    def is_namesake_of(self, other: Key) -> bool:
+        return (self.is_loop, self.name) == (other.is_loop, other.name)
+
+
+Entries = dict[Key, Pipeline]  # of one launch, the main one first
 
 
 @dataclass
@@ -23,12 +35,11 @@ class Launch:
     run: Run
 
     @cached_property
-    def whole(self) -> dict[Key, Pipeline]:
-        """The main one first."""
+    def whole(self) -> Entries:
         return _by_key(Overview(self.run).pipelines)
 
     @cached_property
-    def timed_calls(self) -> dict[Key, Pipeline]:
+    def timed_calls(self) -> Entries:
         """As they would be without `auto`'s loops, samples and requests."""
         shards = [
             replace(shard, whole_run=None, trees={key: _without_requests(top) for key, top in shard.trees.items()})
@@ -62,70 +73,93 @@ class Matching(NamedTuple):
 
 def match(base: Sequence[Launch], new: Sequence[Launch], in_pairs: bool) -> Matching:
     # If one side knows only its timed calls, it would look faster for it.
-    is_whole = all(any(shard.whole_run for shard in launch.run.shards) for launch in (*base, *new))
-    sides = [[launch.whole if is_whole else launch.timed_calls for launch in side] for side in (base, new)]
-    keys_in_base = _keys_in_base(*map(_all_of, sides))
-    sides[1] = [{keys_in_base[key]: pipeline for key, pipeline in launch.items()} for launch in sides[1]]
-    before, after = map(_all_of, sides)
-    main, new_main = (Counter(next(iter(launch)) for launch in side).most_common(1)[0][0] for side in sides)
-    # A main one that the other side lacks was renamed: to what only that side has, or else to that side's main one.
-    gone, fresh = [key for key in before if key not in after], [key for key in after if key not in before]
-    mains = {
-        (main, main if main in after else new_main if new_main in fresh else next(iter(fresh), new_main)): None,
-        (new_main if new_main in before else main if main in gone else next(iter(gone), main), new_main): None,
-    }
-    pairs = mains | {(key, key): None for key in before if key in after}
+    if all(any(shard.whole_run for shard in launch.run.shards) for launch in (*base, *new)):
+        olds, news = [launch.whole for launch in base], [launch.whole for launch in new]
+    else:
+        olds, news = [launch.timed_calls for launch in base], [launch.timed_calls for launch in new]
+    keys_in_base = _keys_in_base(_all_of(olds), _all_of(news))
+    news = [{keys_in_base[key]: pipeline for key, pipeline in launch.items()} for launch in news]
+    before, after = _all_of(olds), _all_of(news)
+    old_main, new_main = _usual_main(olds), _usual_main(news)
+    gone = [key for key in before if key not in after]
+    fresh = [key for key in after if key not in before]
+    mains = [
+        (old_main, old_main if old_main in after else _renamed_to(fresh, new_main)),
+        (new_main if new_main in before else _renamed_to(gone, old_main), new_main),
+    ]
     matches = []
-    for keys in pairs:
-        found = [[launch.get(key) for launch in side] for key, side in zip(keys, sides, strict=True)]
-        if in_pairs:
-            found = [
-                [p for p, other in zip(side, found[1 - at], strict=True) if other] for at, side in enumerate(found)
-            ]
-        olds, news = ([pipeline for pipeline in side if pipeline] for side in found)
-        if olds and news:
-            matches.append(Match(olds, news, keys in mains))
+    for old_key, new_key in dict.fromkeys([*mains, *((key, key) for key in before if key in after)]):
+        found_before, found_after = _in_each_launch(olds, old_key, news, new_key, in_pairs)
+        if found_before and found_after:
+            matches.append(Match(found_before, found_after, (old_key, new_key) in mains))
     if not (matches and matches[0].is_main):  # the launches of one side disagree on what there is
-        olds, news = ([next(iter(launch.values())) for launch in side] for side in sides)
-        matches.insert(0, Match(olds, news, True))
-    removed = [before[key].name for key in gone if all(key != old for old, _ in mains)]
-    return Matching(matches, removed, [after[key].name for key in fresh if all(key != now for _, now in mains)])
+        matches.insert(0, Match(_mains_of(olds), _mains_of(news), is_main=True))
+    removed = [before[key].name for key in gone if all(key != old_key for old_key, _ in mains)]
+    added = [after[key].name for key in fresh if all(key != new_key for _, new_key in mains)]
+    return Matching(matches, removed, added)
 
 
-def _all_of(side: list[dict[Key, Pipeline]]) -> dict[Key, Pipeline]:
+def _all_of(side: list[Entries]) -> Entries:
     return {key: pipeline for launch in side for key, pipeline in launch.items()}
 
 
-def _keys_in_base(before: dict[Key, Pipeline], after: dict[Key, Pipeline]) -> dict[Key, Key]:
+def _usual_main(side: list[Entries]) -> Key:
+    return Counter(next(iter(launch)) for launch in side).most_common(1)[0][0]
+
+
+def _mains_of(side: list[Entries]) -> list[Pipeline]:
+    return [next(iter(launch.values())) for launch in side]
+
+
+def _renamed_to(only_there: list[Key], main_there: Key) -> Key:
+    """A main one that the other side lacks was renamed: to what only that side has, or else to that side's main one."""
+    if only_there and main_there not in only_there:
+        return only_there[0]
+    return main_there
+
+
+def _in_each_launch(
+    olds: list[Entries], old_key: Key, news: list[Entries], new_key: Key, in_pairs: bool
+) -> tuple[list[Pipeline], list[Pipeline]]:
+    """A pair counts only if both of its launches have the entry point."""
+    if in_pairs:
+        pairs = [(old, new) for old, new in zip(olds, news, strict=True) if old_key in old and new_key in new]
+        olds, news = [old for old, _ in pairs], [new for _, new in pairs]
+    return [old[old_key] for old in olds if old_key in old], [new[new_key] for new in news if new_key in new]
+
+
+def _keys_in_base(before: Entries, after: Entries) -> dict[Key, Key]:
     """For each key of the new side. Namesakes pair up by likeness, since a new warm-up loop shifts their places."""
-    if all(key[2] == 0 for key in (*before, *after)):
+    if all(key.number == 0 for key in (*before, *after)):
         return {key: key for key in after}
 
     def unlikeness(pair: tuple[Key, Key]) -> tuple[float, int]:
         old, new = before[pair[0]], after[pair[1]]
-        steps = [{node.name for node in descend(p.steps) if node not in p.sampled} for p in (old, new)]
+        steps = len(_timed_names(old) ^ _timed_names(new))
         sizes = abs(math.log(old.instances / new.instances)) + abs(math.log(old.batch_size / new.batch_size))
-        return round(len(steps[0] ^ steps[1]) + sizes, 1), abs(pair[0][2] - pair[1][2])
+        return round(steps + sizes, 1), abs(pair[0].number - pair[1].number)
 
+    namesakes = [(old, new) for old in before for new in after if old.is_namesake_of(new)]
     keys: dict[Key, Key] = {}
-    for old, new in sorted(((old, new) for old in before for new in after if old[:2] == new[:2]), key=unlikeness):
+    for old, new in sorted(namesakes, key=unlikeness):
         if new not in keys and old not in keys.values():
             keys[new] = old
-    return {key: keys.get(key, (*key[:2], -1 - key[2])) for key in after}
+    # A negative number matches nothing in the base.
+    return {key: keys.get(key, key._replace(number=-1 - key.number)) for key in after}
 
 
-def _by_key(pipelines: list[Pipeline]) -> dict[Key, Pipeline]:
-    """A loop's own name holds its line, so it goes by what it runs."""
+def _timed_names(pipeline: Pipeline) -> set[str]:
+    return {node.name for node in descend(pipeline.steps) if node not in pipeline.sampled}
 
-    def name_of(pipeline: Pipeline) -> tuple[bool, str]:
-        is_loop = pipeline.kind is EntryKind.LOOP
-        return is_loop, pipeline.pacer.name if is_loop else pipeline.name
 
-    seen: Counter[tuple[bool, str]] = Counter()
+def _by_key(pipelines: list[Pipeline]) -> Entries:
+    namesakes: Counter[Key] = Counter()
     keys = {}
     for pipeline in sorted(pipelines, key=_place):
-        keys[pipeline] = (*name_of(pipeline), seen[name_of(pipeline)])
-        seen[name_of(pipeline)] += 1
+        is_loop = pipeline.kind is EntryKind.LOOP
+        first = Key(is_loop, pipeline.pacer.name if is_loop else pipeline.name)
+        keys[pipeline] = first._replace(number=namesakes[first])
+        namesakes[first] += 1
     return {keys[pipeline]: pipeline for pipeline in pipelines}
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.sampled_rows import Piece, scaled
@@ -27,6 +28,13 @@ class LoopId(NamedTuple):
     @property
     def is_function(self) -> bool:
         return self.column == _FUNCTION
+
+
+class _Move(Enum):
+    """What the code did between two calls, if no loop went round."""
+
+    MOVED_ON = auto()
+    BEGAN_ANEW = auto()
 
 
 class Step(NamedTuple):
@@ -69,10 +77,10 @@ class Layout:
 
 
 def lay_out(shard: Shard, whole: WholeRun) -> Layout:
-    return _Finder(shard, whole).lay_out()
+    return _LoopFinder(shard, whole).lay_out()
 
 
-class _Finder:
+class _LoopFinder:
     def __init__(self, shard: Shard, whole: WholeRun) -> None:
         self._shard, self._whole = shard, whole
         tops = (shard.trees.get(TreeKey(MEASURED, number)) for number in range(len(whole.sites)))
@@ -126,22 +134,24 @@ class _Finder:
                     found.setdefault(call, depth)
         return list(found.items())
 
-    def _loop_repeated_in(self, gap: Gap) -> LoopId | bool:
-        """The loop that went round between two calls. False if the code only moved on, and True if it began anew."""
-        if gap.resumes or NONE in gap.sites:
-            return not gap.resumes
+    def _loop_repeated_in(self, gap: Gap) -> LoopId | _Move:
+        """The loop that went round between two calls, if one did."""
+        if gap.resumes:
+            return _Move.MOVED_ON
+        if NONE in gap.sites:
+            return _Move.BEGAN_ANEW
         before, after = (self._whole.sites[number].stack for number in gap.sites)
         depth = gap.survivor
         if depth == UNKNOWN:
             parts = (at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1])
             depth = next(parts, max((at for at, place in enumerate(after) if place.loops), default=len(after) - 1))
         if not 0 <= depth < min(len(before), len(after)) or before[depth].code != after[depth].code:
-            return True
+            return _Move.BEGAN_ANEW
         was, now = before[depth], after[depth]
         is_other_arm = any((line, 1 - arm) in was.branches for line, arm in now.branches)
         # One place may call several operations in turn, as in `for step in steps: x = step(x)`.
         if (now.order > was.order and not is_other_arm) or (before == after and gap.sites[1] > gap.sites[0]):
-            return False
+            return _Move.MOVED_ON
         # Making a loop's iterable again means that a loop around it went round.
         inside = (loop for loop in now.loops if loop[2] != FIRST_EVALUATION)
         common = [loop for loop in inside if any(loop[:2] == other[:2] for other in was.loops)]
@@ -149,7 +159,7 @@ class _Finder:
             return LoopId(now.file, *common[-1][:2])
         caller = next((place for place in reversed(after[: depth + 1]) if place.is_yours), None)
         if caller is None:
-            return True
+            return _Move.BEGAN_ANEW
         if caller is now and not now.text:
             loop = LoopId(now.file, now.first_line, _UNREAD, now.function)
         else:
@@ -160,7 +170,7 @@ class _Finder:
     def _find_repeated_functions(self) -> None:
         starts: dict[LoopId, int] = {}
         for gap in self._whole.gaps:
-            if self._repeated[id(gap)] is True and gap.sites[1] != NONE:
+            if self._repeated[id(gap)] is _Move.BEGAN_ANEW and gap.sites[1] != NONE:
                 site = self._whole.sites[gap.sites[1]]
                 place = next((place for place in site.stack if place.is_yours), None)
                 if place is not None and place.function != "<module>":
@@ -203,8 +213,10 @@ class _Finder:
         around = [loop for loop, _ in self._loops_around(self._whole.sites[gap.sites[1]].stack, is_call=True)]
         if gap.resumes or entry not in around:  # the latter is a loading call in a loop around it
             return False
-        if gap.sites[0] not in sites or isinstance(repeated, bool):
-            return repeated is True or gap.sites[0] not in sites or self._enters(gap, entry)
+        if gap.sites[0] not in sites or repeated is _Move.BEGAN_ANEW:
+            return True
+        if repeated is _Move.MOVED_ON:
+            return self._enters(gap, entry)
         before, after = (self._whole.sites[number].stack for number in gap.sites)
         if before == after and gap.sites[0] != gap.sites[1]:
             return True
@@ -219,7 +231,7 @@ class _Finder:
         before, after = (loop_of.get(number) for number in gap.sites)
         pieces = scaled(gap.seen, gap.total_ns) if gap.seen else [Piece((), gap.total_ns, 0, None)]
         whole_in = None
-        if before is not None and before == after and (gap.resumes or self._repeated[id(gap)] is not True):
+        if before is not None and before == after and (gap.resumes or self._repeated[id(gap)] is not _Move.BEGAN_ANEW):
             depth = dict(self._loops_around(self._whole.sites[gap.sites[1]].stack, is_call=True))[before]
             whole_in = (before, depth) if gap.survivor == UNKNOWN or gap.survivor >= depth else None
         if whole_in is None and gap.where == TASK:  # a task lives no longer than its function

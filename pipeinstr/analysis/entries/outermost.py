@@ -35,8 +35,9 @@ def _add_traced(run: Run, roots: list[Node]) -> Iterator[str]:
     traced = run.tree(TRACED).children
     measured = {root.operation for root in roots if root.total_ns >= _TRIVIAL_NS or root.children or not root.is_stream}
     peaks = {node.id: node.peak_bytes for node in descend(traced) if node.peak_bytes is not None}
-    for node in descend(roots) if peaks else ():  # the first calls often hold the peak
-        node.peak_bytes = max(node.peak_bytes or 0, peaks[node.id]) if node.id in peaks else node.peak_bytes
+    for node in descend(roots):
+        if node.id in peaks:  # the first calls often hold the peak
+            node.peak_bytes = max(node.peak_bytes or 0, peaks[node.id])
     only_traced = [root for root in traced if root.operation not in measured]
     if only_traced:
         standing_in = {root.operation for root in only_traced}

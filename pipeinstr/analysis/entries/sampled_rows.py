@@ -18,6 +18,7 @@ _MOST, _NEARLY_ALL = 0.5, 0.85
 _LOOK_THROUGH = 0.9
 _IN_FRAMEWORK = re.compile(r"[/\\](starlette|fastapi|flask|django[/\\](core|utils))[/\\]")
 _FRAMEWORK_STACK = (Place(UNKNOWN_LOCATION, ""),)
+_LIBRARYS, _CALLED_BY_YOURS, _YOURS, _IMPORTS = range(4)  # how much a name inside a row tells
 _DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__")
 
 
@@ -63,10 +64,10 @@ class Row:
         """What takes the time, as in "nearly all in iou", or nothing if no one thing does."""
         time_in: Counter[tuple[int, int, str]] = Counter()
         for piece in self.pieces:
-            time_in.update(dict.fromkeys(_things_in(piece.stack), piece.time_ns))
+            time_in.update(dict.fromkeys(_names_inside(piece.stack), piece.time_ns))
         own_name = self.name.rpartition(".")[2]
-        large = [thing for thing, time in time_in.items() if time > _MOST * self.time_ns]
-        found = max((thing for thing in large if thing[2].rpartition(".")[2] != own_name), default=None)
+        large = [name for name, time in time_in.items() if time > _MOST * self.time_ns]
+        found = max((name for name in large if name[2].rpartition(".")[2] != own_name), default=None)
         if found is None or sum(piece.samples for piece in self.pieces) < ENOUGH_SAMPLES:
             return ""
         inside = f"{'nearly all' if time_in[found] >= _NEARLY_ALL * self.time_ns else 'most'} in {found[2]}"
@@ -108,13 +109,14 @@ def rows_beside(pieces: Iterable[Piece], model_calls: Sequence[Stack], is_placed
     Pieces that are in our own code, or that have no stack, get no row.
     """
     rows: dict[tuple[object, ...], Row] = {}
+    first_call = model_calls[0] if model_calls else None
     for piece in pieces:
         stack = piece.stack
         if not stack or stack[-1].function == OWN:
             continue
         shared = max((_shared_frames(stack, call) for call in model_calls), default=1) or 1
         depth = max((at for at in range(shared) if stack[at].is_yours), default=shared - 1)
-        stage = stage_beside(stack, model_calls[0] if model_calls else None) if is_placed else None
+        stage = stage_beside(stack, first_call) if is_placed else None
         _add(rows, piece, depth, stage)
     return sorted(rows.values(), key=lambda row: (row.stage != PREPROCESSING, row.place.line, row.place.order))
 
@@ -164,8 +166,10 @@ def rows_around_handler(pieces: Sequence[Piece]) -> list[Row]:
     """A row for each line of the user's middleware, and one for the framework. See `without_framework`."""
     yours = [piece for piece in pieces if piece.stack != _FRAMEWORK_STACK]
     theirs = [piece for piece in pieces if piece.stack == _FRAMEWORK_STACK]
-    framework = Row(FRAMEWORK, _FRAMEWORK_STACK[0], None, pieces=theirs)
-    return [*rows_beside(yours, (), is_placed=False), *[framework] * bool(theirs)]
+    rows = rows_beside(yours, (), is_placed=False)
+    if theirs:
+        rows.append(Row(FRAMEWORK, _FRAMEWORK_STACK[0], None, pieces=theirs))
+    return rows
 
 
 def _add(rows: dict[tuple[object, ...], Row], piece: Piece, depth: int, stage: str | None) -> None:
@@ -201,20 +205,20 @@ def marked_as_sampled(name: str) -> str:
     return f"{name} (sampled)"
 
 
-def _things_in(stack: Stack) -> list[tuple[int, int, str]]:
-    """The functions below the first place, to be ranked: the user's, what that calls, a library's; then the deepest."""
-    things = []
+def _names_inside(stack: Stack) -> list[tuple[int, int, str]]:
+    """The functions below the first place, each after its rank and its depth."""
+    names = []
     for depth, place in enumerate(stack[1:], 1):
         name = place.function.rpartition("<locals>.")[2]
         last = name.rpartition(".")[2]
         if place.function == IMPORT:
-            things.append((3, 0, "imports"))
+            names.append((_IMPORTS, 0, "imports"))
         elif not last.startswith("<") and (place.is_yours or not last.startswith("_")):
-            things.append((2 * place.is_yours, depth, name))
+            names.append((_YOURS if place.is_yours else _LIBRARYS, depth, name))
     last_yours = max((at for at, place in enumerate(stack) if place.is_yours), default=0)
     if last_yours and stack[last_yours].is_call:
-        things.append((1, 0, stack[last_yours].text))
-    return things
+        names.append((_CALLED_BY_YOURS, 0, stack[last_yours].text))
+    return names
 
 
 def _shared_frames(stack: Stack, call: Stack) -> int:

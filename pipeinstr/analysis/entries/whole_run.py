@@ -210,7 +210,8 @@ class WholeRunView:
                 is_in_no_loop = step in layout.other_steps and step.node.name != ENTRY_POINT_NAME
                 is_before_loop = is_in_no_loop and step.site.first_ns <= last_start
                 if step.node.form == LOADING or is_before_loop or self._prepare_service(shard, [step]):
-                    setup += [step.node] * bool(step.node.calls)
+                    if step.node.calls:
+                        setup.append(step.node)
                 elif has_model_loop and self._feeds(shard, [step]):
                     self._beside(shard, step.site.where, step.site.stack).steps.append(step)
                 else:
@@ -231,7 +232,9 @@ class WholeRunView:
 
     def _beside(self, shard: Shard, where: str, stack: Stack) -> Background:
         function = next((place.function.rpartition("<locals>.")[2] for place in stack if place.is_yours), "")
-        runner = Runner(WORKERS) if shard.process.is_worker else Runner(TASK if where == TASK else THREAD, function)
+        runner = Runner(TASK if where == TASK else THREAD, function)
+        if shard.process.is_worker:
+            runner = Runner(WORKERS)
         return self._background.setdefault(runner, Background(runner))
 
     def _without_taken(self, shard: Shard) -> Shard:
@@ -253,7 +256,9 @@ class WholeRunView:
         entry.total_ns, entry.self_ns = timed + between, between
         entry.started_ns = min((step.started_ns for step in steps if step.ended_ns), default=0)
         edges = max(self._edges_ns(loop, calls[0] if calls else None) for loop in parts)
-        entry.ended_ns = max(step.ended_ns for step in steps) + edges * bool(entry.started_ns)
+        entry.ended_ns = max(step.ended_ns for step in steps)
+        if entry.started_ns:
+            entry.ended_ns += edges
         own_ns = max(loop.own_ns // max(loop.starts, 1) for loop in parts)
         entry.ended_ns = max(entry.ended_ns - own_ns, entry.started_ns)
         pacer = models[0] if models else steps[0]
@@ -374,7 +379,9 @@ def _rows_without_model(parts: list[Loop], pieces: list[Piece]) -> list[Row]:
 def _pass_times(parts: list[Loop], pacer: Node) -> Histogram:
     """The times between the calls of a step that runs once in each pass, if there is one."""
     times = Histogram()
-    for loop in () if parts[0].id.is_function else parts:  # a function's calls have idle time between them
+    if parts[0].id.is_function:  # its calls have idle time between them
+        return times
+    for loop in parts:
         once = [step for step in loop.steps if step.node.calls == loop.passes and not step.node.is_stream]
         for step in sorted(once, key=lambda step: step.node.id != pacer.id)[:1]:
             times.merge(step.site.intervals)
