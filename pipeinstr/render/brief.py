@@ -20,7 +20,7 @@ from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
 from pipeinstr.render.console import to_text
 from pipeinstr.render.devices import device_blocks
 from pipeinstr.render.serving import arrival_line
-from pipeinstr.render.table import Block, Lines, Table, readable_number
+from pipeinstr.render.table import Lines, ReportBlock, Table, readable_number
 
 _DETAIL_ROWS, _FINDINGS, _STREAMS, _ENTRY_POINTS = 10, 3, 5, 5
 _MAX_LINES, _FEWEST_DETAIL_ROWS = 40, 4
@@ -29,7 +29,7 @@ _SMALLEST_SAMPLED = 0.005
 _THE_REST = "For every table and note, set INFER_BENCHMARK_REPORT=full."
 
 
-def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -> Sequence[Block | Lines]:
+def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -> Sequence[ReportBlock | Lines]:
     """`is_collected` says that `collect` asked for it, which shows Operation Info and all of Detail as PaddleX does."""
     run, tree_parts = overview.run, views.TREE_PARTS if with_call_tree else ()
     if run.warming_up or not overview.pipelines:
@@ -55,7 +55,7 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
     ]
 
 
-def _fitted(pipeline: Pipeline, others: Sequence[Block | Lines]) -> Table:
+def _fitted(pipeline: Pipeline, others: Sequence[ReportBlock | Lines]) -> Table:
     """Its largest rows, and fewer of those where long names or many findings would make the report too long."""
     for count in range(_DETAIL_ROWS, _FEWEST_DETAIL_ROWS, -1):
         table = _largest_rows(pipeline, count)

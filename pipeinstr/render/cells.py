@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.render.table import Kind
+from pipeinstr.render.table import ColumnKind
 
-LATENCY_COLUMNS = dict.fromkeys(("p50", "p90", "p99", "Max"), Kind.TIME)
+LATENCY_COLUMNS = dict.fromkeys(("p50", "p90", "p99", "Max"), ColumnKind.TIME)
 
 
 def latency_cells(histogram: Histogram) -> list[float | None]:

@@ -9,10 +9,10 @@ from pipeinstr.analysis.compare.changes import Change, Comparison
 from pipeinstr.analysis.compare.gate import ERRORS, MEAN, Check, Gate, Verdict
 from pipeinstr.analysis.compare.ratios import Ratio
 from pipeinstr.analysis.wording import counted, listed
-from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
+from pipeinstr.render.table import ColumnKind, GroupHeading, Notes, ReportBlock, Table, readable_number
 
-_FIGURES = dict.fromkeys(("Base (ms)", "New (ms)", "Change (ms)"), Kind.TIME)
-_FIGURES |= dict.fromkeys(("Ratio", "95% Low", "95% High"), Kind.RATIO)
+_FIGURES = dict.fromkeys(("Base (ms)", "New (ms)", "Change (ms)"), ColumnKind.TIME)
+_FIGURES |= dict.fromkeys(("Ratio", "95% Low", "95% High"), ColumnKind.RATIO)
 _IN_DETAIL = 5
 _WIDEST = 1000  # an interval past this ratio says nothing
 
@@ -29,17 +29,17 @@ def gate_data(gate: Gate) -> dict[str, Any]:
     return {"verdict": gate.verdict.value, "added": main.added, "removed": main.removed, "checks": checks}
 
 
-def gate_blocks(gate: Gate, sides: tuple[str, str]) -> list[Block]:
+def gate_blocks(gate: Gate, sides: tuple[str, str]) -> list[ReportBlock]:
     notes = gate_notes(gate)
     return [what_was_compared(gate, sides), *gate_tables(gate), *([Notes(notes)] if notes else []), verdict_line(gate)]
 
 
-def gate_tables(gate: Gate) -> list[Block]:
+def gate_tables(gate: Gate) -> list[ReportBlock]:
     main, *others = gate.comparisons
-    blocks: list[Block] = [*_comparison_tables(main)]
+    blocks: list[ReportBlock] = [*_comparison_tables(main)]
     for comparison in others[: _IN_DETAIL - 1]:
-        blocks += [Heading(comparison.pipeline), *_comparison_tables(comparison)]
-    blocks += [Heading("All entry points")] * bool(others)
+        blocks += [GroupHeading(comparison.pipeline), *_comparison_tables(comparison)]
+    blocks += [GroupHeading("All entry points")] * bool(others)
     blocks += _checks_tables(gate) if len(gate.checks) > 1 or gate.checks[0].metric != MEAN else ()
     return blocks
 
@@ -117,22 +117,32 @@ def _checks_tables(gate: Gate) -> Iterator[Table]:
     rows = []
     for check in (check for check in checks if check.metric != ERRORS):
         rows.append([check.name, check.metric, check.base, check.new, *_shown(check.ratio), check.verdict.value])
-    columns = {"Entry Point": Kind.TEXT, "Metric": Kind.TEXT, "Base (ms)": Kind.TIME, "New (ms)": Kind.TIME}
-    columns |= dict.fromkeys(("Ratio", "Low", "High"), Kind.RATIO) | {"Verdict": Kind.TEXT}
+    columns = {
+        "Entry Point": ColumnKind.TEXT,
+        "Metric": ColumnKind.TEXT,
+        "Base (ms)": ColumnKind.TIME,
+        "New (ms)": ColumnKind.TIME,
+    }
+    columns |= dict.fromkeys(("Ratio", "Low", "High"), ColumnKind.RATIO) | {"Verdict": ColumnKind.TEXT}
     yield Table("Checks", columns, rows, "mean per instance, p99 per iteration; the intervals hold together")
     failing = [[c.name, c.base, c.new, "risen" if c.verdict.fails else ""] for c in checks if c.metric == ERRORS]
     if failing:
-        columns = {"Operation": Kind.TEXT, "Base": Kind.SHARE, "New": Kind.SHARE, "Verdict": Kind.TEXT}
+        columns = {
+            "Operation": ColumnKind.TEXT,
+            "Base": ColumnKind.SHARE,
+            "New": ColumnKind.SHARE,
+            "Verdict": ColumnKind.TEXT,
+        }
         yield Table("Errors", columns, failing, "the share of its calls that failed")
 
 
 def _comparison_tables(comparison: Comparison) -> Iterator[Table]:
     caption = "{}: time per instance, over {} and {} launches".format(comparison.pipeline, *comparison.launches)
     stages = [_row(change) for change in (comparison.end_to_end, *comparison.stages)]
-    yield Table("Stages", {"Stage": Kind.TEXT} | _FIGURES, stages, caption)
+    yield Table("Stages", {"Stage": ColumnKind.TEXT} | _FIGURES, stages, caption)
     if comparison.operations:
         status = dict.fromkeys(comparison.added, "added") | dict.fromkeys(comparison.removed, "removed")
-        columns = {"Operation": Kind.TEXT} | _FIGURES | ({"Status": Kind.TEXT} if status else {})
+        columns = {"Operation": ColumnKind.TEXT} | _FIGURES | ({"Status": ColumnKind.TEXT} if status else {})
         rows = [[*_row(change), status.get(change.name)][: len(columns)] for change in comparison.operations]
         yield Table("Operations", columns, rows, "own time, largest contribution first")
 

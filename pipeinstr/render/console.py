@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from pipeinstr.common.private_imports import privately
 from pipeinstr.common.stderr import printable
-from pipeinstr.render.table import Block, Heading, Kind, Lines, Notes, Table
+from pipeinstr.render.table import ColumnKind, GroupHeading, Lines, Notes, ReportBlock, Table
 
 if TYPE_CHECKING:
     from prettytable import PrettyTable
@@ -19,17 +19,17 @@ _MAX_ROWS = 60
 _MAX_INDENT = 40
 
 
-def to_text(blocks: Iterable[Block | Lines]) -> str:
+def to_text(blocks: Iterable[ReportBlock | Lines]) -> str:
     with privately:  # prettytable imports more as it works
         return "\n\n".join(map(_block_text, blocks))
 
 
-def _block_text(block: Block | Lines) -> str:
+def _block_text(block: ReportBlock | Lines) -> str:
     if isinstance(block, Lines):
         return "\n".join(_wrapped(sentence, "  ") for sentence in block.sentences)
     if isinstance(block, Table):
         return _table_text(block)
-    if isinstance(block, Heading):
+    if isinstance(block, GroupHeading):
         return _wrapped(f"== {block.text} ==")
     if isinstance(block, Notes):
         return "\n".join(["Notes", *(_wrapped(f"- {sentence}", "  ") for sentence in block.sentences)])
@@ -62,7 +62,7 @@ def _cell(text: str) -> str:
     return re.sub(rf"^ {{{_MAX_INDENT},}}", " " * _MAX_INDENT, printable(text))
 
 
-def _fit(grid: PrettyTable, kinds: list[Kind]) -> None:
+def _fit(grid: PrettyTable, kinds: list[ColumnKind]) -> None:
     """Wrap the widest text columns until the table fits. Numbers are never wrapped."""
     border = grid.get_string().partition("\n")[0]
     widths = dict(zip(grid.field_names, (len(dashes) - 2 for dashes in border.split("+")[1:-1]), strict=False))

@@ -13,7 +13,7 @@ from pipeinstr.model.run import Operator
 from pipeinstr.model.trace import Trace, sum_operators
 from pipeinstr.model.tree import path_name, walk
 from pipeinstr.render.cells import share
-from pipeinstr.render.table import Block, Kind, Table, readable_number
+from pipeinstr.render.table import ColumnKind, ReportBlock, Table, readable_number
 
 _TOP = 10
 _MODES = {
@@ -23,21 +23,26 @@ _MODES = {
 }
 
 
-def device_blocks(overview: Overview) -> Iterator[Block]:
+def device_blocks(overview: Overview) -> Iterator[ReportBlock]:
     probes = [shard.probes for shard in overview.run.shards]
     paths = [(path_name(path), path[-1]) for path in walk(overview.roots)]
     for device, mode in dict.fromkeys((p.device, p.device_timing) for p in probes if p.device):
         yield f"Device timing: {mode} on {device}; {_MODES.get(mode, 'unknown')}."
     if timed := [(name, node) for name, node in paths if node.device_calls]:
         rows = [[name, node.calls, node.total_ns / NS_PER_MS, node.device_ns / NS_PER_MS] for name, node in timed]
-        columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT, "Host": Kind.TIME, "Device": Kind.TIME}
+        columns = {
+            "Operation": ColumnKind.TEXT,
+            "Calls": ColumnKind.COUNT,
+            "Host": ColumnKind.TIME,
+            "Device": ColumnKind.TIME,
+        }
         yield Table("Device Time", columns, rows, "total ms, with all inside it", "Device")
     if peaks := [[name, node.peak_bytes / 1e6] for name, node in paths if node.peak_bytes is not None]:
         kinds = dict.fromkeys(p.memory for p in probes if p.memory)
         what = " or ".join("process memory" if kind == "process" else f"{kind} allocator bytes" for kind in kinds)
         yield Table(
             "Memory",
-            {"Operation": Kind.TEXT, "Peak (MB)": Kind.TIME},
+            {"Operation": ColumnKind.TEXT, "Peak (MB)": ColumnKind.TIME},
             peaks,
             f"{what}, above the call's start",
             "Peak (MB)",
@@ -50,14 +55,14 @@ def device_blocks(overview: Overview) -> Iterator[Block]:
     yield from _operator_tables(inside or operators, "inside inference" if inside else "in all stages")
 
 
-def trace_blocks(trace: Trace) -> Iterator[Block]:
+def trace_blocks(trace: Trace) -> Iterator[ReportBlock]:
     """For a trace file by itself."""
     summary = trace.summary()
     total = summary["device_us"]
     yield f"Device time: {readable_number(total)} us in {summary['device_events']:,} kernels, copies and fills."
     if total:
         rows: list[list[Any]] = [[name, time, share(time, total)] for name, time in summary["annotations"].items()]
-        columns = {"Annotation": Kind.TEXT, "Device (us)": Kind.TIME, "Share": Kind.SHARE}
+        columns = {"Annotation": ColumnKind.TEXT, "Device (us)": ColumnKind.TIME, "Share": ColumnKind.SHARE}
         if rows:
             yield Table(
                 "Annotations", columns, sorted(rows, key=lambda row: -row[1]), "device work launched inside each"
@@ -67,7 +72,12 @@ def trace_blocks(trace: Trace) -> Iterator[Block]:
         ]
         yield Table(
             "Top Kernels",
-            {"Kernel": Kind.TEXT, "Calls": Kind.COUNT, "Device (us)": Kind.TIME, "Share": Kind.SHARE},
+            {
+                "Kernel": ColumnKind.TEXT,
+                "Calls": ColumnKind.COUNT,
+                "Device (us)": ColumnKind.TIME,
+                "Share": ColumnKind.SHARE,
+            },
             rows,
         )
     yield from _operator_tables([o for o in trace.operators({}, False) if not o.is_kernel], "in the whole trace")
@@ -81,15 +91,15 @@ def _operator_tables(operators: list[Operator], where: str) -> Iterator[Table]:
         ranked = sum_operators(replace(o, within="") for o in operators if o.is_kernel == is_kernel)
         total = sum(operator.own_ns for operator in ranked)
         columns = {
-            "Kernel" if is_kernel else "Operator": Kind.TEXT,
-            "Calls": Kind.COUNT,
-            "Time (ms)": Kind.TIME,
-            "Share": Kind.SHARE,
+            "Kernel" if is_kernel else "Operator": ColumnKind.TEXT,
+            "Calls": ColumnKind.COUNT,
+            "Time (ms)": ColumnKind.TIME,
+            "Share": ColumnKind.SHARE,
         }
         rows: list[list[Any]] = [[o.name, o.calls, o.own_ns / NS_PER_MS, share(o.own_ns, total)] for o in ranked[:_TOP]]
-        extras: dict[str, tuple[Kind, list[Any]]] = {
-            "MFLOPs": (Kind.COUNT, [operator.flops / 1e6 or None for operator in ranked[:_TOP]]),
-            "Input Shapes": (Kind.TEXT, [operator.shapes for operator in ranked[:_TOP]]),
+        extras: dict[str, tuple[ColumnKind, list[Any]]] = {
+            "MFLOPs": (ColumnKind.COUNT, [operator.flops / 1e6 or None for operator in ranked[:_TOP]]),
+            "Input Shapes": (ColumnKind.TEXT, [operator.shapes for operator in ranked[:_TOP]]),
         }
         for name, (kind, values) in extras.items():
             if any(values):

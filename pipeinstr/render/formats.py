@@ -17,13 +17,13 @@ from pipeinstr.render.markdown import to_markdown
 from pipeinstr.render.page.comparison import comparison_page
 from pipeinstr.render.page.document import blocks_html, document
 from pipeinstr.render.page.report import report_page
-from pipeinstr.render.table import Block, Heading, Notes, Table
+from pipeinstr.render.table import GroupHeading, Notes, ReportBlock, Table
 from pipeinstr.render.views import whole_report
 
 FORMATS = ("text", "markdown", "csv", "json", "html")
 
 
-def render(blocks: Sequence[Block], format: str, title: str, extra: dict[str, Any] | None = None) -> str:
+def render(blocks: Sequence[ReportBlock], format: str, title: str, extra: dict[str, Any] | None = None) -> str:
     """`extra` is more for the JSON object."""
     if format == "markdown":
         return to_markdown(blocks)
@@ -60,16 +60,16 @@ def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:
     return render(gate_blocks(gate, sides), format, "", gate_data(gate))
 
 
-def _sections(blocks: Sequence[Block]) -> Iterator[tuple[str, Block]]:
+def _sections(blocks: Sequence[ReportBlock]) -> Iterator[tuple[str, ReportBlock]]:
     section = ""
     for block in blocks:
-        if isinstance(block, Heading):
+        if isinstance(block, GroupHeading):
             section = block.text
         else:
             yield section, block
 
 
-def _cells(blocks: Sequence[Block]) -> Iterator[list[Any]]:
+def _cells(blocks: Sequence[ReportBlock]) -> Iterator[list[Any]]:
     """A row for each cell, so that tables of different shapes make one file that any tool can read."""
     for section, block in _sections(blocks):
         if isinstance(block, Table):
@@ -82,7 +82,7 @@ def _cells(blocks: Sequence[Block]) -> Iterator[list[Any]]:
             yield from ([section, "Notes", number, "", "Text", text] for number, text in enumerate(sentences, 1))
 
 
-def _as_data(blocks: Sequence[Block]) -> dict[str, Any]:
+def _as_data(blocks: Sequence[ReportBlock]) -> dict[str, Any]:
     tables = [
         {
             "section": section,

@@ -6,20 +6,20 @@ import re
 from collections.abc import Sequence
 
 from pipeinstr.common.stderr import printable
-from pipeinstr.render.table import Block, Heading, Notes, Table
+from pipeinstr.render.table import GroupHeading, Notes, ReportBlock, Table
 
 _MAX_ROWS = 30
 _UNFOLDED = ("Summary Data", "Detail Data", "Checks", "Stages", "Operations")
 
 
-def to_markdown(blocks: Sequence[Block]) -> str:
+def to_markdown(blocks: Sequence[ReportBlock]) -> str:
     if len(blocks) > 1 and isinstance(blocks[-1], str):
         return "\n\n".join([f"**{_escaped(blocks[-1])}**", *map(_block, blocks[:-1])]) + "\n"
     return "\n\n".join(map(_block, blocks)) + "\n"
 
 
-def _block(block: Block) -> str:
-    if isinstance(block, Heading):
+def _block(block: ReportBlock) -> str:
+    if isinstance(block, GroupHeading):
         return f"### {_escaped(block.text)}"
     if isinstance(block, Notes):
         return "\n".join(f"- {_escaped(sentence)}" for sentence in block.sentences)

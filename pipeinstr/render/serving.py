@@ -15,12 +15,12 @@ from pipeinstr.analysis.wording import duration
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
-from pipeinstr.render.table import Block, Kind, Table, readable_number
+from pipeinstr.render.table import ColumnKind, ReportBlock, Table, readable_number
 
 _STAGE_COLUMNS = {"Pre": "Preprocessing", "Inference": "Inference", "Post": "Postprocessing", "Other": "Other"}
 
 
-def throughput_line(pipeline: Pipeline, run: Run) -> Iterator[Block]:
+def throughput_line(pipeline: Pipeline, run: Run) -> Iterator[ReportBlock]:
     rate = throughput(pipeline)
     if rate is not None:
         shards = [part.shard for part in shares_of(pipeline, run)] or run.shards
@@ -46,7 +46,9 @@ def stage_latency_table(pipeline: Pipeline) -> Iterator[Table]:
         )
         each = f"call of {pipeline.pacer.name}" if pipeline.is_loop else "iteration"
         added = "; side-by-side calls are added up" * is_side_by_side([pipeline.pacer])
-        yield Table("Stage Latency", {"Stage": Kind.TEXT} | LATENCY_COLUMNS, rows, f"ms per {each}{source}{added}")
+        yield Table(
+            "Stage Latency", {"Stage": ColumnKind.TEXT} | LATENCY_COLUMNS, rows, f"ms per {each}{source}{added}"
+        )
 
 
 def slowest_table(pipeline: Pipeline) -> Iterator[Table]:
@@ -61,14 +63,14 @@ def slowest_table(pipeline: Pipeline) -> Iterator[Table]:
         median, slowest, *cold = (time / NS_PER_MS for _, time in cells)
         rows.append([cells[0][0], median, slowest, slowest - median, *cold])
     titles = ["Median", "Slowest", "Difference", *(["Cold First Call"] if found.cold else [])]
-    columns = {"Operation": Kind.TEXT} | dict.fromkeys(titles, Kind.TIME)
+    columns = {"Operation": ColumnKind.TEXT} | dict.fromkeys(titles, ColumnKind.TIME)
     yield Table("Slowest Iteration", columns, rows, "own time in ms, against the median iteration", "Slowest")
 
 
 def batch_sizes_table(pipeline: Pipeline) -> Iterator[Table]:
     if pipeline.entry is not None and (sizes := pipeline.entry.sizes):
         rows = [[size, count, count / sizes.count] for size, count in size_counts(sizes)]
-        columns = {"Size": Kind.TEXT, "Batches": Kind.COUNT, "Share": Kind.SHARE}
+        columns = {"Size": ColumnKind.TEXT, "Batches": ColumnKind.COUNT, "Share": ColumnKind.SHARE}
         yield Table("Batch Sizes", columns, rows, f"mean {readable_number(sizes.total / sizes.count)}")
 
 
@@ -83,8 +85,10 @@ def processes_table(pipeline: Pipeline, run: Run) -> Iterator[Table]:
         ratio = ratio_to_others(part, shares)
         peak = own.peak_concurrency or part.shard.peak_concurrency or None
         rows.append([part.name, own.iters, *stages, part.mean_ns / NS_PER_MS, ratio, peak])
-    columns = {"Process": Kind.TEXT, "Iters": Kind.COUNT} | dict.fromkeys([*_STAGE_COLUMNS, END_TO_END], Kind.TIME)
-    columns |= {"x Others": Kind.RATIO, "At Once": Kind.COUNT}
+    columns = {"Process": ColumnKind.TEXT, "Iters": ColumnKind.COUNT} | dict.fromkeys(
+        [*_STAGE_COLUMNS, END_TO_END], ColumnKind.TIME
+    )
+    columns |= {"x Others": ColumnKind.RATIO, "At Once": ColumnKind.COUNT}
     if len(rows) > 1 or (rows and pipeline.steps):
         yield Table("Processes", columns, rows, f"{pipeline.name}: ms per iteration", END_TO_END)
 
@@ -98,6 +102,11 @@ def streams_table(roots: list[Node]) -> Iterator[Table]:
             rows.append([path_name(path), node.yields, rate, "first item", *latency_cells(node.first_item)])
             if node.item_gap.count:
                 rows.append([path_name(path), None, None, "item gap", *latency_cells(node.item_gap)])
-    columns = {"Operation": Kind.TEXT, "Yields": Kind.COUNT, "Items/s": Kind.COUNT, "Wait": Kind.TEXT}
+    columns = {
+        "Operation": ColumnKind.TEXT,
+        "Yields": ColumnKind.COUNT,
+        "Items/s": ColumnKind.COUNT,
+        "Wait": ColumnKind.TEXT,
+    }
     if rows:
         yield Table("Streams", columns | LATENCY_COLUMNS, rows, "ms of the generator's own time")

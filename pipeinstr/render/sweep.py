@@ -8,7 +8,7 @@ from pipeinstr.analysis.compare.settings import OK, Setting, Sweep
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.csv_text import to_csv
-from pipeinstr.render.table import Block, Kind, Notes, Table, readable_number
+from pipeinstr.render.table import ColumnKind, Notes, ReportBlock, Table, readable_number
 
 CSV_COLUMNS = (
     *("status", "launches", "preprocessing_ms", "inference_ms", "postprocessing_ms", "other_ms", "end_to_end_ms"),
@@ -17,7 +17,7 @@ CSV_COLUMNS = (
 _ENOUGH_FOR_P99 = 100
 
 
-def sweep_blocks(sweep: Sweep) -> list[Block]:
+def sweep_blocks(sweep: Sweep) -> list[ReportBlock]:
     first, notes = [] if sweep.is_finished else [how_far(sweep)], sweep_notes(sweep)
     return [*first, sweep_table(sweep), *([Notes(notes)] if notes else []), conclusion(sweep)]
 
@@ -49,8 +49,10 @@ def sweep_table(sweep: Sweep) -> Table:
         ]
         for s in sweep.settings
     ]
-    columns = {"Setting": Kind.TEXT, "Status": Kind.TEXT, "Instances/s": Kind.COUNT}
-    columns |= dict.fromkeys(("p50", "p99", "Pre", "Inference", "Post", "Other"), Kind.TIME) | {"Peak MB": Kind.COUNT}
+    columns = {"Setting": ColumnKind.TEXT, "Status": ColumnKind.TEXT, "Instances/s": ColumnKind.COUNT}
+    columns |= dict.fromkeys(("p50", "p99", "Pre", "Inference", "Post", "Other"), ColumnKind.TIME) | {
+        "Peak MB": ColumnKind.COUNT
+    }
     caption = "ms per iteration"
     if any(row[1] == "trade-off" for row in rows):
         caption += "; trade-off means that no other has both more throughput and a lower p99"

@@ -15,7 +15,7 @@ _MAX_CELL = 300
 _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*)")
 
 
-class Kind(Enum):
+class ColumnKind(Enum):
     TEXT = auto()
     LOCATION = auto()
     COUNT = auto()
@@ -25,7 +25,7 @@ class Kind(Enum):
 
     @property
     def is_text(self) -> bool:
-        return self in (Kind.TEXT, Kind.LOCATION)
+        return self in (ColumnKind.TEXT, ColumnKind.LOCATION)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Table:
     """Cells hold values, not their text. None and "" are blank."""
 
     title: str
-    columns: dict[str, Kind]
+    columns: dict[str, ColumnKind]
     rows: Sequence[Sequence[Any]]
     caption: str = ""
     rank_by: str | None = None  # if there are too many rows to show, keep those that are largest in this column
@@ -86,7 +86,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Heading:
+class GroupHeading:
     text: str
 
 
@@ -102,7 +102,7 @@ class Lines:
     sentences: Sequence[str]
 
 
-Block = Table | Heading | Notes | str
+ReportBlock = Table | GroupHeading | Notes | str
 
 
 def readable_number(value: float) -> str:
@@ -138,7 +138,7 @@ def decimals_for(value: float) -> int:
     return 2 if not value else min(max(2 - math.floor(math.log10(abs(value))), 0), 6)
 
 
-def _readable_column(kind: Kind, values: list[Any]) -> list[str]:
+def _readable_column(kind: ColumnKind, values: list[Any]) -> list[str]:
     numbers = [abs(value) for value in values if isinstance(value, int | float)]
     # One number of decimals per column keeps the points aligned.
     largest, smallest = max(numbers, default=0), min(filter(None, numbers), default=100)
@@ -147,9 +147,9 @@ def _readable_column(kind: Kind, values: list[Any]) -> list[str]:
     def readable(value: Any) -> str:
         if not isinstance(value, int | float):
             text = "" if value is None else str(value)
-            return shortened(_short_location(text) if kind is Kind.LOCATION else text, _MAX_CELL)
-        if kind in (Kind.TIME, Kind.RATIO):
-            return f"{value:,.{decimals if kind is Kind.TIME else 2}f}"
-        return f"{value:.1%}" if kind is Kind.SHARE else readable_number(value)
+            return shortened(_short_location(text) if kind is ColumnKind.LOCATION else text, _MAX_CELL)
+        if kind in (ColumnKind.TIME, ColumnKind.RATIO):
+            return f"{value:,.{decimals if kind is ColumnKind.TIME else 2}f}"
+        return f"{value:.1%}" if kind is ColumnKind.SHARE else readable_number(value)
 
     return [readable(value) for value in values]

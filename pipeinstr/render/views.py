@@ -17,7 +17,7 @@ from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import serving
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
 from pipeinstr.render.devices import device_blocks
-from pipeinstr.render.table import Block, Heading, Kind, Notes, Table, readable_number
+from pipeinstr.render.table import ColumnKind, GroupHeading, Notes, ReportBlock, Table, readable_number
 
 NOTHING_KNOWN_RAN = (
     "pipeinstr: nothing was recorded, since the program ran no model of a known library (such as torch, "
@@ -27,26 +27,26 @@ NOTHING_KNOWN_RAN = (
 CALLS_MISSING = "pipeinstr: there are no figures, since calls are missing. The notes say why."
 NO_DATA = "pipeinstr: no data, since no timed call has run. Put @benchmark.timeit on the predictor and its steps."
 PER_ITER, PER_INSTANCE = "Avg Time Per Iter (ms)", "Avg Time Per Instance (ms)"
-TREE_DETAIL_COLUMNS = {"Step": Kind.COUNT, "Operation": Kind.TEXT, "Time (ms)": Kind.TIME}
-TREE_SUMMARY_COLUMNS = {"Level": Kind.COUNT, "Operation": Kind.TEXT, "Time (ms)": Kind.TIME}
+TREE_DETAIL_COLUMNS = {"Step": ColumnKind.COUNT, "Operation": ColumnKind.TEXT, "Time (ms)": ColumnKind.TIME}
+TREE_SUMMARY_COLUMNS = {"Level": ColumnKind.COUNT, "Operation": ColumnKind.TEXT, "Time (ms)": ColumnKind.TIME}
 TREE_PARTS = ("operations", "detail", "summary")
 
 _MAX_TABLE_SETS = 10
 _SMALLEST_SHARE = 0.005
 
 
-def whole_report(overview: Overview) -> list[Block]:
+def whole_report(overview: Overview) -> list[ReportBlock]:
     """The views that the run was made for."""
     blocks = report_blocks(overview, overview.run.stage_view, TREE_PARTS if overview.run.call_tree_view else ())
     return [overview.span, *blocks] if overview.span else blocks
 
 
-def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, ...] = ()) -> list[Block]:
+def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, ...] = ()) -> list[ReportBlock]:
     """The stage view, the named parts of the call-tree view, or both."""
     if stage_view and overview.run.warming_up:
         warmup = overview.pipelines or overview.warmup_pipelines
         return [*warmup_tables(warmup)] or [NO_DATA]
-    blocks: list[Block] = []
+    blocks: list[ReportBlock] = []
     if stage_view or not overview.roots:
         blocks += warmup_tables(overview.warmup_pipelines)
     if stage_view:
@@ -55,8 +55,8 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
         blocks += call_tree_view(overview.call_trees, tree_parts)
     blocks = blocks or [_why_nothing(overview.run)]
     if stage_view or tree_parts in (TREE_PARTS, ()):
-        if any(isinstance(block, Heading) for block in blocks):
-            blocks.append(Heading("All together"))
+        if any(isinstance(block, GroupHeading) for block in blocks):
+            blocks.append(GroupHeading("All together"))
         for pipeline in overview.pipelines[:_MAX_TABLE_SETS]:
             blocks += serving.processes_table(pipeline, overview.run)
         blocks += beside_tables(overview) if stage_view else ()
@@ -78,8 +78,10 @@ def _why_nothing(run: Run) -> str:
     return NOTHING_KNOWN_RAN if run.auto else NO_DATA
 
 
-def profile_blocks(overview: Overview) -> list[Block]:
-    columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT} | dict.fromkeys(("Mean", "Total", "Self"), Kind.TIME)
+def profile_blocks(overview: Overview) -> list[ReportBlock]:
+    columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT} | dict.fromkeys(
+        ("Mean", "Total", "Self"), ColumnKind.TIME
+    )
     rows = [
         [node.name, node.calls, mean_ms(node), node.total_ns / NS_PER_MS, node.self_ns / NS_PER_MS]
         for node in by_operation(overview.roots)
@@ -87,18 +89,18 @@ def profile_blocks(overview: Overview) -> list[Block]:
     return [Table("Profile", columns, rows, "ms") if rows else NO_DATA]
 
 
-def warmup_tables(pipelines: list[Pipeline]) -> Iterator[Block]:
+def warmup_tables(pipelines: list[Pipeline]) -> Iterator[ReportBlock]:
     for pipeline in pipelines[:_MAX_TABLE_SETS]:
         yield summary_table(pipeline, "Warmup Data")
 
 
-def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[Block]:
+def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[ReportBlock]:
     in_full = ([pipeline for pipeline in pipelines if pipeline.steps or pipeline.is_batch] or pipelines)[
         :_MAX_TABLE_SETS
     ]
     for pipeline in in_full:
         if len(in_full) > 1:
-            yield Heading(pipeline.name)
+            yield GroupHeading(pipeline.name)
         yield operation_info(pipeline.roots)
         yield detail_table(pipeline)
         yield summary_table(pipeline, "Summary Data")
@@ -113,11 +115,11 @@ def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[Block]:
         yield short_table("Other Outermost Operations", others)
 
 
-def call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block]:
+def call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[ReportBlock]:
     for root in roots[:_MAX_TABLE_SETS]:
         caption = f"per call of {root.name}, over {counted(root.calls, 'call')}"
         if len(roots) > 1:
-            yield Heading(root.name)
+            yield GroupHeading(root.name)
         if "operations" in parts:
             yield operation_info([root])
         if "detail" in parts:
@@ -126,7 +128,7 @@ def call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block]
                 [*row, shares.get(path[-1]), path[-1].calls, *latency_cells(path[-1].durations)]
                 for row, path in zip(call_tree.detail_rows(root), walk([root]), strict=True)
             ]
-            columns = TREE_DETAIL_COLUMNS | {"Share": Kind.SHARE, "Calls": Kind.COUNT} | LATENCY_COLUMNS
+            columns = TREE_DETAIL_COLUMNS | {"Share": ColumnKind.SHARE, "Calls": ColumnKind.COUNT} | LATENCY_COLUMNS
             about = f"Time is {caption}; percentiles are of single calls{_split_caption([root])}"
             yield Table("Detail Data", columns, rows, about, "Share")
         if "summary" in parts:
@@ -136,22 +138,32 @@ def call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Block]
 
 
 def operation_info(roots: list[Node]) -> Table:
-    columns = {"Operation": Kind.TEXT, "Source Code Location": Kind.LOCATION}
+    columns = {"Operation": ColumnKind.TEXT, "Source Code Location": ColumnKind.LOCATION}
     return Table("Operation Info", columns, operation_rows(roots))
 
 
 def detail_table(pipeline: Pipeline) -> Table:
-    columns = {"Operation": Kind.TEXT, "Stage": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME}
+    columns = {
+        "Operation": ColumnKind.TEXT,
+        "Stage": ColumnKind.TEXT,
+        PER_ITER: ColumnKind.TIME,
+        PER_INSTANCE: ColumnKind.TIME,
+    }
     shares = pipeline.elapsed.own if pipeline.end_to_end_ns else {}
     rows = [
         [name, pipeline.staging.stages[node], *row[-2:], shares.get(node)]
         for (name, node), row in zip(pipeline.detail, pipeline.detail_rows(), strict=True)
     ]
-    return Table("Detail Data", columns | {"Share": Kind.SHARE}, rows, _size_caption(pipeline), "Share")
+    return Table("Detail Data", columns | {"Share": ColumnKind.SHARE}, rows, _size_caption(pipeline), "Share")
 
 
 def summary_table(pipeline: Pipeline, title: str) -> Table:
-    columns = {"Type": Kind.TEXT, PER_ITER: Kind.TIME, PER_INSTANCE: Kind.TIME, "Share": Kind.SHARE}
+    columns = {
+        "Type": ColumnKind.TEXT,
+        PER_ITER: ColumnKind.TIME,
+        PER_INSTANCE: ColumnKind.TIME,
+        "Share": ColumnKind.SHARE,
+    }
     shares = _summary_shares(pipeline.elapsed) if pipeline.end_to_end_ns else {}
     rows = [[*row[-3:], shares.get(row[-3])] for row in pipeline.summary_rows()]
     return Table(title, columns, rows, _size_caption(pipeline))
@@ -170,12 +182,17 @@ def _latency_table(pipeline: Pipeline) -> Table:
     if pipeline.entry is not None and pipeline.entry.iterations:
         series.insert(0, (END_TO_END, pipeline.entry.iterations))
     rows = [[name, histogram.count, *latency_cells(histogram)] for name, histogram in series]
-    columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT} | LATENCY_COLUMNS
+    columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT} | LATENCY_COLUMNS
     return Table("Latency", columns, rows, "ms per call, with all inside it", "Max")
 
 
 def short_table(title: str, roots: list[Node]) -> Table:
-    columns = {"Operation": Kind.TEXT, "Calls": Kind.COUNT, "Total": Kind.TIME, "Mean": Kind.TIME} | LATENCY_COLUMNS
+    columns = {
+        "Operation": ColumnKind.TEXT,
+        "Calls": ColumnKind.COUNT,
+        "Total": ColumnKind.TIME,
+        "Mean": ColumnKind.TIME,
+    } | LATENCY_COLUMNS
     rows = [
         [root.name, root.calls, root.total_ns / NS_PER_MS, mean_ms(root), *latency_cells(root.durations)]
         for root in roots
@@ -183,7 +200,7 @@ def short_table(title: str, roots: list[Node]) -> Table:
     return Table(title, columns, rows, "ms", "Total")
 
 
-def counter_table(roots: list[Node]) -> Iterator[Block]:
+def counter_table(roots: list[Node]) -> Iterator[ReportBlock]:
     rows = [
         [path_name(path), name, total, share(total, path[-1].calls), share(total * 1e9, path[-1].total_ns)]
         for path in walk(roots)
@@ -191,8 +208,8 @@ def counter_table(roots: list[Node]) -> Iterator[Block]:
         if name not in WAIT_COUNTERS  # the report gives those in sentences
     ]
     if rows:
-        columns = {"Operation": Kind.TEXT, "Counter": Kind.TEXT, "Total": Kind.COUNT}
-        columns |= {"Per Call": Kind.COUNT, "Per Second": Kind.COUNT}
+        columns = {"Operation": ColumnKind.TEXT, "Counter": ColumnKind.TEXT, "Total": ColumnKind.COUNT}
+        columns |= {"Per Call": ColumnKind.COUNT, "Per Second": ColumnKind.COUNT}
         yield Table("Counters", columns, rows, "per second of the operation's time")
 
 
@@ -201,12 +218,17 @@ def _items_of_step(path: tuple[Node, ...]) -> list[tuple[str, float]]:
     return [("items", path[-1].items)] if len(path) > 1 and path[-1].items else []
 
 
-def beside_tables(overview: Overview) -> Iterator[Block]:
+def beside_tables(overview: Overview) -> Iterator[ReportBlock]:
     """What ran before, beside and outside the entry points."""
     if overview.setup:
         yield short_table("Set-up", overview.setup)
-    columns = {"Operation": Kind.TEXT, "Location": Kind.LOCATION, "Total": Kind.TIME, "Share": Kind.SHARE}
-    columns |= {"Waiting": Kind.SHARE, "Inside": Kind.TEXT}
+    columns = {
+        "Operation": ColumnKind.TEXT,
+        "Location": ColumnKind.LOCATION,
+        "Total": ColumnKind.TIME,
+        "Share": ColumnKind.SHARE,
+    }
+    columns |= {"Waiting": ColumnKind.SHARE, "Inside": ColumnKind.TEXT}
     if overview.program:
         rows = [[c.name, c.location, c.ms, c.share, c.waiting, c.inside] for c in _worth_showing(overview.program)]
         yield Table("Outside the Entry Points", columns, rows, "ms of your own code, sampled, without imports", "Total")
@@ -215,7 +237,9 @@ def beside_tables(overview: Overview) -> Iterator[Block]:
             [c.runner and c.runner.name, c.name, c.location, c.ms, c.share, c.waiting, c.inside]
             for c in _worth_showing(overview.background)
         ]
-        yield Table("Background", {"Where": Kind.TEXT} | columns, rows, "ms, and the share of their own time", "Total")
+        yield Table(
+            "Background", {"Where": ColumnKind.TEXT} | columns, rows, "ms, and the share of their own time", "Total"
+        )
 
 
 def _worth_showing(costs: list[Cost]) -> list[Cost]:

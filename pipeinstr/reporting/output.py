@@ -14,7 +14,7 @@ from pipeinstr.model.run import Run
 
 if TYPE_CHECKING:
     from pipeinstr.analysis.overview import Overview
-    from pipeinstr.render.table import Block, Lines
+    from pipeinstr.render.table import Lines, ReportBlock
 
 STAGES, CALL_TREE = "stages", "call-tree"
 
@@ -65,7 +65,7 @@ def print_and_save(
     return folder is None or run.warming_up or not fingerprint or _save(run, Path(folder), overview)
 
 
-def print_blocks(blocks: Sequence[Block | Lines]) -> None:
+def print_blocks(blocks: Sequence[ReportBlock | Lines]) -> None:
     from pipeinstr.render.console import to_text
 
     stderr.write(f"\n{to_text(blocks)}\n")

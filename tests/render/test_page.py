@@ -131,7 +131,7 @@ def test_sorting_by_keyboard(plain, show):
 
 
 def test_sorting_and_filtering_reach_every_row(show, monkeypatch):
-    monkeypatch.setattr(report, "_ROOMS", [report._Room(rows=40, paths=1000)])
+    monkeypatch.setattr(report, "_LIMITS", [report.PageLimits(rows=40, paths=1000)])
     steps = [node(f"step {number}", 120, calls=3) for number in range(300)]
     steps += [node("once", 100), node(ATTACK, 0.001)]
     run = run_of(node("predict", 0, *steps, calls=3))

@@ -14,7 +14,7 @@ from pipeinstr.render.comparison import gate_notes, gate_tables, verdict_line
 from pipeinstr.render.page.document import MAX_ROWS, blocks_html, document, section, table_html, text
 from pipeinstr.render.page.intervals import Interval, intervals_html
 from pipeinstr.render.page.plot import PLOT_STYLES
-from pipeinstr.render.table import Kind, Notes, Table
+from pipeinstr.render.table import ColumnKind, Notes, Table
 
 _CHARTED_OPERATIONS = 12
 
@@ -41,7 +41,7 @@ def _what_was_compared(gate: Gate, sides: tuple[str, str]) -> str:
         del base["Program"]
     rows = [["Command" if gate.rules.max_pairs else "Folder", *sides]]
     rows += [[name, base[name], new[name]] for name in base if base[name] or new[name]]
-    table = Table("What Was Compared", dict.fromkeys(("Of", "Base", "New"), Kind.TEXT), rows)
+    table = Table("What Was Compared", dict.fromkeys(("Of", "Base", "New"), ColumnKind.TEXT), rows)
     about = "Each launch is one sample. A machine that drifted between the two sets can pass for a change."
     if gate.rules.max_pairs:
         about = f"They ran in {counted(len(gate.base), 'pair')} of launches, in random order. Each pair is one sample."

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pipeinstr.analysis.wording import counted
 from pipeinstr.common.stderr import printable
 from pipeinstr.render.page.link import Link
-from pipeinstr.render.table import Block, Heading, Notes, Table, shortened
+from pipeinstr.render.table import GroupHeading, Notes, ReportBlock, Table, shortened
 
 MAX_ROWS, MAX_SENTENCE = 200, 1500
 _HELD_PER_ROW = 5
@@ -20,7 +20,7 @@ _FIT_A_PHONE = 3  # columns
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
 
 
-class Place(NamedTuple):
+class OperationCell(NamedTuple):
     """Where an operation's row belongs: in its tree, among the stages, and in the source."""
 
     depth: int
@@ -56,7 +56,7 @@ def section(title: str, explanation: str, content: str) -> str:
     return f"<section><h2>{text(title)}</h2>{caption}{content}</section>\n"
 
 
-def blocks_html(blocks: Iterable[Block], max_rows: int = MAX_ROWS) -> str:
+def blocks_html(blocks: Iterable[ReportBlock], max_rows: int = MAX_ROWS) -> str:
     return "".join(_block(block, max_rows) for block in blocks)
 
 
@@ -71,7 +71,11 @@ def left_out(number: int, noun: str, fate: str = "not shown") -> str:
 
 
 def table_html(
-    table: Table, max_rows: int = MAX_ROWS, max_held: int = 0, places: Sequence[Place] = (), is_tree: bool = False
+    table: Table,
+    max_rows: int = MAX_ROWS,
+    max_held: int = 0,
+    places: Sequence[OperationCell] = (),
+    is_tree: bool = False,
 ) -> str:
     """`max_rows` are written out. Up to `max_held` are there for the script, which takes far less room for each.
 
@@ -113,7 +117,7 @@ def _cell_html(value: object, readable: str) -> str:
     return f'<a href="{html.escape(value.href)}"{" aria-current=true" * value.is_chosen}>{text(readable)}</a>'
 
 
-def _row_html(number: int, contents: list[str], openings: list[str], place: Place | None) -> str:
+def _row_html(number: int, contents: list[str], openings: list[str], place: OperationCell | None) -> str:
     style = ""
     if place is not None:
         style = f' style="--depth:{place.depth};--share:{place.share:.4%}"'
@@ -127,10 +131,10 @@ def _plain(value: str) -> str:
     return printable(shortened(value, 200)).replace("\t", " ")
 
 
-def _block(block: Block, max_rows: int) -> str:
+def _block(block: ReportBlock, max_rows: int) -> str:
     if isinstance(block, Table):
         return section(block.title, block.caption, table_html(block, max_rows, _HELD_PER_ROW * max_rows))
     if isinstance(block, Notes):
         rest = left_out(len(block.sentences) - max_rows, "more note")
         return section("Notes", "", list_html(block.sentences[:max_rows]) + rest)
-    return f"<h2>{text(block.text)}</h2>" if isinstance(block, Heading) else f"<p>{text(block, MAX_SENTENCE)}</p>"
+    return f"<h2>{text(block.text)}</h2>" if isinstance(block, GroupHeading) else f"<p>{text(block, MAX_SENTENCE)}</p>"

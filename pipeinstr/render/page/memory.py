@@ -11,7 +11,7 @@ from pipeinstr.analysis.wording import counted
 from pipeinstr.model.memory_snapshot import History, histories
 from pipeinstr.render.page.document import MAX_ROWS, document, section, table_html, text
 from pipeinstr.render.page.plot import HEIGHT, PLOT_STYLES, Plot, ticks
-from pipeinstr.render.table import Kind, Table, readable_number
+from pipeinstr.render.table import ColumnKind, Table, readable_number
 
 _COLUMNS = 400
 _UNKNOWN = "(unknown)"
@@ -25,9 +25,9 @@ class _Unit(NamedTuple):
         return size / self.size if self.size > 1 else size
 
     @property
-    def kind(self) -> Kind:
+    def kind(self) -> ColumnKind:
         """A column of times has its decimal points aligned."""
-        return Kind.TIME if self.size > 1 else Kind.COUNT
+        return ColumnKind.TIME if self.size > 1 else ColumnKind.COUNT
 
 
 _UNITS = (_Unit("GB", 10**9), _Unit("MB", 10**6), _Unit("kB", 10**3), _Unit("bytes", 1))
@@ -110,7 +110,7 @@ def _by_layer(history: History, on: str) -> str:
     if not any(layer for layer, _, _ in sums):
         return ""
     rows = [[layer or _UNKNOWN, held / history.peak, unit.of(held), unit.of(total)] for layer, held, total in sums]
-    columns = {"Layer": Kind.TEXT, "Share": Kind.SHARE}
+    columns = {"Layer": ColumnKind.TEXT, "Share": ColumnKind.SHARE}
     columns |= dict.fromkeys(("Held", "In All"), unit.kind)
     about = (
         f"What each layer allocated itself, in {unit.name}: the part that was still held at the peak, and all of it."
@@ -130,8 +130,8 @@ def _at_peak(history: History, on: str) -> str:
         ]
         for one, count in sorted(alike.items(), key=lambda pair: -pair[0].size * pair[1])
     ]
-    columns = {"Layer": Kind.TEXT, "Allocated In": Kind.TEXT, "Share": Kind.SHARE}
-    columns |= {unit.name: unit.kind, "Count": Kind.COUNT}
+    columns = {"Layer": ColumnKind.TEXT, "Allocated In": ColumnKind.TEXT, "Share": ColumnKind.SHARE}
+    columns |= {unit.name: unit.kind, "Count": ColumnKind.COUNT}
     about = "Those of one size from one place share a row."
     if not all(allocation.layer for allocation in alike):
         about += " The layer is not known outside a module's forward, nor in compiled code."
@@ -146,5 +146,5 @@ def _whole_table(table: Table, noun: str) -> str:
         rows[MAX_ROWS - 1 :] = [[f"({len(rest):,} more {noun}s)", *sums[1:]]]
     shares = accumulate(row[list(table.columns).index("Share")] for row in rows)
     rows = [[*row, so_far] for row, so_far in zip(rows, shares, strict=True)]
-    whole = Table(table.title, table.columns | {"Running Total": Kind.SHARE}, rows)
+    whole = Table(table.title, table.columns | {"Running Total": ColumnKind.SHARE}, rows)
     return section(table.title, table.caption, table_html(whole))

@@ -33,24 +33,24 @@ from pipeinstr.render.page.document import (
 from pipeinstr.render.page.over_time import over_time_section
 from pipeinstr.render.page.source import source_section
 from pipeinstr.render.page.timelines import timelines_section
-from pipeinstr.render.page.tree import Tree, tree_html
-from pipeinstr.render.table import Block, Kind, Notes, Table, readable_number
+from pipeinstr.render.page.tree import CallPaths, tree_html
+from pipeinstr.render.table import ColumnKind, Notes, ReportBlock, Table, readable_number
 
 _ASSETS = ("timelines.css",)
 _MAX_BYTES = 1_900_000
 _MAX_IN_FULL = 100
 
 
-class _Room(NamedTuple):
+class PageLimits(NamedTuple):
     rows: int  # of a table, that are written out
     paths: int  # of a tree, that the script can show
 
 
 # The page takes the first in which it fits.
-_ROOMS = [_Room(*room) for room in ((MAX_ROWS, 20_000), (60, 12_000), (60, 4000), (20, 1200), (7, 300), (1, 1))]
+_LIMITS = [PageLimits(*room) for room in ((MAX_ROWS, 20_000), (60, 12_000), (60, 4000), (20, 1200), (7, 300), (1, 1))]
 
 
-class _Entry(Tree):
+class _Entry(CallPaths):
     """An entry point, with what is slow to work out and the same in any room."""
 
     def __init__(self, pipeline: Pipeline, run: Run) -> None:
@@ -67,7 +67,7 @@ def report_page(overview: Overview) -> str:
         return document("No measured calls", blocks_html(views.whole_report(overview)))
     entries = [_Entry(pipeline, overview.run) for pipeline in overview.pipelines]
     title = f"Where the time goes in {_name(entries[0].pipeline)}" if entries else "Where the time goes"
-    for room in _ROOMS:
+    for room in _LIMITS:
         opening, ending = _opening(overview, entries, room), _ending(overview, room)
         spare = _MAX_BYTES - _size(document(title, opening + ending, _ASSETS))
         if spare > 0 and _size(others := _other_entries(overview, entries[1:], room, spare)) <= spare:
@@ -79,7 +79,7 @@ def _size(html: str) -> int:
     return len(html.encode())
 
 
-def _opening(overview: Overview, entries: list[_Entry], room: _Room) -> str:
+def _opening(overview: Overview, entries: list[_Entry], room: PageLimits) -> str:
     parts = [f'<p class="soft">{text(_origin(overview.run), 300)}</p>']
     parts += [f"<p><b>{text(overview.span, 300)}</b></p>"] * bool(overview.span)
     findings = [finding.text for finding in overview.findings]
@@ -99,7 +99,7 @@ def _opening(overview: Overview, entries: list[_Entry], room: _Room) -> str:
     return "".join(parts) + "".join(_entry_sections(overview, entries[0], room) if entries else ())
 
 
-def _other_entries(overview: Overview, entries: list[_Entry], room: _Room, spare: int) -> str:
+def _other_entries(overview: Overview, entries: list[_Entry], room: PageLimits, spare: int) -> str:
     """As many as fit are there in full. The rest share one tree, which takes far less room."""
     if not entries:
         return ""
@@ -124,8 +124,8 @@ def _other_entries(overview: Overview, entries: list[_Entry], room: _Room, spare
     return heading + "".join(folds) + shared(entries[len(folds) :])
 
 
-def _ending(overview: Overview, room: _Room) -> str:
-    blocks: list[Block] = [*views.beside_tables(overview)]
+def _ending(overview: Overview, room: PageLimits) -> str:
+    blocks: list[ReportBlock] = [*views.beside_tables(overview)]
     if setup := [root for pipeline in overview.pipelines for root in pipeline.setup]:
         blocks.append(views.short_table("Called Once", setup))
     blocks += [*serving.streams_table(overview.roots), *views.counter_table(overview.roots), *device_blocks(overview)]
@@ -182,7 +182,7 @@ def _figures(entry: _Entry) -> str:
     return f'<dl class="figures">{"".join(cards)}</dl>'
 
 
-def _entry_sections(overview: Overview, entry: _Entry, room: _Room) -> Iterator[str]:
+def _entry_sections(overview: Overview, entry: _Entry, room: PageLimits) -> Iterator[str]:
     pipeline, unit, overlap = entry.pipeline, _unit(entry.pipeline), ""
     if is_side_by_side(pipeline.roots):
         summed = charts.ms((pipeline.end_to_end_ns + pipeline.summary_ns["Overlap"]) / pipeline.iters)
@@ -232,4 +232,4 @@ def _machine(run: Run) -> Table:
         "Git commit": [process.git_commit for process in processes if process.git_commit],
     }
     rows = [[name, listed(values)] for name, values in facts.items() if any(values)]
-    return Table("Machine", {"Property": Kind.TEXT, "Value": Kind.TEXT}, rows)
+    return Table("Machine", {"Property": ColumnKind.TEXT, "Value": ColumnKind.TEXT}, rows)

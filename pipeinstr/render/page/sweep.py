@@ -11,7 +11,7 @@ from pipeinstr.render.page.link import Link
 from pipeinstr.render.page.plot import PLOT_STYLES
 from pipeinstr.render.page.scatter import Point, scatter
 from pipeinstr.render.sweep import conclusion, how_far, sweep_notes, sweep_table
-from pipeinstr.render.table import Kind, Notes, Table
+from pipeinstr.render.table import ColumnKind, Notes, Table
 
 
 def sweep_page(sweep: Sweep) -> str:
@@ -49,4 +49,4 @@ def _linked_table(sweep: Sweep) -> Table:
         [number, Link(label, quote(s.latest_file), s is winner) if s.latest_file else label, *figures]
         for number, (s, (label, *figures)) in enumerate(zip(sweep.settings, table.rows, strict=True), 1)
     ]
-    return replace(table, columns={"#": Kind.COUNT} | table.columns, rows=rows)
+    return replace(table, columns={"#": ColumnKind.COUNT} | table.columns, rows=rows)

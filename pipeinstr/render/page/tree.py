@@ -11,22 +11,22 @@ from pipeinstr.model.labels import HOOK_FORMS
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
 from pipeinstr.render.page import charts
-from pipeinstr.render.page.document import Place, left_out, table_html
-from pipeinstr.render.table import Kind, Table, file_and_line
+from pipeinstr.render.page.document import OperationCell, left_out, table_html
+from pipeinstr.render.table import ColumnKind, Table, file_and_line
 
 _MAX_LEVELS = 24
 _THINNEST = 0.001
-_TIMES = dict.fromkeys(("Per Iter", "Self"), Kind.TIME)
-_CALLS = {"Calls": Kind.COUNT, "Per Call": Kind.TIME} | LATENCY_COLUMNS
+_TIMES = dict.fromkeys(("Per Iter", "Self"), ColumnKind.TIME)
+_CALLS = {"Calls": ColumnKind.COUNT, "Per Call": ColumnKind.TIME} | LATENCY_COLUMNS
 
 
-class _Path(NamedTuple):
+class _CallPath(NamedTuple):
     node: Node
-    place: Place
+    place: OperationCell
     left: float  # where its box begins
 
 
-class Tree:
+class CallPaths:
     """One entry point's call paths, with the largest of each family first."""
 
     def __init__(self, pipeline: Pipeline) -> None:
@@ -49,9 +49,9 @@ class Tree:
         notice = left_out(len(self._paths) - len(drawn), "call path", f"not drawn{why}")
         return f'<div class="icicle">{charts.chart(boxes, levels, "low" * (levels > 8))}{notice}</div>'
 
-    def operations(self) -> tuple[Table, list[Place]]:
+    def operations(self) -> tuple[Table, list[OperationCell]]:
         """A recursive call counts once in Per Iter."""
-        sums: dict[tuple[str, str], list[_Path]] = {}
+        sums: dict[tuple[str, str], list[_CallPath]] = {}
         outermost: set[Node] = set()
         callers: dict[tuple[str, str], None] = {}
         open_keys: list[tuple[str, str] | None] = []
@@ -77,21 +77,25 @@ class Tree:
             row = [largest.node.name, share, len(paths), *self._figures(total)]
             found.append((row, largest.place._replace(depth=0, share=share)))
         found.sort(key=lambda pair: -pair[1].share)
-        columns = {"Operation": Kind.TEXT, "Own Share": Kind.SHARE, "Paths": Kind.COUNT} | _TIMES | _CALLS
+        columns = (
+            {"Operation": ColumnKind.TEXT, "Own Share": ColumnKind.SHARE, "Paths": ColumnKind.COUNT} | _TIMES | _CALLS
+        )
         return Table("Operations", columns, [row for row, _ in found], "", "Own Share"), [place for _, place in found]
 
-    def _walk(self) -> Iterator[_Path]:
+    def _walk(self) -> Iterator[_CallPath]:
         stack = self._family(self.pipeline.roots, 0, 0)
         while stack:
             yield (path := stack.pop())
             stack += self._family(path.node.children, path.place.depth + 1, path.left)
 
-    def _family(self, nodes: list[Node], depth: int, left: float) -> list[_Path]:
+    def _family(self, nodes: list[Node], depth: int, left: float) -> list[_CallPath]:
         """Smallest first, for a stack."""
         family = []
         for node in sorted(nodes, key=lambda node: -self.elapsed.whole[node]):
             stage = charts.colour_of(node, self.pipeline.staging.stages.get(node))
-            family.append(_Path(node, Place(depth, stage, self._location(node), self.elapsed.whole[node]), left))
+            family.append(
+                _CallPath(node, OperationCell(depth, stage, self._location(node), self.elapsed.whole[node]), left)
+            )
             left += self.elapsed.whole[node]
         return family[::-1]
 
@@ -107,7 +111,7 @@ class Tree:
         return [*per_iteration, node.calls or None, mean_ms(node), *latency_cells(node.durations)]
 
 
-def tree_html(title: str, trees: Sequence[Tree], max_rows: int, max_held: int) -> str:
-    columns = {"Operation": Kind.TEXT, "Share": Kind.SHARE} | _TIMES | _CALLS
+def tree_html(title: str, trees: Sequence[CallPaths], max_rows: int, max_held: int) -> str:
+    columns = {"Operation": ColumnKind.TEXT, "Share": ColumnKind.SHARE} | _TIMES | _CALLS
     table = Table(title, columns, [row for tree in trees for row in tree.rows], "", "Share")
     return table_html(table, max_rows, max_held, [place for tree in trees for place in tree.places], is_tree=True)
