@@ -10,9 +10,9 @@ from pathlib import Path
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.common import own_files
 from pipeinstr.model import runfile
+from pipeinstr.render.chrome_trace import timeline_json
 from pipeinstr.render.csv_text import call_tree_csvs, operations_csv, stage_csvs
 from pipeinstr.render.page.report import report_page
-from pipeinstr.render.timeline import timeline_json
 
 _TREE_FOLDER = "pipeline"
 _FILES = (runfile.RUN_FILE, "detail.csv", "summary.csv", "operations.csv", "report.html", "timeline.json")

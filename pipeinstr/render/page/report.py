@@ -31,12 +31,12 @@ from pipeinstr.render.page.document import (
     text,
 )
 from pipeinstr.render.page.over_time import over_time_section
+from pipeinstr.render.page.slowest_iterations import timelines_section
 from pipeinstr.render.page.source import source_section
-from pipeinstr.render.page.timelines import timelines_section
 from pipeinstr.render.page.tree import CallPaths, tree_html
 from pipeinstr.render.table import ColumnKind, Notes, ReportBlock, Table, readable_number
 
-_ASSETS = ("timelines.css",)
+_ASSETS = ("slowest_iterations.css",)
 _MAX_BYTES = 1_900_000
 _MAX_IN_FULL = 100
 
