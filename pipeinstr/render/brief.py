@@ -44,7 +44,7 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
     lines += [f"Note: {note}" for note in notes]
     findings = [f"- {finding.text}" for finding in overview.findings if finding.matters][:_FINDINGS]
     ending = [Lines([*lines, _THE_REST]), Lines([overview.verdict, *findings])]
-    detail, summary = views.detail_table(main), views.summary_table(main, "Summary Data")
+    detail, summary = views.detail_table(main), views.summary_table(main)
     return [
         *views.warmup_tables(overview.warmup_pipelines[:1]),
         *([views.operation_info(main.roots), detail] if is_whole else [_fitted(main, [summary, *ending])]),

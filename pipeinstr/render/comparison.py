@@ -9,7 +9,15 @@ from pipeinstr.analysis.compare.changes import Change, Comparison
 from pipeinstr.analysis.compare.gate import ERRORS, MEAN, Check, Gate, Verdict
 from pipeinstr.analysis.compare.ratios import Ratio
 from pipeinstr.analysis.wording import counted, listed
-from pipeinstr.render.table import ColumnKind, GroupHeading, Notes, ReportBlock, Table, readable_number
+from pipeinstr.render.table import (
+    ColumnKind,
+    Conclusion,
+    GroupHeading,
+    Notes,
+    ReportBlock,
+    Table,
+    readable_number,
+)
 
 _FIGURES = dict.fromkeys(("Base (ms)", "New (ms)", "Change (ms)"), ColumnKind.TIME)
 _FIGURES |= dict.fromkeys(("Ratio", "95% Low", "95% High"), ColumnKind.RATIO)
@@ -31,7 +39,12 @@ def gate_data(gate: Gate) -> dict[str, Any]:
 
 def gate_blocks(gate: Gate, sides: tuple[str, str]) -> list[ReportBlock]:
     notes = gate_notes(gate)
-    return [what_was_compared(gate, sides), *gate_tables(gate), *([Notes(notes)] if notes else []), verdict_line(gate)]
+    return [
+        what_was_compared(gate, sides),
+        *gate_tables(gate),
+        *([Notes(notes)] if notes else []),
+        Conclusion(verdict_line(gate)),
+    ]
 
 
 def gate_tables(gate: Gate) -> list[ReportBlock]:
@@ -124,7 +137,9 @@ def _checks_tables(gate: Gate) -> Iterator[Table]:
         "New (ms)": ColumnKind.TIME,
     }
     columns |= dict.fromkeys(("Ratio", "Low", "High"), ColumnKind.RATIO) | {"Verdict": ColumnKind.TEXT}
-    yield Table("Checks", columns, rows, "mean per instance, p99 per iteration; the intervals hold together")
+    yield Table(
+        "Checks", columns, rows, "mean per instance, p99 per iteration; the intervals hold together", is_main=True
+    )
     failing = [[c.name, c.base, c.new, "risen" if c.verdict.fails else ""] for c in checks if c.metric == ERRORS]
     if failing:
         columns = {
@@ -139,12 +154,12 @@ def _checks_tables(gate: Gate) -> Iterator[Table]:
 def _comparison_tables(comparison: Comparison) -> Iterator[Table]:
     caption = "{}: time per instance, over {} and {} launches".format(comparison.pipeline, *comparison.launches)
     stages = [_row(change) for change in (comparison.end_to_end, *comparison.stages)]
-    yield Table("Stages", {"Stage": ColumnKind.TEXT} | _FIGURES, stages, caption)
+    yield Table("Stages", {"Stage": ColumnKind.TEXT} | _FIGURES, stages, caption, is_main=True)
     if comparison.operations:
         status = dict.fromkeys(comparison.added, "added") | dict.fromkeys(comparison.removed, "removed")
         columns = {"Operation": ColumnKind.TEXT} | _FIGURES | ({"Status": ColumnKind.TEXT} if status else {})
         rows = [[*_row(change), status.get(change.name)][: len(columns)] for change in comparison.operations]
-        yield Table("Operations", columns, rows, "own time, largest contribution first")
+        yield Table("Operations", columns, rows, "own time, largest contribution first", is_main=True)
 
 
 def _row(change: Change) -> list[Any]:

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 
 from pipeinstr.common.private_imports import privately
 from pipeinstr.common.stderr import printable
-from pipeinstr.render.table import ColumnKind, GroupHeading, Lines, Notes, ReportBlock, Table
+from pipeinstr.render.table import (
+    ColumnKind,
+    Conclusion,
+    GroupHeading,
+    Lines,
+    Notes,
+    ReportBlock,
+    Table,
+)
 
 if TYPE_CHECKING:
     from prettytable import PrettyTable
@@ -33,6 +41,8 @@ def _block_text(block: ReportBlock | Lines) -> str:
         return _wrapped(f"== {block.text} ==")
     if isinstance(block, Notes):
         return "\n".join(["Notes", *(_wrapped(f"- {sentence}", "  ") for sentence in block.sentences)])
+    if isinstance(block, Conclusion):
+        return _wrapped(block.text)
     return _wrapped(block)
 
 

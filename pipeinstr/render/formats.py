@@ -17,7 +17,7 @@ from pipeinstr.render.markdown import to_markdown
 from pipeinstr.render.page.comparison import comparison_page
 from pipeinstr.render.page.document import blocks_html, document
 from pipeinstr.render.page.report import report_page
-from pipeinstr.render.table import GroupHeading, Notes, ReportBlock, Table
+from pipeinstr.render.table import Conclusion, GroupHeading, Notes, ReportBlock, Table, conclusion_first
 from pipeinstr.render.views import whole_report
 
 FORMATS = ("text", "markdown", "csv", "json", "html")
@@ -28,12 +28,11 @@ def render(blocks: Sequence[ReportBlock], format: str, title: str, extra: dict[s
     if format == "markdown":
         return to_markdown(blocks)
     if format == "csv":
-        return to_csv(("Section", "Table", "Row", "Name", "Column", "Value"), _cells(blocks))
+        return to_csv(("Section", "Table", "Row", "Name", "Column", "Value"), _csv_rows(blocks))
     if format == "json":
         return json.dumps((extra or {}) | _as_data(blocks), indent=1) + "\n"
     if format == "html":
-        conclusion_first = [blocks[-1], *blocks[:-1]] if isinstance(blocks[-1], str) else blocks
-        return document(title, blocks_html(conclusion_first))
+        return document(title, blocks_html(conclusion_first(blocks)))
     return f"{to_text(blocks)}\n"
 
 
@@ -60,38 +59,48 @@ def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:
     return render(gate_blocks(gate, sides), format, "", gate_data(gate))
 
 
-def _sections(blocks: Sequence[ReportBlock]) -> Iterator[tuple[str, ReportBlock]]:
-    section = ""
+def _with_headings(blocks: Sequence[ReportBlock]) -> Iterator[tuple[str, Table | Notes | str]]:
+    """Each block with the heading that it lies under. CSV and JSON hold a conclusion as a sentence like any other."""
+    heading = ""
     for block in blocks:
         if isinstance(block, GroupHeading):
-            section = block.text
+            heading = block.text
+        elif isinstance(block, Conclusion):
+            yield heading, block.text
         else:
-            yield section, block
+            yield heading, block
 
 
-def _cells(blocks: Sequence[ReportBlock]) -> Iterator[list[Any]]:
+def _csv_rows(blocks: Sequence[ReportBlock]) -> Iterator[list[Any]]:
     """A row for each cell, so that tables of different shapes make one file that any tool can read."""
-    for section, block in _sections(blocks):
+    for heading, block in _with_headings(blocks):
         if isinstance(block, Table):
-            for number, row in enumerate(block.rows, 1):
-                name = next((cell.strip() for cell in row if isinstance(cell, str) and cell), "")
-                cells = zip(block.columns, row, strict=True)
-                yield from ([section, block.title, number, name, *cell] for cell in cells if cell[1] not in (None, ""))
-        elif isinstance(block, Notes | str):
+            yield from _csv_rows_of_table(heading, block)
+        else:
             sentences = block.sentences if isinstance(block, Notes) else [block]
-            yield from ([section, "Notes", number, "", "Text", text] for number, text in enumerate(sentences, 1))
+            for number, sentence in enumerate(sentences, 1):
+                yield [heading, "Notes", number, "", "Text", sentence]
+
+
+def _csv_rows_of_table(heading: str, table: Table) -> Iterator[list[Any]]:
+    for number, row in enumerate(table.rows, 1):
+        texts = (cell.strip() for cell in row if isinstance(cell, str) and cell)
+        name = next(texts, "")
+        for column, cell in zip(table.columns, row, strict=True):
+            if cell not in (None, ""):
+                yield [heading, table.title, number, name, column, cell]
 
 
 def _as_data(blocks: Sequence[ReportBlock]) -> dict[str, Any]:
-    tables = [
-        {
-            "section": section,
-            "title": block.title,
-            "caption": block.caption,
-            "rows": [dict(zip(block.columns, row, strict=True)) for row in block.rows],
-        }
-        for section, block in _sections(blocks)
-        if isinstance(block, Table)
-    ]
-    notes = [sentence for block in blocks if isinstance(block, Notes) for sentence in block.sentences]
-    return {"tables": tables, "notes": notes, "lines": [block for block in blocks if isinstance(block, str)]}
+    tables = []
+    notes: list[str] = []
+    lines = []
+    for heading, block in _with_headings(blocks):
+        if isinstance(block, Table):
+            rows = [dict(zip(block.columns, row, strict=True)) for row in block.rows]
+            tables.append({"section": heading, "title": block.title, "caption": block.caption, "rows": rows})
+        elif isinstance(block, Notes):
+            notes += block.sentences
+        else:
+            lines.append(block)
+    return {"tables": tables, "notes": notes, "lines": lines}

@@ -6,16 +6,13 @@ import re
 from collections.abc import Sequence
 
 from pipeinstr.common.stderr import printable
-from pipeinstr.render.table import GroupHeading, Notes, ReportBlock, Table
+from pipeinstr.render.table import Conclusion, GroupHeading, Notes, ReportBlock, Table, conclusion_first
 
 _MAX_ROWS = 30
-_UNFOLDED = ("Summary Data", "Detail Data", "Checks", "Stages", "Operations")
 
 
 def to_markdown(blocks: Sequence[ReportBlock]) -> str:
-    if len(blocks) > 1 and isinstance(blocks[-1], str):
-        return "\n\n".join([f"**{_escaped(blocks[-1])}**", *map(_block, blocks[:-1])]) + "\n"
-    return "\n\n".join(map(_block, blocks)) + "\n"
+    return "\n\n".join(map(_block, conclusion_first(blocks))) + "\n"
 
 
 def _block(block: ReportBlock) -> str:
@@ -23,7 +20,11 @@ def _block(block: ReportBlock) -> str:
         return f"### {_escaped(block.text)}"
     if isinstance(block, Notes):
         return "\n".join(f"- {_escaped(sentence)}" for sentence in block.sentences)
-    return _table(block) if isinstance(block, Table) else _escaped(block)
+    if isinstance(block, Conclusion):
+        return f"**{_escaped(block.text)}**"
+    if isinstance(block, Table):
+        return _table(block)
+    return _escaped(block)
 
 
 def _table(table: Table) -> str:
@@ -32,7 +33,7 @@ def _table(table: Table) -> str:
     grid = [[*map(_escaped, table.columns)], rule, *([*map(_escaped, row)] for row in rows)]
     parts = ["\n".join(f"| {' | '.join(row)} |" for row in grid), *([f"{left_out:,} more rows."] if left_out else [])]
     caption = f" ({_escaped(table.caption)})" if table.caption else ""
-    if table.title in _UNFOLDED:
+    if table.is_main:
         return "\n\n".join([f"**{table.title}**{caption}", *parts])
     return "\n\n".join(
         [f"<details><summary>{table.title}</summary>", *filter(None, [caption.strip()]), *parts, "</details>"]

@@ -8,7 +8,7 @@ from pipeinstr.analysis.compare.settings import OK, Setting, Sweep
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.csv_text import to_csv
-from pipeinstr.render.table import ColumnKind, Notes, ReportBlock, Table, readable_number
+from pipeinstr.render.table import ColumnKind, Conclusion, Notes, ReportBlock, Table, readable_number
 
 CSV_COLUMNS = (
     *("status", "launches", "preprocessing_ms", "inference_ms", "postprocessing_ms", "other_ms", "end_to_end_ms"),
@@ -19,7 +19,7 @@ _ENOUGH_FOR_P99 = 100
 
 def sweep_blocks(sweep: Sweep) -> list[ReportBlock]:
     first, notes = [] if sweep.is_finished else [how_far(sweep)], sweep_notes(sweep)
-    return [*first, sweep_table(sweep), *([Notes(notes)] if notes else []), conclusion(sweep)]
+    return [*first, sweep_table(sweep), *([Notes(notes)] if notes else []), Conclusion(conclusion(sweep))]
 
 
 def how_far(sweep: Sweep) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from itertools import compress
@@ -37,6 +37,7 @@ class Table:
     rows: Sequence[Sequence[Any]]
     caption: str = ""
     rank_by: str | None = None  # if there are too many rows to show, keep those that are largest in this column
+    is_main: bool = False  # Markdown folds the others away
 
     def cut_to(self, limit: int) -> Table:
         kept = sorted(self._ranked(self.rank_by)[:limit]) if len(self.rows) > limit else range(len(self.rows))
@@ -102,7 +103,18 @@ class Lines:
     sentences: Sequence[str]
 
 
-ReportBlock = Table | GroupHeading | Notes | str
+@dataclass(frozen=True)
+class Conclusion:
+    """What the blocks come to. A terminal shows it last, where the eye rests, and a document shows it first."""
+
+    text: str
+
+
+ReportBlock = Table | GroupHeading | Notes | Conclusion | str
+
+
+def conclusion_first(blocks: Iterable[ReportBlock]) -> list[ReportBlock]:
+    return sorted(blocks, key=lambda block: not isinstance(block, Conclusion))
 
 
 def readable_number(value: float) -> str:

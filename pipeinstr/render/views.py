@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from pipeinstr.analysis import call_tree, costs
 from pipeinstr.analysis.costs import Cost
@@ -17,7 +18,15 @@ from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import serving
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells, share
 from pipeinstr.render.devices import device_blocks
-from pipeinstr.render.table import ColumnKind, GroupHeading, Notes, ReportBlock, Table, readable_number
+from pipeinstr.render.table import (
+    ColumnKind,
+    Conclusion,
+    GroupHeading,
+    Notes,
+    ReportBlock,
+    Table,
+    readable_number,
+)
 
 NOTHING_KNOWN_RAN = (
     "pipeinstr: nothing was recorded, since the program ran no model of a known library (such as torch, "
@@ -66,7 +75,7 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
         if notes := overview.notes(with_stages=stage_view):
             blocks.append(Notes([note.text for note in notes]))
         if stage_view and (overview.pipelines or overview.program):
-            blocks += [*wall_line(overview), overview.verdict]
+            blocks += [*wall_line(overview), Conclusion(overview.verdict)]
         elif overview.pipelines:
             blocks += _largest_own_time(overview.pipelines[0])
     return blocks
@@ -91,7 +100,7 @@ def profile_blocks(overview: Overview) -> list[ReportBlock]:
 
 def warmup_tables(pipelines: list[Pipeline]) -> Iterator[ReportBlock]:
     for pipeline in pipelines[:_MAX_TABLE_SETS]:
-        yield summary_table(pipeline, "Warmup Data")
+        yield replace(summary_table(pipeline), title="Warmup Data", is_main=False)
 
 
 def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[ReportBlock]:
@@ -103,7 +112,7 @@ def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[ReportBlock]:
             yield GroupHeading(pipeline.name)
         yield operation_info(pipeline.roots)
         yield detail_table(pipeline)
-        yield summary_table(pipeline, "Summary Data")
+        yield summary_table(pipeline)
         yield from serving.throughput_line(pipeline, run)
         yield _latency_table(pipeline)
         yield from serving.stage_latency_table(pipeline)
@@ -130,9 +139,9 @@ def call_tree_view(roots: list[Node], parts: tuple[str, ...]) -> Iterator[Report
             ]
             columns = TREE_DETAIL_COLUMNS | {"Share": ColumnKind.SHARE, "Calls": ColumnKind.COUNT} | LATENCY_COLUMNS
             about = f"Time is {caption}; percentiles are of single calls{_split_caption([root])}"
-            yield Table("Detail Data", columns, rows, about, "Share")
+            yield Table("Detail Data", columns, rows, about, "Share", is_main=True)
         if "summary" in parts:
-            yield Table("Summary Data", TREE_SUMMARY_COLUMNS, call_tree.summary_rows(root), caption)
+            yield Table("Summary Data", TREE_SUMMARY_COLUMNS, call_tree.summary_rows(root), caption, is_main=True)
     if len(roots) > _MAX_TABLE_SETS:
         yield short_table("Other Outermost Operations", roots[_MAX_TABLE_SETS:])
 
@@ -154,10 +163,12 @@ def detail_table(pipeline: Pipeline) -> Table:
         [name, pipeline.staging.stages[node], *row[-2:], shares.get(node)]
         for (name, node), row in zip(pipeline.detail, pipeline.detail_rows(), strict=True)
     ]
-    return Table("Detail Data", columns | {"Share": ColumnKind.SHARE}, rows, _size_caption(pipeline), "Share")
+    return Table(
+        "Detail Data", columns | {"Share": ColumnKind.SHARE}, rows, _size_caption(pipeline), "Share", is_main=True
+    )
 
 
-def summary_table(pipeline: Pipeline, title: str) -> Table:
+def summary_table(pipeline: Pipeline) -> Table:
     columns = {
         "Type": ColumnKind.TEXT,
         PER_ITER: ColumnKind.TIME,
@@ -166,7 +177,7 @@ def summary_table(pipeline: Pipeline, title: str) -> Table:
     }
     shares = _summary_shares(pipeline.elapsed) if pipeline.end_to_end_ns else {}
     rows = [[*row[-3:], shares.get(row[-3])] for row in pipeline.summary_rows()]
-    return Table(title, columns, rows, _size_caption(pipeline))
+    return Table("Summary Data", columns, rows, _size_caption(pipeline), is_main=True)
 
 
 def _summary_shares(elapsed: Elapsed) -> dict[str, float]:
@@ -252,9 +263,9 @@ def wall_line(overview: Overview) -> Iterator[str]:
         yield from [f"The whole run took {duration(sum(overview.wall))}: {', '.join(parts)}."] * bool(parts)
 
 
-def _largest_own_time(pipeline: Pipeline) -> Iterator[str]:
+def _largest_own_time(pipeline: Pipeline) -> Iterator[Conclusion]:
     for cost in costs.by_operation([cost for cost in costs.costs_of(pipeline) if cost.stage and not cost.sampled])[:1]:
-        yield f"Largest operation by its own time: {cost.operation}, {cost.share:.1%} of the whole."
+        yield Conclusion(f"Largest operation by its own time: {cost.operation}, {cost.share:.1%} of the whole.")
 
 
 def _size_caption(pipeline: Pipeline) -> str:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pipeinstr.analysis.wording import counted
 from pipeinstr.common.stderr import printable
 from pipeinstr.render.page.link import Link
-from pipeinstr.render.table import GroupHeading, Notes, ReportBlock, Table, shortened
+from pipeinstr.render.table import Conclusion, GroupHeading, Notes, ReportBlock, Table, shortened
 
 MAX_ROWS, MAX_SENTENCE = 200, 1500
 _HELD_PER_ROW = 5
@@ -137,4 +137,7 @@ def _block(block: ReportBlock, max_rows: int) -> str:
     if isinstance(block, Notes):
         rest = left_out(len(block.sentences) - max_rows, "more note")
         return section("Notes", "", list_html(block.sentences[:max_rows]) + rest)
-    return f"<h2>{text(block.text)}</h2>" if isinstance(block, GroupHeading) else f"<p>{text(block, MAX_SENTENCE)}</p>"
+    if isinstance(block, GroupHeading):
+        return f"<h2>{text(block.text)}</h2>"
+    sentence = block.text if isinstance(block, Conclusion) else block
+    return f"<p>{text(sentence, MAX_SENTENCE)}</p>"
