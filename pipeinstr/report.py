@@ -18,7 +18,7 @@ from pipeinstr.model import runfile
 from pipeinstr.model.run import Run, merge_runs
 from pipeinstr.render.console import to_text
 from pipeinstr.render.files import write_report
-from pipeinstr.render.page.report import report_page
+from pipeinstr.render.report_page import report_page
 from pipeinstr.render.views import whole_report
 
 

@@ -18,7 +18,7 @@ from pipeinstr.export.ledger import Ledger
 from pipeinstr.export.prometheus import CONTENT_TYPE, ledger_text
 from pipeinstr.model.run import Run
 from pipeinstr.render.page.document import blocks_html, document
-from pipeinstr.render.page.report import report_page
+from pipeinstr.render.report_page import report_page
 from pipeinstr.report import read_run
 
 _REFRESH_S = 10

@@ -12,7 +12,7 @@ from pipeinstr.common import own_files
 from pipeinstr.model import runfile
 from pipeinstr.render.chrome_trace import timeline_json
 from pipeinstr.render.csv_text import call_tree_csvs, operations_csv, stage_csvs
-from pipeinstr.render.page.report import report_page
+from pipeinstr.render.report_page import report_page
 
 _TREE_FOLDER = "pipeline"
 _FILES = (runfile.RUN_FILE, "detail.csv", "summary.csv", "operations.csv", "report.html", "timeline.json")

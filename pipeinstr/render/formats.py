@@ -16,7 +16,7 @@ from pipeinstr.render.csv_text import to_csv
 from pipeinstr.render.markdown import to_markdown
 from pipeinstr.render.page.comparison import comparison_page
 from pipeinstr.render.page.document import blocks_html, document
-from pipeinstr.render.page.report import report_page
+from pipeinstr.render.report_page import report_page
 from pipeinstr.render.table import Conclusion, GroupHeading, Notes, ReportBlock, Table, conclusion_first
 from pipeinstr.render.views import whole_report
 

@@ -18,8 +18,7 @@ from pipeinstr.model.histogram import bucket_of
 from pipeinstr.model.run import MEASURED, Run, Shard
 from pipeinstr.model.tree import HISTOGRAMS, Node, descend
 from pipeinstr.model.windows import FIGURES, SECOND_NS, Window, bucket_slot, sum_slot
-from pipeinstr.render.page import report
-from pipeinstr.render.page.report import report_page
+from pipeinstr.render.report_page import PageLimits, report_page
 
 ATTACK = '</script><img src=x onerror="document.title=1">&amp;'
 INFERENCE, ACCENT = "#e69f00", "#0072b2"
@@ -131,7 +130,7 @@ def test_sorting_by_keyboard(plain, show):
 
 
 def test_sorting_and_filtering_reach_every_row(show, monkeypatch):
-    monkeypatch.setattr(report, "_LIMITS", [report.PageLimits(rows=40, paths=1000)])
+    monkeypatch.setattr("pipeinstr.render.report_page._LIMITS", [PageLimits(rows=40, paths=1000)])
     steps = [node(f"step {number}", 120, calls=3) for number in range(300)]
     steps += [node("once", 100), node(ATTACK, 0.001)]
     run = run_of(node("predict", 0, *steps, calls=3))
@@ -381,7 +380,7 @@ def test_ten_thousand_paths_fit(entry_points):
 
 
 def test_entry_points_that_share_a_tree_can_be_found(show, monkeypatch):
-    monkeypatch.setattr(report, "_MAX_IN_FULL", 1)
+    monkeypatch.setattr("pipeinstr.render.report_page._MAX_IN_FULL", 1)
     more = section(show(routes(40)), "More Entry Points")
     assert "no room for the charts of 38 more entry points" in more.inner_text()
     more.locator("input").fill("net 39")
@@ -389,7 +388,7 @@ def test_entry_points_that_share_a_tree_can_be_found(show, monkeypatch):
 
 
 def test_what_does_not_fit_is_said(monkeypatch):
-    monkeypatch.setattr(report, "_MAX_BYTES", 190_000)
+    monkeypatch.setattr("pipeinstr.render.report_page._MAX_BYTES", 190_000)
     roots = [node(f"{at}{'<' * 300}", 0, *(node(f"{n}{'<' * 300}", 1) for n in range(150))) for at in range(2)]
     page = report_page(Overview(run_of(*roots)))
     assert len(page.encode()) < 190_000 and "left out, for lack of room" in page

@@ -13,7 +13,7 @@ import pipeinstr
 from pipeinstr import Benchmark
 from pipeinstr.model.run import MEASURED
 from pipeinstr.model.sample import MAX_EVENTS
-from pipeinstr.render.page.report import report_page
+from pipeinstr.render.report_page import report_page
 
 MS = 1_000_000
 INFERENCE = "#e69f00"
