@@ -16,9 +16,16 @@ from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import QUEUE
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import views
+from pipeinstr.render.call_tree_tables import call_tree_view
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
 from pipeinstr.render.console import to_text
 from pipeinstr.render.devices import device_blocks
+from pipeinstr.render.entry_tables import (
+    detail_table,
+    operation_info,
+    summary_table,
+)
+from pipeinstr.render.run_tables import wall_line, warmup_tables
 from pipeinstr.render.serving import arrival_line
 from pipeinstr.render.table import Lines, ReportBlock, Table, readable_number
 
@@ -39,17 +46,17 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
     lines = [*_latency_line(main), *arrival_line(main), *_queue_line(main), *_sizes_line(main)]
     mirrored = {other.roots[0].id for other in others if other.is_repeat and other.is_batch}
     streams = _stream_lines([root for root in overview.roots if root.id not in mirrored])
-    lines += [*views.wall_line(overview), *streams, *_entry_lines(others)]
+    lines += [*wall_line(overview), *streams, *_entry_lines(others)]
     notes = [*model_notes([main]), *(note.text for note in overview.losses())]
     lines += [f"Note: {note}" for note in notes]
     findings = [f"- {finding.text}" for finding in overview.findings if finding.matters][:_FINDINGS]
     ending = [Lines([*lines, _THE_REST]), Lines([overview.verdict, *findings])]
-    detail, summary = views.detail_table(main), views.summary_table(main)
+    detail, summary = detail_table(main), summary_table(main)
     return [
-        *views.warmup_tables(overview.warmup_pipelines[:1]),
-        *([views.operation_info(main.roots), detail] if is_whole else [_fitted(main, [summary, *ending])]),
+        *warmup_tables(overview.warmup_pipelines[:1]),
+        *([operation_info(main.roots), detail] if is_whole else [_fitted(main, [summary, *ending])]),
         summary,
-        *(views.call_tree_view(overview.call_trees, tree_parts) if tree_parts else ()),
+        *(call_tree_view(overview.call_trees, tree_parts) if tree_parts else ()),
         *device_blocks(overview),  # these are there only if they were asked for, or a device was waited for
         *ending,
     ]
@@ -66,7 +73,7 @@ def _fitted(pipeline: Pipeline, others: Sequence[ReportBlock | Lines]) -> Table:
 
 def _largest_rows(pipeline: Pipeline, count: int) -> Table:
     """With shorter headings too, which leaves room for the names."""
-    table = views.detail_table(pipeline)
+    table = detail_table(pipeline)
     sampled = {name for name, node in pipeline.detail if node in pipeline.sampled}
     columns = {name.removeprefix("Avg Time "): kind for name, kind in table.columns.items()}
     largest = table.cut_to(count).rows

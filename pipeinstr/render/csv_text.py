@@ -12,7 +12,11 @@ from pipeinstr.analysis import call_tree
 from pipeinstr.analysis.operations import path_record
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.model.tree import Node
-from pipeinstr.render.views import PER_INSTANCE, PER_ITER, TREE_DETAIL_COLUMNS, TREE_SUMMARY_COLUMNS
+from pipeinstr.render.call_tree_tables import TREE_DETAIL_COLUMNS, TREE_SUMMARY_COLUMNS
+from pipeinstr.render.entry_tables import (
+    PER_INSTANCE,
+    PER_ITER,
+)
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

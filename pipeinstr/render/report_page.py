@@ -18,6 +18,9 @@ from pipeinstr.model.run import Run
 from pipeinstr.render import serving, views
 from pipeinstr.render.cells import latency_cells
 from pipeinstr.render.devices import device_blocks
+from pipeinstr.render.entry_tables import (
+    short_table,
+)
 from pipeinstr.render.page import charts
 from pipeinstr.render.page.document import (
     MAX_ROWS,
@@ -34,6 +37,7 @@ from pipeinstr.render.page.over_time import over_time_section
 from pipeinstr.render.page.slowest_iterations import timelines_section
 from pipeinstr.render.page.source import source_section
 from pipeinstr.render.page.tree import CallPaths, tree_html
+from pipeinstr.render.run_tables import beside_tables, counter_table
 from pipeinstr.render.table import ColumnKind, Notes, ReportBlock, Table, readable_number
 
 _ASSETS = ("slowest_iterations.css",)
@@ -125,10 +129,10 @@ def _other_entries(overview: Overview, entries: list[_Entry], room: PageLimits, 
 
 
 def _ending(overview: Overview, room: PageLimits) -> str:
-    blocks: list[ReportBlock] = [*views.beside_tables(overview)]
+    blocks: list[ReportBlock] = [*beside_tables(overview)]
     if setup := [root for pipeline in overview.pipelines for root in pipeline.setup]:
-        blocks.append(views.short_table("Called Once", setup))
-    blocks += [*serving.streams_table(overview.roots), *views.counter_table(overview.roots), *device_blocks(overview)]
+        blocks.append(short_table("Called Once", setup))
+    blocks += [*serving.streams_table(overview.roots), *counter_table(overview.roots), *device_blocks(overview)]
     if notes := [note.text for note in overview.notes() if note.code is not NoteCode.FINDING]:
         blocks.append(Notes(notes))
     if (machine := _machine(overview.run)).rows:
