@@ -29,7 +29,7 @@ from pipeinstr.render.page.document import (
     document,
     left_out,
     list_html,
-    section,
+    section_html,
     table_html,
     text,
 )
@@ -91,12 +91,12 @@ def _opening(overview: Overview, entries: list[_Entry], room: PageLimits) -> str
     shown = list_html(findings[: 5 * room.rows]) if findings else ""
     shown += left_out(len(findings) - 5 * room.rows, "more finding")
     shown += left_out(len(entries) - MAX_PIPELINES, "smaller entry point", "not searched for findings")
-    parts.append(section("Findings", "", verdict + shown))
+    parts.append(section_html("Findings", "", verdict + shown))
     if any(shard.wall_ns for shard in overview.run.shards) and not overview.span:
         first = " in its first process" * (len(overview.run.shards) > 1)
         about = f"It took {duration(sum(overview.wall))}{first}. Work is the time in entry points."
         about += " Imports are part of Other, since nothing was sampled." * (not overview.sampler)
-        parts.append(section("The Whole Run", about, charts.whole_run_bar(overview.wall)))
+        parts.append(section_html("The Whole Run", about, charts.whole_run_bar(overview.wall)))
     if len(entries) > 1:
         others = f'<a href="#entry-points">{counted(len(entries) - 1, "other entry point")}</a>'
         parts.append(f'<p class="next">First <b>{text(_name(entries[0].pipeline))}</b>, then {others}.</p>')
@@ -114,7 +114,7 @@ def _other_entries(overview: Overview, entries: list[_Entry], room: PageLimits, 
             "it calls. Times are in ms, and shares are of each one's own End-to-End."
         )
         tree = tree_html("More Entry Points", rest, 5 * room.rows, room.paths) if rest else ""
-        return tree and section("More Entry Points", about, tree)
+        return tree and section_html("More Entry Points", about, tree)
 
     heading = '<h2 id="entry-points" class="next">Other Entry Points</h2>'
     # Room is first set aside for all of them in the shared tree, so that none is lost for the sake of another's charts.
@@ -193,7 +193,7 @@ def _entry_sections(overview: Overview, entry: _Entry, room: PageLimits) -> Iter
         overlap = f" Calls ran side by side, {summed} if added up. Shares are of elapsed time, which such calls split."
     yield _figures(entry)
     about = f"Mean time per {unit}. Other is time that no timed step covers.{overlap}"
-    yield section(
+    yield section_html(
         "Stages", about, charts.stage_bar(pipeline, entry.elapsed) + blocks_html(serving.arrival_line(pipeline))
     )
     yield source_section(pipeline, max(room.rows // 10, 1))
@@ -202,21 +202,21 @@ def _entry_sections(overview: Overview, entry: _Entry, room: PageLimits) -> Iter
         f"ms, and Self leaves out the calls inside.{overlap}"
     )
     tree = entry.icicle(2 * room.rows) + tree_html("Call Tree", [entry], 2 * room.rows, room.paths)
-    yield section("Call Tree", about, tree)
+    yield section_html("Call Tree", about, tree)
     if len(entry.rows) > 1:
         operations, places = entry.operations()
         about = "Each operation summed over its callers, by its own time. Times are in ms."
         table = table_html(operations, room.rows, room.paths // 5, places)
         if len(places) == len(entry.places) and all(place.depth <= 1 for place in entry.places):
             table = f"<details><summary>The same rows as the tree, since each has one caller</summary>{table}</details>"
-        yield section("Operations", about, table)
+        yield section_html("Operations", about, table)
     if latency := pipeline.latencies:
         what = unit if pipeline.entry and pipeline.entry.iterations else f"call of {pipeline.pacer.name}"
         by_stage = "".join(
             f'<h3>By stage</h3><p class="soft">{text(table.caption)}</p>{table_html(table)}'
             for table in serving.stage_latency_table(pipeline)
         )
-        yield section("Latency", f"How long each {what} took.", charts.histogram(latency) + by_stage)
+        yield section_html("Latency", f"How long each {what} took.", charts.histogram(latency) + by_stage)
     yield entry.over_time
     yield timelines_section(overview, pipeline, room.rows)
     yield blocks_html(

@@ -11,7 +11,7 @@ from pipeinstr.analysis.compare.matching import Launch
 from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.comparison import gate_notes, gate_tables, verdict_line
-from pipeinstr.render.page.document import MAX_ROWS, blocks_html, document, section, table_html, text
+from pipeinstr.render.page.document import MAX_ROWS, blocks_html, document, section_html, table_html, text
 from pipeinstr.render.page.intervals import Interval, intervals_html
 from pipeinstr.render.page.plot import PLOT_STYLES
 from pipeinstr.render.table import ColumnKind, Notes, Table
@@ -45,7 +45,7 @@ def _what_was_compared(gate: Gate, sides: tuple[str, str]) -> str:
     about = "Each launch is one sample. A machine that drifted between the two sets can pass for a change."
     if gate.rules.max_pairs:
         about = f"They ran in {counted(len(gate.base), 'pair')} of launches, in random order. Each pair is one sample."
-    return section(table.title, about, table_html(table))
+    return section_html(table.title, about, table_html(table))
 
 
 def _facts(launches: Sequence[Launch], mains: list[Pipeline]) -> dict[str, str]:
@@ -77,7 +77,7 @@ def _checks(gate: Gate) -> str:
     about += " A bar needs two launches a side." * any(check.ratio.low is None for check in checks)
     about += " Errors are judged apart, in their table below." * (len(checks) < len(gate.checks))
     about += f" {len(checks) - MAX_ROWS:,} more are not drawn." * (len(checks) > MAX_ROWS)
-    return section("Intervals", about, intervals_html(intervals, gate.rules.threshold))
+    return section_html("Intervals", about, intervals_html(intervals, gate.rules.threshold))
 
 
 def _changes(comparison: Comparison, threshold: float) -> str:
@@ -92,4 +92,4 @@ def _changes(comparison: Comparison, threshold: float) -> str:
     about = f"In {comparison.pipeline}, by own time per instance, largest change first. These 95% intervals explain "
     about += "the verdict, and do not decide it."
     about += f" {len(changes) - len(intervals):,} smaller changes are not drawn." * (len(changes) > len(intervals))
-    return section("Where the Time Changed", about, intervals_html(intervals, threshold)) if intervals else ""
+    return section_html("Where the Time Changed", about, intervals_html(intervals, threshold)) if intervals else ""

@@ -51,7 +51,7 @@ def document(title: str, body: str, assets: Iterable[str] = ()) -> str:
     )
 
 
-def section(title: str, explanation: str, content: str) -> str:
+def section_html(title: str, explanation: str, content: str) -> str:
     caption = f'<p class="soft">{text(explanation, 600)}</p>' if explanation else ""
     return f"<section><h2>{text(title)}</h2>{caption}{content}</section>\n"
 
@@ -133,10 +133,10 @@ def _plain(value: str) -> str:
 
 def _block(block: ReportBlock, max_rows: int) -> str:
     if isinstance(block, Table):
-        return section(block.title, block.caption, table_html(block, max_rows, _HELD_PER_ROW * max_rows))
+        return section_html(block.title, block.caption, table_html(block, max_rows, _HELD_PER_ROW * max_rows))
     if isinstance(block, Notes):
         rest = left_out(len(block.sentences) - max_rows, "more note")
-        return section("Notes", "", list_html(block.sentences[:max_rows]) + rest)
+        return section_html("Notes", "", list_html(block.sentences[:max_rows]) + rest)
     if isinstance(block, GroupHeading):
         return f"<h2>{text(block.text)}</h2>"
     sentence = block.text if isinstance(block, Conclusion) else block

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pipeinstr.analysis.wording import counted
 from pipeinstr.model.memory_snapshot import History, histories
-from pipeinstr.render.page.document import MAX_ROWS, document, section, table_html, text
+from pipeinstr.render.page.document import MAX_ROWS, document, section_html, table_html, text
 from pipeinstr.render.page.plot import HEIGHT, PLOT_STYLES, Plot, ticks
 from pipeinstr.render.table import ColumnKind, Table, readable_number
 
@@ -102,7 +102,7 @@ def _over_time(history: History, on: str) -> str:
     )
     about = f"After each of {len(sizes) - 1:,} allocations and releases."
     about += f" Each step shows the highest of {step:,}." * (step > 1)
-    return section(f"Memory in Use{on}", about, plot.html(marks, "Allocations and releases, in order", unit.name))
+    return section_html(f"Memory in Use{on}", about, plot.html(marks, "Allocations and releases, in order", unit.name))
 
 
 def _by_layer(history: History, on: str) -> str:
@@ -147,4 +147,4 @@ def _whole_table(table: Table, noun: str) -> str:
     shares = accumulate(row[list(table.columns).index("Share")] for row in rows)
     rows = [[*row, so_far] for row, so_far in zip(rows, shares, strict=True)]
     whole = Table(table.title, table.columns | {"Running Total": ColumnKind.SHARE}, rows)
-    return section(table.title, table.caption, table_html(whole))
+    return section_html(table.title, table.caption, table_html(whole))

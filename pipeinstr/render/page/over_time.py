@@ -11,7 +11,7 @@ from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.windows import SECOND_NS, row_key
 from pipeinstr.render.page.charts import axis, legend, ms
-from pipeinstr.render.page.document import left_out, section
+from pipeinstr.render.page.document import left_out, section_html
 
 _FEWEST_WINDOWS, _MAX_WINDOWS = 3, 120  # even the shortest run may fall into two
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
@@ -40,7 +40,7 @@ def over_time_section(pipeline: Pipeline, run: Run) -> str:
     start, middle, end = (round(moment * SECOND_NS) for moment in moments)
     times = axis(f"{utc(start)} UTC", utc(middle, start), utc(end, start))
     content = _latency_chart(periods, times) + _stage_chart(periods, times)
-    return section("Over Time", about, content + left_out(len(every) - len(periods), "earlier window"))
+    return section_html("Over Time", about, content + left_out(len(every) - len(periods), "earlier window"))
 
 
 def _half_if_odd(periods: list[Period]) -> float:

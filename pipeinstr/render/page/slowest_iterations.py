@@ -15,7 +15,7 @@ from pipeinstr.model.run import Run
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.tree import Node, path_name
 from pipeinstr.render.page.charts import axis, colour_of, ms
-from pipeinstr.render.page.document import section, text
+from pipeinstr.render.page.document import section_html, text
 from pipeinstr.render.table import shortened
 
 Stages = Mapping[Node, str | None]
@@ -41,9 +41,9 @@ def timelines_section(overview: Overview, pipeline: Pipeline, rows: int) -> str:
         for title, iteration in _chosen(sample, kept, what)
     )
     if is_iteration:
-        return section("Slowest Iterations", _ABOUT, "".join(parts))
+        return section_html("Slowest Iterations", _ABOUT, "".join(parts))
     about = f"These are calls of {shortened(pipeline.pacer.name, 80)}, without the rest of their iterations. {_ABOUT}"
-    return section("Slowest Calls", about, "".join(parts))
+    return section_html("Slowest Calls", about, "".join(parts))
 
 
 def _chosen(sample: Sample, kept: Sequence[Iteration], what: str) -> Iterator[tuple[str, Iteration]]:

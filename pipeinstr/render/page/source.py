@@ -6,7 +6,7 @@ from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.source_lines import Block, Line, source_blocks
 from pipeinstr.analysis.wording import counted
 from pipeinstr.render.page.charts import ms
-from pipeinstr.render.page.document import left_out, section, text
+from pipeinstr.render.page.document import left_out, section_html, text
 from pipeinstr.render.table import file_and_line
 
 _SMALLEST = 0.0005
@@ -22,7 +22,7 @@ def source_section(pipeline: Pipeline, max_blocks: int) -> str:
     else:
         about += " There were too few samples to give the time between the timed calls to lines."
     content = "".join(_block_html(block, pipeline) for block in blocks[:max_blocks])
-    return section("Source", about, content + left_out(len(blocks) - max_blocks, "more function"))
+    return section_html("Source", about, content + left_out(len(blocks) - max_blocks, "more function"))
 
 
 def _block_html(block: Block, pipeline: Pipeline) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from urllib.parse import quote
 
 from pipeinstr.analysis.compare.settings import OK, Sweep
-from pipeinstr.render.page.document import blocks_html, document, section, table_html, text
+from pipeinstr.render.page.document import blocks_html, document, section_html, table_html, text
 from pipeinstr.render.page.link import Link
 from pipeinstr.render.page.plot import PLOT_STYLES
 from pipeinstr.render.page.scatter import Point, scatter
@@ -22,7 +22,7 @@ def sweep_page(sweep: Sweep) -> str:
     table, notes = _linked_table(sweep), sweep_notes(sweep)
     about = f"Times are in {table.caption}. A setting links to its report, or to its output if it failed."
     about += " That is of its latest launch; the others are in the folders beside it." * (sweep.rounds > 1)
-    rows = section("Settings", about, table_html(table, len(table.rows)))
+    rows = section_html("Settings", about, table_html(table, len(table.rows)))
     return document(title, lead + _plot(sweep) + rows + blocks_html([Notes(notes)] if notes else []), PLOT_STYLES)
 
 
@@ -40,7 +40,7 @@ def _plot(sweep: Sweep) -> str:
     if missing := len(sweep.settings) - len(points):
         about += f" Not drawn: {missing:,} of {len(sweep.settings):,} settings, which failed or have not run."
     plot = scatter(points, "p99 latency (ms)", "Instances a second", sweep.max_latency_ms)
-    return section("Throughput against Latency", about, plot)
+    return section_html("Throughput against Latency", about, plot)
 
 
 def _linked_table(sweep: Sweep) -> Table:
