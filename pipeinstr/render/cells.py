@@ -6,6 +6,7 @@ from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.render.table import ColumnKind
 
+SMALLEST_SHARE = 0.005  # a smaller one rounds to 0%, and is not worth a row or a word
 LATENCY_COLUMNS = dict.fromkeys(("p50", "p90", "p99", "Max"), ColumnKind.TIME)
 
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS
-from pipeinstr.analysis.overview import Overview
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.run import Operator
 from pipeinstr.model.trace import Trace, sum_operators
 from pipeinstr.model.tree import path_name, walk
 from pipeinstr.render.cells import share
+from pipeinstr.render.subjects import RunSubject
 from pipeinstr.render.table import ColumnKind, ReportBlock, Table, readable_number
 
 _TOP = 10
@@ -23,7 +23,8 @@ _MODES = {
 }
 
 
-def device_blocks(overview: Overview) -> Iterator[ReportBlock]:
+def device_blocks(run: RunSubject) -> Iterator[ReportBlock]:
+    overview = run.overview
     probes = [shard.probes for shard in overview.run.shards]
     paths = [(path_name(path), path[-1]) for path in walk(overview.roots)]
     for device, mode in dict.fromkeys((p.device, p.device_timing) for p in probes if p.device):

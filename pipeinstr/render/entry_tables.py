@@ -2,93 +2,108 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from pipeinstr.analysis.elapsed import Elapsed, is_side_by_side
 from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows
 from pipeinstr.analysis.operations import mean_ms
 from pipeinstr.model.labels import STAGES
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
-from pipeinstr.render.table import (
-    ColumnKind,
-    Table,
-    readable_number,
-)
+from pipeinstr.render.subjects import EntrySubject
+from pipeinstr.render.table import ColumnKind, Table, readable_number
 
-PER_ITER, PER_INSTANCE = "Avg Time Per Iter (ms)", "Avg Time Per Instance (ms)"
-MAX_TABLE_SETS = 10
+PER_ITER = "Avg Time Per Iter (ms)"
+PER_INSTANCE = "Avg Time Per Instance (ms)"
+_FIGURES = {PER_ITER: ColumnKind.TIME, PER_INSTANCE: ColumnKind.TIME, "Share": ColumnKind.SHARE}
 
 
-def operation_info(roots: list[Node]) -> Table:
+def operation_info_table(entry: EntrySubject) -> Iterator[Table]:
+    yield operation_info_of(entry.pipeline.roots)
+
+
+def detail_table(entry: EntrySubject) -> Iterator[Table]:
+    yield detail_of(entry.pipeline)
+
+
+def summary_table(entry: EntrySubject) -> Iterator[Table]:
+    yield _summary_of(entry.pipeline)
+
+
+def latency_table(entry: EntrySubject) -> Iterator[Table]:
+    pipeline = entry.pipeline
+    series = []
+    if pipeline.entry is not None and pipeline.entry.iterations:
+        series.append((END_TO_END, pipeline.entry.iterations))
+    for path in walk(pipeline.steps):
+        if path[-1] not in pipeline.sampled:
+            series.append((path_name(path), path[-1].durations))
+    rows = [[name, histogram.count, *latency_cells(histogram)] for name, histogram in series]
+    columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT} | LATENCY_COLUMNS
+    yield Table("Latency", columns, rows, "ms per call, with all inside it", rank_by="Max")
+
+
+def setup_table(entry: EntrySubject) -> Iterator[Table]:
+    if entry.pipeline.setup:
+        yield totals_of(entry.pipeline.setup, "Set-up")
+
+
+def operation_info_of(roots: list[Node]) -> Table:
     columns = {"Operation": ColumnKind.TEXT, "Source Code Location": ColumnKind.LOCATION}
     return Table("Operation Info", columns, operation_rows(roots))
 
 
-def detail_table(pipeline: Pipeline) -> Table:
-    columns = {
-        "Operation": ColumnKind.TEXT,
-        "Stage": ColumnKind.TEXT,
-        PER_ITER: ColumnKind.TIME,
-        PER_INSTANCE: ColumnKind.TIME,
-    }
+def detail_of(pipeline: Pipeline) -> Table:
+    """A row for each of `pipeline.detail`, in its order."""
     shares = pipeline.elapsed.own if pipeline.end_to_end_ns else {}
-    rows = [
-        [name, pipeline.staging.stages[node], *row[-2:], shares.get(node)]
-        for (name, node), row in zip(pipeline.detail, pipeline.detail_rows(), strict=True)
-    ]
-    return Table(
-        "Detail Data", columns | {"Share": ColumnKind.SHARE}, rows, _size_caption(pipeline), "Share", is_main=True
-    )
+    rows = []
+    for (name, node), (*_, per_iter, per_instance) in zip(pipeline.detail, pipeline.detail_rows(), strict=True):
+        rows.append([name, pipeline.staging.stages[node], per_iter, per_instance, shares.get(node)])
+    columns = {"Operation": ColumnKind.TEXT, "Stage": ColumnKind.TEXT} | _FIGURES
+    return Table("Detail Data", columns, rows, _size_caption(pipeline), rank_by="Share", is_main=True)
 
 
-def summary_table(pipeline: Pipeline) -> Table:
-    columns = {
-        "Type": ColumnKind.TEXT,
-        PER_ITER: ColumnKind.TIME,
-        PER_INSTANCE: ColumnKind.TIME,
-        "Share": ColumnKind.SHARE,
-    }
+def warmup_of(pipeline: Pipeline) -> Table:
+    return replace(_summary_of(pipeline), title="Warmup Data", is_main=False)
+
+
+def _summary_of(pipeline: Pipeline) -> Table:
     shares = _summary_shares(pipeline.elapsed) if pipeline.end_to_end_ns else {}
-    rows = [[*row[-3:], shares.get(row[-3])] for row in pipeline.summary_rows()]
+    rows = []
+    for *_, name, per_iter, per_instance in pipeline.summary_rows():
+        rows.append([name, per_iter, per_instance, shares.get(name)])
+    columns = {"Type": ColumnKind.TEXT} | _FIGURES
     return Table("Summary Data", columns, rows, _size_caption(pipeline), is_main=True)
 
 
 def _summary_shares(elapsed: Elapsed) -> dict[str, float]:
-    """Overlap has none, since it is no part of the time that passed."""
+    """By the keys of `Pipeline.summary_ns`. Overlap has none, since it is no part of the time that passed."""
     shares = {stage.capitalize(): part for stage, part in elapsed.stages.items()}
-    return shares | {"Core": sum(elapsed.stages[stage] for stage in STAGES), END_TO_END: 1.0, "Queue": elapsed.queue}
+    shares["Core"] = sum(elapsed.stages[stage] for stage in STAGES)
+    shares[END_TO_END] = 1.0
+    shares["Queue"] = elapsed.queue
+    return shares
 
 
-def latency_table(pipeline: Pipeline) -> Table:
-    series = [
-        (path_name(path), path[-1].durations) for path in walk(pipeline.steps) if path[-1] not in pipeline.sampled
-    ]
-    if pipeline.entry is not None and pipeline.entry.iterations:
-        series.insert(0, (END_TO_END, pipeline.entry.iterations))
-    rows = [[name, histogram.count, *latency_cells(histogram)] for name, histogram in series]
-    columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT} | LATENCY_COLUMNS
-    return Table("Latency", columns, rows, "ms per call, with all inside it", "Max")
-
-
-def short_table(title: str, roots: list[Node]) -> Table:
-    columns = {
-        "Operation": ColumnKind.TEXT,
-        "Calls": ColumnKind.COUNT,
-        "Total": ColumnKind.TIME,
-        "Mean": ColumnKind.TIME,
-    } | LATENCY_COLUMNS
+def totals_of(roots: list[Node], title: str) -> Table:
+    """One row for each operation, with nothing of what it calls."""
     rows = [
         [root.name, root.calls, root.total_ns / NS_PER_MS, mean_ms(root), *latency_cells(root.durations)]
         for root in roots
     ]
-    return Table(title, columns, rows, "ms", "Total")
+    columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT}
+    columns |= {"Total": ColumnKind.TIME, "Mean": ColumnKind.TIME} | LATENCY_COLUMNS
+    return Table(title, columns, rows, "ms", rank_by="Total")
 
 
 def _size_caption(pipeline: Pipeline) -> str:
-    batch_size, instances = readable_number(pipeline.batch_size), readable_number(pipeline.instances)
+    batch_size = readable_number(pipeline.batch_size)
+    instances = readable_number(pipeline.instances)
     sizes = f"Iters {pipeline.iters:,}, Batch Size {batch_size}, Instances {instances}"
-    return f"{pipeline.name}: {sizes}{split_caption(pipeline.roots)}"
+    return f"{pipeline.name}: {sizes}{side_by_side_remark(pipeline.roots)}"
 
 
-def split_caption(roots: list[Node]) -> str:
-    """Why a Share is less than the row's time over the whole."""
-    return "; side-by-side calls split their Share" * is_side_by_side(roots)
+def side_by_side_remark(roots: list[Node]) -> str:
+    """The end of a caption, which says why a Share is less than the row's time over the whole."""
+    return "; side-by-side calls split their Share" if is_side_by_side(roots) else ""

@@ -39,9 +39,22 @@ class Table:
     rank_by: str | None = None  # if there are too many rows to show, keep those that are largest in this column
     is_main: bool = False  # Markdown folds the others away
 
-    def cut_to(self, limit: int) -> Table:
-        kept = sorted(self._ranked(self.rank_by)[:limit]) if len(self.rows) > limit else range(len(self.rows))
-        return replace(self, rows=[self.rows[at] for at in kept])
+    def largest(self, limit: int) -> list[int]:
+        """The indexes of the `limit` rows that rank highest, in the table's order."""
+        if len(self.rows) <= limit:
+            return list(range(len(self.rows)))
+        return sorted(self._ranked(self.rank_by)[:limit])
+
+    def row_of_sums(self, rows: Sequence[Sequence[Any]], noun: str) -> list[Any]:
+        """One row to stand for `rows`. Its first cell says how many they are."""
+        cells: list[Any] = []
+        for at, kind in enumerate(self.columns.values()):
+            if kind.is_text:
+                cells.append("")
+            else:
+                cells.append(sum(row[at] or 0 for row in rows))
+        cells[0] = f"({len(rows):,} more {noun}s)"
+        return cells
 
     def foremost(self, limit: int, depths: Sequence[int] = ()) -> list[int]:
         """The indexes of `limit` rows for a reader who can sort them: the largest, and the top few of each column.
@@ -81,7 +94,7 @@ class Table:
 
     def readable_rows(self, limit: int) -> tuple[list[list[str]], int]:
         """At most `limit` rows as text for people, and how many were left out."""
-        rows = self.cut_to(limit).rows
+        rows = [self.rows[at] for at in self.largest(limit)]
         columns = [_readable_column(kind, [row[at] for row in rows]) for at, kind in enumerate(self.columns.values())]
         return [list(row) for row in zip(*columns, strict=True)], len(self.rows) - len(rows)
 

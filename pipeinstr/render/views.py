@@ -1,33 +1,16 @@
-"""Lays a run out as blocks: the stage view, the call-tree view and the flat profile."""
+"""The full report, as the stage view or the call-tree view, and the flat profile."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS
 from pipeinstr.analysis.operations import by_operation, mean_ms
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.model.run import Run
-from pipeinstr.render import serving
 from pipeinstr.render.call_tree_tables import call_tree_view
-from pipeinstr.render.devices import device_blocks
-from pipeinstr.render.entry_tables import (
-    MAX_TABLE_SETS,
-    detail_table,
-    latency_table,
-    operation_info,
-    short_table,
-    summary_table,
-)
-from pipeinstr.render.run_tables import beside_tables, counter_table, largest_own_time, wall_line, warmup_tables
-from pipeinstr.render.table import (
-    ColumnKind,
-    Conclusion,
-    GroupHeading,
-    Notes,
-    ReportBlock,
-    Table,
-)
+from pipeinstr.render.entry_tables import totals_of, warmup_of
+from pipeinstr.render.sections import CLOSING, CONCLUSION, ENTRY_POINT, OPENING, as_full_blocks
+from pipeinstr.render.subjects import MAX_TABLE_SETS, EntrySubject, RunSubject
+from pipeinstr.render.table import ColumnKind, GroupHeading, ReportBlock, Table
 
 NOTHING_KNOWN_RAN = (
     "pipeinstr: nothing was recorded, since the program ran no model of a known library (such as torch, "
@@ -41,38 +24,52 @@ TREE_PARTS = ("operations", "detail", "summary")
 
 def whole_report(overview: Overview) -> list[ReportBlock]:
     """The views that the run was made for."""
-    blocks = report_blocks(overview, overview.run.stage_view, TREE_PARTS if overview.run.call_tree_view else ())
-    return [overview.span, *blocks] if overview.span else blocks
+    tree_parts = TREE_PARTS if overview.run.call_tree_view else ()
+    blocks = report_blocks(overview, overview.run.stage_view, tree_parts)
+    if overview.span:
+        blocks.insert(0, overview.span)
+    return blocks
 
 
 def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, ...] = ()) -> list[ReportBlock]:
     """The stage view, the named parts of the call-tree view, or both."""
     if stage_view and overview.run.warming_up:
-        warmup = overview.pipelines or overview.warmup_pipelines
-        return [*warmup_tables(warmup)] or [NO_DATA]
-    blocks: list[ReportBlock] = []
-    if stage_view or not overview.roots:
-        blocks += warmup_tables(overview.warmup_pipelines)
+        return _during_warmup(overview)
+    run = RunSubject(overview, with_stages=stage_view)
+    blocks = as_full_blocks(OPENING, run)
     if stage_view:
-        blocks += _stage_view(overview.pipelines, overview.run)
+        blocks += _stage_view(overview)
     if tree_parts:
         blocks += call_tree_view(overview.call_trees, tree_parts)
-    blocks = blocks or [_why_nothing(overview.run)]
-    if stage_view or tree_parts in (TREE_PARTS, ()):
-        if any(isinstance(block, GroupHeading) for block in blocks):
-            blocks.append(GroupHeading("All together"))
-        for pipeline in overview.pipelines[:MAX_TABLE_SETS]:
-            blocks += serving.processes_table(pipeline, overview.run)
-        blocks += beside_tables(overview) if stage_view else ()
-        blocks += serving.streams_table(overview.roots)
-        blocks += counter_table(overview.roots)
-        blocks += device_blocks(overview)
-        if notes := overview.notes(with_stages=stage_view):
-            blocks.append(Notes([note.text for note in notes]))
-        if stage_view and (overview.pipelines or overview.program):
-            blocks += [*wall_line(overview), Conclusion(overview.verdict)]
-        elif overview.pipelines:
-            blocks += largest_own_time(overview.pipelines[0])
+    if not blocks:
+        blocks.append(_why_nothing(overview.run))
+    if not stage_view and tree_parts not in (TREE_PARTS, ()):  # the caller asked for single tables
+        return blocks
+    if any(isinstance(block, GroupHeading) for block in blocks):
+        blocks.append(GroupHeading("All together"))
+    return blocks + as_full_blocks(CLOSING, run) + as_full_blocks(CONCLUSION, run)
+
+
+def _during_warmup(overview: Overview) -> list[ReportBlock]:
+    pipelines = overview.pipelines or overview.warmup_pipelines
+    if not pipelines:
+        return [NO_DATA]
+    return [warmup_of(pipeline) for pipeline in pipelines[:MAX_TABLE_SETS]]
+
+
+def _stage_view(overview: Overview) -> list[ReportBlock]:
+    """The sections of each entry point that has something inside it. The rest share one table."""
+    pipelines = overview.pipelines
+    with_steps = [pipeline for pipeline in pipelines if pipeline.steps or pipeline.is_batch]
+    in_full = (with_steps or pipelines)[:MAX_TABLE_SETS]
+    blocks: list[ReportBlock] = []
+    for pipeline in in_full:
+        if len(in_full) > 1:
+            blocks.append(GroupHeading(pipeline.name))
+        blocks += as_full_blocks(ENTRY_POINT, EntrySubject(overview, pipeline))
+    others = [root for pipeline in pipelines if pipeline not in in_full for root in pipeline.roots]
+    if others:
+        blocks.append(totals_of(others, "Other Outermost Operations"))
     return blocks
 
 
@@ -83,32 +80,13 @@ def _why_nothing(run: Run) -> str:
 
 
 def profile_blocks(overview: Overview) -> list[ReportBlock]:
-    columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT} | dict.fromkeys(
-        ("Mean", "Total", "Self"), ColumnKind.TIME
-    )
+    """Each operation, summed over its callers."""
     rows = [
         [node.name, node.calls, mean_ms(node), node.total_ns / NS_PER_MS, node.self_ns / NS_PER_MS]
         for node in by_operation(overview.roots)
     ]
-    return [Table("Profile", columns, rows, "ms") if rows else NO_DATA]
-
-
-def _stage_view(pipelines: list[Pipeline], run: Run) -> Iterator[ReportBlock]:
-    in_full = ([pipeline for pipeline in pipelines if pipeline.steps or pipeline.is_batch] or pipelines)[
-        :MAX_TABLE_SETS
-    ]
-    for pipeline in in_full:
-        if len(in_full) > 1:
-            yield GroupHeading(pipeline.name)
-        yield operation_info(pipeline.roots)
-        yield detail_table(pipeline)
-        yield summary_table(pipeline)
-        yield from serving.throughput_line(pipeline, run)
-        yield latency_table(pipeline)
-        yield from serving.stage_latency_table(pipeline)
-        yield from serving.slowest_table(pipeline)
-        yield from serving.batch_sizes_table(pipeline)
-        if pipeline.setup:
-            yield short_table("Set-up", pipeline.setup)
-    if others := [root for pipeline in pipelines if pipeline not in in_full for root in pipeline.roots]:
-        yield short_table("Other Outermost Operations", others)
+    if not rows:
+        return [NO_DATA]
+    columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT}
+    columns |= dict.fromkeys(("Mean", "Total", "Self"), ColumnKind.TIME)
+    return [Table("Profile", columns, rows, "ms")]

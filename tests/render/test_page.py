@@ -18,7 +18,8 @@ from pipeinstr.model.histogram import bucket_of
 from pipeinstr.model.run import MEASURED, Run, Shard
 from pipeinstr.model.tree import HISTOGRAMS, Node, descend
 from pipeinstr.model.windows import FIGURES, SECOND_NS, Window, bucket_slot, sum_slot
-from pipeinstr.render.report_page import PageLimits, report_page
+from pipeinstr.render.page.document import PageLimits
+from pipeinstr.render.report_page import report_page
 
 ATTACK = '</script><img src=x onerror="document.title=1">&amp;'
 INFERENCE, ACCENT = "#e69f00", "#0072b2"

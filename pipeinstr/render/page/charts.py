@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.whole_run import Wall
 from pipeinstr.analysis.wording import duration
@@ -35,7 +34,9 @@ def whole_run_bar(wall: Wall) -> str:
     return _bar([part for part in parts if part[1]], [])
 
 
-def stage_bar(pipeline: Pipeline, elapsed: Elapsed) -> str:
+def stage_bar(pipeline: Pipeline) -> str:
+    elapsed = pipeline.elapsed
+
     def figures(share: float) -> str:
         return f"{ms(share * pipeline.end_to_end_ns / pipeline.iters)}, {share:.1%}"
 

@@ -20,6 +20,13 @@ _FIT_A_PHONE = 3  # columns
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
 
 
+class PageLimits(NamedTuple):
+    """How much a section may show. They are lowered until the whole page fits."""
+
+    rows: int  # of a table, that are written out
+    paths: int  # of a tree, that the script can show
+
+
 class OperationCell(NamedTuple):
     """Where an operation's row belongs: in its tree, among the stages, and in the source."""
 
@@ -58,6 +65,14 @@ def section_html(title: str, explanation: str, content: str) -> str:
 
 def blocks_html(blocks: Iterable[ReportBlock], max_rows: int = MAX_ROWS) -> str:
     return "".join(_block(block, max_rows) for block in blocks)
+
+
+def notes_html(sentences: Sequence[str], max_rows: int = MAX_ROWS) -> str:
+    """Empty if there are none."""
+    if not sentences:
+        return ""
+    rest = left_out(len(sentences) - max_rows, "more note")
+    return section_html("Notes", "", list_html(sentences[:max_rows]) + rest)
 
 
 def list_html(sentences: Iterable[str]) -> str:
@@ -135,8 +150,7 @@ def _block(block: ReportBlock, max_rows: int) -> str:
     if isinstance(block, Table):
         return section_html(block.title, block.caption, table_html(block, max_rows, _HELD_PER_ROW * max_rows))
     if isinstance(block, Notes):
-        rest = left_out(len(block.sentences) - max_rows, "more note")
-        return section_html("Notes", "", list_html(block.sentences[:max_rows]) + rest)
+        return notes_html(block.sentences, max_rows)
     if isinstance(block, GroupHeading):
         return f"<h2>{text(block.text)}</h2>"
     sentence = block.text if isinstance(block, Conclusion) else block
