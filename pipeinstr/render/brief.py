@@ -36,7 +36,7 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
         blocks += _fitted_tables(main, paragraphs)
     if with_call_tree:
         blocks += call_tree_view(overview.call_trees, TREE_PARTS)
-    blocks += as_brief_blocks(CLOSING, run)
+    blocks += as_brief_blocks(CLOSING + CONCLUSION, run)
     return [*blocks, *paragraphs]
 
 

@@ -12,8 +12,12 @@ LATENCY_COLUMNS = dict.fromkeys(("p50", "p90", "p99", "Max"), ColumnKind.TIME)
 
 def latency_cells(histogram: Histogram) -> list[float | None]:
     """p50, p90, p99 and max. A percentile is blank until there are enough values for one to lie above it."""
-    percentiles = [percentile_ms(histogram, p) if histogram.count * (100 - p) >= 100 else None for p in (50, 90, 99)]
-    return [*percentiles, percentile_ms(histogram, 100)]
+    cells = []
+    for percent in (50, 90, 99):
+        has_enough = histogram.count * (100 - percent) >= 100
+        cells.append(percentile_ms(histogram, percent) if has_enough else None)
+    cells.append(percentile_ms(histogram, 100))
+    return cells
 
 
 def share(part: float, whole: float) -> float | None:

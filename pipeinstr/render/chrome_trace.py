@@ -24,9 +24,8 @@ def timeline_json(overview: Overview) -> str:
     names = {shard.id: process_name(shard, several_hosts) for shard in overview.run.shards}
     events = []
     for pid, (shard, its_bars) in enumerate(by_shard.items(), 1):
-        events.append(
-            {"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "args": {"name": names.get(shard, "worker")}}
-        )
+        name = names.get(shard, "worker")
+        events.append({"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "args": {"name": name}})
         events += _tracks(overview, pid, its_bars, origin)
         events += _notices(pid, its_bars, origin)
     return json.dumps({"displayTimeUnit": "ms", "baseTimeNanoseconds": origin, "traceEvents": events}) + "\n"
@@ -34,7 +33,8 @@ def timeline_json(overview: Overview) -> str:
 
 def _notices(pid: int, bars: list[Bar], origin: int) -> Iterator[dict[str, Any]]:
     """A mark at the start of each iteration that lacks calls."""
-    for iteration in {bar.iteration.key: bar.iteration for bar in bars if bar.iteration.left_out}.values():
+    partial = {bar.iteration.key: bar.iteration for bar in bars if bar.iteration.left_out}
+    for iteration in partial.values():
         shortest = min(event.duration_ns for event in iteration.timeline())
         yield {
             "ph": "i",
@@ -52,9 +52,12 @@ def _tracks(overview: Overview, pid: int, bars: list[Bar], origin: int) -> Itera
     threads = dict.fromkeys(bar.thread for bar in sorted(bars, key=lambda bar: bar.start_ns))
     tid = 0
     for number, thread in enumerate(threads, 1):
-        for extra, lane in enumerate(lanes_of(bar for bar in bars if bar.thread == thread)):
+        lanes = lanes_of(bar for bar in bars if bar.thread == thread)
+        for extra, lane in enumerate(lanes):
             tid += 1
-            name = f"thread {number}" + (f", overlapping {extra}" if extra else "")
+            name = f"thread {number}"
+            if extra:
+                name += f", overlapping {extra}"
             yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
             for bar in lane:
                 yield {

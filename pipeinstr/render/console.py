@@ -62,21 +62,28 @@ def _table_text(table: Table) -> str:
     for name, kind in zip(grid.field_names, kinds, strict=True):
         grid.align[name] = "l" if kind.is_text else "r"
     _fit(grid, kinds)
-    lines = [_wrapped(f"{table.title}  ({table.caption})" if table.caption else table.title), grid.get_string()]
+    title = f"{table.title}  ({table.caption})" if table.caption else table.title
+    lines = [_wrapped(title), grid.get_string()]
     if left_out:
         lines.append(f"{left_out:,} more rows are not shown. They are all in the CSV and JSON output.")
     return "\n".join(lines)
 
 
 def _cell(text: str) -> str:
+    """A deep call's indent is capped, to leave room for its name."""
     return re.sub(rf"^ {{{_MAX_INDENT},}}", " " * _MAX_INDENT, printable(text))
 
 
 def _fit(grid: PrettyTable, kinds: list[ColumnKind]) -> None:
     """Wrap the widest text columns until the table fits. Numbers are never wrapped."""
-    border = grid.get_string().partition("\n")[0]
-    widths = dict(zip(grid.field_names, (len(dashes) - 2 for dashes in border.split("+")[1:-1]), strict=False))
-    text_columns = [name for name, kind in zip(widths, kinds, strict=False) if kind.is_text]
-    for _ in range(len(border) - WIDTH if text_columns else 0):
-        widest = max(text_columns, key=widths.__getitem__)
-        widths[widest] = grid.max_width[widest] = max(widths[widest] - 1, len(widest))
+    border = grid.get_string().partition("\n")[0]  # such as +-----+---+, with a dash of padding on each side of a cell
+    widths = {}
+    for name, kind, dashes in zip(grid.field_names, kinds, border.split("+")[1:-1], strict=False):
+        if kind.is_text:
+            widths[name] = len(dashes) - 2
+    if not widths:
+        return
+    for _ in range(len(border) - WIDTH):
+        widest = max(widths, key=lambda name: widths[name])
+        widths[widest] = max(widths[widest] - 1, len(widest))
+        grid.max_width[widest] = widths[widest]

@@ -23,32 +23,42 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def to_csv(header: Iterable[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows([csv_cell(value) for value in row] for row in (header, *rows))
+    writer = csv.writer(text)
+    for row in (header, *rows):
+        writer.writerow([csv_cell(value) for value in row])
     return text.getvalue()
 
 
 def stage_csvs(overview: Overview) -> dict[str, str]:
-    main = overview.pipelines[0] if overview.pipelines else None
-    sizes, times = ("Iters", "Batch Size", "Instances"), (PER_ITER, PER_INSTANCE)
+    """Of the main entry point, by file name."""
+    detail, summary = [], []
+    if overview.pipelines:
+        detail = overview.pipelines[0].detail_rows()
+        summary = overview.pipelines[0].summary_rows()
+    sizes = ("Iters", "Batch Size", "Instances")
     return {
-        "detail.csv": to_csv((*sizes, "Operation", *times), main.detail_rows() if main else ()),
-        "summary.csv": to_csv((*sizes, "Type", *times), main.summary_rows() if main else ()),
+        "detail.csv": to_csv((*sizes, "Operation", PER_ITER, PER_INSTANCE), detail),
+        "summary.csv": to_csv((*sizes, "Type", PER_ITER, PER_INSTANCE), summary),
     }
 
 
 def call_tree_csvs(overview: Overview) -> dict[str, str]:
-    main = overview.call_trees[0] if overview.call_trees else None
-    return {
-        "detail.csv": to_csv(TREE_DETAIL_COLUMNS, call_tree.detail_rows(main) if main else ()),
-        "summary.csv": to_csv(TREE_SUMMARY_COLUMNS, call_tree.summary_rows(main) if main else ()),
-    }
+    """Of the main call tree, by file name."""
+    detail, summary = [], []
+    if overview.call_trees:
+        detail = call_tree.detail_rows(overview.call_trees[0])
+        summary = call_tree.summary_rows(overview.call_trees[0])
+    return {"detail.csv": to_csv(TREE_DETAIL_COLUMNS, detail), "summary.csv": to_csv(TREE_SUMMARY_COLUMNS, summary)}
 
 
 def operations_csv(overview: Overview) -> str:
-    return to_csv(path_record("", Node(), None), [list(record.values()) for record in overview.operations()])
+    header = list(path_record("", Node(), None))  # from an empty record, since a run may have no operations
+    rows = [list(record.values()) for record in overview.operations()]
+    return to_csv(header, rows)
 
 
 def csv_cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets a quote before it."""
     if isinstance(value, float):
         return f"{value:.8f}"
     if isinstance(value, dict):

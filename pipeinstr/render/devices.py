@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from pipeinstr.analysis.entries.pipelines import NS_PER_MS
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.model.labels import INFERENCE
-from pipeinstr.model.run import Operator
+from pipeinstr.model.run import Operator, Probes
 from pipeinstr.model.trace import Trace, sum_operators
-from pipeinstr.model.tree import path_name, walk
+from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render.cells import share
 from pipeinstr.render.subjects import RunSubject
 from pipeinstr.render.table import ColumnKind, ReportBlock, Table, readable_number
 
 _TOP = 10
+_TRACE_FIGURES = {"Device (us)": ColumnKind.TIME, "Share": ColumnKind.SHARE}
 _MODES = {
     "sync": "each operation waits for the device, so its work counts in the stage that launched it",
     "events": "the stage tables hold host time, and Device Time holds the device's",
@@ -26,34 +27,55 @@ _MODES = {
 def device_blocks(run: RunSubject) -> Iterator[ReportBlock]:
     overview = run.overview
     probes = [shard.probes for shard in overview.run.shards]
-    paths = [(path_name(path), path[-1]) for path in walk(overview.roots)]
-    for device, mode in dict.fromkeys((p.device, p.device_timing) for p in probes if p.device):
+    timings = dict.fromkeys((probe.device, probe.device_timing) for probe in probes if probe.device)
+    for device, mode in timings:
         yield f"Device timing: {mode} on {device}; {_MODES.get(mode, 'unknown')}."
-    if timed := [(name, node) for name, node in paths if node.device_calls]:
-        rows = [[name, node.calls, node.total_ns / NS_PER_MS, node.device_ns / NS_PER_MS] for name, node in timed]
-        columns = {
-            "Operation": ColumnKind.TEXT,
-            "Calls": ColumnKind.COUNT,
-            "Host": ColumnKind.TIME,
-            "Device": ColumnKind.TIME,
-        }
-        yield Table("Device Time", columns, rows, "total ms, with all inside it", "Device")
-    if peaks := [[name, node.peak_bytes / 1e6] for name, node in paths if node.peak_bytes is not None]:
-        kinds = dict.fromkeys(p.memory for p in probes if p.memory)
-        what = " or ".join("process memory" if kind == "process" else f"{kind} allocator bytes" for kind in kinds)
-        yield Table(
-            "Memory",
-            {"Operation": ColumnKind.TEXT, "Peak (MB)": ColumnKind.TIME},
-            peaks,
-            f"{what}, above the call's start",
-            "Peak (MB)",
-        )
-    operators = [operator for p in probes for operator in p.operators]
-    inference = {
-        node.name for p in overview.pipelines for node, stage in p.staging.stages.items() if stage == INFERENCE
-    }
+    yield from _device_time_table(overview.roots)
+    yield from _memory_table(overview.roots, probes)
+    yield from _traced_tables(overview.pipelines, probes)
+
+
+def _device_time_table(roots: list[Node]) -> Iterator[Table]:
+    rows = []
+    for path in walk(roots):
+        node = path[-1]
+        if node.device_calls:
+            rows.append([path_name(path), node.calls, node.total_ns / NS_PER_MS, node.device_ns / NS_PER_MS])
+    if rows:
+        columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT}
+        columns |= {"Host": ColumnKind.TIME, "Device": ColumnKind.TIME}
+        yield Table("Device Time", columns, rows, "total ms, with all inside it", rank_by="Device")
+
+
+def _memory_table(roots: list[Node], probes: list[Probes]) -> Iterator[Table]:
+    rows = []
+    for path in walk(roots):
+        peak = path[-1].peak_bytes
+        if peak is not None:
+            rows.append([path_name(path), peak / 1e6])
+    if rows:
+        kinds = dict.fromkeys(probe.memory for probe in probes if probe.memory)
+        what = " or ".join(_memory_name(kind) for kind in kinds)
+        columns = {"Operation": ColumnKind.TEXT, "Peak (MB)": ColumnKind.TIME}
+        yield Table("Memory", columns, rows, f"{what}, above the call's start", rank_by="Peak (MB)")
+
+
+def _memory_name(kind: str) -> str:
+    return "process memory" if kind == "process" else f"{kind} allocator bytes"
+
+
+def _traced_tables(pipelines: list[Pipeline], probes: list[Probes]) -> Iterator[Table]:
+    """Of the operators and kernels inside inference, or of all if none ran there."""
+    inference = set()
+    for pipeline in pipelines:
+        inference |= {node.name for node, stage in pipeline.staging.stages.items() if stage == INFERENCE}
+    operators = [operator for probe in probes for operator in probe.operators]
     inside = [operator for operator in operators if operator.within in inference]
-    yield from _operator_tables(inside or operators, "inside inference" if inside else "in all stages")
+    where = "inside inference" if inside else "in all stages"
+    shown = inside or operators
+    yield from _operators_table(shown, where)
+    kernels = [operator for operator in shown if operator.is_kernel]
+    yield from _top_table("Top Kernels", "Kernel", kernels, f"device time {where}")
 
 
 def trace_blocks(trace: Trace) -> Iterator[ReportBlock]:
@@ -62,49 +84,44 @@ def trace_blocks(trace: Trace) -> Iterator[ReportBlock]:
     total = summary["device_us"]
     yield f"Device time: {readable_number(total)} us in {summary['device_events']:,} kernels, copies and fills."
     if total:
-        rows: list[list[Any]] = [[name, time, share(time, total)] for name, time in summary["annotations"].items()]
-        columns = {"Annotation": ColumnKind.TEXT, "Device (us)": ColumnKind.TIME, "Share": ColumnKind.SHARE}
-        if rows:
-            yield Table(
-                "Annotations", columns, sorted(rows, key=lambda row: -row[1]), "device work launched inside each"
-            )
-        rows = [
-            [k["name"], k["calls"], k["device_us"], share(k["device_us"], total)] for k in summary["kernels"][:_TOP]
-        ]
-        yield Table(
-            "Top Kernels",
-            {
-                "Kernel": ColumnKind.TEXT,
-                "Calls": ColumnKind.COUNT,
-                "Device (us)": ColumnKind.TIME,
-                "Share": ColumnKind.SHARE,
-            },
-            rows,
-        )
-    yield from _operator_tables([o for o in trace.operators({}, False) if not o.is_kernel], "in the whole trace")
+        yield from _annotations_table(summary["annotations"], total)
+        yield _kernels_of_trace(summary["kernels"], total)
+    yield from _operators_table(trace.operators({}, False), "in the whole trace")
 
 
-def _operator_tables(operators: list[Operator], where: str) -> Iterator[Table]:
-    for title, is_kernel, what in (
-        ("Top Operators", False, "own time on the host"),
-        ("Top Kernels", True, "device time"),
-    ):
-        ranked = sum_operators(replace(o, within="") for o in operators if o.is_kernel == is_kernel)
-        total = sum(operator.own_ns for operator in ranked)
-        columns = {
-            "Kernel" if is_kernel else "Operator": ColumnKind.TEXT,
-            "Calls": ColumnKind.COUNT,
-            "Time (ms)": ColumnKind.TIME,
-            "Share": ColumnKind.SHARE,
-        }
-        rows: list[list[Any]] = [[o.name, o.calls, o.own_ns / NS_PER_MS, share(o.own_ns, total)] for o in ranked[:_TOP]]
-        extras: dict[str, tuple[ColumnKind, list[Any]]] = {
-            "MFLOPs": (ColumnKind.COUNT, [operator.flops / 1e6 or None for operator in ranked[:_TOP]]),
-            "Input Shapes": (ColumnKind.TEXT, [operator.shapes for operator in ranked[:_TOP]]),
-        }
-        for name, (kind, values) in extras.items():
-            if any(values):
-                columns[name] = kind
-                rows = [[*row, value] for row, value in zip(rows, values, strict=True)]
-        if rows:
-            yield Table(title, columns, rows, f"{what} {where}")
+def _annotations_table(times_us: dict[str, float], total_us: float) -> Iterator[Table]:
+    largest_first = sorted(times_us.items(), key=lambda item: -item[1])
+    rows = [[name, time, share(time, total_us)] for name, time in largest_first]
+    if rows:
+        columns = {"Annotation": ColumnKind.TEXT} | _TRACE_FIGURES
+        yield Table("Annotations", columns, rows, "device work launched inside each")
+
+
+def _kernels_of_trace(kernels: list[dict[str, Any]], total_us: float) -> Table:
+    rows = []
+    for kernel in kernels[:_TOP]:
+        rows.append([kernel["name"], kernel["calls"], kernel["device_us"], share(kernel["device_us"], total_us)])
+    return Table("Top Kernels", {"Kernel": ColumnKind.TEXT, "Calls": ColumnKind.COUNT} | _TRACE_FIGURES, rows)
+
+
+def _operators_table(operators: list[Operator], where: str) -> Iterator[Table]:
+    on_host = [operator for operator in operators if not operator.is_kernel]
+    yield from _top_table("Top Operators", "Operator", on_host, f"own time on the host {where}")
+
+
+def _top_table(title: str, first_column: str, operators: list[Operator], caption: str) -> Iterator[Table]:
+    """The longest, each summed over the operations that it ran in."""
+    if not operators:
+        return
+    ranked = sum_operators(replace(operator, within="") for operator in operators)
+    total = sum(operator.own_ns for operator in ranked)
+    top = ranked[:_TOP]
+    columns = {first_column: ColumnKind.TEXT, "Calls": ColumnKind.COUNT}
+    columns |= {"Time (ms)": ColumnKind.TIME, "Share": ColumnKind.SHARE}
+    rows = [[one.name, one.calls, one.own_ns / NS_PER_MS, share(one.own_ns, total)] for one in top]
+    table = Table(title, columns, rows, caption)
+    if any(one.flops for one in top):
+        table = table.with_column("MFLOPs", ColumnKind.COUNT, [one.flops / 1e6 or None for one in top])
+    if any(one.shapes for one in top):
+        table = table.with_column("Input Shapes", ColumnKind.TEXT, [one.shapes for one in top])
+    yield table

@@ -26,7 +26,8 @@ def write_files(folder: str | os.PathLike[str], files: dict[str, str]) -> None:
 
 def write_report(folder: str | os.PathLike[str], overview: Overview) -> None:
     """Write run.json and all that is made from it, in place of an earlier launch's files."""
-    run, tree_folder = overview.run, Path(folder).expanduser() / _TREE_FOLDER
+    run = overview.run
+    tree_folder = Path(folder).expanduser() / _TREE_FOLDER
     tables = stage_csvs(overview) if run.stage_view else call_tree_csvs(overview)
     write_files(folder, {runfile.RUN_FILE: runfile.dumps(run), **tables, "operations.csv": operations_csv(overview)})
     if run.stage_view and run.call_tree_view:

@@ -39,15 +39,15 @@ def render(blocks: Sequence[ReportBlock], format: str, title: str, extra: dict[s
 def render_report(overview: Overview, format: str) -> str:
     if format == "html":
         return report_page(overview)
-    return render(
-        whole_report(overview), format, "", {"operations": overview.operations()} if format == "json" else None
-    )
+    extra = {"operations": overview.operations()} if format == "json" else None
+    return render(whole_report(overview), format, "", extra)
 
 
 def _shown_command(command: str) -> str:
     """As it was typed, unless there is something to hide."""
     words = shlex.split(command)
-    return command if (shown := without_values(words)) == words else shlex.join(shown)
+    shown = without_values(words)
+    return command if shown == words else shlex.join(shown)
 
 
 def render_gate(gate: Gate, sides: tuple[str, str], format: str) -> str:

@@ -29,15 +29,25 @@ def _block(block: ReportBlock) -> str:
 
 def _table(table: Table) -> str:
     rows, left_out = table.readable_rows(_MAX_ROWS)
-    rule = ["---" if kind.is_text else "--:" for kind in table.columns.values()]
-    grid = [[*map(_escaped, table.columns)], rule, *([*map(_escaped, row)] for row in rows)]
-    parts = ["\n".join(f"| {' | '.join(row)} |" for row in grid), *([f"{left_out:,} more rows."] if left_out else [])]
-    caption = f" ({_escaped(table.caption)})" if table.caption else ""
+    paragraphs = [_grid(table, rows)]
+    if left_out:
+        paragraphs.append(f"{left_out:,} more rows.")
+    caption = f"({_escaped(table.caption)})" if table.caption else ""
     if table.is_main:
-        return "\n\n".join([f"**{table.title}**{caption}", *parts])
-    return "\n\n".join(
-        [f"<details><summary>{table.title}</summary>", *filter(None, [caption.strip()]), *parts, "</details>"]
-    )
+        title = f"**{table.title}** {caption}".rstrip()
+        return "\n\n".join([title, *paragraphs])
+    if caption:
+        paragraphs.insert(0, caption)
+    return "\n\n".join([f"<details><summary>{table.title}</summary>", *paragraphs, "</details>"])
+
+
+def _grid(table: Table, rows: list[list[str]]) -> str:
+    header = [_escaped(name) for name in table.columns]
+    alignments = ["---" if kind.is_text else "--:" for kind in table.columns.values()]
+    lines = [header, alignments]
+    for row in rows:
+        lines.append([_escaped(cell) for cell in row])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _escaped(text: str) -> str:

@@ -117,11 +117,12 @@ def streams_table(run: RunSubject) -> Iterator[Table]:
     rows: list[list[Any]] = []
     for path in walk(run.overview.roots):
         node = path[-1]
-        if node.is_stream:
-            rate = share(node.yields * 1e9, node.total_ns)
-            rows.append([path_name(path), node.yields, rate, "first item", *latency_cells(node.first_item)])
-            if node.item_gap.count:
-                rows.append([path_name(path), None, None, "item gap", *latency_cells(node.item_gap)])
+        if not node.is_stream:
+            continue
+        rate = share(node.yields * 1e9, node.total_ns)
+        rows.append([path_name(path), node.yields, rate, "first item", *latency_cells(node.first_item)])
+        if node.item_gap.count:
+            rows.append([path_name(path), None, None, "item gap", *latency_cells(node.item_gap)])
     columns = {
         "Operation": ColumnKind.TEXT,
         "Yields": ColumnKind.COUNT,

@@ -16,6 +16,8 @@ _INSTALLED = re.compile(r"[/\\](?:site|dist)-packages[/\\](.*)")
 
 
 class ColumnKind(Enum):
+    """What a column holds, which decides how its cells are written and aligned."""
+
     TEXT = auto()
     LOCATION = auto()
     COUNT = auto()
@@ -63,22 +65,29 @@ class Table:
         """
         if len(self.rows) <= limit:
             return list(range(len(self.rows)))
-        parents, path = {}, []  # type: ignore[var-annotated]
-        for at, depth in enumerate(depths):
-            path[depth:] = [at]
-            parents[at] = path[-2] if depth else None
-        numeric = [name for name, kind in self.columns.items() if not kind.is_text and self.rank_by is not None]
-        tops = [at for name in numeric for at in self._ranked(name)[: limit // (4 * len(numeric))]]
+        callers = _callers_by_row(depths)
+        roots = [at for at, depth in enumerate(depths) if depth == 0]
         kept: set[int] = set()
-        for candidate in (*(at for at, depth in enumerate(depths) if not depth), *tops, *self._ranked(self.rank_by)):
-            line: list[int] = []
-            above: int | None = candidate
-            while above is not None and above not in kept and len(kept) + len(line) <= limit:
-                line.append(above)
-                above = parents.get(above)
-            if len(kept) + len(line) <= limit:
-                kept.update(line)
+        for candidate in (*roots, *self._tops_of_columns(limit // 4), *self._ranked(self.rank_by)):
+            room = limit - len(kept)
+            needed: list[int] = []
+            row: int | None = candidate
+            while row is not None and row not in kept and len(needed) <= room:
+                needed.append(row)
+                row = callers.get(row)
+            if len(needed) <= room:
+                kept.update(needed)
         return sorted(kept)
+
+    def _tops_of_columns(self, count: int) -> list[int]:
+        """At most `count` indexes, shared evenly among the columns of numbers. A table without a ranking has none."""
+        if self.rank_by is None:
+            return []
+        numeric = [name for name, kind in self.columns.items() if not kind.is_text]
+        tops = []
+        for name in numeric:
+            tops += self._ranked(name)[: count // len(numeric)]
+        return tops
 
     def _ranked(self, name: str | None) -> list[int]:
         """The rows' indexes, with the largest in that column first."""
@@ -87,25 +96,54 @@ class Table:
         column = list(self.columns).index(name)
         return sorted(range(len(self.rows)), key=lambda at: -(self.rows[at][column] or 0))
 
+    def with_column(self, name: str, kind: ColumnKind, values: Iterable[Any]) -> Table:
+        """The same with one more column, at its right."""
+        rows = [[*row, value] for row, value in zip(self.rows, values, strict=True)]
+        return replace(self, columns=self.columns | {name: kind}, rows=rows)
+
     def without_blank_columns(self) -> Table:
-        used = [not self.rows or any(row[at] not in (None, "") for row in self.rows) for at in range(len(self.columns))]
-        columns = dict(compress(self.columns.items(), used))
-        return replace(self, columns=columns, rows=[list(compress(row, used)) for row in self.rows])
+        if not self.rows:
+            return self
+        is_used = []
+        for at in range(len(self.columns)):
+            is_used.append(any(row[at] not in (None, "") for row in self.rows))
+        columns = dict(compress(self.columns.items(), is_used))
+        rows = [list(compress(row, is_used)) for row in self.rows]
+        return replace(self, columns=columns, rows=rows)
 
     def readable_rows(self, limit: int) -> tuple[list[list[str]], int]:
         """At most `limit` rows as text for people, and how many were left out."""
         rows = [self.rows[at] for at in self.largest(limit)]
-        columns = [_readable_column(kind, [row[at] for row in rows]) for at, kind in enumerate(self.columns.values())]
-        return [list(row) for row in zip(*columns, strict=True)], len(self.rows) - len(rows)
+        columns = []
+        for at, kind in enumerate(self.columns.values()):
+            columns.append(_readable_column(kind, [row[at] for row in rows]))
+        readable = [list(row) for row in zip(*columns, strict=True)]
+        return readable, len(self.rows) - len(rows)
+
+
+def _callers_by_row(depths: Sequence[int]) -> dict[int, int]:
+    """For a tree's rows, in which a caller comes just before all that it calls."""
+    callers = {}
+    path: list[int] = []
+    for at, depth in enumerate(depths):
+        del path[depth:]
+        if path:
+            callers[at] = path[-1]
+        path.append(at)
+    return callers
 
 
 @dataclass(frozen=True)
 class GroupHeading:
+    """Names the blocks after it, up to the next one."""
+
     text: str
 
 
 @dataclass(frozen=True)
 class Notes:
+    """A list of remarks on the tables."""
+
     sentences: Sequence[str]
 
 
@@ -131,16 +169,24 @@ def conclusion_first(blocks: Iterable[ReportBlock]) -> list[ReportBlock]:
 
 
 def readable_number(value: float) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:,.{decimals_for(value)}f}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return f"{value:,.{_decimals_for(value)}f}"
 
 
 def shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]}...{text[-limit // 2 :]}"
+    """With its middle left out, if it is longer than `limit`."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}...{text[-limit // 2 :]}"
 
 
 def file_and_line(location: str) -> str:
     """Without its folders, but for a library's last one."""
-    return "/".join(re.split(r"[/\\]", location)[-2 if _INSTALLED.search(location) else -1 :])
+    parts = re.split(r"[/\\]", location)
+    if _INSTALLED.search(location):
+        return "/".join(parts[-2:])
+    return parts[-1]
 
 
 def _short_location(location: str) -> str:
@@ -158,23 +204,34 @@ def _short_location(location: str) -> str:
     return location if len(parts) <= 4 else os.sep.join(["...", *parts[-3:]])
 
 
-def decimals_for(value: float) -> int:
+def _decimals_for(value: float) -> int:
     """Enough to show three significant digits."""
-    return 2 if not value else min(max(2 - math.floor(math.log10(abs(value))), 0), 6)
+    if not value:
+        return 2
+    magnitude = math.floor(math.log10(abs(value)))
+    return min(max(2 - magnitude, 0), 6)
 
 
 def _readable_column(kind: ColumnKind, values: list[Any]) -> list[str]:
-    numbers = [abs(value) for value in values if isinstance(value, int | float)]
     # One number of decimals per column keeps the points aligned.
-    largest, smallest = max(numbers, default=0), min(filter(None, numbers), default=100)
-    decimals = max(decimals_for(largest), min(decimals_for(smallest) - 1, 3), 2)
+    sizes = [abs(value) for value in values if isinstance(value, int | float)]
+    largest = max(sizes, default=0)
+    smallest = min((size for size in sizes if size), default=100)
+    for_smallest = min(_decimals_for(smallest) - 1, 3)
+    decimals = max(_decimals_for(largest), for_smallest, 2)
+    return [_readable_cell(kind, value, decimals) for value in values]
 
-    def readable(value: Any) -> str:
-        if not isinstance(value, int | float):
-            text = "" if value is None else str(value)
-            return shortened(_short_location(text) if kind is ColumnKind.LOCATION else text, _MAX_CELL)
-        if kind in (ColumnKind.TIME, ColumnKind.RATIO):
-            return f"{value:,.{decimals if kind is ColumnKind.TIME else 2}f}"
-        return f"{value:.1%}" if kind is ColumnKind.SHARE else readable_number(value)
 
-    return [readable(value) for value in values]
+def _readable_cell(kind: ColumnKind, value: Any, time_decimals: int) -> str:
+    if value is None:
+        return ""
+    if not isinstance(value, int | float):
+        text = _short_location(str(value)) if kind is ColumnKind.LOCATION else str(value)
+        return shortened(text, _MAX_CELL)
+    if kind is ColumnKind.TIME:
+        return f"{value:,.{time_decimals}f}"
+    if kind is ColumnKind.RATIO:
+        return f"{value:,.2f}"
+    if kind is ColumnKind.SHARE:
+        return f"{value:.1%}"
+    return readable_number(value)
