@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pipeinstr.analysis.compare.changes import Change, Comparison
@@ -21,30 +21,38 @@ from pipeinstr.render.table import (
 
 _FIGURES = dict.fromkeys(("Base (ms)", "New (ms)", "Change (ms)"), ColumnKind.TIME)
 _FIGURES |= dict.fromkeys(("Ratio", "95% Low", "95% High"), ColumnKind.RATIO)
-_IN_DETAIL = 5
-_WIDEST = 1000  # an interval past this ratio says nothing
+_IN_DETAIL = 5  # entry points
+USELESS_RATIO = 1000  # an interval that reaches it says nothing
 
 
 def gate_data(gate: Gate) -> dict[str, Any]:
     """What the JSON holds besides the blocks."""
     main = gate.comparisons[0]
-    checks = [
-        {"name": c.name, "metric": c.metric, "base": c.base, "new": c.new, "confidence": c.confidence}
-        | dict(zip(("ratio", "low", "high"), c.ratio, strict=True))
-        | {"main": c.match.is_main, "verdict": c.verdict.value}
-        for c in gate.checks
-    ]
+    checks = [_check_data(check) for check in gate.checks]
     return {"verdict": gate.verdict.value, "added": main.added, "removed": main.removed, "checks": checks}
 
 
+def _check_data(check: Check) -> dict[str, Any]:
+    return {
+        "name": check.name,
+        "metric": check.metric,
+        "base": check.base,
+        "new": check.new,
+        "confidence": check.confidence,
+        "ratio": check.ratio.estimate,
+        "low": check.ratio.low,
+        "high": check.ratio.high,
+        "main": check.match.is_main,
+        "verdict": check.verdict.value,
+    }
+
+
 def gate_blocks(gate: Gate, sides: tuple[str, str]) -> list[ReportBlock]:
-    notes = gate_notes(gate)
-    return [
-        what_was_compared(gate, sides),
-        *gate_tables(gate),
-        *([Notes(notes)] if notes else []),
-        Conclusion(verdict_line(gate)),
-    ]
+    blocks = [_what_was_compared(gate, sides), *gate_tables(gate)]
+    if notes := gate_notes(gate):
+        blocks.append(Notes(notes))
+    blocks.append(Conclusion(verdict_line(gate)))
+    return blocks
 
 
 def gate_tables(gate: Gate) -> list[ReportBlock]:
@@ -52,114 +60,175 @@ def gate_tables(gate: Gate) -> list[ReportBlock]:
     blocks: list[ReportBlock] = [*_comparison_tables(main)]
     for comparison in others[: _IN_DETAIL - 1]:
         blocks += [GroupHeading(comparison.pipeline), *_comparison_tables(comparison)]
-    blocks += [GroupHeading("All entry points")] * bool(others)
-    blocks += _checks_tables(gate) if len(gate.checks) > 1 or gate.checks[0].metric != MEAN else ()
+    if others:
+        blocks.append(GroupHeading("All entry points"))
+    if len(gate.checks) > 1 or gate.checks[0].metric != MEAN:  # a lone mean is the first row of Stages
+        blocks.append(_checks_table(gate))
+        blocks += _errors_table(gate)
     return blocks
 
 
 def gate_notes(gate: Gate) -> list[str]:
-    (main, *others), notes = gate.comparisons, gate.warnings
-    for title, names in {"Added": main.added, "Removed": main.removed}.items():
-        notes += [f"{title} operations: {listed(names)}."] * bool(names)
+    main, *others = gate.comparisons
+    notes = gate.warnings
+    if main.added:
+        notes.append(f"Added operations: {listed(main.added)}.")
+    if main.removed:
+        notes.append(f"Removed operations: {listed(main.removed)}.")
     if left_out := [comparison.pipeline for comparison in others[_IN_DETAIL - 1 :]]:
         notes.append(f"There are no tables of stages and operations for {listed(left_out)}.")
     return notes
 
 
-def what_was_compared(gate: Gate, sides: tuple[str, str]) -> str:
+def _what_was_compared(gate: Gate, sides: tuple[str, str]) -> str:
+    base, new = sides
     if gate.rules.max_pairs:
-        return f"Base: {sides[0]}. New: {sides[1]}. They ran in {counted(len(gate.base), 'pair')} of launches."
-    base, new = (f"{len(side)} launch{'es' * (len(side) != 1)}" for side in (gate.base, gate.new))
-    return f"Base: {sides[0]} ({base}). New: {sides[1]} ({new})."
+        return f"Base: {base}. New: {new}. They ran in {counted(len(gate.base), 'pair')} of launches."
+    return f"Base: {base} ({_launches(len(gate.base))}). New: {new} ({_launches(len(gate.new))})."
+
+
+def _launches(count: int) -> str:
+    return "1 launch" if count == 1 else f"{count} launches"
 
 
 def ratio_so_far(gate: Gate) -> str:
+    """For the line of progress between launches."""
     estimate, low, high = gate.checks[0].ratio
-    interval = f" ({low:.2f} to {high:.2f})" if low and high and high < 10 * low else ""
-    return "no ratio yet" if estimate is None else f"new is {estimate:.2f} times the base{interval}"
-
-
-def verdict_line(gate: Gate) -> str:
-    check, verdict = gate.deciding, gate.verdict
-    line = f"Verdict: {verdict.value}. {_figure(gate, check)}".rstrip()
-    if verdict is Verdict.SLOWER and check.metric == MEAN:
-        culprit, rise = gate.comparison_of(check.match).largest_rise
-        line += f" The largest rise is in {culprit}: {readable_number(rise)} ms per instance."
-    elif verdict is Verdict.INCONCLUSIVE and check.match.skips_model:
-        line += " The requests no longer reach a model, so they may be refused: check the replies."
-    elif verdict is Verdict.INCONCLUSIVE and gate.rules.max_pairs:
-        line += " The launches vary too much to tell: raise --max-pairs or --threshold, or make each launch longer."
-    elif verdict is Verdict.INCONCLUSIVE:
-        is_single = min(len(check.match.base), len(check.match.new)) < 2
-        cause = "One launch cannot tell a change from noise" if is_single else "The launches vary too much to tell"
-        line += f" {cause}: pipeinstr ab makes launches until it is clear."
-    if others := [_named(other) for other in gate.checks if other.verdict.fails and other is not check]:
-        line += f" Also worse: {listed(others)}."
-    elif verdict is Verdict.SAME_OR_FASTER:
-        limit = 1 + gate.rules.threshold
-        unclear = [c for c in gate.checks if c.verdict is Verdict.INCONCLUSIVE and c.new > limit * c.base]
-        line += f" Perhaps slower, but too noisy to tell: {listed(map(_named, unclear))}." * bool(unclear)
-        gone = gate.matching.removed  # it may have been renamed, and be slower
-        line += f" Not judged, since the new side lacks it: {listed(gone)}." * bool(gone)
+    if estimate is None:
+        return "no ratio yet"
+    line = f"new is {estimate:.2f} times the base"
+    if low and high and high < 10 * low:
+        line += f" ({low:.2f} to {high:.2f})"
     return line
 
 
-def _figure(gate: Gate, check: Check) -> str:
+def verdict_line(gate: Gate) -> str:
+    return " ".join([f"{verdict_title(gate)}.", *verdict_reasons(gate)])
+
+
+def verdict_title(gate: Gate) -> str:
+    return f"Verdict: {gate.verdict.value}"
+
+
+def verdict_reasons(gate: Gate) -> Iterator[str]:
+    """Sentences on the deciding check, then on the others."""
+    check = gate.deciding
+    yield from _figure(gate, check)
+    if gate.verdict is Verdict.SLOWER and check.metric == MEAN:
+        culprit, rise = gate.comparison_of(check.match).largest_rise
+        yield f"The largest rise is in {culprit}: {readable_number(rise)} ms per instance."
+    elif gate.verdict is Verdict.INCONCLUSIVE:
+        yield _why_inconclusive(gate, check)
+    also_failing = [other for other in gate.checks if other.verdict.fails and other is not check]
+    if also_failing:
+        yield f"Also worse: {listed(map(_named, also_failing))}."
+    elif gate.verdict is Verdict.SAME_OR_FASTER:
+        yield from _doubts(gate)
+
+
+def _why_inconclusive(gate: Gate, check: Check) -> str:
+    if check.match.skips_model:
+        return "The requests no longer reach a model, so they may be refused: check the replies."
+    if gate.rules.max_pairs:
+        return "The launches vary too much to tell: raise --max-pairs or --threshold, or make each launch longer."
+    is_single = min(len(check.match.base), len(check.match.new)) < 2
+    cause = "One launch cannot tell a change from noise" if is_single else "The launches vary too much to tell"
+    return f"{cause}: pipeinstr ab makes launches until it is clear."
+
+
+def _doubts(gate: Gate) -> Iterator[str]:
+    """What may be slower although the gate passed."""
+    limit = 1 + gate.rules.threshold
+    inconclusive = [check for check in gate.checks if check.verdict is Verdict.INCONCLUSIVE]
+    if unclear := [check for check in inconclusive if check.new > limit * check.base]:
+        yield f"Perhaps slower, but too noisy to tell: {listed(map(_named, unclear))}."
+    if gate.matching.removed:  # it may have been renamed
+        yield f"Not judged, since the new side lacks it: {listed(gate.matching.removed)}."
+
+
+def _figure(gate: Gate, check: Check) -> Iterator[str]:
     if check.metric == ERRORS:
-        return f"{check.new:.1%} of the calls of {check.name} fail, against {check.base:.1%} in the base."
+        yield f"{check.new:.1%} of the calls of {check.name} fail, against {check.base:.1%} in the base."
+        return
     estimate, low, high = check.ratio
     if estimate is None:
-        return ""
-    interval = f"{_level(check)} interval {low:.3f} to {high:.3f}; " if high is not None and high < _WIDEST else ""
+        return
     what = "End-to-End" if check.metric == MEAN else check.metric
-    what += f" of {check.name}" * (len(gate.matching.matches) > 1 or check.metric != MEAN)
-    return f"{what} is {estimate:.3f} times the base ({interval}threshold {gate.rules.threshold * 100:g}%)."
+    if len(gate.matching.matches) > 1 or check.metric != MEAN:
+        what += f" of {check.name}"
+    bounds = f"threshold {gate.rules.threshold * 100:g}%"
+    if high is not None and high < USELESS_RATIO:
+        bounds = f"{_confidence(check)} interval {low:.3f} to {high:.3f}; {bounds}"
+    yield f"{what} is {estimate:.3f} times the base ({bounds})."
 
 
 def _named(check: Check) -> str:
     return check.name if check.metric == MEAN else f"the {check.metric} of {check.name}"
 
 
-def _level(check: Check) -> str:
-    return f"{100 - float(f'{100 * (1 - check.confidence):.2g}'):.10g}%"
+def _confidence(check: Check) -> str:
+    """With as many digits as show two of the risk, as in 97.5% or 99.987%."""
+    risk = float(f"{100 * (1 - check.confidence):.2g}")
+    return f"{100 - risk:.10g}%"
 
 
-def _checks_tables(gate: Gate) -> Iterator[Table]:
-    """What fails comes first, so that no format cuts it off."""
-    checks = sorted(gate.checks, key=lambda check: not check.verdict.fails)
+def time_checks(gate: Gate) -> list[Check]:
+    return _failing_first(check for check in gate.checks if check.metric != ERRORS)
+
+
+def _failing_first(checks: Iterable[Check]) -> list[Check]:
+    """So that no format cuts off what fails."""
+    return sorted(checks, key=lambda check: not check.verdict.fails)
+
+
+def _checks_table(gate: Gate) -> Table:
     rows = []
-    for check in (check for check in checks if check.metric != ERRORS):
+    for check in time_checks(gate):
         rows.append([check.name, check.metric, check.base, check.new, *_shown(check.ratio), check.verdict.value])
-    columns = {
-        "Entry Point": ColumnKind.TEXT,
-        "Metric": ColumnKind.TEXT,
-        "Base (ms)": ColumnKind.TIME,
-        "New (ms)": ColumnKind.TIME,
-    }
-    columns |= dict.fromkeys(("Ratio", "Low", "High"), ColumnKind.RATIO) | {"Verdict": ColumnKind.TEXT}
-    yield Table(
-        "Checks", columns, rows, "mean per instance, p99 per iteration; the intervals hold together", is_main=True
-    )
-    failing = [[c.name, c.base, c.new, "risen" if c.verdict.fails else ""] for c in checks if c.metric == ERRORS]
-    if failing:
+    columns = dict.fromkeys(("Entry Point", "Metric"), ColumnKind.TEXT)
+    columns |= dict.fromkeys(("Base (ms)", "New (ms)"), ColumnKind.TIME)
+    columns |= dict.fromkeys(("Ratio", "Low", "High"), ColumnKind.RATIO)
+    columns["Verdict"] = ColumnKind.TEXT
+    caption = "mean per instance, p99 per iteration; the intervals hold together"
+    return Table("Checks", columns, rows, caption, is_main=True)
+
+
+def _errors_table(gate: Gate) -> Iterator[Table]:
+    rows = []
+    for check in _failing_first(check for check in gate.checks if check.metric == ERRORS):
+        rows.append([check.name, check.base, check.new, "risen" if check.verdict.fails else ""])
+    if rows:
         columns = {
             "Operation": ColumnKind.TEXT,
             "Base": ColumnKind.SHARE,
             "New": ColumnKind.SHARE,
             "Verdict": ColumnKind.TEXT,
         }
-        yield Table("Errors", columns, failing, "the share of its calls that failed")
+        yield Table("Errors", columns, rows, "the share of its calls that failed")
 
 
 def _comparison_tables(comparison: Comparison) -> Iterator[Table]:
-    caption = "{}: time per instance, over {} and {} launches".format(comparison.pipeline, *comparison.launches)
-    stages = [_row(change) for change in (comparison.end_to_end, *comparison.stages)]
-    yield Table("Stages", {"Stage": ColumnKind.TEXT} | _FIGURES, stages, caption, is_main=True)
+    base_launches, new_launches = comparison.launches
+    caption = f"{comparison.pipeline}: time per instance, over {base_launches} and {new_launches} launches"
+    rows = [_row(change) for change in (comparison.end_to_end, *comparison.stages)]
+    yield Table("Stages", {"Stage": ColumnKind.TEXT} | _FIGURES, rows, caption, is_main=True)
     if comparison.operations:
-        status = dict.fromkeys(comparison.added, "added") | dict.fromkeys(comparison.removed, "removed")
-        columns = {"Operation": ColumnKind.TEXT} | _FIGURES | ({"Status": ColumnKind.TEXT} if status else {})
-        rows = [[*_row(change), status.get(change.name)][: len(columns)] for change in comparison.operations]
-        yield Table("Operations", columns, rows, "own time, largest contribution first", is_main=True)
+        yield _operations_of(comparison)
+
+
+def _operations_of(comparison: Comparison) -> Table:
+    rows = [_row(change) for change in comparison.operations]
+    columns = {"Operation": ColumnKind.TEXT} | _FIGURES
+    table = Table("Operations", columns, rows, "own time, largest contribution first", is_main=True)
+    statuses = added_or_removed(comparison)
+    if not statuses:
+        return table
+    return table.with_column("Status", ColumnKind.TEXT, [statuses.get(change.name) for change in comparison.operations])
+
+
+def added_or_removed(comparison: Comparison) -> dict[str, str]:
+    """The word for each operation that only one side has."""
+    return dict.fromkeys(comparison.added, "added") | dict.fromkeys(comparison.removed, "removed")
 
 
 def _row(change: Change) -> list[Any]:
@@ -167,4 +236,7 @@ def _row(change: Change) -> list[Any]:
 
 
 def _shown(ratio: Ratio) -> Ratio:
-    return ratio if (ratio.high or 0) < _WIDEST else Ratio(ratio.estimate)
+    """Without its interval, if that says nothing."""
+    if ratio.high is not None and ratio.high >= USELESS_RATIO:
+        return Ratio(ratio.estimate)
+    return ratio

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import Enum
 from typing import Any
 
 from pipeinstr.analysis.compare.settings import OK, Setting, Sweep
@@ -11,50 +12,92 @@ from pipeinstr.render.csv_text import to_csv
 from pipeinstr.render.table import ColumnKind, Conclusion, Notes, ReportBlock, Table, readable_number
 
 CSV_COLUMNS = (
-    *("status", "launches", "preprocessing_ms", "inference_ms", "postprocessing_ms", "other_ms", "end_to_end_ms"),
-    *("p50_ms", "p99_ms", "throughput", "peak_memory_mb"),
+    "status",
+    "launches",
+    "preprocessing_ms",
+    "inference_ms",
+    "postprocessing_ms",
+    "other_ms",
+    "end_to_end_ms",
+    "p50_ms",
+    "p99_ms",
+    "throughput",
+    "peak_memory_mb",
 )
 _ENOUGH_FOR_P99 = 100
 
 
 def sweep_blocks(sweep: Sweep) -> list[ReportBlock]:
-    first, notes = [] if sweep.is_finished else [how_far(sweep)], sweep_notes(sweep)
-    return [*first, sweep_table(sweep), *([Notes(notes)] if notes else []), Conclusion(conclusion(sweep))]
+    blocks: list[ReportBlock] = []
+    if not sweep.is_finished:
+        blocks.append(how_far(sweep))
+    blocks.append(sweep_table(sweep))
+    if notes := sweep_notes(sweep):
+        blocks.append(Notes(notes))
+    blocks.append(Conclusion(conclusion(sweep)))
+    return blocks
 
 
 def how_far(sweep: Sweep) -> str:
     """Of a sweep that is not finished."""
-    done = sum(setting.failure is not None or setting.launches > sweep.rounds_done for setting in sweep.settings)
-    progress = f"{done:,} of {counted(len(sweep.settings), 'setting')}"
-    progress += f" in round {sweep.rounds_done + 1} of {sweep.rounds}" * (sweep.rounds > 1)
+    done = [
+        setting for setting in sweep.settings if setting.failure is not None or setting.launches > sweep.rounds_done
+    ]
+    progress = f"{len(done):,} of {counted(len(sweep.settings), 'setting')}"
+    if sweep.rounds > 1:
+        progress += f" in round {sweep.rounds_done + 1} of {sweep.rounds}"
     if sweep.has_ended:
         return f"The sweep was interrupted after {progress}."
     return f"The sweep has run {progress}. Either it is still running, so reload this page, or it was killed."
 
 
+class _Standing(Enum):
+    """How a setting that has run compares with the others."""
+
+    BEST = "best"
+    BEST_BUT_SATURATED = "best, saturated"
+    SATURATED = "saturated"
+    OVER_LIMIT = "over limit"
+    TRADE_OFF = "trade-off"
+    ORDINARY = OK
+
+
+def _standings(sweep: Sweep) -> dict[Setting, _Standing]:
+    winner = sweep.winner
+    trade_offs = sweep.trade_offs
+    standings = {}
+    for setting in sweep.settings:
+        if setting.status != OK:
+            continue
+        if setting is winner:
+            standings[setting] = _Standing.BEST_BUT_SATURATED if setting.is_saturated else _Standing.BEST
+        elif setting.is_saturated:
+            standings[setting] = _Standing.SATURATED
+        elif sweep.is_over_limit(setting):
+            standings[setting] = _Standing.OVER_LIMIT
+        elif setting in trade_offs:
+            standings[setting] = _Standing.TRADE_OFF
+        else:
+            standings[setting] = _Standing.ORDINARY
+    return standings
+
+
 def sweep_table(sweep: Sweep) -> Table:
-    marks = dict.fromkeys(sweep.trade_offs, "trade-off")
-    marks |= {setting: "over limit" for setting in sweep.settings if sweep.is_over_limit(setting)}
-    marks |= {setting: "saturated" for setting in sweep.settings if setting.is_saturated}
-    if winner := sweep.winner:
-        marks[winner] = "best, saturated" if winner.is_saturated else "best"
-    rows = [
-        [
-            s.label,
-            marks.get(s, OK) if s.status == OK else s.status.partition(":")[0],
-            *_totals(s)[:1],
-            *(percentile_ms(s.latencies, percent) for percent in (50, 99)),
-            *s.times_ms[:4],
-            *_totals(s)[1:],
-        ]
-        for s in sweep.settings
-    ]
+    standings = _standings(sweep)
+    rows = []
+    for setting in sweep.settings:
+        status = setting.status.partition(":")[0]  # a failure's details are in the notes
+        if setting in standings:
+            status = standings[setting].value
+        *stage_times, _ = setting.times_ms
+        rows.append(
+            [setting.label, status, _throughput(setting), *_p50_and_p99(setting), *stage_times, _peak_mb(setting)]
+        )
     columns = {"Setting": ColumnKind.TEXT, "Status": ColumnKind.TEXT, "Instances/s": ColumnKind.COUNT}
-    columns |= dict.fromkeys(("p50", "p99", "Pre", "Inference", "Post", "Other"), ColumnKind.TIME) | {
-        "Peak MB": ColumnKind.COUNT
-    }
+    columns |= dict.fromkeys(("p50", "p99", "Pre", "Inference", "Post", "Other"), ColumnKind.TIME)
+    columns["Peak MB"] = ColumnKind.COUNT
     caption = "ms per iteration"
-    if any(row[1] == "trade-off" for row in rows):
+    if _Standing.TRADE_OFF in standings.values():
         caption += "; trade-off means that no other has both more throughput and a lower p99"
     return Table("Sweep", columns, rows, caption)
 
@@ -69,7 +112,7 @@ def sweep_notes(sweep: Sweep) -> list[str]:
         notes.append("Every iteration counted as one instance. If these are batches, give the entry point items=.")
     if not all(setting.has_entry_point for setting in measured):
         notes.append("With no entry point, p50 and p99 are of the model's calls alone. Name one with --target.")
-    if any(s.status == OK and s.latencies.count < _ENOUGH_FOR_P99 for s in settings):
+    if any(setting.status == OK and setting.latencies.count < _ENOUGH_FOR_P99 for setting in settings):
         notes.append(
             f"Under {_ENOUGH_FOR_P99} iterations, the slowest stands in for p99. Use --iters or --repeat for more."
         )
@@ -77,22 +120,25 @@ def sweep_notes(sweep: Sweep) -> list[str]:
 
 
 def sweep_csv(settings: list[Setting]) -> str:
-    rows = [
-        [
-            *map(_as_cell, s.values.values()),
-            s.status,
-            s.launches,
-            *s.times_ms,
-            *(percentile_ms(s.latencies, p) for p in (50, 99)),
-            *_totals(s),
-        ]
-        for s in settings
-    ]
+    rows = []
+    for setting in settings:
+        row = [_as_cell(value) for value in setting.values.values()]
+        row += [setting.status, setting.launches, *setting.times_ms]
+        row += [*_p50_and_p99(setting), _throughput(setting), _peak_mb(setting)]
+        rows.append(row)
     return to_csv([*settings[0].values, *CSV_COLUMNS], rows)
 
 
-def _totals(setting: Setting) -> list[float | None]:
-    return [setting.throughput if setting.launches else None, setting.peak_bytes and setting.peak_bytes / 1e6]
+def _p50_and_p99(setting: Setting) -> tuple[float | None, float | None]:
+    return percentile_ms(setting.latencies, 50), percentile_ms(setting.latencies, 99)
+
+
+def _throughput(setting: Setting) -> float | None:
+    return setting.throughput if setting.launches else None
+
+
+def _peak_mb(setting: Setting) -> float | None:
+    return setting.peak_bytes / 1e6 if setting.peak_bytes else setting.peak_bytes
 
 
 def _as_cell(value: str) -> Any:
@@ -106,12 +152,13 @@ def conclusion(sweep: Sweep) -> str:
         return "There is no winner, since the launches that are missing could change it."
     within = "" if sweep.max_latency_ms is None else f" with p99 within {sweep.max_latency_ms:g} ms"
     if winner := sweep.winner:
-        latency = (
-            "saturated, so its p99 is not known" if winner.is_saturated else f"p99 {readable_number(winner.p99_ms)} ms"
-        )
+        latency = f"p99 {readable_number(winner.p99_ms)} ms"
+        if winner.is_saturated:
+            latency = "saturated, so its p99 is not known"
         figures = f"{readable_number(winner.throughput)} instances/s, {latency}"
         return f"Fastest{within}: {winner.label} ({figures})."
-    for closest in sweep.trade_offs[:1]:
+    if trade_offs := sweep.trade_offs:
+        closest = trade_offs[0]
         return f"No setting runs{within}. The closest is {closest.label}, at {readable_number(closest.p99_ms)} ms."
     if any(setting.status == OK for setting in sweep.settings):
         return f"No setting is known to run{within}, since the server was full under each. Send fewer requests at once."

@@ -29,30 +29,40 @@ class Plot(NamedTuple):
         return f'<svg viewBox="0 0 100 {HEIGHT}" preserveAspectRatio="none">{shape}</svg>'
 
     def html(self, marks: str, x_title: str, y_title: str) -> str:
-        grid = "".join(
-            f'<line class="grid" x2="100%" y1="{self.down(y)}" y2="{self.down(y)}"/>'
-            f'<text class="tick" x="-8" y="{self.down(y) + 4}" text-anchor="end">{_tick(y)}</text>'
-            for y in self.y_ticks
-        ) + "".join(
-            f'<line class="grid" x1="{self.across(x)}%" x2="{self.across(x)}%" y2="{HEIGHT + 4}"/>'
-            f'<text class="tick" x="{self.across(x)}%" y="{HEIGHT + 18}" text-anchor="middle">{_tick(x)}</text>'
-            for x in self.x_ticks
-        )
+        """The whole figure, with `marks` drawn over its grid."""
         return (
             f'<figure class="plot"><p class="soft">{text(y_title)}</p><div><svg width="100%" height="{HEIGHT}" '
-            f'role="group" aria-label="{text(y_title)} against {text(x_title)}">{grid}{marks}</svg></div>'
+            f'role="group" aria-label="{text(y_title)} against {text(x_title)}">{self._grid()}{marks}</svg></div>'
             f'<p class="soft across">{text(x_title)}</p></figure>'
         )
+
+    def _grid(self) -> str:
+        grid = ""
+        for tick in self.y_ticks:
+            y = self.down(tick)
+            grid += f'<line class="grid" x2="100%" y1="{y}" y2="{y}"/>'
+            grid += f'<text class="tick" x="-8" y="{y + 4}" text-anchor="end">{_tick(tick)}</text>'
+        for tick in self.x_ticks:
+            x = self.across(tick)
+            grid += f'<line class="grid" x1="{x}%" x2="{x}%" y2="{HEIGHT + 4}"/>'
+            grid += f'<text class="tick" x="{x}%" y="{HEIGHT + 18}" text-anchor="middle">{_tick(tick)}</text>'
+        return grid
 
 
 def ticks(largest: float, smallest_step: float = 0) -> list[float]:
     """At most seven round numbers, from 0 to `largest` or just past it."""
     largest = largest or 1
     unit = 10.0 ** math.floor(math.log10(largest / 5))
-    step = max(next(unit * factor for factor in (1, 2, 5, 10) if unit * factor * 6 >= largest), smallest_step)
+    round_steps = [unit * factor for factor in (1, 2, 5, 10)]
+    step = min(step for step in round_steps if step * 6 >= largest)
+    step = max(step, smallest_step)
     return [step * number for number in range(math.ceil(largest / step) + 1)]
 
 
 def _tick(value: float) -> str:
     """Short enough for a phone."""
-    return f"{value / 1e6:g}M" if value >= 1e6 else f"{value / 1e3:g}k" if value >= 1e4 else f"{value:,g}"
+    if value >= 1e6:
+        return f"{value / 1e6:g}M"
+    if value >= 1e4:
+        return f"{value / 1e3:g}k"
+    return f"{value:,g}"
