@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.whole_run import Wall
@@ -17,6 +18,13 @@ from pipeinstr.render.table import readable_number
 
 _BINS = 48
 _LABELLED_WIDTH = 0.05
+_THIN_WIDTH = 0.005
+
+
+class LegendItem(NamedTuple):
+    colour: str  # a class in style.css
+    name: str
+    figures: str = ""
 
 
 def ms(time_ns: float) -> str:
@@ -29,80 +37,135 @@ def colour_of(node: Node, stage: str | None) -> str:
 
 
 def whole_run_bar(wall: Wall) -> str:
-    total = sum(wall) or 1
-    parts = [(name, time / total, f"{duration(time)}, {time / total:.1%}") for name, time in wall._asdict().items()]
-    return _bar([part for part in parts if part[1]], [])
+    parts = []
+    for name, time in wall._asdict().items():
+        if time:
+            share = time / sum(wall)
+            parts.append((LegendItem(name, name.capitalize(), f"{duration(time)}, {share:.1%}"), share))
+    return _bar(parts) + legend(item for item, _ in parts)
 
 
 def stage_bar(pipeline: Pipeline) -> str:
-    elapsed = pipeline.elapsed
+    """The queue is drawn as the first of Other."""
 
     def figures(share: float) -> str:
         return f"{ms(share * pipeline.end_to_end_ns / pipeline.iters)}, {share:.1%}"
 
-    parts = [(stage, share, figures(share)) for stage, share in elapsed.stages.items()]
-    return _bar(parts, [(QUEUE, "of which Queue", figures(elapsed.queue))] * bool(pipeline.queue_ns), elapsed.queue)
+    queue = pipeline.elapsed.queue
+    parts = []
+    items = []
+    for stage, share in pipeline.elapsed.stages.items():
+        item = LegendItem(stage, stage.capitalize(), figures(share))
+        items.append(item)
+        if stage == "other":
+            parts.append((LegendItem(QUEUE, "Queue", figures(queue)), queue))
+            share -= queue
+        parts.append((item, share))
+    if pipeline.queue_ns:
+        items.append(LegendItem(QUEUE, "of which Queue", figures(queue)))
+    return _bar(parts) + legend(items)
 
 
-def _bar(parts: list[tuple[str, float, str]], more: list[tuple[str, str, str]], queue: float = 0) -> str:
-    """Each part has a name, a share and its figures. The queue is drawn as the first of Other."""
-    boxes, left = [], 0.0
-    for name, share, figures in parts:
-        if name == "other" and queue:
-            boxes.append(box(0, left, queue, QUEUE, "Queue", f"Queue: {more[0][2]}"))
-            left, share = left + queue, share - queue
+def _bar(parts: list[tuple[LegendItem, float]]) -> str:
+    """The parts side by side, each as wide as its share."""
+    boxes = []
+    left = 0.0
+    for item, share in parts:
         if share > 0:
-            boxes.append(box(0, left, share, name, name.capitalize(), f"{name.capitalize()}: {figures}"))
+            boxes.append(box(0, left, share, item.colour, item.name, f"{item.name}: {item.figures}"))
         left += share
-    return chart(boxes, 1, "tall") + legend([*((name, name.capitalize(), told) for name, _, told in parts), *more])
+    return chart(boxes, 1, "tall")
 
 
-def legend(entries: Iterable[tuple[str, str, str]]) -> str:
-    """Each has the class of its colour, a name and its figures."""
-    items = (f'<li><i class="{colour}"></i>{name} <b>{figures}</b></li>' for colour, name, figures in entries)
-    return f'<ul class="legend">{"".join(items)}</ul>'
+def legend(items: Iterable[LegendItem]) -> str:
+    listed = "".join(f'<li><i class="{item.colour}"></i>{item.name} <b>{item.figures}</b></li>' for item in items)
+    return f'<ul class="legend">{listed}</ul>'
+
+
+class _TimeScale(NamedTuple):
+    """A histogram's axis, in nanoseconds. A position on it is from 0 to 1."""
+
+    low: int
+    high: int
+
+    @property
+    def is_logarithmic(self) -> bool:
+        return self.high > 20 * self.low
+
+    def position_of(self, time: float) -> float:
+        if self.high <= self.low:
+            return 0.5
+        time = min(max(time, self.low), self.high)
+        scaled = math.log if self.is_logarithmic else float
+        return (scaled(time) - scaled(self.low)) / (scaled(self.high) - scaled(self.low))
+
+    def time_at(self, position: float) -> float:
+        if self.is_logarithmic:
+            return self.low * math.pow(self.high / self.low, position)
+        return self.low + (self.high - self.low) * position
 
 
 def histogram(values: Histogram) -> str:
-    low, high = max(values.low, 1), max(values.high, 1)
-    is_logarithmic = high > 20 * low
-    scale = math.log if is_logarithmic else float
+    scale = _TimeScale(max(values.low, 1), max(values.high, 1))
+    bars = _histogram_bars(_binned(values, scale), scale)
+    middle = ms(scale.time_at(0.5))
+    if scale.is_logarithmic:
+        middle += " (logarithmic)"
+    labels = axis(ms(scale.low), middle, ms(scale.high))
+    return f'<div class="histogram">{bars}{_percentile_markers(values, scale)}</div>{labels}'
 
-    def place(time: float) -> float:
-        return (scale(min(max(time, low), high)) - scale(low)) / (scale(high) - scale(low)) if high > low else 0.5
 
-    def time_at(position: float) -> float:
-        return float(low * (high / low) ** position if is_logarithmic else low + (high - low) * position)
-
-    # No more bins than there are buckets under them, or the chart would show gaps that are not in the data.
-    bins = _BINS if high == low else max(min(_BINS, 4 * math.isqrt(values.count), int((high - low) / high * 64)), 1)
+def _binned(values: Histogram, scale: _TimeScale) -> list[int]:
+    """The count in each bar."""
+    bins = _BINS
+    if scale.high != scale.low:
+        # No more bins than there are buckets under them, or the chart would show gaps that are not in the data.
+        buckets = int((scale.high - scale.low) / scale.high * 64)
+        bins = max(min(_BINS, 4 * math.isqrt(values.count), buckets), 1)
     counts = [0] * bins
     for bucket, count in values.buckets.items():
-        counts[min(int(place((bucket_floor(bucket) + bucket_floor(bucket + 1)) / 2) * bins), bins - 1)] += count
-    bars = "".join(
-        f'<i style="height:{max(100 * count / (max(counts) or 1), 2 * bool(count)):.1f}%" '
-        + f'title="{count:,} from {ms(time_at(at / bins))} to {ms(time_at((at + 1) / bins))}"' * bool(count)
-        + "></i>"
-        for at, count in enumerate(counts)
-    )
-    markers = "".join(
-        f'<span class="marker{" flipped" * (position > 0.7)}" style="left:{position:.2%};--at:{row}">'
-        f"{name} {ms(value * NS_PER_MS)}</span>"
-        for row, (name, value) in enumerate(zip(("p50", "p90", "p99"), latency_cells(values), strict=False))
-        if value is not None
-        for position in [place(value * NS_PER_MS)]
-    )
-    middle = ms(time_at(0.5)) + (" (logarithmic)" if is_logarithmic else "")
-    return f'<div class="histogram">{bars}{markers}</div>{axis(ms(low), middle, ms(high))}'
+        middle = (bucket_floor(bucket) + bucket_floor(bucket + 1)) / 2
+        at = min(int(scale.position_of(middle) * bins), bins - 1)
+        counts[at] += count
+    return counts
+
+
+def _histogram_bars(counts: list[int], scale: _TimeScale) -> str:
+    bars = ""
+    for at, count in enumerate(counts):
+        if not count:
+            bars += '<i style="height:0.0%" ></i>'
+            continue
+        height = max(100 * count / max(counts), 2)  # so that a lone call can be seen
+        start = ms(scale.time_at(at / len(counts)))
+        end = ms(scale.time_at((at + 1) / len(counts)))
+        bars += f'<i style="height:{height:.1f}%" title="{count:,} from {start} to {end}"></i>'
+    return bars
+
+
+def _percentile_markers(values: Histogram, scale: _TimeScale) -> str:
+    p50, p90, p99, _ = latency_cells(values)
+    markers = ""
+    for row, (name, value) in enumerate((("p50", p50), ("p90", p90), ("p99", p99))):
+        if value is None:
+            continue
+        time = value * NS_PER_MS
+        position = scale.position_of(time)
+        css = "marker flipped" if position > 0.7 else "marker"
+        markers += f'<span class="{css}" style="left:{position:.2%};--at:{row}">{name} {ms(time)}</span>'
+    return markers
 
 
 def box(row: int, left: float, width: float, stage: str | None, label: str, title: str, path: int | None = None) -> str:
     """`path` is the number of the tree's row that a click zooms to."""
-    is_wide, number = width >= _LABELLED_WIDTH, "" if path is None else f' data-row="{path}"'
+    css = f"box {text(stage or 'other')}"
+    if width < _THIN_WIDTH:
+        css += " thin"
+    zoom = "" if path is None else f' data-row="{path}"'
+    inside = text(label, 80) if width >= _LABELLED_WIDTH else ""
     return (
-        f'<div class="box {text(stage or "other")}{" thin" * (width < 0.005)}" '
-        f'style="--at:{row};left:min({left:.3%},100% - 2px);width:{width:.3%}" '
-        f'title="{text(title)}" tabindex="0"{number}>{text(label, 80) * is_wide}</div>'
+        f'<div class="{css}" style="--at:{row};left:min({left:.3%},100% - 2px);width:{width:.3%}" '
+        f'title="{text(title)}" tabindex="0"{zoom}>{inside}</div>'
     )
 
 
@@ -111,4 +174,5 @@ def chart(boxes: list[str], rows: int, size: str = "") -> str:
 
 
 def axis(*labels: str) -> str:
-    return f'<div class="axis">{"".join(f"<span>{label}</span>" for label in labels)}</div>'
+    spans = "".join(f"<span>{label}</span>" for label in labels)
+    return f'<div class="axis">{spans}</div>'

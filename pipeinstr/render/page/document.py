@@ -14,8 +14,9 @@ from pipeinstr.common.stderr import printable
 from pipeinstr.render.page.link import Link
 from pipeinstr.render.table import Conclusion, GroupHeading, Notes, ReportBlock, Table, shortened
 
-MAX_ROWS, MAX_SENTENCE = 200, 1500
-_HELD_PER_ROW = 5
+MAX_ROWS = 200
+MAX_SENTENCE = 1500  # characters
+_HELD_PER_ROW = 5  # rows that the script can show, for each that is written out
 _FIT_A_PHONE = 3  # columns
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:"
 
@@ -28,7 +29,7 @@ class PageLimits(NamedTuple):
 
 
 class OperationCell(NamedTuple):
-    """Where an operation's row belongs: in its tree, among the stages, and in the source."""
+    """What the first cell of an operation's row shows besides its name: an indent, a colour, a location and a bar."""
 
     depth: int
     stage: str
@@ -43,10 +44,9 @@ def text(value: str, limit: int = 200) -> str:
 
 def document(title: str, body: str, assets: Iterable[str] = ()) -> str:
     """`assets` names the page's own .css and .js files in this folder. They follow those that every page has."""
-    folder, names = Path(__file__).parent, ("style.css", "script.js", *assets)
-    style, script = (
-        "".join((folder / name).read_text("utf-8") for name in names if name.endswith(end)) for end in (".css", ".js")
-    )
+    names = ("style.css", "script.js", *assets)
+    style = _joined_files(names, ".css")
+    script = _joined_files(names, ".js")
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -56,6 +56,11 @@ def document(title: str, body: str, assets: Iterable[str] = ()) -> str:
         f'<body><script type="module">{script}</script>\n<main><h1>{text(title)}</h1>\n{body}</main>'
         '<p id="pointed" aria-hidden="true"></p></body></html>\n'
     )
+
+
+def _joined_files(names: Iterable[str], suffix: str) -> str:
+    folder = Path(__file__).parent
+    return "".join((folder / name).read_text("utf-8") for name in names if name.endswith(suffix))
 
 
 def section_html(title: str, explanation: str, content: str) -> str:
@@ -76,73 +81,101 @@ def notes_html(sentences: Sequence[str], max_rows: int = MAX_ROWS) -> str:
 
 
 def list_html(sentences: Iterable[str]) -> str:
-    return f"<ul>{''.join(f'<li>{text(sentence, MAX_SENTENCE)}</li>' for sentence in sentences)}</ul>"
+    items = "".join(f"<li>{text(sentence, MAX_SENTENCE)}</li>" for sentence in sentences)
+    return f"<ul>{items}</ul>"
 
 
 def left_out(number: int, noun: str, fate: str = "not shown") -> str:
     """Says what is missing, or is empty if nothing is."""
+    if number <= 0:
+        return ""
     verb = "is" if number == 1 else "are"
-    return f'<p class="soft">{counted(number, noun)} {verb} {fate}.</p>' if number > 0 else ""
+    return f'<p class="soft">{counted(number, noun)} {verb} {fate}.</p>'
 
 
 def table_html(
     table: Table,
     max_rows: int = MAX_ROWS,
     max_held: int = 0,
-    places: Sequence[OperationCell] = (),
+    operations: Sequence[OperationCell] = (),
     is_tree: bool = False,
 ) -> str:
     """`max_rows` are written out. Up to `max_held` are there for the script, which takes far less room for each.
 
-    `places` has one for each row, if the rows are operations.
+    `operations` has one for each row, if the rows are operations.
     """
-    depths = [place.depth for place in places] if is_tree else []
+    depths = [operation.depth for operation in operations] if is_tree else []
     held = table.foremost(max(max_held, max_rows), depths)
     written = set(table.foremost(max_rows, depths))
     shown = replace(table, rows=[table.rows[at] for at in held]).without_blank_columns()
-    names = [text(name) for name in shown.columns]
-    classes = [' class="text"' if kind.is_text else "" for kind in shown.columns.values()]
-    head = "".join(
-        f'<th scope="col"{css}><button>{name}</button></th>' for name, css in zip(names, classes, strict=True)
-    )
-    openings = [f'<td{css} data-label="{name}">' for name, css in zip(names, classes, strict=True)]
-    rows, more = [], []
-    for at, values, cells in zip(held, shown.rows, shown.readable_rows(len(held))[0], strict=True):
-        place = places[at] if places else None
+    readable_rows, _ = shown.readable_rows(len(held))
+
+    head = ""
+    cell_tags = []
+    for name, kind in shown.columns.items():
+        css = ' class="text"' if kind.is_text else ""
+        head += f'<th scope="col"{css}><button>{text(name)}</button></th>'
+        cell_tags.append(f'<td{css} data-label="{text(name)}">')
+
+    rows = []
+    for_script = []
+    for at, values, cells in zip(held, shown.rows, readable_rows, strict=True):
+        operation = operations[at] if operations else None
         if at in written:
-            rows.append(_row_html(at, list(map(_cell_html, values, cells)), openings, place))
+            contents = [_cell_html(value, cell) for value, cell in zip(values, cells, strict=True)]
+            rows.append(_row_html(at, contents, cell_tags, operation))
         else:
-            where = [place.depth, place.stage, _plain(place.location), round(place.share, 6)] if place else []
-            more.append([at, "\t".join(map(_plain, cells)), *where])
-    data = json.dumps(more, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
-    kinds = "rows" + " tree" * is_tree + " wide" * (len(names) > _FIT_A_PHONE)
+            for_script.append(_row_data(at, cells, operation))
+
+    classes = "rows"
+    if is_tree:
+        classes += " tree"
+    if len(shown.columns) > _FIT_A_PHONE:
+        classes += " wide"
+    no_room = left_out(len(table.rows) - len(held), "more row", "left out, for lack of room")
     return (
-        f'<div class="{kinds}"><div class="scroll" role="region" tabindex="0" aria-label="{text(table.title)}">'
+        f'<div class="{classes}"><div class="scroll" role="region" tabindex="0" aria-label="{text(table.title)}">'
         f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table></div>"
-        + f'<script type="application/json">{data}</script>' * bool(more)
-        + f"<noscript>{left_out(len(more), 'more row', 'shown only with scripts on')}</noscript>" * bool(more)
-        + left_out(len(table.rows) - len(held), "more row", "left out, for lack of room")
-        + "</div>"
+        f"{_data_for_script(for_script)}{no_room}</div>"
     )
 
 
 def _cell_html(value: object, readable: str) -> str:
     if not isinstance(value, Link):
         return text(readable)
-    return f'<a href="{html.escape(value.href)}"{" aria-current=true" * value.is_chosen}>{text(readable)}</a>'
+    current = " aria-current=true" if value.is_chosen else ""
+    return f'<a href="{html.escape(value.href)}"{current}>{text(readable)}</a>'
 
 
-def _row_html(number: int, contents: list[str], openings: list[str], place: OperationCell | None) -> str:
+def _row_html(number: int, contents: list[str], cell_tags: list[str], operation: OperationCell | None) -> str:
     style = ""
-    if place is not None:
-        style = f' style="--depth:{place.depth};--share:{place.share:.4%}"'
-        mark = f'<i class="{place.stage}" title="{place.stage}"></i>'
-        contents[0] = f"{mark}<span>{contents[0]}</span> <small>{text(place.location)}</small>"
-    inside = "".join(f"{opening}{content}</td>" for opening, content in zip(openings, contents, strict=True))
-    return f'<tr data-row="{number}"{style}>{inside}</tr>'
+    if operation is not None:
+        style = f' style="--depth:{operation.depth};--share:{operation.share:.4%}"'
+        mark = f'<i class="{operation.stage}" title="{operation.stage}"></i>'
+        contents[0] = f"{mark}<span>{contents[0]}</span> <small>{text(operation.location)}</small>"
+    cells = "".join(f"{tag}{content}</td>" for tag, content in zip(cell_tags, contents, strict=True))
+    return f'<tr data-row="{number}"{style}>{cells}</tr>'
+
+
+def _row_data(number: int, cells: list[str], operation: OperationCell | None) -> list[object]:
+    """A row as script.js reads it."""
+    data: list[object] = [number, "\t".join(map(_plain, cells))]
+    if operation is not None:
+        data += [operation.depth, operation.stage, _plain(operation.location), round(operation.share, 6)]
+    return data
+
+
+def _data_for_script(rows: list[list[object]]) -> str:
+    if not rows:
+        return ""
+    data = json.dumps(rows, ensure_ascii=False, separators=(",", ":"))
+    data = data.replace("<", "\\u003c")  # so that no name can close the element
+    notice = left_out(len(rows), "more row", "shown only with scripts on")
+    return f'<script type="application/json">{data}</script><noscript>{notice}</noscript>'
 
 
 def _plain(value: str) -> str:
+    """Text for the script, to which a tab is the end of a cell."""
     return printable(shortened(value, 200)).replace("\t", " ")
 
 

@@ -92,7 +92,7 @@ def operations(entry: EntrySubject, limits: PageLimits) -> str:
         return ""
     table, cells = paths.operations()
     html = table_html(table, limits.rows, limits.paths // 5, cells)
-    is_flat = all(cell.depth <= 1 for cell in paths.places)
+    is_flat = all(cell.depth <= 1 for cell in paths.cells)
     if is_flat and len(table.rows) == len(paths.rows):
         html = f"<details><summary>The same rows as the tree, since each has one caller</summary>{html}</details>"
     about = "Each operation summed over its callers, by its own time. Times are in ms."

@@ -9,5 +9,6 @@ class Link(str):
 
     def __new__(cls, label: str, href: str, is_chosen: bool = False) -> Link:
         link = super().__new__(cls, label)
-        link.href, link.is_chosen = href, is_chosen
+        link.href = href
+        link.is_chosen = is_chosen
         return link

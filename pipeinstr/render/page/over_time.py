@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from pipeinstr.analysis.elapsed import is_side_by_side
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
@@ -10,21 +11,40 @@ from pipeinstr.analysis.over_time import Period, over_time, timed_nodes, utc
 from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.windows import SECOND_NS, row_key
-from pipeinstr.render.page.charts import axis, legend, ms
+from pipeinstr.render.page.charts import LegendItem, axis, legend, ms
 from pipeinstr.render.page.document import left_out, section_html
 
-_FEWEST_WINDOWS, _MAX_WINDOWS = 3, 120  # even the shortest run may fall into two
+_FEWEST_WINDOWS = 3  # even the shortest run may fall into two
+_MAX_WINDOWS = 120
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
+
+
+class _Column(NamedTuple):
+    """One window in a chart. Both dictionaries hold ms, by the class that gives each part its colour."""
+
+    period: Period
+    heights: dict[str, float]  # from the bottom up
+    figures: dict[str, float]  # that it tells when pointed at
 
 
 def over_time_section(pipeline: Pipeline, run: Run) -> str:
     """Empty unless it ran in enough windows to show a change."""
     # With only its own rows, since a page may do this for many entry points.
     windows = run.windows({row_key(node.id) for node in timed_nodes(pipeline)})
-    every = [period for period in over_time(pipeline, replace(run, shards=[Shard(windows=windows)])) if period.calls]
-    if len(periods := every[-_MAX_WINDOWS:]) < _FEWEST_WINDOWS:
+    only_its_rows = replace(run, shards=[Shard(windows=windows)])
+    with_calls = [period for period in over_time(pipeline, only_its_rows) if period.calls]
+    periods = with_calls[-_MAX_WINDOWS:]
+    if len(periods) < _FEWEST_WINDOWS:
         return ""
-    shortest, longest = (_length(pick(period.seconds for period in periods)) for pick in (min, max))
+    times = _time_axis(periods)
+    content = _latency_chart(periods, times) + _stage_chart(periods, times)
+    content += left_out(len(with_calls) - len(periods), "earlier window")
+    return section_html("Over Time", _about(pipeline, periods), content)
+
+
+def _about(pipeline: Pipeline, periods: list[Period]) -> str:
+    shortest = _length(min(period.seconds for period in periods))
+    longest = _length(max(period.seconds for period in periods))
     lengths = shortest if shortest == longest else f"{shortest} to {longest}; older ones are longer"
     about = f"Each column is a window of {lengths}. Windows without a call are left out."
     if pipeline.pacer is not pipeline.entry:
@@ -35,48 +55,60 @@ def over_time_section(pipeline: Pipeline, run: Run) -> str:
         about += " Windows hold timed calls only, so sampled rows count as their caller's own time."
     if is_side_by_side(pipeline.roots):
         about += " Calls that ran side by side are added up."
-    first, last = periods[0], periods[-1]
-    moments = [first.start, periods[len(periods) // 2].start + _half_if_odd(periods), last.start + last.seconds]
-    start, middle, end = (round(moment * SECOND_NS) for moment in moments)
-    times = axis(f"{utc(start)} UTC", utc(middle, start), utc(end, start))
-    content = _latency_chart(periods, times) + _stage_chart(periods, times)
-    return section_html("Over Time", about, content + left_out(len(every) - len(periods), "earlier window"))
+    return about
 
 
-def _half_if_odd(periods: list[Period]) -> float:
-    """The middle of the axis is then the middle of a column."""
-    return periods[len(periods) // 2].seconds / 2 * (len(periods) % 2)
+def _time_axis(periods: list[Period]) -> str:
+    central = periods[len(periods) // 2]
+    middle = central.start
+    if len(periods) % 2:  # the middle of the axis is then the middle of a column
+        middle += central.seconds / 2
+    start_ns = round(periods[0].start * SECOND_NS)
+    middle_ns = round(middle * SECOND_NS)
+    end_ns = round((periods[-1].start + periods[-1].seconds) * SECOND_NS)
+    return axis(f"{utc(start_ns)} UTC", utc(middle_ns, start_ns), utc(end_ns, start_ns))
 
 
 def _latency_chart(periods: list[Period], times: str) -> str:
     columns = []
     for period in periods:
-        p50, p99 = period.p50_ms or 0, period.p99_ms or 0
-        columns.append((period, {"p50": p50, "p99": p99 - p50}, {"p50": p50, "p99": p99}))
-    return _columns("Latency", columns, times)
+        p50 = period.p50_ms or 0
+        p99 = period.p99_ms or 0
+        columns.append(_Column(period, heights={"p50": p50, "p99": p99 - p50}, figures={"p50": p50, "p99": p99}))
+    return _chart("Latency", columns, times, [LegendItem("p50", "p50"), LegendItem("p99", "p99")])
 
 
 def _stage_chart(periods: list[Period], times: str) -> str:
-    means = [{stage: time / period.calls for stage, time in period.stage_ms.items() if time > 0} for period in periods]
-    return _columns("Stages, mean per call", list(zip(periods, means, means, strict=True)), times)
+    columns = []
+    for period in periods:
+        means = {stage: time / period.calls for stage, time in period.stage_ms.items() if time > 0}
+        columns.append(_Column(period, heights=means, figures=means))
+    stages = dict.fromkeys(stage for column in columns for stage in column.heights)
+    return _chart("Stages, mean per call", columns, times, [LegendItem(stage, stage.capitalize()) for stage in stages])
 
 
-def _columns(title: str, columns: list[tuple[Period, dict[str, float], dict[str, float]]], times: str) -> str:
-    """Each column has its window, the heights of its parts from the bottom up, and the figures that it tells."""
-    top, drawn = max(sum(heights.values()) for _, heights, _ in columns) or 1, []
-    for period, heights, figures in columns:
-        when = f"{utc(round(period.start * SECOND_NS))} for {_length(period.seconds)}, {counted(period.calls, 'call')}"
-        told = ", ".join(f"{name} {ms(time * NS_PER_MS)}" for name, time in figures.items())
-        parts = "".join(f'<i class="{name}" style="height:{time / top:.1%}"></i>' for name, time in heights.items())
-        drawn.append(f'<div title="{when}: {told}">{parts}</div>')
-    names = dict.fromkeys(name for _, heights, _ in columns for name in heights)
+def _chart(title: str, columns: list[_Column], times: str, items: list[LegendItem]) -> str:
+    top = max(sum(column.heights.values()) for column in columns) or 1
+    drawn = "".join(_column_html(column, top) for column in columns)
     scale = f"<span>{ms(top * NS_PER_MS)}</span><span>{ms(top * NS_PER_MS / 2)}</span><span>0</span>"
     return (
         f'<figure><h3>{title}</h3><div class="periods"><div class="scale">{scale}</div>'
-        f'<div class="columns">{"".join(drawn)}</div>{times}</div>'
-        f"{legend((name, name if name[-1].isdigit() else name.capitalize(), '') for name in names)}</figure>"
+        f'<div class="columns">{drawn}</div>{times}</div>{legend(items)}</figure>'
     )
 
 
+def _column_html(column: _Column, top_ms: float) -> str:
+    period = column.period
+    when = f"{utc(round(period.start * SECOND_NS))} for {_length(period.seconds)}, {counted(period.calls, 'call')}"
+    figures = ", ".join(f"{name} {ms(time * NS_PER_MS)}" for name, time in column.figures.items())
+    parts = "".join(
+        f'<i class="{name}" style="height:{time / top_ms:.1%}"></i>' for name, time in column.heights.items()
+    )
+    return f'<div title="{when}: {figures}">{parts}</div>'
+
+
 def _length(seconds: float) -> str:
-    return next((f"{seconds / size:.3g} {unit}" for unit, size in _UNITS if seconds >= size), "1 s")
+    for unit, size in _UNITS:
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return "1 s"

@@ -14,6 +14,7 @@ from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.tree import Node, path_name
+from pipeinstr.render.entry_facts import has_timed_iterations
 from pipeinstr.render.page.charts import axis, colour_of, ms
 from pipeinstr.render.page.document import section_html, text
 from pipeinstr.render.table import shortened
@@ -30,33 +31,47 @@ _LABELLED_WIDTH = 0.2
 
 def timelines_section(overview: Overview, pipeline: Pipeline, rows: int) -> str:
     """Empty if no iteration was kept. `rows` is lowered until the whole page fits, so the size must shrink with it."""
-    is_iteration = pipeline.entry and pipeline.entry.iterations and not pipeline.is_loop
-    sample, what = pipeline.pacer.sample, "iteration" if is_iteration else f"call of {pipeline.pacer.name}"
-    if sample is None or not (kept := list(sample)):
+    pacer = pipeline.pacer
+    if pacer.sample is None or not list(pacer.sample):
         return ""
-    parts = (
-        f'<details class="timeline" open><summary><b>{text(title)}: {ms(iteration.duration_ns)}</b> '
-        f"<span>{text(_origin(iteration, overview.run))}</span></summary>"
-        f"{_drawing(pipeline.pacer, iteration, overview.stages, _BARS_PER_ROW * rows)}</details>"
-        for title, iteration in _chosen(sample, kept, what)
-    )
-    if is_iteration:
-        return section_html("Slowest Iterations", _ABOUT, "".join(parts))
-    about = f"These are calls of {shortened(pipeline.pacer.name, 80)}, without the rest of their iterations. {_ABOUT}"
-    return section_html("Slowest Calls", about, "".join(parts))
+    if has_timed_iterations(pipeline) and not pipeline.is_loop:
+        heading = "Slowest Iterations"
+        about = _ABOUT
+        what = "iteration"
+    else:
+        heading = "Slowest Calls"
+        about = f"These are calls of {shortened(pacer.name, 80)}, without the rest of their iterations. {_ABOUT}"
+        what = f"call of {pacer.name}"
+    timelines = ""
+    for title, iteration in _chosen(pacer.sample, what):
+        drawing = _drawing(pacer, iteration, overview.stages, _BARS_PER_ROW * rows)
+        timelines += (
+            f'<details class="timeline" open><summary><b>{text(title)}: {ms(iteration.duration_ns)}</b> '
+            f"<span>{text(_origin(iteration, overview.run))}</span></summary>{drawing}</details>"
+        )
+    return section_html(heading, about, timelines)
 
 
-def _chosen(sample: Sample, kept: Sequence[Iteration], what: str) -> Iterator[tuple[str, Iteration]]:
-    """A median one, the three slowest, and the slowest of the processes' first."""
-    middle = median_of([it for it in sample.uniform if not it.cold] or kept).duration_ns
-    median = min(kept, key=lambda it: (it.cold, not it.events, abs(it.duration_ns - middle)))
-    cold = max(sample.cold, key=lambda it: it.duration_ns, default=None)
+def _chosen(sample: Sample, what: str) -> Iterator[tuple[str, Iteration]]:
+    """A median one, the three slowest, and the slowest of the processes' first, each with its title."""
+    median = _nearest_to_median(sample)
+    cold = max(sample.cold, key=lambda iteration: iteration.duration_ns, default=None)
     if cold is None or cold.key != median.key:
         yield f"A median {what}", median
-    titles = (f"The slowest{' after the first' * bool(cold)}", "Second slowest", "Third slowest")
-    yield from zip(titles, (it for it in sample.slowest if it.duration_ns > median.duration_ns), strict=False)
+    slowest = "The slowest" if cold is None else "The slowest after the first"
+    slower = [iteration for iteration in sample.slowest if iteration.duration_ns > median.duration_ns]
+    yield from zip((slowest, "Second slowest", "Third slowest"), slower, strict=False)
     if cold is not None:
-        yield "The cold first call" if len(sample.cold) == 1 else "The slowest of the processes' cold first calls", cold
+        title = "The cold first call" if len(sample.cold) == 1 else "The slowest of the processes' cold first calls"
+        yield title, cold
+
+
+def _nearest_to_median(sample: Sample) -> Iteration:
+    """If possible a warm one, whose calls were kept."""
+    kept = list(sample)
+    warm = [iteration for iteration in sample.uniform if not iteration.cold]
+    median_ns = median_of(warm or kept).duration_ns
+    return min(kept, key=lambda one: (one.cold, not one.events, abs(one.duration_ns - median_ns)))
 
 
 def _origin(iteration: Iteration, run: Run) -> str:
@@ -74,19 +89,22 @@ def _drawing(root: Node, iteration: Iteration, stages: Stages, max_bars: int) ->
     if not known:
         return '<p class="soft">Its calls are left out, to keep the memory of this run bounded.</p>'
     bars = sorted(known, key=lambda bar: (-bar.duration_ns, len(bar.path)))[:max_bars]
-    whole = max(bar.end_ns for bar in bars) - iteration.start_ns or 1
-    left_out = iteration.left_out + len(known) - len(bars)
+    end_ns = max(bar.end_ns for bar in bars)
+    whole = (end_ns - iteration.start_ns) or 1
+    only_in_file = len(known) - len(bars)
+    left_out = iteration.left_out + only_in_file
     bands = "".join(_band(band, whole, stages, bool(left_out)) for band in _by_path(bars))
-    return _notice(left_out, bars[-1], len(known) - len(bars)) + bands + axis("0", ms(whole / 2), ms(whole))
+    return _notice(left_out, bars[-1], only_in_file) + bands + axis("0", ms(whole / 2), ms(whole))
 
 
 def _notice(left_out: int, shortest: Bar, in_file: int) -> str:
     if not left_out:
         return ""
-    return (
-        f'<p class="soft">Only its longest calls are drawn. Left out: {counted(left_out, "call")} of '
-        f"{ms(shortest.duration_ns)} or less.{f' timeline.json holds {in_file:,} of them.' * bool(in_file)}</p>"
-    )
+    calls = counted(left_out, "call")
+    notice = f"Only its longest calls are drawn. Left out: {calls} of {ms(shortest.duration_ns)} or less."
+    if in_file:
+        notice += f" timeline.json holds {in_file:,} of them."
+    return f'<p class="soft">{notice}</p>'
 
 
 def _by_path(bars: Sequence[Bar]) -> list[list[Bar]]:
@@ -101,26 +119,39 @@ def _by_path(bars: Sequence[Bar]) -> list[list[Bar]]:
 
 
 def _band(bars: Sequence[Bar], whole_ns: int, stages: Stages, is_partial: bool) -> str:
-    """Its label has the figures, for paper and for bars too thin to hold their own."""
-    path, times = bars[0].path, sorted(bar.duration_ns for bar in bars)
-    low, high = ms(times[0]), ms(times[-1])
-    each = high if low == high else f"{low} to {high}"
-    figures = each if len(bars) == 1 else f"{len(bars):,} calls{' drawn' * is_partial}, {each} each"
+    """One path's calls. Its label has the figures, for paper and for bars too thin to hold their own."""
+    path = bars[0].path
+    colour = colour_of(path[-1], stages.get(path[-1]))
     lanes = lanes_of(bars)
-    placed = sorted(((bar, at) for at, lane in enumerate(lanes) for bar in lane), key=lambda pair: pair[0].start_ns)
-    drawn = "".join(_bar(bar, lane, whole_ns, colour_of(path[-1], stages.get(path[-1]))) for bar, lane in placed)
+    placed = [(bar, at) for at, lane in enumerate(lanes) for bar in lane]
+    placed.sort(key=lambda pair: pair[0].start_ns)  # the order in which Tab reaches them
+    drawn = "".join(_bar(bar, lane, whole_ns, colour) for bar, lane in placed)
+    depth = len(path) - 1
     # Past the deepest indent, only the name can say who called it.
-    name = path_name(path[-2:]) if len(path) - 1 > _MAX_INDENT else path[-1].name
+    name = path_name(path[-2:]) if depth > _MAX_INDENT else path[-1].name
+    label = f"{text(name)} <span>{_band_figures(bars, is_partial)}</span>"
     return (
-        f'<div class="band"><p style="--depth:{min(len(path) - 1, _MAX_INDENT)}">{text(name)} <span>{figures}</span>'
-        f'</p><div class="lanes" style="--lanes:{len(lanes)}">{drawn}</div></div>'
+        f'<div class="band"><p style="--depth:{min(depth, _MAX_INDENT)}">{label}</p>'
+        f'<div class="lanes" style="--lanes:{len(lanes)}">{drawn}</div></div>'
     )
 
 
-def _bar(bar: Bar, lane: int, whole_ns: int, stage: str) -> str:
-    offset, width, took = bar.start_ns - bar.iteration.start_ns, bar.duration_ns / whole_ns, ms(bar.duration_ns)
+def _band_figures(bars: Sequence[Bar], is_partial: bool) -> str:
+    shortest = ms(min(bar.duration_ns for bar in bars))
+    longest = ms(max(bar.duration_ns for bar in bars))
+    if len(bars) == 1:
+        return longest
+    each = longest if shortest == longest else f"{shortest} to {longest}"
+    calls = "calls drawn" if is_partial else "calls"
+    return f"{len(bars):,} {calls}, {each} each"
+
+
+def _bar(bar: Bar, lane: int, whole_ns: int, colour: str) -> str:
+    offset = bar.start_ns - bar.iteration.start_ns
+    width = bar.duration_ns / whole_ns
+    took = ms(bar.duration_ns)
+    inside = took if width >= _LABELLED_WIDTH else ""
     return (
-        f'<i class="{text(stage)}" style="--at:{lane};--left:{offset / whole_ns:.2%};width:{width:.2%}" role=img '
-        f'tabindex=0 title="{text(bar.path[-1].name, 80)}: {took}, from {ms(offset)}">'
-        f"{took * (width >= _LABELLED_WIDTH)}</i>"
+        f'<i class="{text(colour)}" style="--at:{lane};--left:{offset / whole_ns:.2%};width:{width:.2%}" role=img '
+        f'tabindex=0 title="{text(bar.path[-1].name, 80)}: {took}, from {ms(offset)}">{inside}</i>'
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ _CALLS = {"Calls": ColumnKind.COUNT, "Per Call": ColumnKind.TIME} | LATENCY_COLU
 
 class _CallPath(NamedTuple):
     node: Node
-    place: OperationCell
+    cell: OperationCell
     left: float  # where its box begins
 
 
@@ -30,88 +31,117 @@ class CallPaths:
     """One entry point's call paths, with the largest of each family first."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline, self.elapsed = pipeline, pipeline.elapsed
+        self._pipeline = pipeline
+        self._elapsed = pipeline.elapsed
         self._paths = list(self._walk())
-        self.places = [path.place for path in self._paths]
-        self.rows = [[node.name, place.share, *self._figures(node)] for node, place, _ in self._paths]
+        self.cells = [path.cell for path in self._paths]
+        self.rows = [[path.node.name, path.cell.share, *self._figures(path.node)] for path in self._paths]
 
     def icicle(self, max_boxes: int) -> str:
         """The widest boxes. A caller is never narrower than what it calls, so none hangs in the air."""
-        wide = [(at, path) for at, path in enumerate(self._paths) if path.place.share >= _THINNEST]
-        shallow = [(at, path) for at, path in wide if path.place.depth < _MAX_LEVELS]
-        drawn = sorted(sorted(shallow, key=lambda pair: -pair[1].place.share)[:max_boxes], key=lambda pair: pair[0])
-        boxes = [
-            charts.box(place.depth, left, place.share, place.stage, node.name, f"{node.name}: {place.share:.1%}", at)
-            for at, (node, place, left) in drawn
-        ]
-        levels = max((path.place.depth + 1 for _, path in drawn), default=0)
-        why = ", being too deep or too thin. The table has them"
-        notice = left_out(len(self._paths) - len(drawn), "call path", f"not drawn{why}")
-        return f'<div class="icicle">{charts.chart(boxes, levels, "low" * (levels > 8))}{notice}</div>'
+        visible = [at for at, cell in enumerate(self.cells) if cell.share >= _THINNEST and cell.depth < _MAX_LEVELS]
+        visible.sort(key=lambda at: -self.cells[at].share)
+        boxes = []
+        levels = 0
+        for at in sorted(visible[:max_boxes]):
+            node, cell, left = self._paths[at]
+            title = f"{node.name}: {cell.share:.1%}"
+            boxes.append(charts.box(cell.depth, left, cell.share, cell.stage, node.name, title, at))
+            levels = max(levels, cell.depth + 1)
+        size = "low" if levels > 8 else ""
+        fate = "not drawn, being too deep or too thin. The table has them"
+        notice = left_out(len(self._paths) - len(boxes), "call path", fate)
+        return f'<div class="icicle">{charts.chart(boxes, levels, size)}{notice}</div>'
 
     def operations(self) -> tuple[Table, list[OperationCell]]:
-        """A recursive call counts once in Per Iter."""
-        sums: dict[tuple[str, str], list[_CallPath]] = {}
-        outermost: set[Node] = set()
-        callers: dict[tuple[str, str], None] = {}
-        open_keys: list[tuple[str, str] | None] = []
+        """Each operation summed over its paths, with the largest own time first, and the first cell of each row."""
+        by_operation: dict[tuple[str, str], list[_CallPath]] = {}
         for path in self._paths:
-            while len(open_keys) > path.place.depth:
-                if (closed := open_keys.pop()) is not None:
-                    del callers[closed]
-            key = path.node.name, path.node.location
-            sums.setdefault(key, []).append(path)
-            open_keys.append(None if key in callers else key)
-            if key not in callers:
-                callers[key] = None
-                outermost.add(path.node)
+            by_operation.setdefault(_operation_of(path.node), []).append(path)
+        recursive = self._recursive_nodes()
+        own = self._elapsed.own
         found = []
-        for paths in sums.values():
-            total = Node()
-            for node, _, _ in paths:
-                total.calls, total.self_ns = total.calls + node.calls, total.self_ns + node.self_ns
-                total.total_ns += node.total_ns * (node in outermost)
-                total.durations.merge(node.durations)
-            share = sum(self.elapsed.own[path.node] for path in paths)
-            largest = max(paths, key=lambda path: self.elapsed.own[path.node])
+        for paths in by_operation.values():
+            share = sum(own[path.node] for path in paths)
+            largest = max(paths, key=lambda path: own[path.node])
+            total = _sum_of([path.node for path in paths], recursive)
             row = [largest.node.name, share, len(paths), *self._figures(total)]
-            found.append((row, largest.place._replace(depth=0, share=share)))
+            found.append((row, largest.cell._replace(depth=0, share=share)))
         found.sort(key=lambda pair: -pair[1].share)
-        columns = (
-            {"Operation": ColumnKind.TEXT, "Own Share": ColumnKind.SHARE, "Paths": ColumnKind.COUNT} | _TIMES | _CALLS
-        )
-        return Table("Operations", columns, [row for row, _ in found], "", "Own Share"), [place for _, place in found]
+        rows = [row for row, _ in found]
+        cells = [cell for _, cell in found]
+        columns = {"Operation": ColumnKind.TEXT, "Own Share": ColumnKind.SHARE, "Paths": ColumnKind.COUNT}
+        return Table("Operations", columns | _TIMES | _CALLS, rows, rank_by="Own Share"), cells
+
+    def _recursive_nodes(self) -> set[Node]:
+        """Those that lie inside another call of the same operation."""
+        recursive = set()
+        callers: list[tuple[str, str]] = []
+        open_calls = Counter[tuple[str, str]]()  # the same as `callers`, but quick to search in a deep tree
+        for path in self._paths:
+            while len(callers) > path.cell.depth:
+                open_calls[callers.pop()] -= 1
+            operation = _operation_of(path.node)
+            if open_calls[operation]:
+                recursive.add(path.node)
+            callers.append(operation)
+            open_calls[operation] += 1
+        return recursive
 
     def _walk(self) -> Iterator[_CallPath]:
-        stack = self._family(self.pipeline.roots, 0, 0)
+        stack = self._family(self._pipeline.roots, 0, 0)
         while stack:
-            yield (path := stack.pop())
-            stack += self._family(path.node.children, path.place.depth + 1, path.left)
+            path = stack.pop()
+            yield path
+            stack += self._family(path.node.children, path.cell.depth + 1, path.left)
 
     def _family(self, nodes: list[Node], depth: int, left: float) -> list[_CallPath]:
-        """Smallest first, for a stack."""
+        """The paths of one caller's callees. Smallest first, for a stack."""
+        shares = self._elapsed.whole
         family = []
-        for node in sorted(nodes, key=lambda node: -self.elapsed.whole[node]):
-            stage = charts.colour_of(node, self.pipeline.staging.stages.get(node))
-            family.append(
-                _CallPath(node, OperationCell(depth, stage, self._location(node), self.elapsed.whole[node]), left)
-            )
-            left += self.elapsed.whole[node]
+        for node in sorted(nodes, key=lambda node: -shares[node]):
+            stage = charts.colour_of(node, self._pipeline.staging.stages.get(node))
+            cell = OperationCell(depth, stage, self._location(node), shares[node])
+            family.append(_CallPath(node, cell, left))
+            left += shares[node]
         return family[::-1]
 
     def _location(self, node: Node) -> str:
         """For a library's function that a loop calls, the user's line says more than the library's."""
-        site = self.pipeline.sites.get(node.id) if node.form in HOOK_FORMS else None
-        callers = (place.location for place in reversed(site.stack if site else ()) if place.is_yours)
-        location = file_and_line(next(callers, node.location))
-        return "" if location == UNKNOWN_LOCATION or node.name.endswith(f" {location}") else location
+        site = self._pipeline.sites.get(node.id) if node.form in HOOK_FORMS else None
+        stack = site.stack if site else ()
+        yours = [place.location for place in stack if place.is_yours]
+        location = file_and_line(yours[-1] if yours else node.location)
+        if location == UNKNOWN_LOCATION:
+            return ""
+        if node.name.endswith(f" {location}"):  # the cell would say it twice
+            return ""
+        return location
 
     def _figures(self, node: Node) -> list[Any]:
-        per_iteration = [time / self.pipeline.iters / NS_PER_MS for time in (node.total_ns, node.self_ns)]
+        per_iteration = [time / self._pipeline.iters / NS_PER_MS for time in (node.total_ns, node.self_ns)]
         return [*per_iteration, node.calls or None, mean_ms(node), *latency_cells(node.durations)]
 
 
+def _operation_of(node: Node) -> tuple[str, str]:
+    return node.name, node.location
+
+
+def _sum_of(nodes: list[Node], recursive: set[Node]) -> Node:
+    """A recursive call's whole time is already in its caller's, so it counts once."""
+    total = Node()
+    for node in nodes:
+        total.calls += node.calls
+        total.self_ns += node.self_ns
+        total.durations.merge(node.durations)
+        if node not in recursive:
+            total.total_ns += node.total_ns
+    return total
+
+
 def tree_html(title: str, trees: Sequence[CallPaths], max_rows: int, max_held: int) -> str:
+    """One folding table for all of `trees`."""
+    rows = [row for tree in trees for row in tree.rows]
+    cells = [cell for tree in trees for cell in tree.cells]
     columns = {"Operation": ColumnKind.TEXT, "Share": ColumnKind.SHARE} | _TIMES | _CALLS
-    table = Table(title, columns, [row for tree in trees for row in tree.rows], "", "Share")
-    return table_html(table, max_rows, max_held, [place for tree in trees for place in tree.places], is_tree=True)
+    return table_html(Table(title, columns, rows, rank_by="Share"), max_rows, max_held, cells, is_tree=True)
