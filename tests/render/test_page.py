@@ -15,7 +15,7 @@ import pytest
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.common import own_files
 from pipeinstr.model.histogram import bucket_of
-from pipeinstr.model.run import MEASURED, Run, Shard
+from pipeinstr.model.run import MEASURED, Run, Shard, TreeKey
 from pipeinstr.model.tree import HISTOGRAMS, Node, descend
 from pipeinstr.model.windows import FIGURES, SECOND_NS, Window, bucket_slot, sum_slot
 from pipeinstr.render.page.document import PageLimits
@@ -70,7 +70,7 @@ def node(name, own_ms, *children, label=None, calls=1):
 def run_of(*roots):
     for number, one in enumerate(descend(roots), 1):
         one.id = number
-    return Run(shards=[Shard("only", trees={MEASURED: Node(children=list(roots))})])
+    return Run(shards=[Shard("only", trees={TreeKey(MEASURED): Node(children=list(roots))})])
 
 
 def with_a_month_of_windows(run, entry_points):
