@@ -7,8 +7,12 @@ import os
 import stat
 import sys
 
-from pipeinstr.common.interrupts import raise_if_interrupt
+from pipeinstr.common.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.common.private_imports import privately
+
+# Names a file that gets a copy of each text that we write, as a line of hex. By it, `ab` and `sweep` tell our words
+# from the program's in a launch's log.
+COPY_VARIABLE = "PIPEINSTR_STDERR_COPY"
 
 _MAX_WARNINGS = 100
 _PATIENCE_MS = 3000  # for a reader to make room in a pipe
@@ -16,6 +20,7 @@ _PIECE_BYTES = 512  # a pipe that has room takes this much without blocking, on 
 _LOW_DESCRIPTORS = 64
 _warned: set[str] = set()
 _stalled: set[tuple[int, int]] = set()  # the files that we have waited for in vain
+_copy_path = os.environ.get(COPY_VARIABLE)
 
 
 def _identity(descriptor: int) -> tuple[int, int] | None:
@@ -41,6 +46,7 @@ def write(text: str) -> None:
     try:
         encoding = getattr(stream, "encoding", None) or "utf-8"
         data = text.encode(encoding, "backslashreplace")
+        _add_to_copy(data)
         descriptor = _descriptor_of(stream)
         if descriptor is None:
             stream.write(data.decode(encoding))
@@ -51,6 +57,24 @@ def write(text: str) -> None:
             _write_while_there_is_room(descriptor, data)
     except Exception as error:  # closed, missing, full or a broken pipe: there is nowhere left to say so
         raise_if_interrupt(error)
+
+
+def stop_copying() -> None:
+    """For a process in which pipeinstr is itself the program."""
+    global _copy_path
+    _copy_path = None
+
+
+def _add_to_copy(data: bytes) -> None:
+    """The file is never made here, since a process may outlive the command that would remove it."""
+    if not _copy_path:
+        return
+    with ignoring(Exception):  # an audit hook may refuse with any error
+        descriptor = os.open(_copy_path, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(descriptor, f"{data.hex()}\n".encode())
+        finally:
+            os.close(descriptor)
 
 
 def _descriptor_of(stream: object) -> int | None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from pipeinstr.common import own_files, stderr
 from pipeinstr.common.own_files import LOG_FIRST_LINE
+from pipeinstr.experiment.last_words import last_words
 from pipeinstr.experiment.launching import numbered_folders
 from pipeinstr.model.run import Run
 from pipeinstr.render.files import remove_report
@@ -21,7 +22,6 @@ from pipeinstr.report import read_run
 LOG = "output.log"
 _BAR_WIDTH = 24
 _POLL_S = 0.05
-_LOG_TAIL_BYTES = 200_000
 
 
 def run_logged(
@@ -30,6 +30,22 @@ def run_logged(
     """The cause if it failed, and the peak resident bytes of its largest process."""
     if os.name != "posix":
         raise ValueError("this command needs Linux or macOS")
+    with tempfile.NamedTemporaryFile(prefix="pipeinstr-stderr-") as copy:
+        code, peak_bytes = _run_to_end(command, environment | {stderr.COPY_VARIABLE: copy.name}, log, timeout_s)
+        if code is None:
+            return f"timeout: still running after {timeout_s:g} s", peak_bytes
+        if code < 0:
+            return f"killed: signal {-code} ({signal.strsignal(-code)})", peak_bytes
+        if code > 0:
+            cause = last_words(log, copy) or f"see {log}"
+            return f"exit code {code}: {cause}", peak_bytes
+        return None, peak_bytes
+
+
+def _run_to_end(
+    command: list[str], environment: dict[str, str], log: Path, timeout_s: float | None
+) -> tuple[int | None, int]:
+    """The exit code, or None after a timeout, and the peak resident bytes."""
     log.parent.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + (timeout_s or float("inf"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -44,7 +60,7 @@ def run_logged(
     try:
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             if time.monotonic() > deadline:
-                return f"timeout: still running after {timeout_s:g} s", 0
+                return None, 0
             time.sleep(_POLL_S)
         process.returncode = os.waitstatus_to_exitcode(ended[1])
     finally:
@@ -52,9 +68,7 @@ def run_logged(
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
     peak_bytes = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    if process.returncode < 0:
-        return f"killed: signal {-process.returncode} ({signal.strsignal(-process.returncode)})", peak_bytes
-    return (f"exit code {process.returncode}: {_cause(log)}" if process.returncode else None), peak_bytes
+    return process.returncode, peak_bytes
 
 
 def run_in(folder: Path, unless: Run | None = None) -> Run | None:
@@ -79,13 +93,3 @@ def show_progress(done: int, total: int, elapsed: float, label: str, at_most: st
     line = f"[{'#' * (_BAR_WIDTH * done // total):<{_BAR_WIDTH}}] {done + 1} of {at_most}{total}{left}: {label}"
     if not stderr.show_status(line):
         stderr.write(f"{stderr.printable(line)}\n")
-
-
-def _cause(log: Path) -> str:
-    """The last line that looks like an error, or else the last before our own report."""
-    with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - _LOG_TAIL_BYTES, 0))
-        text = file.read().decode("utf-8", "replace").removeprefix(LOG_FIRST_LINE)
-    errors = re.findall(r"^(?:[\w.]*(?:Error|Exception)\b|\S+: error:).*", text, re.MULTILINE)
-    before_report = re.split(r"^(?:Operation Info|Warmup Data|pipeinstr: nothing)", text, flags=re.MULTILINE)[0]
-    return (errors or before_report.strip().splitlines() or [f"see {log}"])[-1].strip()[:200]
