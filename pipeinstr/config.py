@@ -177,6 +177,14 @@ def read_config(environ: Mapping[str, str]) -> tuple[Config, list[str]]:
     return Config(**values), mistakes
 
 
+def checked_config(environ: Mapping[str, str]) -> Config:
+    """The settings. Raises ValueError for the first variable that makes no sense."""
+    config, mistakes = read_config(environ)
+    if mistakes:
+        raise ValueError(mistakes[0])
+    return config
+
+
 def is_switched_on(variable: str) -> bool:
     return _unquoted(os.environ.get(variable, "")).lower() in _ON
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 import pipeinstr
 from pipeinstr.common import stderr
-from pipeinstr.config import read_config
+from pipeinstr.config import checked_config
 from pipeinstr.record.core import RECORDER
 
 BAD_USAGE = 2
@@ -63,6 +63,5 @@ def _dispatch(argv: list[str]) -> int:
             module.add_arguments(command)
             command.set_defaults(main=module.main)
     arguments = parser.parse_args(argv)
-    for mistake in read_config(os.environ)[1]:
-        raise ValueError(mistake)
+    checked_config(os.environ)
     return int(arguments.main(arguments))

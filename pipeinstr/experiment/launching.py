@@ -1,81 +1,85 @@
-"""Starting a program under `auto`: the options and steps that `run` and `sweep` share."""
+"""Starts a program under `auto`: its environment and its folder, and launches that keep the user's terminal."""
 
 from __future__ import annotations
 
-import argparse
 import os
-import shutil
-import sys
+import signal
+import subprocess
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
-from pipeinstr.common.arguments import positive_whole
 from pipeinstr.common.own_files import DEFAULT_FOLDER
-from pipeinstr.config import read_config
+from pipeinstr.config import checked_config
 from pipeinstr.launch.membership import LAUNCH_VARIABLE
+from pipeinstr.render.files import remove_report
+
+_BOOTSTRAP = Path(__file__).resolve().parents[1] / "startup" / "bootstrap"
 
 
-def add_launch_arguments(parser: argparse.ArgumentParser) -> None:
-    add_timing_arguments(parser)
-    parser.add_argument("--trace", action="store_true", help="capture torch.profiler traces")
-    parser.add_argument("--repeat", type=positive_whole, metavar="K", help="make K launches")
-    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, with the arguments after it")
-    parser.add_argument(
-        "program", nargs=argparse.REMAINDER, metavar="PROGRAM", help="a script or any command, and its arguments"
-    )
+@dataclass(frozen=True)
+class LaunchOptions:
+    """How a launch is timed, as the user typed it. What is not given is left to the environment."""
+
+    warmup: str | None = None
+    iters: str | None = None
+    targets: tuple[str, ...] = ()
+    trace: bool = False
+
+    def environment(self, folder: Path | None, extra: dict[str, str] | None = None) -> dict[str, str]:
+        """That of a new launch which writes to `folder`. Raises ValueError for a setting that makes no sense."""
+        settings = {
+            "INFER_BENCHMARK": "auto",
+            "INFER_BENCHMARK_OUTPUT_DIR": str(folder) if folder else None,
+            "INFER_BENCHMARK_WARMUP": self.warmup,
+            "INFER_BENCHMARK_ITERS": self.iters,
+            "INFER_BENCHMARK_TRACE": "1" if self.trace else None,
+            "INFER_BENCHMARK_TARGETS": _joined(",", os.environ.get("INFER_BENCHMARK_TARGETS"), *self.targets),
+            "PYTHONPATH": _joined(os.pathsep, str(_BOOTSTRAP), os.environ.get("PYTHONPATH")),
+        }
+        environment = dict(os.environ)
+        environment.pop(LAUNCH_VARIABLE, None)
+        environment |= {name: value for name, value in settings.items() if value}
+        environment |= extra or {}
+        checked_config(environment)
+        return environment
+
+    def check(self, extra: dict[str, str] | None = None) -> None:
+        """Refuse a mistake before anything runs."""
+        self.environment(None, extra)
 
 
-def add_timing_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="where the files go")
-    parser.add_argument("--warmup", metavar="N", help="set the first N calls apart")
-    parser.add_argument("--iters", metavar="M", help="repeat the first call, and measure it M times")
-    parser.add_argument(
-        "--target", action="append", default=[], metavar="SPEC", help="also time module:qualname[=stage]"
-    )
+def run_once(command: list[str], options: LaunchOptions, folder: Path | None) -> int:
+    """Become the program, which leaves it its signals, stdin and exit code. Only on Windows does this return."""
+    environment = options.environment(folder)
+    if os.name == "posix":
+        for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and a command would inherit that
+            signal.signal(ignored, signal.SIG_DFL)
+        os.execve(command[0], command, environment)
+    return _wait_for(command, environment)
 
 
-def command_of(arguments: argparse.Namespace) -> list[str]:
-    """A script or a module is run by this Python. Anything else is a command, as a shell would find it."""
-    if arguments.module:
-        return [sys.executable, "-m", *arguments.module, *arguments.program]
-    words: list[str] = arguments.program[1:] if arguments.program[:1] == ["--"] else arguments.program
-    if not words:
-        raise ValueError("give a SCRIPT, a COMMAND or -m MODULE to run")
-    if words[0] == "-" or _is_script(words[0]):
-        return [sys.executable, *words]
-    # Beside this Python too, since an environment's commands are on PATH only once it is activated.
-    found = shutil.which(words[0]) or shutil.which(words[0], path=os.path.dirname(sys.executable))
-    if found is not None:
-        return [found, *words[1:]]
-    if os.path.exists(words[0]):  # such as a script with no suffix
-        return [sys.executable, *words]
-    raise ValueError(f"{words[0]}: no such script or command")
+def run_repeatedly(
+    command: list[str], options: LaunchOptions, folder: Path, count: int, before_launch: Callable[[int], None]
+) -> int:
+    """Launch it up to `count` times, and give the exit code of the first that fails, or 0."""
+    options.check()
+    for earlier in (folder, *numbered_folders(folder, "launch")):  # they would be taken for samples of this run
+        remove_report(earlier)
+    for number in range(1, count + 1):
+        before_launch(number)
+        if code := _wait_for(command, options.environment(launch_folder(folder, number))):
+            return code
+    return 0
 
 
-def _is_script(name: str) -> bool:
-    return os.path.isfile(name) and name.endswith((".py", ".pyw", ".pyc", ".pyz"))
+def folder_for(output: Path | None) -> Path:
+    """The folder under which several launches go. `output` is the one that the user named."""
+    return Path(output or checked_config(os.environ).output_dir or DEFAULT_FOLDER).expanduser()
 
 
-def environment_for(
-    arguments: argparse.Namespace, folder: Path | None, extra: dict[str, str] | None = None
-) -> dict[str, str]:
-    """The environment of a new launch that writes to `folder`. Raises ValueError for a setting that makes no sense."""
-    environment = {name: value for name, value in os.environ.items() if name != LAUNCH_VARIABLE}
-    bootstrap = str(Path(__file__).resolve().parents[1] / "startup" / "bootstrap")
-    settings = {
-        "INFER_BENCHMARK": "auto",
-        "INFER_BENCHMARK_OUTPUT_DIR": folder and str(folder),
-        "INFER_BENCHMARK_WARMUP": arguments.warmup,
-        "INFER_BENCHMARK_ITERS": arguments.iters,
-        "INFER_BENCHMARK_TRACE": "1" if arguments.trace else None,
-        "INFER_BENCHMARK_TARGETS": ",".join(
-            filter(None, [os.environ.get("INFER_BENCHMARK_TARGETS"), *arguments.target])
-        ),
-        "PYTHONPATH": os.pathsep.join(filter(None, [bootstrap, os.environ.get("PYTHONPATH")])),
-    }
-    environment |= {name: value for name, value in settings.items() if value} | (extra or {})
-    for mistake in read_config(environment)[1]:
-        raise ValueError(mistake)
-    return environment
+def launch_folder(parent: Path, number: int) -> Path:
+    return parent / f"launch-{number}"
 
 
 def numbered_folders(parent: Path, prefix: str) -> list[Path]:
@@ -84,6 +88,24 @@ def numbered_folders(parent: Path, prefix: str) -> list[Path]:
     return [path for path in folders if path.name.removeprefix(f"{prefix}-").isdecimal()]
 
 
-def folder_for(arguments: argparse.Namespace) -> Path:
-    """The folder under which several launches go."""
-    return Path(arguments.output or read_config(os.environ)[0].output_dir or DEFAULT_FOLDER).expanduser()
+def _joined(separator: str, *parts: str | None) -> str:
+    return separator.join(part for part in parts if part)
+
+
+def _wait_for(command: list[str], environment: dict[str, str]) -> int:
+    """The exit code as a shell gives it. Ctrl-C reaches the program by itself, and ends the launches after it."""
+    signals: list[int] = []
+
+    def on_signal(number: int, _: object) -> None:
+        signals.append(number)
+        if number != signal.SIGINT:
+            process.send_signal(number)
+
+    with subprocess.Popen(command, env=environment) as process:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, on_signal)
+    if process.returncode < 0:
+        return 128 - process.returncode
+    if process.returncode == 0 and signals:
+        return 128 + max(signals)
+    return process.returncode

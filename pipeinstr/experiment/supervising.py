@@ -1,4 +1,4 @@
-"""Runs the many launches of `sweep` and `ab`: each with its output in a log, under a progress line."""
+"""Runs one of the many launches of `sweep` and `ab`, with its output in a log, and says what became of it."""
 
 from __future__ import annotations
 
@@ -9,37 +9,55 @@ import sys
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from pipeinstr.common import own_files, stderr
-from pipeinstr.common.own_files import LOG_FIRST_LINE
 from pipeinstr.experiment.last_words import last_words
 from pipeinstr.experiment.launching import numbered_folders
 from pipeinstr.model.run import Run
 from pipeinstr.render.files import remove_report
 from pipeinstr.report import read_run
 
-LOG = "output.log"
-_BAR_WIDTH = 24
+_LOG = "output.log"
 _POLL_S = 0.05
+_MAXRSS_BYTES = 1 if sys.platform == "darwin" else 1024
 
 
-def run_logged(
-    command: list[str], environment: dict[str, str], log: Path, timeout_s: float | None
-) -> tuple[str | None, int]:
-    """The cause if it failed, and the peak resident bytes of its largest process."""
+@dataclass
+class Outcome:
+    log: Path
+    peak_bytes: int  # resident in its largest process, or 0 if that is unknown
+    failure: str | None = None  # the cause
+    run: Run | None = None  # None if it failed or saved nothing
+
+
+def supervise(command: list[str], environment: dict[str, str], folder: Path, timeout_s: float | None = None) -> Outcome:
+    """Run a launch to its end. `folder` is the output folder that `environment` names."""
     if os.name != "posix":
         raise ValueError("this command needs Linux or macOS")
+    log = own_files.place_for(folder / _LOG)
+    earlier = _run_in(folder)
     with tempfile.NamedTemporaryFile(prefix="pipeinstr-stderr-") as copy:
         code, peak_bytes = _run_to_end(command, environment | {stderr.COPY_VARIABLE: copy.name}, log, timeout_s)
+        outcome = Outcome(log, peak_bytes)
         if code is None:
-            return f"timeout: still running after {timeout_s:g} s", peak_bytes
-        if code < 0:
-            return f"killed: signal {-code} ({signal.strsignal(-code)})", peak_bytes
-        if code > 0:
+            outcome.failure = f"timeout: still running after {timeout_s:g} s"
+        elif code < 0:
+            outcome.failure = f"killed: signal {-code} ({signal.strsignal(-code)})"
+        elif code > 0:
             cause = last_words(log, copy) or f"see {log}"
-            return f"exit code {code}: {cause}", peak_bytes
-        return None, peak_bytes
+            outcome.failure = f"exit code {code}: {cause}"
+        else:
+            outcome.run = _new_run_in(folder, earlier)
+    return outcome
+
+
+def remove_launches(parent: Path) -> None:
+    """Those of an earlier command would be taken for this one's."""
+    for launch in numbered_folders(parent, "launch"):
+        own_files.remove(launch / _LOG)
+        remove_report(launch)
 
 
 def _run_to_end(
@@ -52,44 +70,36 @@ def _run_to_end(
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # a closed terminal would leave the launch running
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     with log.open("wb", buffering=0) as output:
-        output.write(LOG_FIRST_LINE.encode())
+        output.write(own_files.LOG_FIRST_LINE.encode())
         # In a group of its own, so that its workers end with it.
         process = subprocess.Popen(
             command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
         )
     try:
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        while True:
+            ended_pid, status, usage = os.wait4(process.pid, os.WNOHANG)
+            if ended_pid:
+                process.returncode = os.waitstatus_to_exitcode(status)
+                return process.returncode, usage.ru_maxrss * _MAXRSS_BYTES
             if time.monotonic() > deadline:
                 return None, 0
             time.sleep(_POLL_S)
-        process.returncode = os.waitstatus_to_exitcode(ended[1])
     finally:
         with suppress(OSError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-    peak_bytes = ended[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return process.returncode, peak_bytes
 
 
-def run_in(folder: Path, unless: Run | None = None) -> Run | None:
-    """The latest launch there. A killed one leaves its journal, which must not pass for that of an idle successor."""
+def _run_in(folder: Path) -> Run | None:
     try:
-        run = read_run(folder)
+        return read_run(folder)
     except (OSError, ValueError):
         return None
-    return None if unless is not None and run.launch == unless.launch else run
 
 
-def remove_launches(parent: Path) -> None:
-    """Those of an earlier command would be taken for this one's."""
-    for launch in numbered_folders(parent, "launch"):
-        own_files.remove(launch / LOG)
-        remove_report(launch)
-
-
-def show_progress(done: int, total: int, elapsed: float, label: str, at_most: str = "") -> None:
-    minutes, seconds = divmod(round(elapsed / (done or 1) * (total - done)), 60)
-    left = f", {at_most}{minutes}:{seconds:02} left" if done else ""
-    line = f"[{'#' * (_BAR_WIDTH * done // total):<{_BAR_WIDTH}}] {done + 1} of {at_most}{total}{left}: {label}"
-    if not stderr.show_status(line):
-        stderr.write(f"{stderr.printable(line)}\n")
+def _new_run_in(folder: Path, earlier: Run | None) -> Run | None:
+    """A killed launch leaves its journal, which must not pass for that of an idle successor."""
+    run = _run_in(folder)
+    if run is not None and earlier is not None and run.launch == earlier.launch:
+        return None
+    return run

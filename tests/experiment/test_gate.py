@@ -11,7 +11,7 @@ from support import FAKE_TIME, ROOT, Rig, SampledRig, run_python, started, wait_
 from pipeinstr.analysis.compare.gate import Gate, Rules, Verdict
 from pipeinstr.analysis.compare.matching import Launch
 from pipeinstr.analysis.compare.ratios import has_share_risen
-from pipeinstr.cli.ab import _split
+from pipeinstr.experiment.commands import split_command
 from pipeinstr.instrument.web.requests import Request, service_of
 from pipeinstr.render.comparison import verdict_line
 from pipeinstr.render.formats import render_gate
@@ -261,11 +261,11 @@ def test_ab_says_why_it_cannot_go_on(ab, tmp_path):
 )
 def test_ab_refuses_what_needs_a_shell(command, cause):
     with pytest.raises(ValueError, match=cause):
-        _split(command)
+        split_command(command)
 
 
 def test_a_quoted_operator_is_an_argument():
-    assert _split(r"""env "a | b" '>' \; x=1&y""") == ["env", "a | b", ">", ";", "x=1&y"]
+    assert split_command(r"""env "a | b" '>' \; x=1&y""") == ["env", "a | b", ">", ";", "x=1&y"]
 
 
 @pytest.mark.subprocess

@@ -31,7 +31,7 @@ def failure_of(tmp_path, monkeypatch):
 
     def run(*arguments, **variables):
         environment = clean_environment(INFER_BENCHMARK="auto", **variables)
-        return supervising.run_logged([sys.executable, *arguments], environment, tmp_path / "output.log", None)[0]
+        return supervising.supervise([sys.executable, *arguments], environment, tmp_path).failure
 
     return run
 
