@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from pipeinstr.model.runfile import BadFile, read_bytes
 from pipeinstr.render.csv_text import csv_cell
@@ -21,41 +20,56 @@ HEADER = [
     "Execution Time",
     "Peak Memory (KB)",
 ]
-_UTF16 = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+_NEWLINE = re.compile(r"\r\n|\n|\r")
+_CELL_WITH_DECIMAL_COMMA = re.compile(r'[;\t]"?\d+,\d+"?[;\t]')
 
 
 class CsvLog:
     def __init__(self, path: Path) -> None:
-        """Refuses a file with another header, before anything is run."""
+        """Refuses a file with another header or encoding, before anything is run."""
         self._path = path
         path.parent.mkdir(parents=True, exist_ok=True)
         path.open("ab").close()
-        data = read_bytes(path)
-        self._encoding = _UTF16.get(data[:2], "utf-8")
-        text = data.decode(self._encoding, "replace").removeprefix("\ufeff")
-        first = next((line for line in text.splitlines() if line.strip(' \t,;"')), None)
-        self._newline = next(iter(re.findall(r"\r\n|\n|\r", text)), "\r\n")
-        self._pending = self._newline if text and not text.endswith(("\n", "\r")) else ""
-        self._delimiter = "," if first is None else next((d for d in ",;\t" if _cells(first, d) == HEADER), "")
-        if not self._delimiter:
-            raise BadFile(path, f"its header is not {','.join(HEADER)}, so it is left as it is: name another file")
-        self._decimal_comma = self._delimiter != "," and bool(re.search(r'[;\t]"?\d+,\d+"?[;\t]', text))
-        if first is None:
+        try:
+            text = read_bytes(path).decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise BadFile(path, f"it is not UTF-8 text (byte {error.start}): save it as UTF-8") from None
+        newline = _NEWLINE.search(text)
+        self._newline = newline[0] if newline else "\r\n"
+        self._lacks_last_newline = bool(text) and not text.endswith(("\n", "\r"))
+        header = next((line for line in text.splitlines() if line.strip(' \t,;"')), None)
+        self._delimiter = "," if header is None else self._delimiter_of(header)
+        self._has_decimal_comma = self._delimiter != "," and bool(_CELL_WITH_DECIMAL_COMMA.search(text))
+        if header is None:
             self.append(HEADER)
 
-    def append(self, row: list[Any]) -> None:
-        cells = [
-            csv_cell(v).replace(".", ",") if self._decimal_comma and type(v) is float else csv_cell(v) for v in row
-        ]
+    def append(self, row: Sequence[object]) -> None:
         line = io.StringIO()
-        csv.writer(line, delimiter=self._delimiter).writerow(cells)
-        text, self._pending = self._pending + line.getvalue().removesuffix("\r\n") + self._newline, ""
+        csv.writer(line, delimiter=self._delimiter).writerow(map(self._cell, row))
+        text = line.getvalue().removesuffix("\r\n") + self._newline
+        if self._lacks_last_newline:
+            text = self._newline + text
+            self._lacks_last_newline = False
         with self._path.open("ab") as file:
-            file.write(text.encode(self._encoding, "backslashreplace"))
+            file.write(text.encode("utf-8", "backslashreplace"))
+
+    def _cell(self, value: object) -> object:
+        if self._has_decimal_comma and type(value) is float:
+            return csv_cell(value).replace(".", ",")
+        return csv_cell(value)
+
+    def _delimiter_of(self, header: str) -> str:
+        if "\0" in header:
+            raise BadFile(self._path, "it is not UTF-8 text (it has NUL bytes): save it as UTF-8")
+        for delimiter in ",;\t":
+            if _cells(header, delimiter) == HEADER:
+                return delimiter
+        raise BadFile(self._path, f"its header is not {','.join(HEADER)}, so it is left as it is: name another file")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    cells = [cell.strip() for cell in next(csv.reader([line[:1000].replace("\0", "")], delimiter=delimiter))]
+    """Without the empty ones that a spreadsheet adds at the end."""
+    cells = [cell.strip() for cell in next(csv.reader([line[:1000]], delimiter=delimiter))]
     while cells and not cells[-1]:
         cells.pop()
     return cells

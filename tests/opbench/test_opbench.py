@@ -178,17 +178,26 @@ def test_random_samples():
 
 
 @pytest.mark.parametrize(
-    ("saved", "encoding", "added"),
+    ("saved", "added"),
     [
-        ("\ufeff" + ",".join(HEADER) + "\r\n,,,,,,\r\n\r\nold", "utf-8", "\r\n'=x,1.50000000\r\n"),
-        ("\n" + ";".join(HEADER) + ";\na;1,5;2\n", "utf-8", "'=x;1,50000000\n"),
-        ("\ufeff" + "\t".join(HEADER) + "\r\n", "utf-16-le", "'=x\t1.50000000\r\n"),
+        ("\ufeff" + ",".join(HEADER) + "\r\n,,,,,,\r\n\r\nold", "\r\n'=x,1.50000000\r\n"),
+        ("\n" + ";".join(HEADER) + ";\na;1,5;2\n", "'=x;1,50000000\n"),
+        ("\t".join(HEADER) + "\r\n", "'=x\t1.50000000\r\n"),
     ],
 )
-def test_a_csv_that_a_spreadsheet_saved(tmp_path, saved, encoding, added):
-    (tmp_path / "log.csv").write_bytes(saved.encode(encoding))
+def test_a_csv_that_a_spreadsheet_saved(tmp_path, saved, added):
+    (tmp_path / "log.csv").write_bytes(saved.encode())
     CsvLog(tmp_path / "log.csv").append(["=x", 1.5])
-    assert (tmp_path / "log.csv").read_bytes() == (saved + added).encode(encoding)
+    assert (tmp_path / "log.csv").read_bytes() == (saved + added).encode()
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_a_csv_in_another_encoding_is_left_alone(tmp_path, encoding):
+    saved = (",".join(HEADER) + "\r\nPyTorch,caf\xe9\r\n").encode(encoding)
+    (tmp_path / "log.csv").write_bytes(saved)
+    with pytest.raises(ValueError, match="save it as UTF-8"):
+        CsvLog(tmp_path / "log.csv")
+    assert (tmp_path / "log.csv").read_bytes() == saved
 
 
 def test_a_csv_with_another_header_is_left_alone(bench, tmp_path):
