@@ -68,7 +68,7 @@ def _fill_in(
     shard.trees = build_trees(paths, memory, samples, Unfinished(calls, _decoded(iterations)))
     if shard.trees and not totals_only:
         shard.windows = _read_windows(entries, memory, row_keys(paths))
-    facts = [decode_fact(row) for entry in entries for row in entry.get("facts", ())]
+    facts = [decode_fact(row) for entry in entries for row in entry["facts"]]
     add_whole_run(shard, Captured(facts, paths, memory, sums, latest.get("open_times", ())))
 
 
@@ -91,8 +91,6 @@ def _note_running_calls(shard: Shard, memory: bytes) -> None:
 
 def _read_windows(entries: list[dict[str, Any]], memory: bytes, keys: RowKeys) -> list[Window]:
     """The open window is what the rows hold beyond the closed ones."""
-    if "open_window" not in entries[0]:  # an earlier release wrote it
-        return []
     first, *additions = (codec.decode(list[Window], entry["windows"]) for entry in entries)
     added = [window for closed in additions for window in closed]
     start, length = codec.decode(list[int], entries[-1]["open_window"])
