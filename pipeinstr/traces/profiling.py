@@ -29,7 +29,8 @@ from pipeinstr.model.trace_nesting import nested
 
 _QUIET_WAIT_S = 2
 _FRAME_NAME = re.compile(rb'("cat":\s*"python_function",\s*"name":\s*)(".*?")(?=,\s*"pid":)', re.DOTALL)
-_IGNORE = ("ignore", None, Warning, re.compile(r"(torch\.(autograd\.)?profiler|pipeinstr\.probes)"), 0)
+# A warning that torch raises for its caller is taken for this module's.
+_IGNORE = ("ignore", None, Warning, re.compile(rf"torch\.(autograd\.)?profiler|{re.escape(__name__)}"), 0)
 
 
 class Profile:
