@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 from pipeinstr.common import atomic, stderr
+from pipeinstr.common.kineto import silence_kineto
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.opbench import measuring
 from pipeinstr.opbench.cases import ALL_GRADIENTS, NO_GRADIENTS, Case, registered
@@ -22,24 +23,24 @@ from pipeinstr.opbench.results import Result
 from pipeinstr.opbench.selection import names_of, select, variants
 
 __all__ = ["main"]
-_is_loading = False  # `pipeinstr bench` runs the cases itself, once all files are in
+is_loading_files = False  # `pipeinstr bench` runs the cases itself, once all files are in
 
 
 def main() -> None:
     """Run what has been registered, with the flags on the command line. Exits with 1 if a case failed."""
-    if _is_loading:
+    if is_loading_files:
         return
     parser = argparse.ArgumentParser(description="Operator micro-benchmarks.")
     add_flags(parser)
     try:
-        code = _run(parser.parse_args())
+        code = run_registered(parser.parse_args())
     except (OSError, ValueError) as error:
         parser.exit(2, f"{parser.prog}: {stderr.printable(str(error))}\n")
     if code:
         sys.exit(code)
 
 
-def _run(flags: argparse.Namespace) -> int:
+def run_registered(flags: argparse.Namespace) -> int:
     if flags.use_jit and flags.use_compile:
         raise ValueError("choose one of --use-jit and --use-compile")
     cases = select(registered, flags)
@@ -47,6 +48,7 @@ def _run(flags: argparse.Namespace) -> int:
         names = (name for case in cases for name in (names_of(case) if flags.list_tests else [case.module_name]))
         _print(*dict.fromkeys(name for name in names if flags.list_ops or flags.test_name in (None, name)))
         return 0
+    silence_kineto()
     _set_threads(flags)
     log = CsvLog(flags.output_csv) if flags.output_csv else None
     results: list[Result] = []
@@ -97,7 +99,6 @@ def _measure(case: Case, module: Any, name: str, flags: argparse.Namespace) -> R
 
 
 def _set_threads(flags: argparse.Namespace) -> None:
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     for variable, count in (("MKL_NUM_THREADS", flags.mkl_num_threads), ("OMP_NUM_THREADS", flags.omp_num_threads)):
         if count:
             os.environ[variable] = str(count)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event, Lock, get_ident
@@ -10,6 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.kineto import silence_kineto
 from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.launch.trace_folder import TraceFolder
 from pipeinstr.model.labels import INFERENCE, LOADING, get_inference_operations
@@ -57,7 +57,7 @@ class Tracer(Probe):
         self._window: _Window | None = None
         self._is_closed = False
         self._start_counting()
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
+        silence_kineto()
         self._others = OtherProfilers(self._make_way)
 
     def before_call(self, span: Span) -> None:

@@ -71,7 +71,7 @@ def bench(capsys):
     op_bench.generate_pt_gradient_test([[{"power": 14}, {"tags": "huge"}]], Huge)
 
     def run(*arguments, code=0):
-        assert runner._run(flags_of("--iterations", 2, "--warmup_iterations", 0, *arguments)) == code
+        assert runner.run_registered(flags_of("--iterations", 2, "--warmup_iterations", 0, *arguments)) == code
         return capsys.readouterr()
 
     return run
