@@ -23,7 +23,7 @@ from pipeinstr.model.labels import LOADING
 from pipeinstr.model.tree import descend
 from pipeinstr.sampling.frames import frame_of
 from pipeinstr.sampling.start import Sampling
-from pipeinstr.sampling.tally import Sample, Tally
+from pipeinstr.sampling.tally import StackSample, Tally
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -238,7 +238,9 @@ class SampledRig(Rig):
         for _ in range(ms):
             middle = self.clock() + 500_000
             self.sampler.settle_threads()
-            self.sampler.add_sample(Sample(middle, 1_000_000, threading.get_native_id(), frames, waiting, coroutine))
+            self.sampler.add_sample(
+                StackSample(middle, 1_000_000, threading.get_native_id(), frames, waiting, coroutine)
+            )
             self.clock.work(1)
 
     def rows(self, entry=None):

@@ -17,10 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from pipeinstr.export.server import Server, Source  # here, so that --help needs no extra
+    from pipeinstr.export.server import ServedLaunch, Server  # here, so that --help needs no extra
 
     path = arguments.path.expanduser()
-    source = Source(path)
+    source = ServedLaunch(path)
     is_empty = source.read() is None
     try:
         server = Server(source, arguments.host, arguments.port)

@@ -17,7 +17,7 @@ from pipeinstr.record.recorder import Recorder
 MAX_PENDING = 2048
 
 
-class _Pair(NamedTuple):
+class _EventPair(NamedTuple):
     device: int
     start: Any
     end: Any
@@ -27,8 +27,8 @@ class EventTimer:
     def __init__(self, recorder: Recorder, backend: Backend) -> None:
         self._recorder = recorder
         self._backend = backend
-        self._open: dict[Span, list[_Pair]] = {}
-        self._pending: deque[tuple[Path, list[_Pair]]] = deque()
+        self._open: dict[Span, list[_EventPair]] = {}
+        self._pending: deque[tuple[Path, list[_EventPair]]] = deque()
         self._pool: defaultdict[int, list[Any]] = defaultdict(list)  # an event is bound to its first device
         self._resolving = Lock()
 
@@ -45,7 +45,9 @@ class EventTimer:
                 "Time fewer, larger operations."
             )
         elif devices:
-            pairs = self._open[span] = [_Pair(device, self._event(device), self._event(device)) for device in devices]
+            pairs = self._open[span] = [
+                _EventPair(device, self._event(device), self._event(device)) for device in devices
+            ]
             for pair in pairs:
                 self._backend.record(pair.start, pair.device)
 

@@ -39,9 +39,9 @@ class Ledger:
         if run.launch and run.launch != self.launch:
             self.launch, self.totals, self._accounts = run.launch, {}, {}
         figures = figures_of(run)
-        names = _Names(self.totals)
+        labels = _LabelLimiter(self.totals)
         for _, entry, _ in figures.shares:  # in the report's order, so that the largest get names of their own
-            names.of_entry(entry)
+            labels.of_entry(entry)
         for shard in run.shards:
             counted = self._account_of(shard).counted
             for series, values in figures.by_shard[shard.id].items():
@@ -49,11 +49,11 @@ class Ledger:
                 counted[series] = highest = list(map(max, before, values))
                 new = [a - b for a, b in zip(highest, before, strict=True)]
                 if series[0] == OWN_TIME:
-                    entry, shares = names.of_entry(series[1]), figures.shares.get(series, {OTHER: 1})
+                    entry, shares = labels.of_entry(series[1]), figures.shares.get(series, {OTHER: 1})
                     for stage in EXPORTED_STAGES:
                         add(self.totals, (STAGE_SECONDS, entry, stage), [new[0] * shares.get(stage, 0)])
                 else:
-                    add(self.totals, names.of_series(series), new)
+                    add(self.totals, labels.of_series(series), new)
         for shard_id in list(self._accounts)[: -len(run.shards) - _MAX_MISSING]:
             del self._accounts[shard_id]
 
@@ -89,7 +89,7 @@ class Ledger:
         return account
 
 
-class _Names:
+class _LabelLimiter:
     """Bounds the number of label values. One that has been given out is kept."""
 
     def __init__(self, totals: dict[Series, Values]) -> None:

@@ -53,7 +53,7 @@ def families(ledger: Ledger) -> list[Metric]:
 
 def ledger_text(ledger: Ledger) -> str:
     registry = CollectorRegistry()
-    registry.register(_Fixed(families(ledger)))
+    registry.register(_FixedCollector(families(ledger)))
     return generate_latest(registry).decode()
 
 
@@ -63,7 +63,7 @@ def run_text(run: Run) -> str:
     return ledger_text(ledger)
 
 
-class _Fixed(Collector):
+class _FixedCollector(Collector):
     def __init__(self, metrics: list[Metric]) -> None:
         self._metrics = metrics
 

@@ -25,7 +25,7 @@ _REFRESH_S = 10
 _HTML, _TEXT = "text/html; charset=utf-8", "text/plain; charset=utf-8"
 
 
-class Source:
+class ServedLaunch:
     """An output folder, which may be empty or not made yet, or a run.json."""
 
     def __init__(self, path: Path) -> None:
@@ -58,7 +58,7 @@ class Server(ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
     request_queue_size = 64
 
-    def __init__(self, source: Source, host: str, port: int) -> None:
+    def __init__(self, source: ServedLaunch, host: str, port: int) -> None:
         self.source = source
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)

@@ -28,7 +28,7 @@ _MIN_REWRITE_BYTES = 1_000_000
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-class Heading(NamedTuple):
+class JournalHeading(NamedTuple):
     """All that a journal holds but the trees."""
 
     run: Run  # with one shard
@@ -37,7 +37,7 @@ class Heading(NamedTuple):
     may_lag: bool  # if the process is killed, calls that came after the latest line may be missing
 
 
-class Progress(NamedTuple):
+class UnderWay(NamedTuple):
     """What is under way. None leaves what an earlier line said."""
 
     unfinished: Unfinished | None = None
@@ -59,7 +59,7 @@ class Journal:
         return recording.windows is not self._windows
 
     def write(
-        self, recording: Recording, progress: Progress, heading_state: object, heading: Callable[[], Heading]
+        self, recording: Recording, under_way: UnderWay, heading_state: object, heading: Callable[[], JournalHeading]
     ) -> None:
         """Add what is new. The heading is written again if `heading_state` has changed."""
         log = recording.windows
@@ -82,7 +82,7 @@ class Journal:
             self._texts = {id(window): (window, self._text_of(window)) for window in log.closed}
         texts = map(self._text_of, log.closed if is_fresh else closed or ())
         is_heading_new, self._heading_state = is_fresh or heading_state != self._heading_state, heading_state
-        line = _line(entry, log, texts, progress, heading() if is_heading_new else None)
+        line = _line(entry, log, texts, under_way, heading() if is_heading_new else None)
         if is_fresh:
             atomic.write_bytes(self.path, line)
             self._room, self._size = max(_MIN_REWRITE_BYTES, 2 * len(line)), len(line)
@@ -100,10 +100,10 @@ class Journal:
         return _to_json(codec.encode(window)) if known is None else known[1]
 
 
-def whole_journal(recording: Recording, progress: Progress, heading: Heading) -> bytes:
+def whole_journal(recording: Recording, under_way: UnderWay, heading: JournalHeading) -> bytes:
     """As a file that was written afresh would be."""
     texts = (_to_json(codec.encode(window)) for window in recording.windows.closed)
-    return _line(_all_of(recording), recording.windows, texts, progress, heading)
+    return _line(_all_of(recording), recording.windows, texts, under_way, heading)
 
 
 def _all_of(recording: Recording) -> dict[str, Any]:
@@ -120,15 +120,19 @@ def _all_of(recording: Recording) -> dict[str, Any]:
 
 
 def _line(
-    entry: dict[str, Any], log: WindowLog, window_texts: Iterable[str], progress: Progress, heading: Heading | None
+    entry: dict[str, Any],
+    log: WindowLog,
+    window_texts: Iterable[str],
+    under_way: UnderWay,
+    heading: JournalHeading | None,
 ) -> bytes:
     entry |= {"taken_ns": time.time_ns(), "open_window": [log.start_ns, log.length_ns]}
     if heading is not None:
         entry["heading"] = [codec.encode(heading.run), *heading[1:]]
-    if progress.unfinished is not None:
-        entry["unfinished"] = [progress.unfinished.calls, _encoded(progress.unfinished.iterations)]
-    if progress.open_times is not None:
-        entry["open_times"] = progress.open_times
+    if under_way.unfinished is not None:
+        entry["unfinished"] = [under_way.unfinished.calls, _encoded(under_way.unfinished.iterations)]
+    if under_way.open_times is not None:
+        entry["open_times"] = under_way.open_times
     return f'{{"windows":[{",".join(window_texts)}],{_to_json(entry).removeprefix("{")}\n'.encode()
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeinstr.common.interrupts import ignoring
-from pipeinstr.launch.journal import VERSION, Heading
+from pipeinstr.launch.journal import VERSION, JournalHeading
 from pipeinstr.launch.rows_file import read_rows
 from pipeinstr.model import codec, runfile, windows
 from pipeinstr.model.facts import decode_fact
@@ -21,7 +21,7 @@ from pipeinstr.source.sums import Sum, read_sums
 from pipeinstr.source.whole_run import Captured, add_whole_run
 
 
-def read_journal(path: Path, totals_only: bool, has_ended: bool) -> Heading:
+def read_journal(path: Path, totals_only: bool, has_ended: bool) -> JournalHeading:
     """The journal's heading, with the trees filled in. `totals_only` skips windows and kept iterations, its bulk."""
     data = runfile.read_bytes(path)
     try:
@@ -45,13 +45,13 @@ def run_in_journal(journal: bytes, memory: bytes, samples: bytes) -> Run:
     return heading.run
 
 
-def _parse(data: bytes) -> tuple[list[dict[str, Any]], Heading]:
+def _parse(data: bytes) -> tuple[list[dict[str, Any]], JournalHeading]:
     *lines, _torn = data.split(b"\n")
     entries = [json.loads(line) for line in lines]
     if entries[0]["journal"] != VERSION:
         raise ValueError("another version")
     latest = next(entry["heading"] for entry in reversed(entries) if "heading" in entry or entry is entries[0])
-    return entries, Heading(*map(codec.decode, (Run, dict[str, int], str, bool), latest))
+    return entries, JournalHeading(*map(codec.decode, (Run, dict[str, int], str, bool), latest))
 
 
 def _fill_in(

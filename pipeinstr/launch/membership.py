@@ -12,7 +12,7 @@ from pipeinstr.launch.identity import identity_of, was_forked_without_exec
 LAUNCH_VARIABLE = "PIPEINSTR_LAUNCH"
 
 
-class Launch:
+class Membership:
     """A first process and all that it starts, as seen from one of them. Children inherit it in LAUNCH_VARIABLE.
 
     Not a dataclass, nor sent as JSON: importing either would take longer than all else that we do as Python starts.
@@ -41,19 +41,19 @@ class Launch:
         """Whether `collect` and the `print_*` calls print here."""
         return self.rank == 0 if self.is_rank else self.is_first
 
-    def forked(self) -> Launch:
+    def forked(self) -> Membership:
         """The launch as seen from a child that was just forked."""
         return _published(self._of_child(identity_of(os.getpid())))
 
-    def _of_child(self, me: str) -> Launch:
-        child = Launch(self.id, me, self.output_dir, self.started_ns, self.temporary_dir)
+    def _of_child(self, me: str) -> Membership:
+        child = Membership(self.id, me, self.output_dir, self.started_ns, self.temporary_dir)
         child.first_is_untimed, child.local_ranks, child.job = self.first_is_untimed, self.local_ranks, self.job
         child.ancestors = [ancestor for ancestor in (*self.ancestors, self.me) if ancestor != me]
         child.rank = self.rank
         return child
 
 
-def join_launch(output_dir: str | None) -> Launch:
+def join_launch(output_dir: str | None) -> Membership:
     """The launch that a parent process began, or a new one."""
     me, rank = identity_of(os.getpid()), _number("RANK")
     inherited = _inherited()
@@ -64,7 +64,7 @@ def join_launch(output_dir: str | None) -> Launch:
     local_ranks = (_number("LOCAL_WORLD_SIZE") or 0) if "TORCHELASTIC_RUN_ID" in os.environ else 0
     worker_of = _worker_of()
     first_pid = worker_of or (os.getppid() if local_ranks > 1 else None)
-    launch = Launch(me if first_pid is None else identity_of(first_pid), me, output_dir, time.time_ns())
+    launch = Membership(me if first_pid is None else identity_of(first_pid), me, output_dir, time.time_ns())
     launch.first_is_untimed, launch.local_ranks = first_pid is not None, local_ranks
     launch.rank, launch.is_rank = rank, rank is not None and worker_of is None
     launch.job = "" if rank is None else _job()
@@ -84,7 +84,7 @@ def _worker_of() -> int | None:
     return os.getppid() if "--multiprocessing-fork" in sys.orig_argv or was_forked_without_exec() else None
 
 
-def _published(launch: Launch) -> Launch:
+def _published(launch: Membership) -> Membership:
     """`launch`, once it is in the environment for children to find."""
     folders = [os.fsencode(path).hex() for path in (_folder_setting(), launch.output_dir or "", launch.temporary_dir)]
     numbers = launch.started_ns, int(launch.first_is_untimed), launch.local_ranks, launch.rank
@@ -93,12 +93,12 @@ def _published(launch: Launch) -> Launch:
     return launch
 
 
-def _inherited() -> Launch | None:
+def _inherited() -> Membership | None:
     try:
         fields = os.environ[LAUNCH_VARIABLE].split(",")
         folder_setting, output_dir, temporary_dir = (os.fsdecode(bytes.fromhex(field)) for field in fields[:3])
         started_ns, first_is_untimed, local_ranks, rank, job, launch_id, me, *ancestors = fields[3:]
-        launch = Launch(launch_id, me, output_dir or None, int(started_ns), temporary_dir)
+        launch = Membership(launch_id, me, output_dir or None, int(started_ns), temporary_dir)
         launch.first_is_untimed, launch.local_ranks = first_is_untimed == "1", int(local_ranks)
         launch.rank, launch.job, launch.ancestors = None if rank == "None" else int(rank), job, ancestors
     except (KeyError, ValueError):

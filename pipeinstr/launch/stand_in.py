@@ -15,12 +15,12 @@ from pipeinstr.common.interrupts import ignoring
 from pipeinstr.launch import own_python
 from pipeinstr.launch.identity import pid_of
 from pipeinstr.launch.live_folder import LiveFolder
-from pipeinstr.launch.membership import Launch
+from pipeinstr.launch.membership import Membership
 
 STDERR = 2
 
 
-def start_stand_in(launch: Launch, live: LiveFolder) -> None:
+def start_stand_in(launch: Membership, live: LiveFolder) -> None:
     """Start it, unless another process has. One that cannot reach the first process's stderr leaves it to others."""
     claim = live.path / "stand-in"
     if not own_python.can_start() or claim.exists():
@@ -37,7 +37,7 @@ def start_stand_in(launch: Launch, live: LiveFolder) -> None:
             os.close(stderr)
 
 
-def _spawn(launch: Launch, stderr: int) -> None:
+def _spawn(launch: Membership, stderr: int) -> None:
     posix = sys.modules["posix"]  # `subprocess` and `os` may be the program's mocks, or gevent's
     arguments = launch.id, launch.output_dir or "", launch.temporary_dir
     command, environment = own_python.command_for("pipeinstr.reporting.stand_in", *arguments), own_python.environment()

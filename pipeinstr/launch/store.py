@@ -11,9 +11,9 @@ from typing import Any
 from pipeinstr.common import stderr
 from pipeinstr.common.interrupts import ignoring, raise_if_interrupt
 from pipeinstr.common.unpatched import time
-from pipeinstr.launch.journal import Heading, Journal, Progress, whole_journal
+from pipeinstr.launch.journal import Journal, JournalHeading, UnderWay, whole_journal
 from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, live_folders_of
-from pipeinstr.launch.membership import Launch
+from pipeinstr.launch.membership import Membership
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.launch.rows_file import RowsFile, mappable_devices
 from pipeinstr.launch.stand_in import start_stand_in
@@ -40,7 +40,7 @@ class Store:
     that are still running.
     """
 
-    def __init__(self, recorder: Recorder, launch: Launch, settings: Callable[[], Run]) -> None:
+    def __init__(self, recorder: Recorder, launch: Membership, settings: Callable[[], Run]) -> None:
         self.recorder = recorder
         self.launch = launch
         self.live_folders = live_folders_of(launch.id, launch.output_dir, launch.temporary_dir)
@@ -155,7 +155,7 @@ class Store:
             if locator is not None:
                 locator.add_file_facts()
                 open_times, samples = locator.open_times(), locator.sums()
-            journal = whole_journal(recorder.recording, Progress(unfinished, open_times), heading)
+            journal = whole_journal(recorder.recording, UnderWay(unfinished, open_times), heading)
             return journal, recorder.recording.pages.copy(), samples
 
     def forked(self) -> Store:
@@ -220,7 +220,7 @@ class Store:
         def write() -> None:
             assert self._journal
             self._rows.save()
-            self._journal.write(recorder.recording, Progress(unfinished, open_times), state, heading)
+            self._journal.write(recorder.recording, UnderWay(unfinished, open_times), state, heading)
             if is_last and locator is not None and locator.sampler is not None:
                 locator.sampler.save()
 
@@ -280,10 +280,10 @@ class Store:
     def _resets(self, live: LiveFolder) -> dict[str, int]:
         return {ancestor: live.last_reset(ancestor) for ancestor in self.launch.ancestors}
 
-    def _heading(self, unfinished: Unfinished, has_ended: bool) -> Heading:
+    def _heading(self, unfinished: Unfinished, has_ended: bool) -> JournalHeading:
         shard = self.describe(self.recorder.describe_shard(unfinished))
         shard.running_left_out *= has_ended  # or else they will have ended by the time that this is read
         settings = replace(self._settings(), inference_operations=get_inference_operations(), shards=[shard])
         settings.warming_up &= self.launch.is_first
         is_exact = not shard.running_counted and not self._is_behind
-        return Heading(settings, self._resets_seen or {}, self._rows.id, not (has_ended or is_exact))
+        return JournalHeading(settings, self._resets_seen or {}, self._rows.id, not (has_ended or is_exact))

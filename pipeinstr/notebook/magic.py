@@ -22,7 +22,7 @@ _START = f"get_ipython().{_NAME}.start()  # %%{_NAME}\n"
 
 
 def load_ipython_extension(shell: Any) -> None:
-    cells = shell.pipeinstr = _Cells(shell)
+    cells = shell.pipeinstr = _CellMagic(shell)
     shell.input_transformers_cleanup.append(cells.transform)
     shell.register_magic_function(cells.run_magic, "cell", _NAME)
     shell.events.register("pre_execute", cells.before_cell)
@@ -39,7 +39,7 @@ def unload_ipython_extension(shell: Any) -> None:
     shell.events.unregister("post_execute", cells.after_cell)
 
 
-class _Cells:
+class _CellMagic:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._recording = CellRecording(shell.user_ns)

@@ -16,14 +16,14 @@ import numpy as np
 import torch
 
 from pipeinstr.opbench.base import TorchBenchmarkBase
-from pipeinstr.opbench.configs import Config
+from pipeinstr.opbench.configs import CaseConfig
 
 ALL_GRADIENTS, NO_GRADIENTS = 0, -1
 Operator = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Case:
+class OperatorCase:
     benchmark: type[TorchBenchmarkBase]
     parameters: dict[str, Any]
     tag: str
@@ -95,31 +95,34 @@ class Case:
         return module.module_name(), module._auto_sets
 
 
-registered: list[Case] = []
+registered: list[OperatorCase] = []
 
 
-def generate_pt_test(configs: Iterable[Config], pt_bench_op: type[TorchBenchmarkBase]) -> None:
+def generate_pt_test(configs: Iterable[CaseConfig], pt_bench_op: type[TorchBenchmarkBase]) -> None:
     _register([None], configs, pt_bench_op, backward=False)
 
 
-def generate_pt_gradient_test(configs: Iterable[Config], pt_bench_op: type[TorchBenchmarkBase]) -> None:
+def generate_pt_gradient_test(configs: Iterable[CaseConfig], pt_bench_op: type[TorchBenchmarkBase]) -> None:
     _register([None], configs, pt_bench_op, backward=True)
 
 
 def generate_pt_tests_from_op_list(
-    ops_list: Iterable[Operator], configs: Iterable[Config], pt_bench_op: type[TorchBenchmarkBase]
+    ops_list: Iterable[Operator], configs: Iterable[CaseConfig], pt_bench_op: type[TorchBenchmarkBase]
 ) -> None:
     _register(ops_list, configs, pt_bench_op, backward=False)
 
 
 def generate_pt_gradient_tests_from_op_list(
-    ops_list: Iterable[Operator], configs: Iterable[Config], pt_bench_op: type[TorchBenchmarkBase]
+    ops_list: Iterable[Operator], configs: Iterable[CaseConfig], pt_bench_op: type[TorchBenchmarkBase]
 ) -> None:
     _register(ops_list, configs, pt_bench_op, backward=True)
 
 
 def _register(
-    operators: Iterable[Operator | None], configs: Iterable[Config], benchmark: type[TorchBenchmarkBase], backward: bool
+    operators: Iterable[Operator | None],
+    configs: Iterable[CaseConfig],
+    benchmark: type[TorchBenchmarkBase],
+    backward: bool,
 ) -> None:
     merged = [{name: value for part in config for name, value in part.items()} for config in configs]
     for operator in operators:
@@ -127,7 +130,7 @@ def _register(
             if "tags" not in values:
                 raise ValueError(f"a config of {benchmark.__name__} has no tags: {values}")
             parameters = {name: value for name, value in values.items() if name != "tags"}
-            registered.append(Case(benchmark, parameters, str(values["tags"]), backward, operator))
+            registered.append(OperatorCase(benchmark, parameters, str(values["tags"]), backward, operator))
 
 
 @cache

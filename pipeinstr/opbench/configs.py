@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-Config = Sequence[Mapping[str, Any]]
+CaseConfig = Sequence[Mapping[str, Any]]
 
 
-def cross_product_configs(**axes: Iterable[Any]) -> list[Config]:
+def cross_product_configs(**axes: Iterable[Any]) -> list[CaseConfig]:
     """Every combination. `tags` is an axis like the others."""
     return list(itertools.product(*([{name: value} for value in _listed(values)] for name, values in axes.items())))
 
@@ -22,7 +22,7 @@ def config_list(
     attrs: Iterable[Sequence[Any]],
     tags: Iterable[str],
     cross_product_configs: Mapping[str, Iterable[Any]] | None = None,
-) -> list[Config]:
+) -> list[CaseConfig]:
     """Each row of `attrs`, with every combination of `cross_product_configs`. The tags are joined with `_`."""
     combinations = _cross_product(**(cross_product_configs or {}))
     rows = [[{name: value} for name, value in row.items()] for row in op_list(attr_names, attrs)]
@@ -31,7 +31,7 @@ def config_list(
 
 def random_sample_configs(
     *, probs: Mapping[str, Sequence[float]], total_samples: int, tags: Iterable[str], **axes: Sequence[Any]
-) -> list[Config]:
+) -> list[CaseConfig]:
     """Samples with replacement, the same in every process. An axis with no weights is sampled evenly."""
     for name, weights in probs.items():
         if len(weights) != len(axes.get(name, ())):

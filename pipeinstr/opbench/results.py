@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from pipeinstr.model.amounts import unwrapped
-from pipeinstr.opbench.cases import Case
+from pipeinstr.opbench.cases import OperatorCase
 from pipeinstr.render.table import readable_number
 
 
 @dataclass(frozen=True)
 class Result:
-    case: Case
+    case: OperatorCase
     name: str
     module_name: str
     runtime: str

@@ -16,7 +16,7 @@ from pipeinstr.common import atomic, stderr
 from pipeinstr.common.kineto import silence_kineto
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.opbench import measuring
-from pipeinstr.opbench.cases import ALL_GRADIENTS, NO_GRADIENTS, Case, registered
+from pipeinstr.opbench.cases import ALL_GRADIENTS, NO_GRADIENTS, OperatorCase, registered
 from pipeinstr.opbench.csv_log import CsvLog
 from pipeinstr.opbench.flags import add_flags
 from pipeinstr.opbench.results import Result
@@ -68,7 +68,7 @@ def run_registered(flags: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
-def _outcomes(case: Case, flags: argparse.Namespace) -> Iterator[Result | str]:
+def _outcomes(case: OperatorCase, flags: argparse.Namespace) -> Iterator[Result | str]:
     """For each variant, its result or what went wrong. Only one variant's inputs exist at a time."""
     pending: list[int | None] = [None]
     for variant in pending:
@@ -88,7 +88,7 @@ def _outcomes(case: Case, flags: argparse.Namespace) -> Iterator[Result | str]:
         module = None
 
 
-def _measure(case: Case, module: Any, name: str, flags: argparse.Namespace) -> Result:
+def _measure(case: OperatorCase, module: Any, name: str, flags: argparse.Namespace) -> Result:
     runtime = "JIT" if flags.use_jit else "Compile" if flags.use_compile else "Eager"
     step, devices = measuring.prepare(module, case.backward, runtime)
     runs, iterations = measuring.latencies_us(partial(measuring.seconds_for, step, devices), flags)

@@ -8,12 +8,12 @@ from functools import cache
 import torch
 
 from pipeinstr.analysis.wording import listed
-from pipeinstr.opbench.cases import ALL_GRADIENTS, Case
+from pipeinstr.opbench.cases import ALL_GRADIENTS, OperatorCase
 
 _DEVICE_KINDS = ("cuda", "xpu", "mps")
 
 
-def select(cases: list[Case], flags: argparse.Namespace) -> list[Case]:
+def select(cases: list[OperatorCase], flags: argparse.Namespace) -> list[OperatorCase]:
     available = [case for case in cases if all(map(_is_present, case.parameters.values()))]
     chosen = [case for case in available if _is_wanted(case, flags)]
     if not chosen:
@@ -33,11 +33,11 @@ def variants(inputs: int) -> list[int | None]:
     return [ALL_GRADIENTS, *range(1, inputs + 1)] if inputs else [None]
 
 
-def names_of(case: Case) -> list[str]:
+def names_of(case: OperatorCase) -> list[str]:
     return [case.name(variant) for variant in variants(case.gradient_inputs)]
 
 
-def _is_wanted(case: Case, flags: argparse.Namespace) -> bool:
+def _is_wanted(case: OperatorCase, flags: argparse.Namespace) -> bool:
     if flags.forward_only and case.backward:
         return False
     if flags.device and case.device and flags.device not in (case.device, case.device.partition(":")[0]):

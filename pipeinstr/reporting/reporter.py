@@ -15,7 +15,7 @@ from pipeinstr.imports.finder import after_import
 from pipeinstr.launch.endings import watch_servers
 from pipeinstr.launch.identity import is_alive
 from pipeinstr.launch.live_folder import LiveFolder
-from pipeinstr.launch.membership import Launch
+from pipeinstr.launch.membership import Membership
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.launch.store import Store
 from pipeinstr.model.labels import get_inference_operations
@@ -269,7 +269,7 @@ class Reporter:
         close_apart(closing)
 
 
-def _end_rank(launch: Launch, live_folders: list[LiveFolder]) -> bool:
+def _end_rank(launch: Membership, live_folders: list[LiveFolder]) -> bool:
     """Mark this rank as ended, if it is one, and say whether it is the host's last.
 
     The last rank to end reports. If rank 0 waited instead, a job that had failed would hang.

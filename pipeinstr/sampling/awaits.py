@@ -19,14 +19,16 @@ from pipeinstr.model.frames import Frames
 from pipeinstr.sampling.frames import frame_at
 
 
-class _Questions(NamedTuple):
+class _AwaitableGetters(NamedTuple):
     place: Callable[[Any], Any]
     is_running: Callable[[Any], Any]  # asking a running coroutine what it awaits can crash Python
     awaited: Callable[[Any], Any]
 
 
-def _questions(prefix: str, running: str, awaited: str) -> _Questions:
-    return _Questions(attrgetter(f"{prefix}_code", f"{prefix}_frame.f_lasti"), attrgetter(running), attrgetter(awaited))
+def _getters(prefix: str, running: str, awaited: str) -> _AwaitableGetters:
+    return _AwaitableGetters(
+        attrgetter(f"{prefix}_code", f"{prefix}_frame.f_lasti"), attrgetter(running), attrgetter(awaited)
+    )
 
 
 async def _nothing() -> AsyncIterator[None]:
@@ -39,11 +41,11 @@ def _step_type() -> type:
     return type(step)
 
 
-_QUESTIONS = {
-    CoroutineType: _questions("cr", "cr_running", "cr_await"),
-    GeneratorType: _questions("gi", "gi_running", "gi_yieldfrom"),
+_GETTERS = {
+    CoroutineType: _getters("cr", "cr_running", "cr_await"),
+    GeneratorType: _getters("gi", "gi_running", "gi_yieldfrom"),
     # `ag_running` is true during an await too, but only a frame that runs has a caller.
-    AsyncGeneratorType: _questions("ag", "ag_frame.f_back", "ag_await"),
+    AsyncGeneratorType: _getters("ag", "ag_frame.f_back", "ag_await"),
 }
 _STEP = _step_type()
 
@@ -53,10 +55,10 @@ def awaiting_frames(awaitable: Any) -> Frames:
     frames = []
     try:
         awaitable = _stepped_by(awaitable)
-        if type(awaitable) not in _QUESTIONS or next(map(type, _awaited_by(awaitable)), type(None)) is type(None):
+        if type(awaitable) not in _GETTERS or next(map(type, _awaited_by(awaitable)), type(None)) is type(None):
             return ()
-        while type(awaitable) in _QUESTIONS:
-            frames.append(frame_at(*_QUESTIONS[type(awaitable)].place(awaitable)))
+        while type(awaitable) in _GETTERS:
+            frames.append(frame_at(*_GETTERS[type(awaitable)].place(awaitable)))
             awaitable = _stepped_by(_next_in_chain(awaitable))
     except AttributeError:  # it has just ended, and has no frame
         return ()
@@ -64,13 +66,13 @@ def awaiting_frames(awaitable: Any) -> Frames:
 
 
 def _awaited_by(awaitable: Any) -> Iterator[Any]:
-    questions = _QUESTIONS[type(awaitable)]
-    return map(questions.awaited, filterfalse(questions.is_running, (awaitable,)))
+    getters = _GETTERS[type(awaitable)]
+    return map(getters.awaited, filterfalse(getters.is_running, (awaitable,)))
 
 
 def _next_in_chain(awaitable: Any) -> Any:
     kind = next(map(type, _awaited_by(awaitable)), None)
-    if kind not in _QUESTIONS and kind is not _STEP:
+    if kind not in _GETTERS and kind is not _STEP:
         return None
     return next(filter(partial(type.__instancecheck__, kind), _awaited_by(awaitable)), None)
 

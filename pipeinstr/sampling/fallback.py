@@ -21,7 +21,7 @@ from pipeinstr.model.frames import Frames
 from pipeinstr.sampling.forks import PausedForForks
 from pipeinstr.sampling.frames import CO_COROUTINE, frame_at
 from pipeinstr.sampling.no_collections import NoCollections
-from pipeinstr.sampling.tally import Sample, Tally
+from pipeinstr.sampling.tally import StackSample, Tally
 
 _INTERVAL_NS = 5_000_000  # each look stops the program, so they are rarer than the native sampler's
 _REST_PER_WORK = 50
@@ -42,7 +42,7 @@ _SET_BY_PROGRAM = "the program sets its own switch interval, which the fallback 
 
 
 @dataclass(slots=True)
-class _Seen:
+class _ThreadState:
     """A thread at one look."""
 
     native_id: int | None
@@ -57,7 +57,7 @@ class ThreadSampler(Tally):
     def __init__(self, note: Callable[[str], None]) -> None:
         super().__init__()
         self._note = note
-        self._seen: dict[int, _Seen] = {}  # by Python's id of the thread
+        self._seen: dict[int, _ThreadState] = {}  # by Python's id of the thread
         self._creator = (thread.get_ident(), thread.get_native_id())
         self._competition = 0.0
         self._has_given_up = False
@@ -157,7 +157,7 @@ class ThreadSampler(Tally):
             if before is not None and cpu_ns is not None and cpu_ns == before.cpu_ns:
                 seen = before
             else:
-                seen = _Seen(native_id, *_frames_of(places), cpu_ns)
+                seen = _ThreadState(native_id, *_frames_of(places), cpu_ns)
             self._seen[ident] = seen
             has_moved = before is None or seen.frames != before.frames
             waiting: bool | None = None
@@ -168,7 +168,7 @@ class ThreadSampler(Tally):
                 busy_threads += has_moved or not seen.frames[-1].file.endswith(_WAITING_FILES)
             if native_id:
                 weight = weight_if_moved_ns if has_moved else weight_ns
-                self.add_sample(Sample(now, weight, native_id, seen.frames, waiting, seen.coroutine))
+                self.add_sample(StackSample(now, weight, native_id, seen.frames, waiting, seen.coroutine))
         living = {seen.native_id for seen in self._seen.values()} | {self._creator[1]}
         # A lane that is new may be that of a thread which began just after the look.
         known = {seen.native_id for seen in earlier.values()} if len(self._threads) < _MAX_LANES else self._threads

@@ -39,7 +39,7 @@ _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 Sums = dict[tuple[int, int, int], list[int]]  # the seven numbers: three as the key, and four as the value
 
 
-class Sample(NamedTuple):
+class StackSample(NamedTuple):
     time_ns: int
     weight_ns: int  # the time up to then that it stands for
     thread: int  # its native id
@@ -119,7 +119,7 @@ class Tally:
             self._frames: dict[Frame, int] = {}
             self._stacks: dict[tuple[int, int], int] = {}
             self._sums: Sums = {}
-            self._recent: deque[Sample] = deque(maxlen=_RECENT)
+            self._recent: deque[StackSample] = deque(maxlen=_RECENT)
             self.path = b""
             for lane in self._lanes():
                 lane.open = {}
@@ -170,7 +170,7 @@ class Tally:
             if native_id in self._threads:
                 self._settle_for_good(self._threads.pop(native_id))
 
-    def add_sample(self, sample: Sample) -> None:
+    def add_sample(self, sample: StackSample) -> None:
         """While a task with a lane of its own runs, the thread's sample has no stack."""
         with self._lock:
             if self._is_paused:
@@ -234,7 +234,7 @@ class Tally:
         return number
 
 
-def _weight(sample: Sample) -> list[int]:
+def _weight(sample: StackSample) -> list[int]:
     known_ns = 0 if sample.waiting is None else sample.weight_ns
     return [1, sample.weight_ns, known_ns if sample.waiting else 0, known_ns]
 

@@ -18,7 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from pipeinstr.launch.membership import Launch
+    from pipeinstr.launch.membership import Membership
     from pipeinstr.sampling.start import Sampling
 
 _FORK_WAIT_S, _FORK_POLL_S = 10, 0.001
@@ -45,7 +45,7 @@ class _Process:
         self.clock = time.perf_counter_ns  # as it is now, before the program can put another in its place
         self.has_begun = self.has_recorder = self._has_tried = False
         self.began = 0
-        self.launch: Launch | None = None  # None in a subinterpreter
+        self.launch: Membership | None = None  # None in a subinterpreter
         self.sampling: Sampling | None = None  # until the recorder takes it over
         self.leave: Callable[[], None] | None = None  # what the reporter does at exit
         self._loading: list[int] = []  # the threads that are in `load`

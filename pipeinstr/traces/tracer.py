@@ -27,7 +27,7 @@ _EXIT_WAIT_S = 0.2
 
 
 @dataclass
-class _Window:
+class _TracedIteration:
     """One traced iteration."""
 
     root: Span
@@ -41,7 +41,7 @@ class _Window:
 
 
 @dataclass
-class _Candidate:
+class _MaybeIteration:
     number: int
     has_children: bool = False
 
@@ -54,7 +54,7 @@ class Tracer(Probe):
         self._config = recorder.config
         self._options = recorder.config.trace_options
         self._folder = TraceFolder(recorder.config.output_dir)
-        self._window: _Window | None = None
+        self._traced: _TracedIteration | None = None
         self._is_closed = False
         self._start_counting()
         silence_kineto()
@@ -67,45 +67,45 @@ class Tracer(Probe):
                 self._consider(span)
             elif span.root in self._candidates:
                 self._candidates[span.root].has_children = True
-            window = self._window
-            if window is None:
+            traced = self._traced
+            if traced is None:
                 return
-            is_elsewhere = window.profile.thread != get_ident()
-            if is_elsewhere and span.root is window.root and not window.profile.on_all_threads:
+            is_elsewhere = traced.profile.thread != get_ident()
+            if is_elsewhere and span.root is traced.root and not traced.profile.on_all_threads:
                 self._recorder.note(
                     f"{span.site.op.name} ran on another thread, so the traces lack its operators. "
                     "Set INFER_BENCHMARK_TRACE_OPTIONS=threads."
                 )
             # Other tasks on this thread are annotated too, or their operators would pass for this iteration's.
-            if span.root is window.root or not (is_elsewhere or window.must_stop):
-                window.names[window.profile.annotation_name(span.site.op.name)] = span.site.op.name
-                window.annotations[span] = window.profile.annotate(span.site.op.name)
+            if span.root is traced.root or not (is_elsewhere or traced.must_stop):
+                traced.names[traced.profile.annotation_name(span.site.op.name)] = span.site.op.name
+                traced.annotations[span] = traced.profile.annotate(span.site.op.name)
         except Exception as error:
             warn_of_fault("trace an iteration", error)
 
     def after_call(self, span: Span, now: int) -> int:
         try:
-            window = self._window
-            if window is not None and span in window.annotations:
-                window.annotations.pop(span).__exit__(None, None, None)
+            traced = self._traced
+            if traced is not None and span in traced.annotations:
+                traced.annotations.pop(span).__exit__(None, None, None)
             candidate = self._candidates.pop(span, None)
             keep = candidate is None or self._count(span, candidate)
-            if window is not None and span is window.root:
-                window.must_stop, window.keep = True, keep or window.profile.thread != get_ident()
+            if traced is not None and span is traced.root:
+                traced.must_stop, traced.keep = True, keep or traced.profile.thread != get_ident()
             self._heed_other_threads()
         except Exception as error:
             warn_of_fault("trace an iteration", error)
         return now
 
     def blocks(self, span: Span) -> bool:
-        return "blocking" in self._options and self._window is not None and (span.root or span) is self._window.root
+        return "blocking" in self._options and self._traced is not None and (span.root or span) is self._traced.root
 
     def before_report(self, final: bool) -> None:
         if not final:
             return
         self._is_closed = True
-        self._end_window(_EXIT_WAIT_S)
-        if self._window is not None:
+        self._end_trace(_EXIT_WAIT_S)
+        if self._traced is not None:
             skip_native_teardown()
             self._recorder.note(
                 "A trace was lost, since another thread was still inside it at the end. Join that thread."
@@ -116,19 +116,19 @@ class Tracer(Probe):
             )
 
     def after_reset(self) -> None:
-        self._end_window(_EXIT_WAIT_S)
+        self._end_trace(_EXIT_WAIT_S)
         self._remove_traces({trace.operation for trace in self._recorder.probe_results.traces})
         self._start_counting()
 
     def after_fork(self) -> None:
         # A child of a traced iteration has inherited a running profiler, and must not start another.
-        self._is_closed |= self._window is not None
-        self._inherited, self._window = self._window, None
+        self._is_closed |= self._traced is not None
+        self._inherited, self._traced = self._traced, None
         self._start_counting()
 
     def _start_counting(self) -> None:
         self._numbers: WeakKeyDictionary[Operation, int] = WeakKeyDictionary()
-        self._candidates: dict[Span, _Candidate] = {}
+        self._candidates: dict[Span, _MaybeIteration] = {}
         self._entry_points: WeakSet[Operation] = WeakSet()
         self._is_bare_loop = self._was_chosen = False
         self._starting = Lock()
@@ -144,7 +144,7 @@ class Tracer(Probe):
         number = self._numbers[op] = self._numbers.get(op, 0) + 1
         if number > self._config.trace_iters[-1][1] + 1:
             return
-        self._candidates[root] = _Candidate(number)
+        self._candidates[root] = _MaybeIteration(number)
         if not any(first <= number <= last for first, last in self._config.trace_iters):
             return
         is_model = _is_inference(op)
@@ -157,7 +157,7 @@ class Tracer(Probe):
                 root, TRACED
             )  # a step of a bare loop goes with the model call of the same number
 
-    def _count(self, root: Span, candidate: _Candidate) -> bool:
+    def _count(self, root: Span, candidate: _MaybeIteration) -> bool:
         """Whether the span was an iteration, which for a generator's resume is known only at its end."""
         op, phase = root.site.op, root.path.tree.phase
         root.memo = memo = root.memo or {}
@@ -187,14 +187,14 @@ class Tracer(Probe):
         torch = self._torch()
         if torch is None:
             return False
-        if self._window is not None or not self._starting.acquire(blocking=False):
+        if self._traced is not None or not self._starting.acquire(blocking=False):
             self._recorder.note(
                 "Some chosen iterations were not traced, since they ran while another was. "
                 "Space them out with INFER_BENCHMARK_TRACE_ITERS."
             )
             return False
         try:
-            if self._window is not None:
+            if self._traced is not None:
                 return False
             if self._others.any_runs(torch):
                 self._note_their_profiler()
@@ -209,7 +209,7 @@ class Tracer(Probe):
                     )
                     return False
                 profile.start()
-            self._window = _Window(root, number, profile)
+            self._traced = _TracedIteration(root, number, profile)
             if "threads" in self._options and not profile.on_all_threads:
                 self._recorder.note(
                     "A trace holds only its own thread, since others never paused, and tracing them then can crash "
@@ -222,42 +222,42 @@ class Tracer(Probe):
             self._gate.set()
             self._starting.release()
 
-    def _stop(self, window: _Window, can_wait: bool = False) -> None:
+    def _stop(self, traced: _TracedIteration, can_wait: bool = False) -> None:
         with holding_off_captures() as is_safe:
             if can_wait and not is_safe:
                 return
-            self._stop_profile(window)
+            self._stop_profile(traced)
         try:
-            if window.keep:
-                self._save(window)
+            if traced.keep:
+                self._save(traced)
         except Exception as error:
             warn_of_fault(f"write a trace to {self._folder.path}", error)
         finally:
-            window.stopped.set()
+            traced.stopped.set()
 
-    def _stop_profile(self, window: _Window) -> None:
+    def _stop_profile(self, traced: _TracedIteration) -> None:
         try:
             self._close_gate()
-            while window.annotations:
-                window.annotations.popitem()[1].__exit__(None, None, None)
+            while traced.annotations:
+                traced.annotations.popitem()[1].__exit__(None, None, None)
         finally:
             try:
-                window.profile.stop()
+                traced.profile.stop()
             finally:
-                self._window = None
+                self._traced = None
                 self._gate.set()
 
-    def _save(self, window: _Window) -> None:
-        name, taken = window.root.site.op.name, {trace.path for trace in self._recorder.probe_results.traces}
-        path = self._folder.path_for(f"{name}-{window.number}", ".json")
+    def _save(self, traced: _TracedIteration) -> None:
+        name, taken = traced.root.site.op.name, {trace.path for trace in self._recorder.probe_results.traces}
+        path = self._folder.path_for(f"{name}-{traced.number}", ".json")
         if str(path) in taken:  # another operation with much the same name
-            path = self._folder.path_for(f"{name}-{window.number}-{len(taken)}", ".json")
-        trace = Trace(window.profile.export(path, "flops" in self._options), path)
-        operators = trace.operators(window.names, "shapes" in self._options)
+            path = self._folder.path_for(f"{name}-{traced.number}-{len(taken)}", ".json")
+        trace = Trace(traced.profile.export(path, "flops" in self._options), path)
+        operators = trace.operators(traced.names, "shapes" in self._options)
         probes = self._recorder.probe_results
         self._recorder.probe_results = replace(
             probes,
-            traces=[*probes.traces, TraceFile(name, window.number, str(path))],
+            traces=[*probes.traces, TraceFile(name, traced.number, str(path))],
             operators=sum_operators([*probes.operators, *operators]),
         )
 
@@ -276,26 +276,26 @@ class Tracer(Probe):
             self._gate.clear()
 
     def _heed_other_threads(self) -> None:
-        window = self._window
-        if window is not None and window.must_stop and window.profile.thread == get_ident():
-            self._stop(window, can_wait=True)
+        traced = self._traced
+        if traced is not None and traced.must_stop and traced.profile.thread == get_ident():
+            self._stop(traced, can_wait=True)
         if not self._gate.is_set():
             self._gate.wait(_HANDOVER_WAIT_S)
 
-    def _end_window(self, wait_s: float) -> None:
+    def _end_trace(self, wait_s: float) -> None:
         with self._starting:
-            window = self._window
-        if window is not None and window.profile.thread == get_ident():
-            self._stop(window)
-        elif window is not None:
-            window.must_stop = True
-            if not window.stopped.wait(wait_s) and self._window is not window:  # it has stopped, and is saving
-                window.stopped.wait(_HANDOVER_WAIT_S)
+            traced = self._traced
+        if traced is not None and traced.profile.thread == get_ident():
+            self._stop(traced)
+        elif traced is not None:
+            traced.must_stop = True
+            if not traced.stopped.wait(wait_s) and self._traced is not traced:  # it has stopped, and is saving
+                traced.stopped.wait(_HANDOVER_WAIT_S)
 
     def _make_way(self) -> None:
-        if self._window is not None:
+        if self._traced is not None:
             self._note_their_profiler()
-        self._end_window(_HANDOVER_WAIT_S)
+        self._end_trace(_HANDOVER_WAIT_S)
 
     def _note_their_profiler(self) -> None:
         self._recorder.note(

@@ -20,7 +20,7 @@ from support import PIPELINE, ROOT, Rig, free_port, started, wait_until, write_s
 import pipeinstr
 from pipeinstr import cli
 from pipeinstr.export.figures import BOUNDS_NS
-from pipeinstr.export.server import Server, Source
+from pipeinstr.export.server import ServedLaunch, Server
 
 PAGE = (ROOT / "docs" / "metrics.md").read_text("utf-8")
 # For each line that it reads, a new worker makes that many calls and ends.
@@ -38,7 +38,7 @@ for line in open("orders"):
 
 @contextmanager
 def serving(path):
-    with Server(Source(path), "127.0.0.1", 0) as server:
+    with Server(ServedLaunch(path), "127.0.0.1", 0) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:

@@ -12,7 +12,7 @@ from support import PIPELINE, ROOT, Rig, run_python
 import pipeinstr
 from pipeinstr.analysis.latest import LatestOverview
 from pipeinstr.launch.journal_reading import read_journal
-from pipeinstr.launch.membership import Launch
+from pipeinstr.launch.membership import Membership
 from pipeinstr.launch.store import Store
 from pipeinstr.model import codec, runfile
 from pipeinstr.model.run import Run
@@ -44,7 +44,7 @@ def test_a_saved_run_renders_as_the_live_one(tmp_path, seed):
 def test_a_journal_replays_to_the_same_figures(tmp_path, seed, monkeypatch):
     monkeypatch.setattr("pipeinstr.launch.rows_file._is_safe_to_map", lambda _: seed % 4)
     bm = Rig()
-    launch = Launch("first", "worker", str(tmp_path), 0, temporary_dir=str(tmp_path))
+    launch = Membership("first", "worker", str(tmp_path), 0, temporary_dir=str(tmp_path))
     store = Store(bm._recorder, launch, lambda: Run())
     random_program(bm, seed, concurrent=seed % 2, resets=seed % 3 == 0)
     store.leave()
@@ -56,7 +56,7 @@ def test_a_journal_replays_to_the_same_figures(tmp_path, seed, monkeypatch):
 
 def test_rewriting_a_journal_does_not_encode_its_windows_again(tmp_path, monkeypatch):
     bm = Rig()
-    store = Store(bm._recorder, Launch("first", "worker", str(tmp_path), 0, temporary_dir=str(tmp_path)), Run)
+    store = Store(bm._recorder, Membership("first", "worker", str(tmp_path), 0, temporary_dir=str(tmp_path)), Run)
     step = bm.op("step", 1000)
     for _ in range(100):
         step()

@@ -163,7 +163,9 @@ def test_it_waits_for_the_devices_that_the_tensors_are_on(monkeypatch):
     monkeypatch.setattr(torch.cuda, "synchronize", log.append)
     measuring.seconds_for(lambda: log.append("step"), [device], 2)
     assert log == [device, "step", "step", device]
-    module = cases.Case(Unary, {"shape": 2, "dtype": None}, "", False, {"op_name": "cuda", "op_func": abs}).build(-1)
+    module = cases.OperatorCase(
+        Unary, {"shape": 2, "dtype": None}, "", False, {"op_name": "cuda", "op_func": abs}
+    ).build(-1)
     assert measuring.prepare(module, False, "Eager")[1] == []
 
 
