@@ -165,8 +165,10 @@ class Benchmark:
 
     def start_timing(self) -> None:
         """Resume recording. On a disabled recorder, enable it for what is decorated from now on."""
-        if self._recorder is not None or can_time():
-            (self._recorder or self._open()).set_paused(False)
+        if self._recorder is not None:
+            self._recorder.set_paused(False)
+        elif can_time():
+            self._open().set_paused(False)
 
     def stop_timing(self) -> None:
         """Pause recording, also for what is already wrapped."""
@@ -214,12 +216,15 @@ class Benchmark:
         self._print_call_tree()
 
     def print_operation_info(self) -> None:
+        """Print the call-tree view's table of operations."""
         self._print_call_tree("operations")
 
     def print_detail_data(self) -> None:
+        """Print the call-tree view's detail."""
         self._print_call_tree("detail")
 
     def print_summary_data(self) -> None:
+        """Print the call-tree view's summary."""
         self._print_call_tree("summary")
 
     def save_pipeline_data(self, dir: str | os.PathLike[str]) -> None:
@@ -251,19 +256,26 @@ class Benchmark:
 
     def _open(self) -> Recorder:
         """Make the recorder, with its probes and hooks, and the reporter."""
-        config, clock = self._config, self._clock or (process.clock if self._is_global else time.perf_counter_ns)
+        config = self._config
         if self._is_global:
+            clock = self._clock or process.clock
             process.begin(config)
-        opened_at = clock() if self._is_global else 0
+            ns_before_opening = clock() - process.began
+        else:
+            clock = self._clock or time.perf_counter_ns
+            ns_before_opening = 0
         from pipeinstr.instrument import batches, blocks, compile_guard
         from pipeinstr.probes import install_probes
         from pipeinstr.record.recorder import GLOBAL_TOKEN, Recorder
         from pipeinstr.reporting.reporter import Reporter
 
         recorder = Recorder(config, clock, GLOBAL_TOKEN if self._is_global else None)
-        self._guard, self._token, self._count = compile_guard.guard, recorder.token, recorder.count
+        self._guard = compile_guard.guard
+        self._token = recorder.token
+        self._count = recorder.count
         self._blocks = blocks.Blocks(recorder)
-        self._batches, self._line_of = batches.Batches(recorder), blocks.line_of
+        self._batches = batches.Batches(recorder)
+        self._line_of = blocks.line_of
         self._reporter = Reporter(recorder, _costs_ns, is_global=self._is_global)
         self._recorder = recorder
         install_probes(recorder, process.hand_over() if self._is_global else None)
@@ -279,7 +291,7 @@ class Benchmark:
             from pipeinstr import adapters
 
             adapters.install(recorder)
-        recorder.start_wall_time(clock() - (opened_at - process.began if self._is_global else 0))
+        recorder.start_wall_time(clock() - ns_before_opening)  # the opening itself is not the program's time
         self._reporter.watch_workers()
         return recorder
 

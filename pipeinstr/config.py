@@ -59,6 +59,9 @@ _OFF = ("0", "false", "no", "off", "none", "null")
 _TRACE_OPTIONS = ("shapes", "stack", "flops", "memory", "threads", "blocking")
 
 
+# Each parser raises a ValueError that says what it accepts.
+
+
 def parse_switch(text: str) -> bool:
     if text.lower() not in _ON + _OFF:
         raise ValueError(f"{', '.join(_ON)} or {', '.join(_OFF)}")
@@ -108,16 +111,21 @@ def _report(text: str) -> str:
 
 
 def _iterations(text: str) -> tuple[tuple[int, int], ...]:
-    ranges = []
-    for part in "".join(text.split()).split(","):
-        first, dash, last = part.partition("-")
-        try:
-            ranges.append((_count(first), _count(last if dash else first)))
-        except ValueError:
-            ranges.append((0, 0))
-    if not all(1 <= first <= last for first, last in ranges):
-        raise ValueError("iterations counted from 1, such as 12,17 or 5-7")
+    """The first and last of each range, in the order of their ends."""
+    try:
+        ranges = [_range(part) for part in "".join(text.split()).split(",")]
+    except ValueError:
+        raise ValueError("iterations counted from 1, such as 12,17 or 5-7") from None
     return tuple(sorted(ranges, key=lambda pair: pair[1]))
+
+
+def _range(text: str) -> tuple[int, int]:
+    start, dash, end = text.partition("-")
+    first = _count(start)
+    last = _count(end) if dash else first
+    if not 1 <= first <= last:
+        raise ValueError(text)
+    return first, last
 
 
 def _trace_options(text: str) -> tuple[str, ...]:
@@ -195,6 +203,7 @@ def _unquoted(text: str) -> str:
 
 
 def _nearest(variable: str) -> str:
+    """The setting whose name is most like it."""
     from pipeinstr.common.private_imports import privately
     from pipeinstr.imports.finder import install
 

@@ -29,5 +29,6 @@ def add_whole_run_probes(recorder: Recorder, sampling: Sampling | None = None) -
         from pipeinstr.program.garbage_probe import GarbageProbe
         from pipeinstr.program.locator import Locator
 
-        recorder.probes[:0] = [locator := Locator(recorder, sampling), GarbageProbe(recorder)]
+        locator = Locator(recorder, sampling)
+        recorder.probes[:0] = [locator, GarbageProbe(recorder)]
         recorder.locator = locator

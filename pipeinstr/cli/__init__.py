@@ -41,12 +41,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
     except (OSError, ValueError, ImportError) as error:
-        is_file_error = isinstance(error, OSError) and error.filename is not None
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and is_file_error else str(error)
-        stderr.write(f"pipeinstr: {stderr.printable(cause)}\n")
+        stderr.write(f"pipeinstr: {stderr.printable(_cause_of(error))}\n")
         return BAD_USAGE
     except KeyboardInterrupt:
         return _INTERRUPTED
+
+
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
 
 
 def _dispatch(argv: list[str]) -> int:

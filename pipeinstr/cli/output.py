@@ -19,7 +19,9 @@ def print_text(text: str) -> None:
 
 def print_formatted(text: str, format: str) -> None:
     """Text is for the terminal, in its encoding. The other formats are files, and always UTF-8."""
-    encoding = (sys.stdout.encoding or "utf-8") if format == "text" else "utf-8"
+    encoding = "utf-8"
+    if format == "text" and sys.stdout.encoding:
+        encoding = sys.stdout.encoding
     if sys.stdout.isatty():  # CSV keeps names as they are, control characters included
         text = "\n".join(map(printable, text.replace("\r\n", "\n").split("\n")))
     sys.stdout.flush()

@@ -29,25 +29,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     source = _read(arguments.path.expanduser())
-    if arguments.last is not None:
-        if isinstance(source, Trace):
-            raise ValueError(f"{arguments.path} is a trace, and only a run has the windows that --last needs")
-        if arguments.format == "prometheus":
-            raise ValueError("Prometheus counters are for the whole run: drop --last, and use rate() in the query")
-        text = render_report(LatestOverview(source, arguments.last), arguments.format)
-    elif arguments.format == "prometheus":
-        from pipeinstr.export.prometheus import run_text
-
-        if isinstance(source, Trace):
-            raise ValueError(f"{arguments.path} is a trace, and only a run has Prometheus metrics")
-        text = run_text(source)
-    elif isinstance(source, Trace):
-        extra = source.summary() if arguments.format == "json" else None
-        text = render(list(trace_blocks(source)), arguments.format, arguments.path.name, extra)
-    else:
-        text = render_report(Overview(source), arguments.format)
+    text = _trace_text(source, arguments) if isinstance(source, Trace) else _run_text(source, arguments)
     print_formatted(text, arguments.format)
     return 0
+
+
+def _trace_text(trace: Trace, arguments: argparse.Namespace) -> str:
+    if arguments.last is not None:
+        raise ValueError(f"{arguments.path} is a trace, and only a run has the windows that --last needs")
+    if arguments.format == "prometheus":
+        raise ValueError(f"{arguments.path} is a trace, and only a run has Prometheus metrics")
+    extra = trace.summary() if arguments.format == "json" else None
+    return render(list(trace_blocks(trace)), arguments.format, arguments.path.name, extra)
+
+
+def _run_text(run: Run, arguments: argparse.Namespace) -> str:
+    if arguments.format == "prometheus":
+        if arguments.last is not None:
+            raise ValueError("Prometheus counters are for the whole run: drop --last, and use rate() in the query")
+        from pipeinstr.export.prometheus import run_text  # here, since it needs an extra
+
+        return run_text(run)
+    if arguments.last is not None:
+        return render_report(LatestOverview(run, arguments.last), arguments.format)
+    return render_report(Overview(run), arguments.format)
 
 
 def _read(path: Path) -> Run | Trace:

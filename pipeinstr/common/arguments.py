@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import re
 
+_NS_PER_UNIT = {"s": 1e9, "m": 60e9, "h": 3600e9}
+
 
 def whole(text: str, least: int = 0) -> int:
     if not text.isdecimal() or int(text) < least:
@@ -25,7 +27,8 @@ def number(text: str) -> float:
 def nanoseconds(text: str) -> int:
     """From a length of time, such as 5m."""
     found = re.fullmatch(r"(\d{0,12}\.?\d{1,12})([smh])", text)
-    if found is None or not (length := round(float(found[1]) * {"s": 1e9, "m": 60e9, "h": 3600e9}[found[2]])):
+    length = round(float(found[1]) * _NS_PER_UNIT[found[2]]) if found else 0
+    if not length:
         raise argparse.ArgumentTypeError(f"expected a length of time above 0, such as 30s, 5m or 2h, not {text!r}")
     return length
 

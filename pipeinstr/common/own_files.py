@@ -10,7 +10,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from pipeinstr.common import atomic, stderr
@@ -54,12 +54,17 @@ def is_ours(path: Path) -> bool:
 
 def place_for(path: Path, may_use: Callable[[Path], bool] = is_ours) -> Path:
     """`path` if it is free or ours. Otherwise the first such name beside it, with a warning."""
-    tags = (".pipeinstr" if number == 1 else f".pipeinstr-{number}" for number in itertools.count(1))
-    places = itertools.chain([path], (path.with_name(f"{path.stem}{tag}{path.suffix}") for tag in tags))
-    place = next(place for place in places if not os.path.lexists(place) or may_use(place))
+    place = next(place for place in _places_for(path) if not os.path.lexists(place) or may_use(place))
     if place != path:
         stderr.warn(f"{path} is kept, since pipeinstr did not write it. The new one is {place.name}.")
     return place
+
+
+def _places_for(path: Path) -> Iterator[Path]:
+    yield path
+    yield path.with_name(f"{path.stem}.pipeinstr{path.suffix}")
+    for number in itertools.count(2):
+        yield path.with_name(f"{path.stem}.pipeinstr-{number}{path.suffix}")
 
 
 def write_text(path: Path, text: str) -> Path:

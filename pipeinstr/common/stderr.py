@@ -90,8 +90,10 @@ def _is_meant_as_stderr(descriptor: int) -> bool:
     if not os.get_inheritable(descriptor):  # Python opened it there. A redirection with dup2 is inheritable
         return False
     file = _identity(descriptor)
-    if file == _AT_START or any(_identity(other) == file for other in range(_LOW_DESCRIPTORS) if other != descriptor):
-        return True  # the latter is what dup2 was given
+    if file == _AT_START:
+        return True
+    if any(_identity(other) == file for other in range(_LOW_DESCRIPTORS) if other != descriptor):
+        return True  # that other one is what dup2 was given
     mode = os.fstat(descriptor).st_mode
     if not stat.S_ISREG(mode):
         return not stat.S_ISSOCK(mode)
@@ -111,11 +113,14 @@ def _write_while_there_is_room(descriptor: int, data: bytes) -> None:
     with privately:
         import select
 
-    file, waiting, written = (status.st_dev, status.st_ino), select.poll(), 0
+    file = status.st_dev, status.st_ino
+    waiting = select.poll()
     waiting.register(descriptor, select.POLLOUT)
+    written = 0
     while written < len(data):
+        patience_ms = 0 if file in _stalled else _PATIENCE_MS
         # Any other answer means that nobody reads, and a write would then end a program that has not muted SIGPIPE.
-        if waiting.poll(0 if file in _stalled else _PATIENCE_MS) != [(descriptor, select.POLLOUT)]:
+        if waiting.poll(patience_ms) != [(descriptor, select.POLLOUT)]:
             _stalled.add(file)
             return
         _stalled.discard(file)
