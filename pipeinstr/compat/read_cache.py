@@ -18,9 +18,11 @@ _CAPACITY = 128
 
 
 def cached_function(recorder: Recorder, name: str, target: Function) -> Function:
+    """`target`, untimed, with copies of its latest results given back for the same arguments."""
     if is_kind(inspect.isgeneratorfunction, target) or is_kind(inspect.isasyncgenfunction, target):
         raise RuntimeError(f"{name} is a generator function, so it cannot be cached as a read operation")
-    cache, key_of = _Cache(recorder, name), _key_of_call
+    cache = _Cache(recorder, name)
+    key_of = _key_of_call  # the wrappers run in their target's globals
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         key = key_of(args, kwargs)
@@ -79,7 +81,8 @@ def _key_of_call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Hashable | No
         return None
 
 
-def _key_of(value: Any) -> Hashable:
+def _key_of(value: object) -> Hashable:
+    """Equal only for values that a reader would treat alike. Raises for one whose changes we would miss."""
     kind: Any = type(value)
     if isinstance(value, list | tuple):
         return kind, tuple(map(_key_of, value))
@@ -97,7 +100,7 @@ def _key_of(value: Any) -> Hashable:
     return kind, value
 
 
-def _file_state(path: Any) -> Hashable:
+def _file_state(path: str | bytes | os.PathLike[str]) -> Hashable:
     try:
         state = os.stat(path)
     except (OSError, ValueError) as error:

@@ -17,6 +17,7 @@ from pipeinstr.model.labels import LOADING
 
 
 def repeated_function(site: Site, timed: Function, target: Function) -> Function:
+    """A wrapper of `target`'s kind, which calls `timed` as often as is due."""
     if site.form == LOADING:
         return timed
     if is_kind(inspect.isgeneratorfunction, target):
@@ -36,8 +37,9 @@ def _extra_runs(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> It
     if recorder.paused or recorder.current_span() is not None:
         return
     routed = site if site.route is None else site.route(args, kwargs)
-    if routed is None or schedule.was_repeated(op := routed.op):
+    if routed is None or schedule.was_repeated(routed.op):
         return
+    op = routed.op
     if any(_is_one_shot(argument) for argument in (*args, *kwargs.values())):
         recorder.note(
             f"INFER_BENCHMARK_ITERS did not repeat {op.name}, because an argument is an iterator that can be read "
@@ -58,13 +60,14 @@ def _extra_runs(site: Site, args: tuple[Any, ...], kwargs: dict[str, Any]) -> It
 
 
 def _is_one_shot(argument: Any) -> bool:
+    """Whether the first run would use it up."""
     if type(argument) in (list, tuple, dict):
         elements = argument.values() if type(argument) is dict else argument
         return any(isinstance(element, Iterator | AsyncIterator) for element in elements)
     return isinstance(argument, Iterator | AsyncIterator) or inspect.iscoroutine(argument)
 
 
-def _drain(result: Any, site: Site) -> None:
+def _drain(result: object, site: Site) -> None:
     if is_lazy(result, site.adopts_any_iterator) and isinstance(result, Iterator):
         deque(result, maxlen=0)
 

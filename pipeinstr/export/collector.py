@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pipeinstr.common import atomic, stderr
 from pipeinstr.common.interrupts import ignoring
@@ -15,6 +15,8 @@ from pipeinstr.export.ledger import Ledger
 from pipeinstr.launch.live_folder import locked
 
 if TYPE_CHECKING:
+    from prometheus_client import Metric
+
     from pipeinstr.reporting.reporter import Reporter
 
 _LEDGER_FOLDER = "metrics"
@@ -30,7 +32,7 @@ class Collector:
         self._reporter = reporter
         self._ledger = Ledger()
         self._locks: dict[int, threading.Lock] = {}  # by pid, since a forked child may inherit one that is held
-        self._families: Callable[[Ledger], list[Any]] = lambda _: []
+        self._families: Callable[[Ledger], list[Metric]] = lambda _: []
         try:
             from pipeinstr.export.prometheus import families
 
@@ -38,11 +40,11 @@ class Collector:
         except ImportError:
             stderr.warn(extras.PROMETHEUS)
 
-    def describe(self) -> list[Any]:
+    def describe(self) -> list[Metric]:
         """The metrics' names. Without this, a registry would collect them to find out."""
         return self._families(Ledger())
 
-    def collect(self) -> list[Any]:
+    def collect(self) -> list[Metric]:
         if (reporter := self._reporter()) is None:
             return []
         with self._locks.setdefault(os.getpid(), threading.Lock()):
@@ -55,7 +57,8 @@ class Collector:
     def _update(self, reporter: Reporter) -> None:
         folder = _shared_folder(reporter)
         if folder is None:
-            return self._ledger.update(reporter.run(totals_only=True))
+            self._ledger.update(reporter.run(totals_only=True))
+            return
         with locked(folder):
             with ignoring(OSError, ValueError):
                 self._ledger = Ledger.loads((folder / "ledger").read_text("ascii"))
@@ -71,7 +74,9 @@ def _shared_folder(reporter: Reporter) -> Path | None:
 
     Not the live folder itself: a thread may wait for the lock on that while it holds the recorder's, which we need.
     """
-    for live in reporter.store.live_folders if reporter.store else ():
+    if reporter.store is None:
+        return None
+    for live in reporter.store.live_folders:
         with ignoring(OSError):
             if live.is_trusted():
                 (live.path / _LEDGER_FOLDER).mkdir(exist_ok=True)

@@ -34,9 +34,12 @@ class Figures:
 
 def figures_of(run: Run) -> Figures:
     """Warm-up, set-up and traced calls are left out, as they are from the report's tables."""
-    figures, view = Figures(), WholeRunView(run)
+    figures = Figures()
+    if run.warming_up:
+        return figures
+    view = WholeRunView(run)
     outside_loops = [(shard, shard.tree(MEASURED).children) for shard in view.rest.shards]
-    for pipeline in () if run.warming_up else view.pipelines:
+    for pipeline in view.pipelines:
         entry = as_text(pipeline.name)
         for node in descend(pipeline.roots):
             if node not in pipeline.sampled:
@@ -52,8 +55,10 @@ def figures_of(run: Run) -> Figures:
 
 
 def add(totals: dict[Series, Values], series: Series, values: Values) -> None:
-    known = totals.get(series)
-    totals[series] = list(values) if known is None else [a + b for a, b in zip(known, values, strict=True)]
+    if series in totals:
+        totals[series] = [known + new for known, new in zip(totals[series], values, strict=True)]
+    else:
+        totals[series] = list(values)
 
 
 def _parts_of(
@@ -63,22 +68,28 @@ def _parts_of(
     ids = {root.id for root in pipeline.roots}
     counts_items = next((node for node in (pipeline.pacer, *pipeline.roots) if node.items), None)
     for shard, all_roots in roots_by_shard:
-        if roots := [root for root in all_roots if root.id in ids]:
-            nodes = defaultdict(Node, {node.id: node for node in descend(roots)})
-            pacer = nodes[pipeline.pacer.id]
-            iters, times = (pacer.iters, pacer.iterations) if pipeline.entry else (pacer.calls, pacer.durations)
-            items = iters * batch_size if counts_items is None else nodes[counts_items.id].items
-            own_times = [((OWN_TIME, entry, str(node.id)), [float(node.own_ns)]) for node in descend(roots)]
-            yield shard, [*_of_calls(entry, roots, times or pacer.durations, items), *own_times]
+        roots = [root for root in all_roots if root.id in ids]
+        if not roots:
+            continue
+        nodes = defaultdict(Node, {node.id: node for node in descend(roots)})
+        pacer = nodes[pipeline.pacer.id]
+        if pipeline.entry:
+            iters, times = pacer.iters, pacer.iterations or pacer.durations
+        else:
+            iters, times = pacer.calls, pacer.durations
+        items = iters * batch_size if counts_items is None else nodes[counts_items.id].items
+        own_times = [((OWN_TIME, entry, str(node.id)), [float(node.own_ns)]) for node in descend(roots)]
+        yield shard, [*_of_calls(entry, roots, times, items), *own_times]
 
 
 def _of_loop(part: Pipeline, entry: str) -> list[tuple[Series, Values]]:
-    pairs = list(_of_calls(entry, [step for step in part.steps if step.id], part.latencies, part.instances))
+    """One process's part of a loop."""
+    timed_steps = [step for step in part.steps if step.id]
+    pairs = list(_of_calls(entry, timed_steps, part.latencies, part.instances))
     for node in descend(part.roots):
         if node not in part.sampled:
-            pairs.append(
-                ((OWN_TIME, entry, str(node.id)), [sum(node.own_ns for node in _with_sampled_rows(part, node))])
-            )
+            own_ns = sum(row.own_ns for row in _with_sampled_rows(part, node))
+            pairs.append(((OWN_TIME, entry, str(node.id)), [own_ns]))
     return pairs
 
 
@@ -97,7 +108,9 @@ def _stage_shares(pipeline: Pipeline, node: Node) -> dict[str, float]:
     for piece in _with_sampled_rows(pipeline, node):
         times[QUEUE if piece.form == QUEUE else pipeline.staging.stages.get(piece) or OTHER] += piece.own_ns
     total = sum(times.values())
-    return {stage: time / total if total else 1 / len(times) for stage, time in times.items()}
+    if not total:
+        return dict.fromkeys(times, 1 / len(times))
+    return {stage: time / total for stage, time in times.items()}
 
 
 def _with_sampled_rows(pipeline: Pipeline, node: Node) -> Iterable[Node]:

@@ -27,6 +27,21 @@ class _Account:
     ended_ns: int = 0  # its last call's end
     counted: dict[Series, Values] = field(default_factory=dict)
 
+    def count(self, series: Series, values: Values) -> Values:
+        """Take `values` as counted, and give what they hold beyond the highest so far."""
+        before = self.counted.get(series) or [0] * len(values)
+        highest = self.counted[series] = list(map(max, before, values))
+        return [now - earlier for now, earlier in zip(highest, before, strict=True)]
+
+    def cover(self, started_ns: int, ended_ns: int) -> None:
+        """Widen its time to hold another. A start of 0 means that there was no call."""
+        self.started_ns = min(filter(None, (self.started_ns, started_ns)), default=0)
+        self.ended_ns = max(self.ended_ns, ended_ns)
+
+    def was_reset_before(self, started_ns: int) -> bool:
+        """Only a reset leaves no call from before the end of the last one that we saw."""
+        return started_ns >= self.ended_ns and started_ns > self.started_ns > 0
+
 
 class Ledger:
     def __init__(self, launch: str = "") -> None:
@@ -43,13 +58,12 @@ class Ledger:
         for _, entry, _ in figures.shares:  # in the report's order, so that the largest get names of their own
             labels.of_entry(entry)
         for shard in run.shards:
-            counted = self._account_of(shard).counted
+            account = self._account_of(shard)
             for series, values in figures.by_shard[shard.id].items():
-                before = counted.get(series) or [0] * len(values)
-                counted[series] = highest = list(map(max, before, values))
-                new = [a - b for a, b in zip(highest, before, strict=True)]
+                new = account.count(series, values)
                 if series[0] == OWN_TIME:
-                    entry, shares = labels.of_entry(series[1]), figures.shares.get(series, {OTHER: 1})
+                    entry = labels.of_entry(series[1])
+                    shares = figures.shares.get(series, {OTHER: 1})
                     for stage in EXPORTED_STAGES:
                         add(self.totals, (STAGE_SECONDS, entry, stage), [new[0] * shares.get(stage, 0)])
                 else:
@@ -77,14 +91,11 @@ class Ledger:
         account = _Account()
         for name in (shard.id, *shard.absorbed):
             earlier = self._accounts.pop(name, None)
-            # Only a reset leaves no call from before the end of the last one that we saw.
-            if earlier is not None and not (started_ns >= earlier.ended_ns and started_ns > earlier.started_ns > 0):
-                account.started_ns = min(filter(None, (account.started_ns, earlier.started_ns)), default=0)
-                account.ended_ns = max(account.ended_ns, earlier.ended_ns)
+            if earlier is not None and not earlier.was_reset_before(started_ns):
+                account.cover(earlier.started_ns, earlier.ended_ns)
                 for series, values in earlier.counted.items():
                     add(account.counted, series, values)
-        account.started_ns = min(filter(None, (account.started_ns, started_ns)), default=0)
-        account.ended_ns = max([account.ended_ns, *(root.ended_ns for root in roots)])
+        account.cover(started_ns, max((root.ended_ns for root in roots), default=0))
         self._accounts[shard.id] = account
         return account
 
@@ -102,9 +113,10 @@ class _LabelLimiter:
         return entry if entry in self._entries else OVERFLOW_NAME
 
     def of_series(self, series: Series) -> Series:
-        metric, entry, path = series[0], self.of_entry(series[1]), series[2]
+        metric, own_entry, path = series
+        entry = self.of_entry(own_entry)
         if metric != OPERATION_SECONDS:
             return metric, entry, path
-        if entry == series[1] and len(self._paths) < MAX_PATHS:
+        if entry == own_entry and len(self._paths) < MAX_PATHS:
             self._paths.add(series)
         return series if series in self._paths else (metric, entry, OVERFLOW_NAME)

@@ -21,9 +21,11 @@ class LiveStages:
         if path.form == QUEUE:
             return QUEUE
         tree, names = path.tree, get_inference_operations()
-        state, size = (tree, tree.recording.revision, names), tree.size
+        state = tree, tree.recording.revision, names
+        size = tree.size
         sorted_state, sorted_size, stages = self._sorted.get(tree.phase, (None, 0, {}))
-        if state != sorted_state or size > (sorted_size if size <= _PROMPT_PATHS else 1.1 * sorted_size):
+        allowed_size = sorted_size if size <= _PROMPT_PATHS else 1.1 * sorted_size
+        if state != sorted_state or size > allowed_size:
             stages = _stages_by_id(tree, names)
             self._sorted[tree.phase] = state, size, stages
         while path.id not in stages and path.op.label is None and path.parent is not None:

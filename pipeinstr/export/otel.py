@@ -9,7 +9,8 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 from pipeinstr.common import stderr
 from pipeinstr.common.interrupts import ignoring
@@ -21,6 +22,10 @@ from pipeinstr.model.labels import BATCH, REQUEST
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Probe, Recorder
 from pipeinstr.version import VERSION
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span as ApiSpan
+    from opentelemetry.trace import Tracer
 
 _API = "opentelemetry.trace"
 _SWEEP_FROM = 16  # open calls
@@ -42,7 +47,7 @@ def install(recorder: Recorder) -> None:
 
 @dataclass(slots=True)
 class _OpenCall:
-    programs: Any  # the program's current span when it last started or resumed, or when a request's step did
+    program_span: ApiSpan  # the program's current one when it last started or resumed, or when a request's step did
     started_ns: int
     exported: Any = None  # its OpenTelemetry span. A request's waits until its parent is known
     stopped_ns: int | None = None
@@ -54,13 +59,13 @@ class SpanProbe(Probe):
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._stages = LiveStages()
-        self._tracer: Any = None
+        self._tracer: Tracer | None = None
         self._open: dict[Span, _OpenCall] = {}
         self._sweep_at = _SWEEP_FROM
 
     def before_call(self, span: Span) -> None:
         trace = sys.modules.get(_API)
-        if not hasattr(trace, "get_tracer"):
+        if trace is None or not hasattr(trace, "get_tracer"):
             return
         try:
             self._start(span, trace)
@@ -79,34 +84,37 @@ class SpanProbe(Probe):
     def after_fork(self) -> None:
         self._open = {}  # the parent ends them
 
-    def _start(self, span: Span, trace: Any) -> None:
-        programs = trace.get_current_span()
+    def _start(self, span: Span, trace: ModuleType) -> None:
+        program_span = trace.get_current_span()
         if (resumed := self._open.get(span)) is not None:
-            resumed.programs = programs
+            resumed.program_span = program_span
             return
         if _is_suppressed():
             return
-        call = _OpenCall(programs, time.time_ns())
-        if span.site.form != REQUEST or programs is not trace.INVALID_SPAN:  # or else its middleware may yet open one
-            self._export(span, call, self._parent_of(span, programs, trace))
+        call = _OpenCall(program_span, time.time_ns())
+        # For a request with no span yet, its middleware may still open one.
+        if span.site.form != REQUEST or program_span is not trace.INVALID_SPAN:
+            self._export(span, call, self._parent_of(span, program_span, trace))
         self._open[span] = call
         if len(self._open) >= self._sweep_at:
             self._end_dropped()
 
-    def _parent_of(self, span: Span, programs: Any, trace: Any) -> Any:
+    def _parent_of(self, span: Span, program_span: ApiSpan, trace: ModuleType) -> Any:
         """The nearer of the timed call around it and the program's own span, which a bound thread does not have."""
-        if span.site.form == BATCH and not programs.is_recording():  # its task inherited some request's, long ago
+        if span.site.form == BATCH and not program_span.is_recording():  # its task inherited some request's, long ago
             return trace.INVALID_SPAN
         if span.parent is None or (outer := self._open.get(span.parent)) is None:
-            return programs
+            return program_span
         if outer.exported is None:
-            outer.programs = programs
-            if programs is not trace.INVALID_SPAN and getattr(programs, "kind", None) != trace.SpanKind.SERVER:
-                return programs  # a step of the framework's, which is no parent for the whole request
-            self._export(span.parent, outer, programs)
-        return outer.exported if programs is outer.programs or programs is trace.INVALID_SPAN else programs
+            outer.program_span = program_span
+            if program_span is not trace.INVALID_SPAN and getattr(program_span, "kind", None) != trace.SpanKind.SERVER:
+                return program_span  # a step of the framework's, which is no parent for the whole request
+            self._export(span.parent, outer, program_span)
+        if program_span is outer.program_span or program_span is trace.INVALID_SPAN:
+            return outer.exported
+        return program_span
 
-    def _export(self, span: Span, call: _OpenCall, parent: Any) -> None:
+    def _export(self, span: Span, call: _OpenCall, parent: ApiSpan) -> None:
         trace = sys.modules[_API]
         self._tracer = self._tracer or trace.get_tracer("pipeinstr", VERSION)
         name, context = as_text(span.site.op.name), trace.set_span_in_context(parent)
@@ -119,7 +127,7 @@ class SpanProbe(Probe):
                 return
             if call.exported is None:
                 current = trace.get_current_span()
-                self._export(span, call, call.programs if current is trace.INVALID_SPAN else current)
+                self._export(span, call, call.program_span if current is trace.INVALID_SPAN else current)
             if call.exported.is_recording():
                 if span.site.form == REQUEST:  # it has found its route since
                     call.exported.update_name(as_text(span.path.op.name))
@@ -130,8 +138,8 @@ class SpanProbe(Probe):
         except Exception as error:
             stderr.warn_of_fault("end an OpenTelemetry span", error)
 
-    def _attributes(self, span: Span) -> dict[str, Any]:
-        attributes: dict[str, Any] = {"pipeinstr.stage": self._stages.stage_of(span.path)}
+    def _attributes(self, span: Span) -> dict[str, str | float]:
+        attributes: dict[str, str | float] = {"pipeinstr.stage": self._stages.stage_of(span.path)}
         file, _, line = span.path.op.location.rpartition(":")
         if file and line.isdecimal():
             attributes |= {"code.file.path": as_text(file), "code.line.number": int(line)}

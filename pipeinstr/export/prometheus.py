@@ -22,32 +22,30 @@ if TYPE_CHECKING:
     from prometheus_client import Metric
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_HISTOGRAMS = (
+    (ITERATION_SECONDS, "Time of one request or iteration of an entry point.", ["entry"]),
+    (OPERATION_SECONDS, "Time of one timed call, with the calls inside it.", ["entry", "path"]),
+)
+_COUNTERS = (
+    (STAGE_SECONDS, "Time that an entry point has spent in each stage.", ["entry", "stage"]),
+    (ITEMS, "Items that an entry point has handled.", ["entry"]),
+    (ERRORS, "Calls of an entry point that failed.", ["entry"]),
+)
 _NS_PER_S = 1e9
 _BOUNDS = [*(floatToGoString(bound / _NS_PER_S) for bound in BOUNDS_NS), "+Inf"]  # type: ignore[no-untyped-call]
 
 
 def families(ledger: Ledger) -> list[Metric]:
-    entry = ["entry"]
-    histograms = {
-        name: HistogramMetricFamily(name, meaning, labels=labels)
-        for name, meaning, labels in (
-            (ITERATION_SECONDS, "Time of one request or iteration of an entry point.", entry),
-            (OPERATION_SECONDS, "Time of one timed call, with the calls inside it.", [*entry, "path"]),
-        )
-    }
-    counters = {
-        name: CounterMetricFamily(name, meaning, labels=labels)
-        for name, meaning, labels in (
-            (STAGE_SECONDS, "Time that an entry point has spent in each stage.", [*entry, "stage"]),
-            (ITEMS, "Items that an entry point has handled.", entry),
-            (ERRORS, "Calls of an entry point that failed.", entry),
-        )
-    }
+    histograms = {name: HistogramMetricFamily(name, meaning, labels=labels) for name, meaning, labels in _HISTOGRAMS}
+    counters = {name: CounterMetricFamily(name, meaning, labels=labels) for name, meaning, labels in _COUNTERS}
     for (name, *labels), values in ledger.totals.items():  # a family ignores a label that it does not have
         if name in histograms:
-            histograms[name].add_metric(labels, list(zip(_BOUNDS, values[:-1], strict=True)), values[-1] / _NS_PER_S)
+            *counts, sum_ns = values
+            histograms[name].add_metric(labels, list(zip(_BOUNDS, counts, strict=True)), sum_ns / _NS_PER_S)
+        elif name == STAGE_SECONDS:
+            counters[name].add_metric(labels, values[0] / _NS_PER_S)
         else:
-            counters[name].add_metric(labels, values[0] / _NS_PER_S if name == STAGE_SECONDS else values[0])
+            counters[name].add_metric(labels, values[0])
     return [*histograms.values(), *counters.values()]
 
 

@@ -10,7 +10,6 @@ from http.server import BaseHTTPRequestHandler
 from ipaddress import ip_address
 from pathlib import Path
 from socketserver import ThreadingTCPServer
-from typing import Any
 
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.common import stderr
@@ -72,7 +71,7 @@ class Server(ThreadingTCPServer):
         host, port = str(self.server_address[0]), self.server_address[1]
         return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
-    def handle_error(self, request: Any, client_address: Any) -> None:
+    def handle_error(self, request: object, client_address: object) -> None:
         error = sys.exc_info()[1]
         if error is not None and not isinstance(error, OSError):  # or else the client has gone
             stderr.warn_of_fault("answer a request", error)
@@ -98,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def log_message(self, format: str, *args: Any) -> None:
+    def log_message(self, format: str, *args: object) -> None:
         """A line for each scrape would bury the warnings."""
 
     def _send(self, status: HTTPStatus, content_type: str, text: str) -> None:

@@ -18,17 +18,20 @@ def point_at_hooks(variables: dict[str, Any]) -> None:
         for name, value in list(namespace.items()):
             if type(value) in (FunctionType, MethodType, BuiltinMethodType):
                 with ignoring(Exception):
-                    if _is_hook_on(current := _look_up_again(value), value):
+                    current = _look_up_again(value)
+                    if _is_hook_on(current, value):
                         namespace[name] = current
 
 
 def _your_modules() -> list[dict[str, Any]]:
-    namespaces = (vars(module) for module in sys.modules.copy().values() if type(module) is ModuleType)
-    return [
-        names
-        for names in namespaces
-        if isinstance(file := names.get("__file__"), str) and origins_here().is_yours(file)
-    ]
+    """The namespace of each."""
+    namespaces = []
+    for module in sys.modules.copy().values():
+        if type(module) is ModuleType:
+            file = vars(module).get("__file__")
+            if isinstance(file, str) and origins_here().is_yours(file):
+                namespaces.append(vars(module))
+    return namespaces
 
 
 def _look_up_again(function: Any) -> Any:
@@ -40,9 +43,10 @@ def _look_up_again(function: Any) -> Any:
 
 def _is_hook_on(current: Any, earlier: Any) -> bool:
     """Whether only wrappers of ours lie between them. The user may have kept the original of a patch of their own."""
-    outer, inner = (getattr(function, "__func__", function) for function in (current, earlier))
+    outer = getattr(current, "__func__", current)
+    inner = getattr(earlier, "__func__", earlier)
     if type(earlier) is BuiltinMethodType and not isinstance(earlier.__self__, ModuleType):
-        return type(outer) is FunctionType and _is_ours(outer)
+        return _is_ours(outer)
     for _ in range(_MAX_WRAPPERS):
         if outer is inner or not _is_ours(outer):
             break
@@ -50,5 +54,5 @@ def _is_hook_on(current: Any, earlier: Any) -> bool:
     return outer is inner and current != earlier
 
 
-def _is_ours(function: Any) -> bool:
+def _is_ours(function: object) -> bool:
     return type(function) is FunctionType and origins_here().is_ours(function.__code__.co_filename)

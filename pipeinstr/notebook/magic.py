@@ -47,6 +47,7 @@ class _CellMagic:
         self._inner_cells = 0  # those that the timed one is running, as %%capture and %run do
 
     def transform(self, lines: list[str]) -> list[str]:
+        """Put the call that starts recording in place of the magic's line."""
         if not lines or not _MAGIC_LINE.fullmatch(lines[0]):
             return lines
         body = "".join(lines[1:])
@@ -57,7 +58,7 @@ class _CellMagic:
     # The terminal then leaves it out when it asks whether the cell is complete, and waits for an empty line.
     transform.has_side_effects = True  # type: ignore[attr-defined]
 
-    def run_magic(self, line: str, cell: str) -> Any:
+    def run_magic(self, line: str, cell: str) -> None:
         """Run the cell as under INFER_BENCHMARK=auto, and show where its time went. It takes no arguments.
 
         Afterwards, `pipeinstr.benchmark.report()` gives the same figures as a page.
@@ -92,7 +93,8 @@ class _CellMagic:
     def _stop_before_tracebacks(self) -> None:
         """IPython shows an exception, and runs the debugger on it, before it says that the cell has ended."""
         shell = self._shell
-        show, self._own_show = shell.showtraceback, vars(shell).get("showtraceback")
+        show = shell.showtraceback
+        self._own_show = vars(shell).get("showtraceback")  # None if it is only the class's
 
         def stop_and_show(*args: Any, **kwargs: Any) -> Any:
             if self._is_timing and not self._inner_cells and sys._getframe(1).f_code.co_name == "run_code":

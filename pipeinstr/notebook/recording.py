@@ -30,7 +30,7 @@ class CellRecording:
     def __init__(self, variables: dict[str, Any]) -> None:
         """`variables` are the notebook's."""
         self._variables = variables
-        self._goes_on = False  # after the cell
+        self._was_recording = False  # before the cell, and so is to be after it
         if benchmark._recorder is None:
             # Now, so that what is decorated or jitted before the first timed cell is timed in it.
             benchmark._config = Config(**vars(_read_settings()) | {"stage_view": True, "auto": True})
@@ -43,8 +43,8 @@ class CellRecording:
 
     def start(self) -> None:
         recorder, reporter, settings = _recorder(), benchmark._reporter, _read_settings()
-        self._goes_on = not recorder.paused
-        if self._goes_on and _has_calls():
+        self._was_recording = not recorder.paused
+        if self._was_recording and _has_calls():
             stderr.warn("%%pipeinstr starts a new run. To see what came before it, call benchmark.collect() first.")
         atexit.unregister(_leave_quietly_if_no_calls)
         atexit.register(_leave_quietly_if_no_calls)
@@ -66,13 +66,13 @@ class CellRecording:
     def finish(self) -> None:
         self.stop()
         reporter = benchmark._reporter
-        run, folder = reporter.run(), reporter.store.launch.output_dir if reporter.store else None
+        run = reporter.run()
         views = [STAGES, CALL_TREE] if run.call_tree_view else [STAGES]
         if fingerprint := run.fingerprint():
-            print_and_save(run, fingerprint, views, folder, reporter._printed)
+            print_and_save(run, fingerprint, views, reporter.output_dir, reporter._printed)
         else:
             stderr.write(_NO_CALLS)
-        if self._goes_on:
+        if self._was_recording:
             benchmark.reset()
             benchmark.start_timing()
 

@@ -69,6 +69,10 @@ class Reporter:
             watch_servers(self._before_signal, lambda: bool(self.store and self.store.launch.is_first))
         self._printed = PrintedViews(self.store.live_folders if self.store else ())
 
+    @property
+    def output_dir(self) -> str | None:
+        return self.store.launch.output_dir if self.store else None
+
     def watch_workers(self) -> None:
         """Call this once the recorder has its probes."""
         if self.store is not None and self.recorder.locator is not None:
@@ -122,8 +126,8 @@ class Reporter:
             if self._prints():
                 with_tree = self.settings.call_tree_view and not self.settings.warming_up
                 views = [STAGES, CALL_TREE] if with_tree else [STAGES]
-                run, folder = self.run(), self.store.launch.output_dir if self.store else None
-                print_and_save(run, run.fingerprint(), views, folder, self._printed, is_collected=True)
+                run = self.run()
+                print_and_save(run, run.fingerprint(), views, self.output_dir, self._printed, is_collected=True)
             elif self.store:
                 self.store.flush()  # passes the batch size on
 
