@@ -8,7 +8,8 @@ import torch
 from torch.utils.benchmark import Timer
 
 from pipeinstr.opbench import measuring
-from pipeinstr.opbench.cases import NO_GRADIENTS, registered
+from pipeinstr.opbench.base import NO_GRADIENTS
+from pipeinstr.opbench.cases import registered
 
 ROUNDS, SECONDS = 15, 0.05
 STATEMENTS = {"add": "torch.add(a, b)", "matmul": "torch.matmul(a, b)", "softmax": "torch.softmax(x, -1)"}

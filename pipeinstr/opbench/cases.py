@@ -10,20 +10,26 @@ import textwrap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from pipeinstr.opbench.base import TorchBenchmarkBase
+from pipeinstr.opbench.base import ALL_GRADIENTS, NO_GRADIENTS, TorchBenchmarkBase
 from pipeinstr.opbench.configs import CaseConfig
 
-ALL_GRADIENTS, NO_GRADIENTS = 0, -1
 Operator = Mapping[str, Any]
+
+
+class _Rehearsal(NamedTuple):
+    module_name: str
+    auto_sets: int
 
 
 @dataclass(frozen=True)
 class OperatorCase:
+    """One benchmark class with one config, forward or backward."""
+
     benchmark: type[TorchBenchmarkBase]
     parameters: dict[str, Any]
     tag: str
@@ -41,10 +47,11 @@ class OperatorCase:
     @cached_property
     def module_name(self) -> str:
         """`init` sets it, so it is read from the source where that is plain, and else from a rehearsal."""
-        return self.evident_name or self._rehearsal[0]
+        return self.evident_name or self._rehearsal.module_name
 
     @property
     def evident_name(self) -> str | None:
+        """The module's name, if its source shows it."""
         benchmark: Any = self.benchmark
         names = _names_set_in_source(benchmark)
         if names is None or len(names) > 1:
@@ -53,18 +60,19 @@ class OperatorCase:
 
     @property
     def gradient_inputs(self) -> int:
-        return self._rehearsal[1] if self.backward else 0
+        return self._rehearsal.auto_sets if self.backward else 0
 
     def name(self, gradients: int | None = None, module_name: str | None = None) -> str:
         """`gradients` picks a variant: all of them, or one counted from 1."""
         parts = [module_name or self.module_name]
         for key, value in self.parameters.items():
-            parts.append(f"{'' if key == 'device' else key}{int(value) if isinstance(value, bool) else value}")
+            shown = int(value) if isinstance(value, bool) else value
+            parts.append(f"{shown}" if key == "device" else f"{key}{shown}")
         if gradients is not None:
             parts.append(f"bwd{gradients or 'all'}")
         return "_".join(parts).replace(" ", "")
 
-    def build(self, gradients: int) -> Any:
+    def build(self, gradients: int) -> TorchBenchmarkBase:
         for seed in (random.seed, np.random.seed, torch.manual_seed):
             seed(0)
         module = self.benchmark()
@@ -81,7 +89,7 @@ class OperatorCase:
         return self.benchmark.__name__ if self.operator is None else str(self.operator["op_name"])
 
     @cached_property
-    def _rehearsal(self) -> tuple[str, int]:
+    def _rehearsal(self) -> _Rehearsal:
         """The module's name and its calls of auto_set, from an `init` on tensors that have no storage."""
         gradients = ALL_GRADIENTS if self.backward else NO_GRADIENTS
         try:
@@ -91,8 +99,8 @@ class OperatorCase:
             try:
                 module = self.build(gradients)
             except Exception:  # running it will report that
-                return self._default_name, 0
-        return module.module_name(), module._auto_sets
+                return _Rehearsal(self._default_name, 0)
+        return _Rehearsal(module.module_name(), module._auto_sets)
 
 
 registered: list[OperatorCase] = []
@@ -144,12 +152,17 @@ def _names_set_in_source(benchmark: Any) -> list[str] | None:
             return None
         if "module_name" in vars(cls) or "user_given_name" in ast.unparse(tree):
             return None
-        inits = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == "init"]
-        is_in_use = vars(cls).get("init") is getattr(benchmark, "init", None)
-        always_run = [getattr(line, "value", None) for init in inits if is_in_use for line in init.body]
+        is_its_init_used = vars(cls).get("init") is getattr(benchmark, "init", None)
+        always_run = _top_level_of_init(tree) if is_its_init_used else []
         for call in ast.walk(tree):
             if isinstance(call, ast.Call) and getattr(call.func, "attr", None) == "set_module_name":
                 if not (call in always_run and call.args and isinstance(call.args[0], ast.Constant)):
                     return None
                 names.append(str(call.args[0].value))
     return names
+
+
+def _top_level_of_init(tree: ast.AST) -> list[ast.expr | None]:
+    """The expression of each statement that is directly in `init`."""
+    inits = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef) and node.name == "init"]
+    return [getattr(statement, "value", None) for init in inits for statement in init.body]

@@ -14,7 +14,8 @@ CaseConfig = Sequence[Mapping[str, Any]]
 
 def cross_product_configs(**axes: Iterable[Any]) -> list[CaseConfig]:
     """Every combination. `tags` is an axis like the others."""
-    return list(itertools.product(*([{name: value} for value in _listed(values)] for name, values in axes.items())))
+    choices = [[{name: value} for value in _listed(values)] for name, values in axes.items()]
+    return list(itertools.product(*choices))
 
 
 def config_list(
@@ -37,10 +38,11 @@ def random_sample_configs(
         if len(weights) != len(axes.get(name, ())):
             raise ValueError(f"probs has {len(weights)} weights for {name}, which has {len(axes.get(name, ()))} values")
     draw = random.Random(" ".join(axes)).choices
-    return [
-        [*({name: draw(values, probs.get(name))[0]} for name, values in axes.items()), _tag(tags)]
-        for _ in range(total_samples)
-    ]
+    configs: list[CaseConfig] = []
+    for _ in range(total_samples):
+        drawn = [{name: draw(values, probs.get(name))[0]} for name, values in axes.items()]
+        configs.append([*drawn, _tag(tags)])
+    return configs
 
 
 def attr_probs(**probs: Sequence[float]) -> dict[str, Sequence[float]]:
@@ -60,7 +62,7 @@ def numpy_random(dtype: Any, *shape: int) -> Any:
     return np.random.random(shape).astype(dtype)
 
 
-_cross_product = cross_product_configs
+_cross_product = cross_product_configs  # for `config_list`, whose argument hides that name
 
 
 def _listed(values: Iterable[Any]) -> Iterable[Any]:

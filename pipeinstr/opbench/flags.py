@@ -13,7 +13,8 @@ from pipeinstr.config import parse_switch
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     def add(name: str, help: str, **options: Any) -> None:
-        parser.add_argument(*dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"]), help=help, **options)
+        spellings = dict.fromkeys([f"--{name}", f"--{name.replace('-', '_')}"])
+        parser.add_argument(*spellings, help=help, **options)
 
     switch = {"type": _switch, "nargs": "?", "const": True, "default": False, "metavar": "BOOL"}
     add("tag-filter", "the tag to run, or all (default: short)", default="short")
@@ -51,7 +52,10 @@ def _names(text: str) -> list[str]:
 
 
 def _letters(text: str) -> set[str]:
-    ranges = [(part[0], part[-1]) for part in map(str.lower, _names(text)) if re.fullmatch(r"\w(-\w)?", part)]
-    if len(ranges) != len(_names(text)) or any(first > last for first, last in ranges):
-        raise argparse.ArgumentTypeError(f"expected letters and ranges, such as a-c or b,c-d, not {text!r}")
-    return {chr(code) for first, last in ranges for code in range(ord(first), ord(last) + 1)}
+    letters: set[str] = set()
+    for part in map(str.lower, _names(text)):
+        first, last = part[0], part[-1]
+        if not re.fullmatch(r"\w(-\w)?", part) or first > last:
+            raise argparse.ArgumentTypeError(f"expected letters and ranges, such as a-c or b,c-d, not {text!r}")
+        letters.update(map(chr, range(ord(first), ord(last) + 1)))
+    return letters

@@ -39,8 +39,8 @@ class Result:
         figures = f"{readable_number(self.latency_us):>9} us  {self.peak_kb:>11,.1f} KB peak"
         return f"{self.name:<50} {self.direction:<8} {self.runtime:<7} {figures}{spread}"
 
-    def csv_row(self) -> list[Any]:
-        name = self.name + "_BACKWARD" * self.case.backward
+    def csv_row(self) -> list[object]:
+        name = f"{self.name}_BACKWARD" if self.case.backward else self.name
         return ["PyTorch", self.module_name, name, self.case.tag, self.case.backward, self.latency_us, self.peak_kb]
 
     def json_record(self) -> dict[str, Any]:
@@ -87,12 +87,15 @@ class Result:
         return [f"PyTorchObserver {json.dumps(record)}" for record in records]
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """A parameter as JSON: itself where JSON has the type, else its text."""
     if isinstance(value, list | tuple):
         return [_plain(element) for element in value]
     if isinstance(value, dict):
         return {str(key): _plain(element) for key, element in value.items()}
     value = unwrapped(value)
-    is_plain = value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
-    return value if is_plain else str(value)
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    return str(value)

@@ -8,6 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,7 +17,8 @@ from pipeinstr.common import atomic, stderr
 from pipeinstr.common.kineto import silence_kineto
 from pipeinstr.launch.metadata import describe_process
 from pipeinstr.opbench import measuring
-from pipeinstr.opbench.cases import ALL_GRADIENTS, NO_GRADIENTS, OperatorCase, registered
+from pipeinstr.opbench.base import ALL_GRADIENTS, NO_GRADIENTS, TorchBenchmarkBase
+from pipeinstr.opbench.cases import OperatorCase, registered
 from pipeinstr.opbench.csv_log import CsvLog
 from pipeinstr.opbench.flags import add_flags
 from pipeinstr.opbench.results import Result
@@ -41,12 +43,12 @@ def main() -> None:
 
 
 def run_registered(flags: argparse.Namespace) -> int:
+    """List or run the cases that the flags choose, and give the exit code."""
     if flags.use_jit and flags.use_compile:
         raise ValueError("choose one of --use-jit and --use-compile")
     cases = select(registered, flags)
     if flags.list_tests or flags.list_ops:
-        names = (name for case in cases for name in (names_of(case) if flags.list_tests else [case.module_name]))
-        _print(*dict.fromkeys(name for name in names if flags.list_ops or flags.test_name in (None, name)))
+        _print_names(cases, flags)
         return 0
     silence_kineto()
     _set_threads(flags)
@@ -59,7 +61,10 @@ def run_registered(flags: argparse.Namespace) -> int:
             stderr.write(f"{stderr.printable(outcome)}\n")
             continue
         results.append(outcome)
-        _print(*(outcome.aibench_lines() if flags.report_aibench else [outcome.console_line()]))
+        if flags.report_aibench:
+            _print(*outcome.aibench_lines())
+        else:
+            _print(outcome.console_line())
         if log is not None:
             log.append(outcome.csv_row())
         _write_json(results, flags)
@@ -68,32 +73,54 @@ def run_registered(flags: argparse.Namespace) -> int:
     return 1 if failures else 0
 
 
+def _print_names(cases: list[OperatorCase], flags: argparse.Namespace) -> None:
+    if flags.list_tests:
+        names = [name for case in cases for name in names_of(case)]
+    else:
+        names = [case.module_name for case in cases]
+    if not flags.list_ops:
+        names = [name for name in names if _is_asked_for(name, flags)]
+    _print(*dict.fromkeys(names))
+
+
+def _is_asked_for(name: str, flags: argparse.Namespace) -> bool:
+    return flags.test_name in (None, name)
+
+
 def _outcomes(case: OperatorCase, flags: argparse.Namespace) -> Iterator[Result | str]:
     """For each variant, its result or what went wrong. Only one variant's inputs exist at a time."""
     pending: list[int | None] = [None]
+    module: Any
     for variant in pending:
         name = case.name(variant, case.evident_name or case.benchmark.__name__)
         try:
             module = case.build((variant or ALL_GRADIENTS) if case.backward else NO_GRADIENTS)
             if case.backward and variant is None:  # building it has shown which variants there are
                 variant, *others = variants(module._auto_sets)
-                pending += [
-                    other for other in others if flags.test_name in (None, case.name(other, module.module_name()))
-                ]
+                pending += [other for other in others if _is_asked_for(case.name(other, module.module_name()), flags)]
             name = case.name(variant, module.module_name())
-            if flags.test_name in (None, name):
+            if _is_asked_for(name, flags):
                 yield _measure(case, module, name, flags)
         except Exception as error:
             yield f"{name} failed: {type(error).__name__}: {' '.join(str(error).split())[:300]}"
         module = None
 
 
-def _measure(case: OperatorCase, module: Any, name: str, flags: argparse.Namespace) -> Result:
-    runtime = "JIT" if flags.use_jit else "Compile" if flags.use_compile else "Eager"
+def _runtime_of(flags: argparse.Namespace) -> str:
+    if flags.use_jit:
+        return "JIT"
+    return "Compile" if flags.use_compile else "Eager"
+
+
+def _measure(case: OperatorCase, module: TorchBenchmarkBase, name: str, flags: argparse.Namespace) -> Result:
+    runtime = _runtime_of(flags)
     step, devices = measuring.prepare(module, case.backward, runtime)
     runs, iterations = measuring.latencies_us(partial(measuring.seconds_for, step, devices), flags)
     process = describe_process()
-    device, arch = (devices[0].type, next(iter(process.devices), "")) if devices else ("cpu", process.cpu)
+    if devices:
+        device, arch = devices[0].type, next(iter(process.devices), "")
+    else:
+        device, arch = "cpu", process.cpu
     peak = measuring.peak_kb(step, devices)
     return Result(case, name, module.module_name(), runtime, device, arch, runs, iterations, peak)
 
@@ -106,7 +133,7 @@ def _set_threads(flags: argparse.Namespace) -> None:
 
 
 def _write_json(results: list[Result], flags: argparse.Namespace) -> None:
-    def write(path: Any, records: list[dict[str, Any]]) -> None:
+    def write(path: Path, records: list[dict[str, Any]]) -> None:
         atomic.write_text(path, json.dumps(records, indent=1) + "\n")
 
     if flags.output_json:

@@ -8,7 +8,8 @@ from functools import cache
 import torch
 
 from pipeinstr.analysis.wording import listed
-from pipeinstr.opbench.cases import ALL_GRADIENTS, OperatorCase
+from pipeinstr.opbench.base import ALL_GRADIENTS
+from pipeinstr.opbench.cases import OperatorCase
 
 _DEVICE_KINDS = ("cuda", "xpu", "mps")
 
@@ -48,12 +49,20 @@ def _is_wanted(case: OperatorCase, flags: argparse.Namespace) -> bool:
         return False
     if flags.operator_range and case.module_name[:1].lower() not in flags.operator_range:
         return False
-    return not flags.test_name or (flags.test_name.startswith(case.name()) and flags.test_name in names_of(case))
+    if flags.test_name:
+        return flags.test_name.startswith(case.name()) and flags.test_name in names_of(case)
+    return True
 
 
 def _is_present(value: object) -> bool:
-    kind, _, index = str(value).partition(":") if isinstance(value, str | torch.device) else ("", "", "")
-    return kind not in _DEVICE_KINDS or (int(index) if index.isdecimal() else 0) < _device_count(kind)
+    """False for a parameter that names a device which this machine lacks."""
+    if not isinstance(value, str | torch.device):
+        return True
+    kind, _, index = str(value).partition(":")
+    if kind not in _DEVICE_KINDS:
+        return True
+    number = int(index) if index.isdecimal() else 0
+    return number < _device_count(kind)
 
 
 @cache
