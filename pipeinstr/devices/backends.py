@@ -32,14 +32,16 @@ class Backend:
     @contextmanager
     def usable_devices(self) -> Iterator[list[int]]:
         """The devices that this thread may be using. None during graph capture, which any call could break."""
-        self._users.add(user := object())
+        self._users.add(user := object())  # as in `holding_off_captures`, which would add to the cost of every call
         try:
-            yield [] if self.is_capturing() or not self._is_initialized() else self._devices()
+            is_usable = not self.is_capturing() and self._is_initialized()
+            yield self._devices() if is_usable else []
         finally:
             self._users.discard(user)
 
     @contextmanager
     def holding_off_captures(self) -> Iterator[None]:
+        """A graph capture that another thread begins meanwhile waits for this block."""
         self._users.add(user := object())
         try:
             yield
@@ -84,8 +86,10 @@ class Backend:
 
     def _devices(self) -> list[int]:
         current, count = int(self.api.current_device()), self.api.device_count()
+        if current:
+            return [current]
         # Device 0 is current by default, even for a model that was moved to another.
-        return [current] if current else [device for device in range(count) if self._is_in_use(device)]
+        return [device for device in range(count) if self._is_in_use(device)]
 
     def _is_in_use(self, device: int) -> bool:
         return bool(self.torch._C._cuda_hasPrimaryContext(device))
@@ -126,11 +130,12 @@ class _Xpu(Backend):
         self._used: set[int] = set()
 
     def _is_in_use(self, device: int) -> bool:
-        if device not in self._used and (
-            self.api.device_count() == 1 or not self.counts_memory or self.api.memory_reserved(device)
-        ):
+        if device in self._used:
+            return True
+        if self.api.device_count() == 1 or not self.counts_memory or self.api.memory_reserved(device):
             self._used.add(device)
-        return device in self._used
+            return True
+        return False
 
 
 class _Mps(Backend):
@@ -189,9 +194,11 @@ def backend_in_use() -> Backend | None:
 
 def backend_named(name: str, torch: Any) -> Backend | None:
     """None for a kind of device that we do not know."""
-    if name in _KINDS and (name not in _backends or _backends[name].api is not getattr(torch, name)):
+    if name not in _KINDS:
+        return None
+    if name not in _backends or _backends[name].api is not getattr(torch, name):
         _backends[name] = _KINDS[name](name, torch)
-    return _backends.get(name)
+    return _backends[name]
 
 
 def _holds_mps_memory(torch: Any) -> bool:

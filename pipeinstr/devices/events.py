@@ -62,18 +62,24 @@ class EventTimer:
                 self.resolve()
 
     def resolve(self) -> None:
+        """Give their device time to the calls whose events the device has passed."""
         if not self._resolving.acquire(blocking=False):
             return
         try:
-            while self._pending and all(pair.end.query() and pair.start.query() for pair in self._pending[0][1]):
+            while self._pending and self._has_passed_oldest():
                 path, pairs = self._pending.popleft()
                 took_ms = max(self._backend.elapsed_ms(pair.start, pair.end) for pair in pairs)
                 path.add_device_time(max(round(took_ms * 1e6), 0))
                 # On MPS, an event that is recorded again can be read with its earlier time.
-                for pair in () if self._backend.reading_events_waits else pairs:
-                    self._pool[pair.device] += pair.start, pair.end
+                if not self._backend.reading_events_waits:
+                    for pair in pairs:
+                        self._pool[pair.device] += pair.start, pair.end
         finally:
             self._resolving.release()
+
+    def _has_passed_oldest(self) -> bool:
+        _, pairs = self._pending[0]
+        return all(pair.end.query() and pair.start.query() for pair in pairs)
 
     def _is_full(self) -> bool:
         return len(self._pending) + len(self._open) >= MAX_PENDING

@@ -20,7 +20,8 @@ _is_inherited = False
 def is_started(torch: Any) -> bool:
     if sys.platform != "darwin" or _is_inherited:
         return False
-    was_asked = hasattr(ask := torch.backends.mps.is_available, "cache_info") and ask.cache_info().currsize
+    is_available = torch.backends.mps.is_available
+    was_asked = hasattr(is_available, "cache_info") and is_available.cache_info().currsize
     return bool(was_asked or _has_driver(_loader()._dyld_image_count()))
 
 

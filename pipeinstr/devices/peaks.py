@@ -17,33 +17,40 @@ from pipeinstr.record.core import Span
 Gauge = Callable[[], tuple[int, int]]
 
 
+class _Usage:
+    """The bytes in use at a call's start, and the most since."""
+
+    def __init__(self, at_start: int) -> None:
+        self.at_start = self.most = at_start
+
+
 class Peaks:
     """There is one peak counter for the process. Each reading resets it, so it is passed on to all open calls."""
 
     def __init__(self) -> None:
-        self._open: dict[Span, list[int]] = {}  # bytes at the start, and the most since
+        self._open: dict[Span, _Usage] = {}
         self._lock = RLock()
 
     def enter(self, span: Span, gauge: Gauge) -> None:
         with self._lock:
-            self._open[span] = [self._read(gauge)] * 2
+            self._open[span] = _Usage(self._read(gauge))
 
     def leave(self, span: Span, gauge: Gauge | None) -> int | None:
         with self._lock:
             if gauge is not None and span in self._open:
                 self._read(gauge)
-            start_and_most = self._open.pop(span, None)
-            return None if start_and_most is None else start_and_most[1] - start_and_most[0]
+            usage = self._open.pop(span, None)
+            return None if usage is None else usage.most - usage.at_start
 
     def restart_from_zero(self) -> None:
         """A device has just come into use, with nothing on it when the open calls began."""
         with self._lock:
-            self._open = {span: [0, 0] for span in self._open}
+            self._open = {span: _Usage(0) for span in self._open}
 
     def _read(self, gauge: Gauge) -> int:
         now, peak = gauge()
-        for figures in self._open.values():
-            figures[1] = max(figures[1], peak, now)
+        for usage in self._open.values():
+            usage.most = max(usage.most, peak, now)
         return now
 
 
@@ -78,7 +85,8 @@ def _peak_on_windows() -> int:
 
     # PROCESS_MEMORY_COUNTERS is two 32-bit words and then eight sizes, of which the first is the peak.
     at = 8 // ctypes.sizeof(ctypes.c_size_t)
-    counters, this_process = (ctypes.c_size_t * (at + 8))(), ctypes.c_void_p(-1)
+    counters = (ctypes.c_size_t * (at + 8))()
+    this_process = ctypes.c_void_p(-1)
     read = ctypes.windll.kernel32.K32GetProcessMemoryInfo  # type: ignore[attr-defined]
     if not read(this_process, counters, ctypes.sizeof(counters)):
         raise OSError("Windows did not give the process's memory")

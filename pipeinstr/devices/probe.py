@@ -83,7 +83,8 @@ class DeviceProbe(Probe):
         self._backend: Backend | None = None
         self._events: EventTimer | None = None
         self._peaks = Peaks() if self._config.memory else None
-        self._is_lost, self._may_wait = False, True
+        self._is_lost = False
+        self._may_wait = True
         self._recorder.probe_results = replace(
             self._recorder.probe_results, memory="process" if self._config.memory else ""
         )
@@ -91,14 +92,16 @@ class DeviceProbe(Probe):
         self._look_for_device()
 
     def _watch_every_call(self, watching: bool) -> None:
-        self.sees_every_call, self.watch_at = watching, -NEVER
+        self.sees_every_call = watching
+        self.watch_at = -NEVER
         self._recorder.heed_probes()
 
     def _look_for_device(self) -> None:
         backend = None if self._is_lost else backend_in_use()
         if backend is None:
             return
-        self._backend, mode = backend, self._config.device_timing
+        self._backend = backend
+        mode = self._config.device_timing
         self._recorder.probe_results = replace(self._recorder.probe_results, device=backend.name, device_timing=mode)
         if mode != "off":
             self._watch_every_call(True)
@@ -113,6 +116,7 @@ class DeviceProbe(Probe):
                 start_history(backend)
 
     def _wait(self, backend: Backend, span: Span, devices: list[int]) -> bool:
+        """Wait for the devices if that is due, and say whether it was."""
         waits = self._config.device_timing == "sync" or (self._must_wait is not None and self._must_wait(span))
         if not (waits and self._may_wait):
             return False
@@ -172,7 +176,8 @@ class DeviceProbe(Probe):
             f"Device timing stopped at a {type(error).__name__}, so later times are the host's alone. "
             "See the warning above."
         )
-        self._events, self._may_wait = None, False
+        self._events = None
+        self._may_wait = False
 
     def _stop_memory(self, error: Exception) -> None:
         warn_of_fault("measure memory", error)
@@ -187,5 +192,6 @@ class DeviceProbe(Probe):
         self._stop_timing(error)
         if self._peaks is not None and self._recorder.probe_results.memory != "process":
             self._stop_memory(error)
-        self._backend, self._is_lost = None, True
+        self._backend = None
+        self._is_lost = True
         self._watch_every_call(self._peaks is not None)

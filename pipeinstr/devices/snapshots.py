@@ -75,7 +75,9 @@ class LayerReadings:
     def read(self) -> None:
         """A rise is an allocation by the running layer. A fall is taken from the oldest allocations."""
         now = self._allocated()
-        change, self._in_use, self.peak = now - self._in_use, now, max(self.peak, now)
+        change = now - self._in_use
+        self._in_use = now
+        self.peak = max(self.peak, now)
         if change > 0:
             self._live.append(self._allocate(change, self._layers[-1]))
         while change < 0 and self._live:

@@ -18,16 +18,17 @@ def marking_layers(torch: Any, model: Any, mark: Callable[[str], AbstractContext
     if any(isinstance(module, compiled) for module in modules.values()):  # hooks may make it compile again
         yield
         return
-    names, thread = {id(module): name for name, module in modules.items()}, get_ident()
+    names = {id(module): name for name, module in modules.items()}
+    thread = get_ident()
     running: list[ExitStack] = []
 
-    def enter(module: Any, _: Any) -> None:
+    def enter(module: object, _: object) -> None:
         if not torch.compiler.is_compiling() and get_ident() == thread:
             name, kind = names.get(id(module)), type(module).__name__
             running.append(ExitStack())
             running[-1].enter_context(mark(f"{name} ({kind})" if name else kind))
 
-    def leave(*_: Any) -> None:
+    def leave(*_: object) -> None:
         if not torch.compiler.is_compiling() and get_ident() == thread and running:
             running.pop().close()
 

@@ -75,7 +75,8 @@ def _from_history(backend: Backend, model: Any, run: Callable[[], Any], device: 
     finally:
         if started:
             snapshots.stop_history(backend)
-    return {key: stats[key] / _MB for key in (f"{kind}_bytes.all.peak" for kind in ("allocated", "active", "reserved"))}
+    keys = [f"{kind}_bytes.all.peak" for kind in ("allocated", "active", "reserved")]
+    return {key: stats[key] / _MB for key in keys}
 
 
 def _from_readings(backend: Backend, model: Any, run: Callable[[], Any], device: int, path: Path) -> dict[str, float]:
@@ -85,7 +86,8 @@ def _from_readings(backend: Backend, model: Any, run: Callable[[], Any], device:
         result = run()  # it is held, so that the last reading has it
         readings.read()
         del result
-    write_snapshot(path, {"segments": [], "device_traces": [*[[]] * device, readings.entries]})
+    earlier_devices: list[list[dict[str, Any]]] = [[] for _ in range(device)]
+    write_snapshot(path, {"segments": [], "device_traces": [*earlier_devices, readings.entries]})
     return {"allocated_bytes.all.peak": max(readings.peak, backend.take_peak(device)) / _MB}
 
 
@@ -119,21 +121,18 @@ def _ready_to_run(torch: Any, model: Any, input_data: Any) -> Iterator[tuple[Cal
         raise RuntimeError("a torch profiler is already running, and a second would crash the process: stop it first")
     if not callable(model):
         raise TypeError(f"model must be callable, not {type(model).__name__}")
-    if isinstance(input_data, Mapping):
-        arguments: tuple[Any, Any] = (), dict(input_data)
-    else:
-        arguments = input_data if isinstance(input_data, tuple) else (input_data,), {}
+    arguments = _as_arguments(input_data)
     modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
     weights = list(model.parameters()) if modules else []
     tensors = weights or [leaf for leaf in tree_leaves(arguments) if torch.is_tensor(leaf)]
     device = tensors[0].device if tensors else torch.device("cpu")
     if device.type != "cpu":
         arguments = tree_map(lambda x: x.to(device) if torch.is_tensor(x) and x.is_cpu else x, arguments)
-
+    args, kwargs = arguments
     backend = backend_named(device.type, torch)
 
     def run() -> Any:
-        result = model(*arguments[0], **arguments[1])
+        result = model(*args, **kwargs)
         if backend is not None:
             backend.wait_for_all_streams(device.index or 0)
         return result
@@ -149,11 +148,20 @@ def _ready_to_run(torch: Any, model: Any, input_data: Any) -> Iterator[tuple[Cal
             module.training = training
 
 
+def _as_arguments(input_data: object) -> tuple[tuple[object, ...], dict[str, object]]:
+    if isinstance(input_data, Mapping):
+        return (), dict(input_data)
+    if isinstance(input_data, tuple):
+        return input_data, {}
+    return (input_data,), {}
+
+
 @contextmanager
 def _keeping_random_state(torch: Any, device: Any) -> Iterator[None]:
     """Not `fork_rng`, which names the device in a way that older versions of torch.mps do not take."""
     owners: list[tuple[Any, tuple[Any, ...]]] = [(torch, ())]
-    if hasattr(api := getattr(torch, device.type, None), "get_rng_state"):
+    api = getattr(torch, device.type, None)
+    if hasattr(api, "get_rng_state"):
         owners.append((api, () if device.type == "mps" else (device,)))
     states = [owner.get_rng_state(*where) for owner, where in owners]
     try:

@@ -15,7 +15,7 @@ import sys
 import time
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from threading import get_ident, get_native_id
@@ -39,7 +39,8 @@ class Profile:
         self.thread = get_ident()
         self._records_stacks = "stack" in options
         self.on_all_threads = "threads" in options and can_trace_all_threads(torch) and others_fall_quiet()
-        kinds, backend = torch.profiler.ProfilerActivity, backend_in_use()
+        kinds = torch.profiler.ProfilerActivity
+        backend = backend_in_use()
         on_device = getattr(kinds, backend.name.upper(), None) if backend else None
         self._activities = [kinds.CPU]
         if on_device is not None and on_device in torch.profiler.supported_activities():  # asking starts the driver
@@ -74,6 +75,7 @@ class Profile:
         return self.torch.profiler.record_function(name).__enter__()
 
     def annotation_name(self, name: str) -> str:
+        """`name` without the characters that would break this torch's export."""
         if self._exports_any_name:
             return name.encode("utf-8", "backslashreplace").decode().replace("\0", "")
         return "".join(char if " " <= char <= "~" and char not in '"\\' else "_" for char in name)
@@ -100,8 +102,7 @@ class Profile:
             if with_flops:
                 self._add_flops(document)
             document["traceEvents"] = nested(document["traceEvents"])
-            data = json.dumps(document).encode()
-            temporary.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
+            _write_trace(temporary, json.dumps(document).encode())
             os.replace(temporary, path)
             return document
         finally:
@@ -137,17 +138,22 @@ class Profile:
             if event.name == "[memory]":
                 fields = event.extra_fields
                 found.append((event.start_time_ns, fields.ptr, fields.alloc_size, layer, operator))
-            around = (event.name, "") if event.name.startswith(LAYER_MARK) else (layer, operator or event.name)
-            pending += [(child, *around) for child in event.children]
+            if event.name.startswith(LAYER_MARK):
+                layer, operator = event.name, ""
+            elif not operator:
+                operator = event.name
+            pending += [(child, layer, operator) for child in event.children]
         for _, address, size, layer, operator in sorted(found):
-            action, frame = "alloc" if size > 0 else "free_completed", {"name": operator, "filename": "", "line": 0}
+            action = "alloc" if size > 0 else "free_completed"
+            frame = {"name": operator, "filename": "", "line": 0}
             entry = {"action": action, "addr": address, "size": abs(size), "stream": 0, "frames": [frame]}
             yield entry | {"user_metadata": layer}
 
     def _add_flops(self, document: Any) -> None:
         flops = self._flops()
         for event in document["traceEvents"]:
-            if count := flops.get((event.get("name"), json.dumps(event.get("args", {}).get("Input Dims")))):
+            shapes = json.dumps(event.get("args", {}).get("Input Dims"))
+            if count := flops.get((event.get("name"), shapes)):
                 event["args"]["flops"] = count
 
 
@@ -183,17 +189,25 @@ def _mend_frame_names(path: Path) -> None:
             name = match[2][1:-1].decode(errors="replace")
         return match[1] + json.dumps(name).encode()
 
-    is_packed = path.suffix == ".gz"
-    data = _FRAME_NAME.sub(escaped, gzip.decompress(path.read_bytes()) if is_packed else path.read_bytes())
-    path.write_bytes(gzip.compress(data) if is_packed else data)
+    data = path.read_bytes()
+    if path.suffix == ".gz":
+        data = gzip.decompress(data)
+    _write_trace(path, _FRAME_NAME.sub(escaped, data))
+
+
+def _write_trace(path: Path, data: bytes) -> None:
+    path.write_bytes(gzip.compress(data) if path.suffix == ".gz" else data)
 
 
 @contextmanager
 def holding_off_captures() -> Iterator[bool]:
     """Gives False during a graph capture, which a profiler's start or stop can break. Else none begins meanwhile."""
     backend = backend_in_use()
-    with nullcontext() if backend is None else backend.holding_off_captures():
-        yield backend is None or not backend.is_capturing()
+    if backend is None:
+        yield True
+        return
+    with backend.holding_off_captures():
+        yield not backend.is_capturing()
 
 
 def _wait_for_kernels() -> None:

@@ -42,6 +42,8 @@ class _TracedIteration:
 
 @dataclass
 class _MaybeIteration:
+    """An outermost call that is running. `Tracer._count` decides at its end."""
+
     number: int
     has_children: bool = False
 
@@ -91,13 +93,15 @@ class Tracer(Probe):
             candidate = self._candidates.pop(span, None)
             keep = candidate is None or self._count(span, candidate)
             if traced is not None and span is traced.root:
-                traced.must_stop, traced.keep = True, keep or traced.profile.thread != get_ident()
+                traced.keep = keep or traced.profile.thread != get_ident()
+                traced.must_stop = True
             self._heed_other_threads()
         except Exception as error:
             warn_of_fault("trace an iteration", error)
         return now
 
     def blocks(self, span: Span) -> bool:
+        """Whether the call must wait for the device, so that the trace shows its kernels inside it."""
         return "blocking" in self._options and self._traced is not None and (span.root or span) is self._traced.root
 
     def before_report(self, final: bool) -> None:
@@ -123,7 +127,8 @@ class Tracer(Probe):
     def after_fork(self) -> None:
         # A child of a traced iteration has inherited a running profiler, and must not start another.
         self._is_closed |= self._traced is not None
-        self._inherited, self._traced = self._traced, None
+        self._inherited = self._traced  # kept, so that the profiler is not destroyed here
+        self._traced = None
         self._start_counting()
 
     def _start_counting(self) -> None:
@@ -136,26 +141,27 @@ class Tracer(Probe):
         self._gate.set()
 
     def _consider(self, root: Span) -> None:
+        """Number an outermost call, and start a trace if it is a chosen iteration."""
         if root.path.tree.phase != MEASURED or self._recorder.warming_up or self._is_closed:
             return
         if root.site.form == LOADING:
             return
         op = root.site.op
         number = self._numbers[op] = self._numbers.get(op, 0) + 1
-        if number > self._config.trace_iters[-1][1] + 1:
+        _, last_chosen = self._config.trace_iters[-1]
+        if number > last_chosen + 1:
             return
         self._candidates[root] = _MaybeIteration(number)
         if not any(first <= number <= last for first, last in self._config.trace_iters):
             return
-        is_model = _is_inference(op)
-        if is_model or (op.label is None and (not self._is_bare_loop or op in self._entry_points)):
+        may_be_entry_point = op.label is None and (not self._is_bare_loop or op in self._entry_points)
+        if _is_inference(op) or may_be_entry_point:
             self._was_chosen = True
             if self._start(root, number):
                 self._recorder.move_to_phase(root, TRACED)
         elif self._torch() is not None:
-            self._recorder.move_to_phase(
-                root, TRACED
-            )  # a step of a bare loop goes with the model call of the same number
+            # A step of a bare loop goes with the model call of the same number.
+            self._recorder.move_to_phase(root, TRACED)
 
     def _count(self, root: Span, candidate: _MaybeIteration) -> bool:
         """Whether the span was an iteration, which for a generator's resume is known only at its end."""
@@ -211,12 +217,7 @@ class Tracer(Probe):
                 profile.start()
             self._traced = _TracedIteration(root, number, profile)
             if "threads" in self._options and not profile.on_all_threads:
-                self._recorder.note(
-                    "A trace holds only its own thread, since others never paused, and tracing them then can crash "
-                    "torch. Trace while the program is idle between iterations."
-                    if can_trace_all_threads(torch)
-                    else "A trace holds only its own thread, since this torch cannot trace others. Upgrade torch."
-                )
+                self._note_one_thread_only(torch)
             return True
         finally:
             self._gate.set()
@@ -248,7 +249,8 @@ class Tracer(Probe):
                 self._gate.set()
 
     def _save(self, traced: _TracedIteration) -> None:
-        name, taken = traced.root.site.op.name, {trace.path for trace in self._recorder.probe_results.traces}
+        name = traced.root.site.op.name
+        taken = {trace.path for trace in self._recorder.probe_results.traces}
         path = self._folder.path_for(f"{name}-{traced.number}", ".json")
         if str(path) in taken:  # another operation with much the same name
             path = self._folder.path_for(f"{name}-{traced.number}-{len(taken)}", ".json")
@@ -276,6 +278,7 @@ class Tracer(Probe):
             self._gate.clear()
 
     def _heed_other_threads(self) -> None:
+        """Stop this thread's trace if that is due, and wait while another thread's profiler starts or stops."""
         traced = self._traced
         if traced is not None and traced.must_stop and traced.profile.thread == get_ident():
             self._stop(traced, can_wait=True)
@@ -296,6 +299,17 @@ class Tracer(Probe):
         if self._traced is not None:
             self._note_their_profiler()
         self._end_trace(_HANDOVER_WAIT_S)
+
+    def _note_one_thread_only(self, torch: Any) -> None:
+        if can_trace_all_threads(torch):
+            self._recorder.note(
+                "A trace holds only its own thread, since others never paused, and tracing them then can crash "
+                "torch. Trace while the program is idle between iterations."
+            )
+        else:
+            self._recorder.note(
+                "A trace holds only its own thread, since this torch cannot trace others. Upgrade torch."
+            )
 
     def _note_their_profiler(self) -> None:
         self._recorder.note(
