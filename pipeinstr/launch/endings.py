@@ -91,12 +91,11 @@ def _holding_sigterm(before_signal: BeforeSignal) -> Iterator[None]:
                 sigterm.resend_after(0)
                 sigterm.hold(wake, _TO_WAKE_MS)
 
-    wake = 0
+    wake = 0  # the signal by which _sigterm.c calls `on_wake`, once there is one
     with ignoring(ImportError, ValueError, StopIteration):
         sigterm = import_module("pipeinstr.launch._sigterm")
-        spare = next(
-            n for n in range(signal.SIGRTMAX - 1, signal.SIGRTMIN, -1) if signal.getsignal(n) == signal.SIG_DFL
-        )
+        real_time_signals = range(signal.SIGRTMAX - 1, signal.SIGRTMIN, -1)
+        spare = next(number for number in real_time_signals if signal.getsignal(number) == signal.SIG_DFL)
         signal.signal(spare, on_wake)
         wake = spare
     is_held = wake and sigterm.hold(wake, _TO_WAKE_MS)

@@ -47,7 +47,7 @@ class UnderWay(NamedTuple):
 class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._room = -1
+        self._room = -1  # the bytes that may be added before a rewrite
         self._size = self._facts_written = 0
         self._written: tuple[Recording, int] | None = None
         self._heading_state: object = None
@@ -64,8 +64,7 @@ class Journal:
         """Add what is new. The heading is written again if `heading_state` has changed."""
         log = recording.windows
         closed, self._windows = log.closed_since(self._windows.turns), log
-        is_fresh = self._room < 0 or self._written != (recording, recording.revision) or closed is None
-        is_fresh = is_fresh or self.path.stat().st_size != self._size  # somebody has emptied it
+        is_fresh = closed is None or self._must_start_afresh(recording)
         room, self._room = self._room, -1  # a write that fails or is interrupted forces a rewrite
         self._written = recording, recording.revision
         paths, recording.new_paths = recording.new_paths or [], []
@@ -81,12 +80,21 @@ class Journal:
         if is_fresh or closed:
             self._texts = {id(window): (window, self._text_of(window)) for window in log.closed}
         texts = map(self._text_of, log.closed if is_fresh else closed or ())
-        is_heading_new, self._heading_state = is_fresh or heading_state != self._heading_state, heading_state
+        is_heading_new = is_fresh or heading_state != self._heading_state
+        self._heading_state = heading_state
         line = _line(entry, log, texts, under_way, heading() if is_heading_new else None)
         if is_fresh:
             atomic.write_bytes(self.path, line)
             self._room, self._size = max(_MIN_REWRITE_BYTES, 2 * len(line)), len(line)
-            return
+        else:
+            self._append(line, room)
+
+    def _must_start_afresh(self, recording: Recording) -> bool:
+        if self._room < 0 or self._written != (recording, recording.revision):
+            return True
+        return self.path.stat().st_size != self._size  # somebody has emptied it
+
+    def _append(self, line: bytes, room: int) -> None:
         # Opened each time: a program that closes all descriptors would get our lines in its own file.
         file = os.open(self.path, os.O_WRONLY | os.O_APPEND)
         try:

@@ -50,7 +50,9 @@ def _parse(data: bytes) -> tuple[list[dict[str, Any]], JournalHeading]:
     entries = [json.loads(line) for line in lines]
     if entries[0]["journal"] != VERSION:
         raise ValueError("another version")
-    latest = next(entry["heading"] for entry in reversed(entries) if "heading" in entry or entry is entries[0])
+    latest = entries[0]["heading"]
+    for entry in entries:
+        latest = entry.get("heading", latest)
     return entries, JournalHeading(*map(codec.decode, (Run, dict[str, int], str, bool), latest))
 
 
@@ -58,11 +60,9 @@ def _fill_in(
     shard: Shard, entries: list[dict[str, Any]], memory: bytes, sums: dict[int, list[Sum]], totals_only: bool
 ) -> None:
     latest = {key: value for entry in entries for key, value in entry.items()}
-    paths = list({row[0]: PathName(*row) for entry in entries for row in entry["paths"]}.values())
-    samples: dict[int, Sample] = {}
-    kept = [] if totals_only else _decoded([row for entry in entries for row in entry["iterations"]])
-    for number, iteration in {(n, it.key): (n, it) for n, it in kept}.values():
-        samples.setdefault(number, Sample()).add(iteration)
+    paths_by_number = {row[0]: PathName(*row) for entry in entries for row in entry["paths"]}
+    paths = list(paths_by_number.values())
+    samples = {} if totals_only else _kept_iterations(entries)
     calls, iterations = latest.get("unfinished", ((), ()))
     shard.taken_ns = codec.decode(int, latest["taken_ns"])
     shard.trees = build_trees(paths, memory, samples, Unfinished(calls, _decoded(iterations)))
@@ -70,6 +70,18 @@ def _fill_in(
         shard.windows = _read_windows(entries, memory, row_keys(paths))
     facts = [decode_fact(row) for entry in entries for row in entry["facts"]]
     add_whole_run(shard, Captured(facts, paths, memory, sums, latest.get("open_times", ())))
+
+
+def _kept_iterations(entries: list[dict[str, Any]]) -> dict[int, Sample]:
+    """By the number of their path. One that was written twice counts once."""
+    distinct: dict[tuple[int, object], Iteration] = {}
+    for entry in entries:
+        for number, iteration in _decoded(entry["iterations"]):
+            distinct[number, iteration.key] = iteration
+    samples: dict[int, Sample] = {}
+    for (number, _), iteration in distinct.items():
+        samples.setdefault(number, Sample()).add(iteration)
+    return samples
 
 
 def _read_samples(path: Path, recording_id: str) -> dict[int, list[Sum]]:
@@ -81,7 +93,8 @@ def _read_samples(path: Path, recording_id: str) -> dict[int, list[Sum]]:
 
 def _note_running_calls(shard: Shard, memory: bytes) -> None:
     running = memoryview(memory)[: 8 * (RUNNING_WORD + 1)].cast("q")[-1] if memory else 0
-    if (unknown := running - shard.running_counted - shard.running_left_out) > 0:
+    unknown = running - shard.running_counted - shard.running_left_out
+    if unknown > 0:
         shard.is_lost = True
         shard.notes.append(
             f"Process {shard.process.pid} was last heard of with timed calls still running, and {unknown} of them "

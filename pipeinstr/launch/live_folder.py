@@ -25,6 +25,7 @@ from pipeinstr.model.run import Run, Shard, merge_runs, sum_shards
 LIVE_FOLDER = ".live"
 DISK_TOPIC = "disk"  # all failures to write share one warning
 _ENDED_KEPT_APART = 32
+_RANKS_START_WITHIN_NS = 5_000_000_000
 _LOCK_WAIT_S, _LOCK_POLL_S = 30, 0.005
 
 
@@ -52,8 +53,10 @@ class LiveFolder:
     def is_trusted(self) -> bool:
         """In the shared temporary folder, only one that this user made is used."""
         parent = self.path.parent
+        if parent.name == LIVE_FOLDER or not hasattr(os, "getuid"):
+            return True
         try:
-            return parent.name == LIVE_FOLDER or not hasattr(os, "getuid") or parent.lstat().st_uid == os.getuid()
+            return parent.lstat().st_uid == os.getuid()
         except OSError:
             return False
 
@@ -68,7 +71,7 @@ class LiveFolder:
                 runs.append(runfile.read(path))
         if lost := len(self._list("lost-*")):
             note = f"{lost} of the processes could not write to disk, so calls may be missing. Free some space."
-            runs.append(Run(stage_view=False, shards=[Shard(f"lost.{self.path.name}", notes=[note], is_lost=True)]))
+            runs.append(_lost_run(f"lost.{self.path.name}", note))
         return runs
 
     def keep(self, name: str, run: Run) -> None:
@@ -91,7 +94,7 @@ class LiveFolder:
 
     def living(self) -> set[str]:
         """The processes that have a journal here and still run."""
-        return {identity for path in self._journals() if is_alive(identity := path.name.partition(".")[0])}
+        return set(filter(is_alive, map(_writer_of, self._journals())))
 
     def mark(self, name: str, text: str = "") -> None:
         """Leave a small file for the other processes, if the folder exists and there is room."""
@@ -126,7 +129,7 @@ class LiveFolder:
         if sum(name.endswith(".jsonl") for name in os.listdir(self.path)) <= 2 * _ENDED_KEPT_APART:
             return
         with locked(self.path):
-            ended = [path for path in self._journals() if not is_alive(path.name.partition(".")[0])]
+            ended = [path for path in self._journals() if not is_alive(_writer_of(path))]
             if len(ended) <= 2 * _ENDED_KEPT_APART:
                 return
             old = sorted(ended, key=lambda path: path.stat().st_mtime_ns)[:-_ENDED_KEPT_APART]
@@ -154,23 +157,25 @@ class LiveFolder:
 
         Other ranks of `job` that were started one by one look like launches of their own, and are spared both.
         """
-        for other in live_folders_in(self.path.parent) if self.is_trusted() else ():
+        if not self.is_trusted():
+            return
+        for other in live_folders_in(self.path.parent):
             name = other.path.name
             if name == self.path.name or not is_local(name):
                 continue
             if is_alive(name) or other.living():
                 self._warn_of_sharing(other, job)
-            elif not (
-                job
-                and any(
-                    run.job == job and time.time_ns() - run.started_ns < 5e9 for run in other.read(totals_only=True)
-                )
-            ):
+            elif not (job and other._has_just_started(job)):
                 _remove_folder(other.path)
 
+    def _has_just_started(self, job: str) -> bool:
+        runs = self.read(totals_only=True)
+        return any(run.job == job and time.time_ns() - run.started_ns < _RANKS_START_WITHIN_NS for run in runs)
+
     def _warn_of_sharing(self, other: LiveFolder, job: str) -> None:
-        # Every launch has a place in the temporary folder, and another rank may not have written its job yet.
-        if self.path.parent.name != LIVE_FOLDER or (job and all(run.job == job for run in other.read() if run.launch)):
+        if self.path.parent.name != LIVE_FOLDER:  # every launch has a place in the temporary folder
+            return
+        if job and all(run.job == job for run in other.read() if run.launch):  # a rank may not have written its job yet
             return
         with ignoring(OSError):
             (self.path / "warned").touch(exist_ok=False)  # one process says it for the whole launch
@@ -192,14 +197,14 @@ class LiveFolder:
         from pipeinstr.launch.journal_reading import read_journal  # late, since it brings all that reads source
 
         try:
-            has_ended = not is_alive(path.name.partition(".")[0])
+            has_ended = not is_alive(_writer_of(path))
             run, resets_seen, _, may_lag = read_journal(path, totals_only, has_ended)
         except FileNotFoundError:
             return []
         except (OSError, runfile.BadFile) as error:
             raise_if_interrupt(error)
             note = f"One process's calls are missing. Run again to get them all. {error}"
-            return [(Run(stage_view=False, shards=[Shard(path.name, notes=[note], is_lost=True)]), [])]
+            return [(_lost_run(path.name, note), [])]
         if may_lag:
             shard = run.shards[0]
             when = time.strftime("%H:%M:%S", time.localtime(shard.taken_ns // 1_000_000_000))
@@ -223,6 +228,16 @@ def live_folders_in(folder: Path) -> list[LiveFolder]:
     with ignoring(OSError):
         return [LiveFolder(path) for path in sorted(folder.iterdir()) if is_identity(path.name) and path.is_dir()]
     return []
+
+
+def _writer_of(journal: Path) -> str:
+    """The identity of its process."""
+    return journal.name.partition(".")[0]
+
+
+def _lost_run(shard_id: str, note: str) -> Run:
+    """Stands for calls that could not be written or read."""
+    return Run(stage_view=False, shards=[Shard(shard_id, notes=[note], is_lost=True)])
 
 
 def _remove_folder(path: Path) -> None:

@@ -47,7 +47,9 @@ class Membership:
 
     def _of_child(self, me: str) -> Membership:
         child = Membership(self.id, me, self.output_dir, self.started_ns, self.temporary_dir)
-        child.first_is_untimed, child.local_ranks, child.job = self.first_is_untimed, self.local_ranks, self.job
+        child.first_is_untimed = self.first_is_untimed
+        child.local_ranks = self.local_ranks
+        child.job = self.job
         child.ancestors = [ancestor for ancestor in (*self.ancestors, self.me) if ancestor != me]
         child.rank = self.rank
         return child
@@ -55,18 +57,28 @@ class Membership:
 
 def join_launch(output_dir: str | None) -> Membership:
     """The launch that a parent process began, or a new one."""
-    me, rank = identity_of(os.getpid()), _number("RANK")
+    me = identity_of(os.getpid())
+    rank = _number("RANK")
     inherited = _inherited()
     if inherited is not None:
         launch = inherited._of_child(me)
-        launch.rank, launch.is_rank = rank, rank is not None and inherited.rank is None
+        launch.rank = rank
+        launch.is_rank = rank is not None and inherited.rank is None
         return _published(launch)
     local_ranks = (_number("LOCAL_WORLD_SIZE") or 0) if "TORCHELASTIC_RUN_ID" in os.environ else 0
     worker_of = _worker_of()
-    first_pid = worker_of or (os.getppid() if local_ranks > 1 else None)
-    launch = Membership(me if first_pid is None else identity_of(first_pid), me, output_dir, time.time_ns())
-    launch.first_is_untimed, launch.local_ranks = first_pid is not None, local_ranks
-    launch.rank, launch.is_rank = rank, rank is not None and worker_of is None
+    if worker_of:
+        first_pid = worker_of
+    elif local_ranks > 1:  # the parent is torchrun
+        first_pid = os.getppid()
+    else:
+        first_pid = None
+    launch_id = me if first_pid is None else identity_of(first_pid)
+    launch = Membership(launch_id, me, output_dir, time.time_ns())
+    launch.first_is_untimed = first_pid is not None
+    launch.local_ranks = local_ranks
+    launch.rank = rank
+    launch.is_rank = rank is not None and worker_of is None
     launch.job = "" if rank is None else _job()
     return _published(launch)
 
@@ -81,7 +93,9 @@ def _worker_of() -> int | None:
             return os.getppid()
     if os.environ.get("RUN_MAIN") == "true" and "runserver" in sys.orig_argv:  # under Django's reloader
         return os.getppid()
-    return os.getppid() if "--multiprocessing-fork" in sys.orig_argv or was_forked_without_exec() else None
+    if "--multiprocessing-fork" in sys.orig_argv or was_forked_without_exec():
+        return os.getppid()
+    return None
 
 
 def _published(launch: Membership) -> Membership:
@@ -94,13 +108,17 @@ def _published(launch: Membership) -> Membership:
 
 
 def _inherited() -> Membership | None:
+    """What `_published` wrote, in a parent or in this process."""
     try:
         fields = os.environ[LAUNCH_VARIABLE].split(",")
         folder_setting, output_dir, temporary_dir = (os.fsdecode(bytes.fromhex(field)) for field in fields[:3])
         started_ns, first_is_untimed, local_ranks, rank, job, launch_id, me, *ancestors = fields[3:]
         launch = Membership(launch_id, me, output_dir or None, int(started_ns), temporary_dir)
-        launch.first_is_untimed, launch.local_ranks = first_is_untimed == "1", int(local_ranks)
-        launch.rank, launch.job, launch.ancestors = None if rank == "None" else int(rank), job, ancestors
+        launch.first_is_untimed = first_is_untimed == "1"
+        launch.local_ranks = int(local_ranks)
+        launch.rank = None if rank == "None" else int(rank)
+        launch.job = job
+        launch.ancestors = ancestors
     except (KeyError, ValueError):
         return None
     # A child that was given a folder of its own is a launch of its own.

@@ -34,14 +34,16 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
     with ignoring(AttributeError, OSError):
         process.load = round(os.getloadavg()[0], 2)
     for name in _LIBRARIES:
-        if version := vars(sys.modules.get(name) or sys).get("__version__"):
+        module = sys.modules.get(name)
+        if module and (version := vars(module).get("__version__")):
             process.versions[name] = str(version)
     with ignoring(Exception):  # torch may be absent, or half imported by another thread
         _add_torch(process)
-    if rank is None and process.rank is not None:  # as under torch.multiprocessing.spawn
+    if rank is not None:
+        process.rank = rank
+        process.name = f"rank {rank} worker" if is_worker else f"rank {rank}"
+    elif process.rank is not None:  # as under torch.multiprocessing.spawn
         process.name = f"rank {process.rank}"
-    elif rank is not None:
-        process.rank, process.name = rank, f"rank {rank}{' worker' if is_worker else ''}"
     else:
         process.name = "worker" if is_worker else "main"
     return process
@@ -57,7 +59,7 @@ def usable_cores() -> int:
 def _core_quota() -> int | None:
     with ignoring(OSError, ValueError, ZeroDivisionError):
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return -(-quota // period)
+        return -(-quota // period)  # rounded up
     return None
 
 
@@ -87,7 +89,8 @@ def _cpu_model() -> str:
 def _git_commit(script: str | None) -> str | None:
     """The commit of the program's repository. Reads the files, since starting git is slow and visible."""
     with ignoring(OSError, ValueError, StopIteration):
-        places = [*(Path(script).resolve().parents if script else ()), Path.cwd(), *Path.cwd().parents]
+        above_script = Path(script).resolve().parents if script else ()
+        places = [*above_script, Path.cwd(), *Path.cwd().parents]
         git = next(place / ".git" for place in places if (place / ".git").exists())
         if git.is_file():  # a worktree or submodule
             git = git.parent / git.read_text().partition(":")[2].strip()
@@ -99,7 +102,7 @@ def _git_commit(script: str | None) -> str | None:
         ref = head.partition(":")[2].strip()
         if (git / ref).exists():
             return (git / ref).read_text().strip()
-        return next(
-            line.split()[0] for line in (git / "packed-refs").read_text().splitlines() if line.endswith(f" {ref}")
-        )
+        for line in (git / "packed-refs").read_text().splitlines():
+            if line.endswith(f" {ref}"):
+                return line.split()[0]
     return None

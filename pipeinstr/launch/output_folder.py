@@ -17,7 +17,8 @@ def read_folder(folder: Path, totals_only: bool = False) -> Run:
     if not launches and not saved:
         raise problem or FileNotFoundError(f"{folder} holds no {runfile.RUN_FILE} and no running launch")
     live = {run.launch for run in launches}
-    latest = max(launches + [run for run in saved if run.launch not in live], key=lambda run: run.started_ns)
+    ended = [run for run in saved if run.launch not in live]
+    latest = max(launches + ended, key=lambda run: run.started_ns)
     return _with_peers(latest, launches + saved)
 
 

@@ -83,8 +83,12 @@ class RowsFile:
         return chunk.memory
 
     def save(self) -> None:
+        """Write the chunks that are not mapped and have changed."""
         for number, chunk in enumerate(self._chunks[:], 1):
-            if self.path is not None and not chunk.is_mapped() and (data := bytes(chunk.memory)) != chunk.saved:
+            if self.path is None or chunk.is_mapped():
+                continue
+            data = bytes(chunk.memory)
+            if data != chunk.saved:
                 with self.path.open("r+b") as file:
                     file.seek(number * CHUNK_BYTES)
                     file.write(data)
@@ -131,6 +135,7 @@ def _is_safe_to_map(device: int) -> bool:
 
 @cache
 def mappable_devices() -> set[str]:
+    """`major:minor` of each file system that is safe to map."""
     with ignoring(OSError):
         mounts = (line.split() for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).splitlines())
         return {fields[2] for fields in mounts if fields[fields.index("-") + 1] in _SAFE_TO_MAP}

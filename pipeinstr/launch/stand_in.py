@@ -40,14 +40,17 @@ def start_stand_in(launch: Membership, live: LiveFolder) -> None:
 def _spawn(launch: Membership, stderr: int) -> None:
     posix = sys.modules["posix"]  # `subprocess` and `os` may be the program's mocks, or gevent's
     arguments = launch.id, launch.output_dir or "", launch.temporary_dir
-    command, environment = own_python.command_for("pipeinstr.reporting.stand_in", *arguments), own_python.environment()
+    command = own_python.command_for("pipeinstr.reporting.stand_in", *arguments)
+    environment = own_python.environment()
     streams = [
         (os.POSIX_SPAWN_DUP2, stderr, STDERR),
-        *[(os.POSIX_SPAWN_OPEN, n, os.devnull, os.O_RDWR, 0) for n in (0, 1)],
+        (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDWR, 0),
+        (os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_RDWR, 0),
     ]
     # Through a shell that exits at once, so that the program has no child that it did not start.
     shell = ["/bin/sh", "-c", '"$@" &', "sh", *command]
-    posix.waitpid(posix.posix_spawn(shell[0], shell, environment, file_actions=streams, setpgroup=0, setsigmask=()), 0)
+    pid = posix.posix_spawn(shell[0], shell, environment, file_actions=streams, setpgroup=0, setsigmask=())
+    posix.waitpid(pid, 0)
 
 
 def shares_stderr(identity: str) -> bool | None:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from pipeinstr.common import stderr
 from pipeinstr.common.interrupts import ignoring, raise_if_interrupt
@@ -70,6 +69,7 @@ class Store:
         return Pages(partial(self._new_chunk, self._rows), update_mirror)
 
     def publish(self) -> None:
+        """Write the files after an outermost call, unless what is new can wait."""
         recorder, recording = self.recorder, self.recorder.recording
         if self._unfinished.running_counted:  # the journal holds some as running, so it must hear when none is
             recorder.has_news = True
@@ -172,7 +172,7 @@ class Store:
         self._is_behind = True  # the heading says so from now on, so it is written once more
         return True
 
-    def _new_chunk(self, rows: RowsFile) -> Any:
+    def _new_chunk(self, rows: RowsFile) -> memoryview:
         is_first_chunk = rows is self._rows and not rows.has_chunks
         if is_first_chunk and rows.path is None and not self._is_busy:
             self._while_busy(self._open)
@@ -187,11 +187,12 @@ class Store:
             self._watch_flag(self._rows.mapped_start or bytearray(8))
             self._flag[8 * RESET_WORD] = bool(self.launch.ancestors)
 
-    def _watch_flag(self, memory: Any) -> None:
+    def _watch_flag(self, memory: memoryview | bytearray) -> None:
         self._flag = memoryview(memory).cast("B")
         self.recorder.share_memory(memory)
 
     def _revision(self) -> tuple[object, ...]:
+        """This changes whenever the journal has something to add that cannot wait."""
         recorder = self.recorder
         state = recorder.note_count, recorder.peak_concurrency, recorder.probe_results, self._settings()
         recording = recorder.recording
@@ -210,8 +211,10 @@ class Store:
         if locator is not None:
             locator.add_file_facts()
         self._writes += 1
-        self._next_write_at, self._revision_written = time.monotonic() + _WRITE_EVERY_S, self._revision()
-        running = self._unfinished.running_counted, self._unfinished.running_left_out * self._has_left
+        self._next_write_at = time.monotonic() + _WRITE_EVERY_S
+        self._revision_written = self._revision()
+        left_out = self._unfinished.running_left_out if self._has_left else 0
+        running = self._unfinished.running_counted, left_out
         revision = recorder.recording, *self._revision_written[3:]  # the heading has no paths or facts
         state = revision, running, self._has_left, dict(recorder.targets), get_inference_operations(), self._is_behind
         open_times = locator.open_times() if locator is not None and is_last else None
@@ -244,7 +247,8 @@ class Store:
         """Make the rows file, and the journal if there is none, in the first live folder that takes them."""
         if time.monotonic() < self._retry_at:
             return
-        for live in self.live_folders[:1] if self.launch.is_first else self.live_folders:
+        candidates = self.live_folders[:1] if self.launch.is_first else self.live_folders
+        for live in candidates:
             try:
                 if live is not self._live:
                     self._join(live)
@@ -282,8 +286,10 @@ class Store:
 
     def _heading(self, unfinished: Unfinished, has_ended: bool) -> JournalHeading:
         shard = self.describe(self.recorder.describe_shard(unfinished))
-        shard.running_left_out *= has_ended  # or else they will have ended by the time that this is read
+        if not has_ended:  # they will have ended by the time that this is read
+            shard.running_left_out = 0
         settings = replace(self._settings(), inference_operations=get_inference_operations(), shards=[shard])
-        settings.warming_up &= self.launch.is_first
+        if not self.launch.is_first:
+            settings.warming_up = False
         is_exact = not shard.running_counted and not self._is_behind
-        return JournalHeading(settings, self._resets_seen or {}, self._rows.id, not (has_ended or is_exact))
+        return JournalHeading(settings, self._resets_seen or {}, self._rows.id, may_lag=not (has_ended or is_exact))

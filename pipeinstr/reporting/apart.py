@@ -40,7 +40,7 @@ def close_apart(closing: Closing) -> None:
 
 
 def main() -> None:
-    """The other side."""
+    """What the process of its own runs."""
     gc.disable()  # it keeps all that it makes, so collections would be slow and find nothing
     streams: Any = sys.stderr
     streams.reconfigure(encoding="utf-8", errors="backslashreplace")
@@ -64,7 +64,9 @@ def _exchange(job: bytes) -> bytes:
             their_input, our_input = _pipe(posix, theirs, ours)
             our_output, their_output = _pipe(posix, ours, theirs)
             streams = [
-                (os.POSIX_SPAWN_DUP2, end, number) for number, end in enumerate([their_input, *[their_output] * 2])
+                (os.POSIX_SPAWN_DUP2, their_input, 0),
+                (os.POSIX_SPAWN_DUP2, their_output, 1),
+                (os.POSIX_SPAWN_DUP2, their_output, 2),
             ]
             command = own_python.command_for(__name__)
             # In a group of its own, so that Ctrl-C reaches only us.
@@ -102,7 +104,7 @@ def _pipe(posix: Any, reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
 
 
 def _read_until(posix: Any, descriptor: int, mark: bytes) -> bytes:
-    """Or to the end. That may never come, if another thread has forked and its child holds the pipe."""
+    """Read to `mark` or to the end. The end may never come, if another thread has forked and its child has the pipe."""
     pieces = [posix.read(descriptor, 1 << 16)]
     while pieces[-1] and mark not in pieces[-1]:
         pieces.append(posix.read(descriptor, 1 << 16))
@@ -111,7 +113,7 @@ def _read_until(posix: Any, descriptor: int, mark: bytes) -> bytes:
 
 @contextmanager
 def _without_sigchld_handler() -> Iterator[None]:
-    """The program's would hear of a child that it never started."""
+    """The program's handler would hear of a child that the program never started."""
     handler = _signal.getsignal(_signal.SIGCHLD)
     with ExitStack() as stack:
         with ignoring(ValueError):  # only the main thread may

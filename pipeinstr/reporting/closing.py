@@ -16,7 +16,7 @@ from pipeinstr.reporting.output import CALL_TREE, STAGES, PrintedViews, print_an
 
 @dataclass
 class Closing:
-    """All that it takes, as plain values that can be sent to another process."""
+    """What `close` needs, as plain values that can be sent to another process."""
 
     launch_id: str
     output_dir: str | None
@@ -32,9 +32,10 @@ class Closing:
 
 
 def close(closing: Closing) -> None:
-    """Of several processes that try, one does it."""
+    """Close the launch. Of several processes that try, one does it."""
     live_folders = live_folders_of(closing.launch_id, closing.output_dir, closing.temporary_dir)
-    printed, folder = PrintedViews(live_folders, closing.printed), closing.output_dir
+    printed = PrintedViews(live_folders, closing.printed)
+    folder = closing.output_dir
     existing = [live for live in live_folders if live.path.exists()]
     with locked(existing[0].path) if existing else nullcontext():
         if existing and not existing[0].path.exists():  # another process closed it while we waited
@@ -46,9 +47,9 @@ def close(closing: Closing) -> None:
         if folder is not None:
             run = with_other_hosts(run, Path(folder))
         fingerprint = run.fingerprint()
-        prints = not another_host_prints and (fingerprint or closing.even_if_empty)
-        wanted = [view for view, on in ((STAGES, run.stage_view), (CALL_TREE, run.call_tree_view)) if on]
-        views = [view for view in wanted if prints and not printed.has(view, fingerprint)]
+        views = []
+        if not another_host_prints and (fingerprint or closing.even_if_empty):
+            views = [view for view in _wanted_views(run) if not printed.has(view, fingerprint)]
         saved = print_and_save(run, fingerprint, views, folder, printed)
         if run.warming_up and views:
             stderr.warn("the program ended during warm-up: call benchmark.stop_warmup() to start measuring")
@@ -60,6 +61,15 @@ def close(closing: Closing) -> None:
                 live.remove()
 
 
+def _wanted_views(run: Run) -> list[str]:
+    views = []
+    if run.stage_view:
+        views.append(STAGES)
+    if run.call_tree_view:
+        views.append(CALL_TREE)
+    return views
+
+
 def _whole_run(closing: Closing, live_folders: list[LiveFolder]) -> Run:
     from pipeinstr.launch.journal_reading import run_in_journal  # late, since the program imports this file too
 
@@ -67,7 +77,8 @@ def _whole_run(closing: Closing, live_folders: list[LiveFolder]) -> Run:
     for path in closing.keep_own_run_in:
         with ignoring(OSError):
             LiveFolder(Path(path)).keep("first.json", own[0])
-    run = merge_runs([*own, *(other for live in live_folders for other in live.read(closing.own_shard))])
+    others = [other for live in live_folders for other in live.read(closing.own_shard)]
+    run = merge_runs(own + others)
     # A helper such as multiprocessing's resource tracker ends last. Its samples must not replace the report.
     if closing.only_if_timed and not any(shard.trees for shard in run.shards):
         return replace(run, shards=[])

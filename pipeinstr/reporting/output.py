@@ -56,13 +56,16 @@ def print_and_save(
             from pipeinstr.render.brief import brief_blocks
             from pipeinstr.render.views import TREE_PARTS, report_blocks
 
-            overview, with_tree = Overview(run), CALL_TREE in views
+            overview = Overview(run)
+            with_tree = CALL_TREE in views
             if STAGES in views and not run.prints_in_full:
                 print_blocks(brief_blocks(overview, is_collected, with_tree))
             else:
                 print_blocks(report_blocks(overview, STAGES in views, TREE_PARTS if with_tree else ()))
             printed.add(views, fingerprint)
-    return folder is None or run.warming_up or not fingerprint or _save(run, Path(folder), overview)
+    if folder is None or run.warming_up or not fingerprint:
+        return True
+    return _save(run, Path(folder), overview)
 
 
 def print_blocks(blocks: Sequence[ReportBlock | Lines]) -> None:
@@ -89,7 +92,9 @@ def _save(run: Run, folder: Path, overview: Overview | None) -> bool:
         folder.mkdir(parents=True, exist_ok=True)
         # Another host may be saving too, and the later must include the earlier.
         with turn_to_save(folder) if run.job else nullcontext():
-            write_report(folder, Overview(with_other_hosts(run, folder)) if run.job or overview is None else overview)
+            if run.job or overview is None:
+                overview = Overview(with_other_hosts(run, folder))
+            write_report(folder, overview)
     except Exception as error:
         stderr.warn(f"could not write to {folder}: {error}", topic=DISK_TOPIC)
         return False

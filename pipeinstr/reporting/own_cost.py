@@ -45,8 +45,10 @@ def costs_ns(benchmark_class: Any) -> dict[str, int]:
         RESUME: scratch.timeit(forever)().__next__,
         COUNT: lambda: scratch.count("count"),
     }
-    timed_loop, untimed = scratch.timeit(loop), min(loop(empty) for _ in range(_ROUNDS))
-    return {
-        form: max(min(timed_loop(function) for _ in range(_ROUNDS)) - untimed, 0) // _CALLS
-        for form, function in forms.items()
-    }
+    timed_loop = scratch.timeit(loop)
+    untimed_ns = min(loop(empty) for _ in range(_ROUNDS))
+    costs = {}
+    for form, function in forms.items():
+        timed_ns = min(timed_loop(function) for _ in range(_ROUNDS))
+        costs[form] = max(timed_ns - untimed_ns, 0) // _CALLS
+    return costs

@@ -80,7 +80,9 @@ class Reporter:
 
     def run(self, totals_only: bool = False) -> Run:
         """Everything so far, from every process of the launch. Metrics need only the totals, which are read sooner."""
-        return merge_runs([self._own_run(), *self.store.others(totals_only)]) if self.store else self._own_run()
+        if self.store is None:
+            return self._own_run()
+        return merge_runs([self._own_run(), *self.store.others(totals_only)])
 
     def set_warming_up(self, warming_up: bool) -> None:
         self.recorder.warming_up = warming_up
@@ -102,17 +104,21 @@ class Reporter:
     def gather(self, batch_size: int | None) -> tuple[list[Any], list[Any], list[tuple[str, str]]]:
         from pipeinstr.analysis.entries.pipelines import operation_rows
 
-        for main in self._overview(batch_size).pipelines[:1]:
-            return main.detail_rows(), main.summary_rows(), operation_rows(main.steps)
-        return [], [], []
+        pipelines = self._overview(batch_size).pipelines
+        if not pipelines:
+            return [], [], []
+        main = pipelines[0]
+        return main.detail_rows(), main.summary_rows(), operation_rows(main.steps)
 
     def gather_call_tree(self) -> tuple[list[Any], list[Any], list[tuple[str, str]]]:
         from pipeinstr.analysis import call_tree
         from pipeinstr.analysis.entries.pipelines import operation_rows
 
-        for main in self._overview().call_trees[:1]:
-            return call_tree.detail_rows(main), call_tree.summary_rows(main), operation_rows([main])
-        return [], [], []
+        trees = self._overview().call_trees
+        if not trees:
+            return [], [], []
+        main = trees[0]
+        return call_tree.detail_rows(main), call_tree.summary_rows(main), operation_rows([main])
 
     def save_call_tree(self, folder: str | os.PathLike[str]) -> None:
         from pipeinstr.render.csv_text import call_tree_csvs
@@ -189,8 +195,11 @@ class Reporter:
         recording, locator = self.recorder.recording, self.recorder.locator
         with self.recorder.lock:
             locator.add_file_facts()
-            open_times, sums = locator.open_times(), locator.sums()
-            memory, facts, paths = recording.pages.copy(), recording.facts[:], recording.names()
+            open_times = locator.open_times()
+            sums = locator.sums()
+            memory = recording.pages.copy()
+            facts = recording.facts[:]
+            paths = recording.names()
         add_whole_run(shard, Captured(facts, paths, memory, read_sums(sums), open_times))
 
     def _watch_workers(self, util: Any) -> None:
@@ -215,7 +224,8 @@ class Reporter:
     def _at_exit(self) -> None:
         if not self._reports_at_exit:
             return
-        util, children = sys.modules.get("multiprocessing.util"), sys.modules.get("multiprocessing.process")
+        util = sys.modules.get("multiprocessing.util")
+        children = sys.modules.get("multiprocessing.process")
         if util is not None and children is not None and not util.is_exiting() and children.active_children():
             # multiprocessing's own exit hook is still to come. It waits for the children, then runs this.
             util.Finalize(None, process.at_the_end, (self._leave_launch,), exitpriority=-1000)
@@ -250,8 +260,11 @@ class Reporter:
                 closing.keep_own_run_in = [str(live.path) for live in in_use]
                 if explain or self._has_anything_to_report():
                     self._close_with_own_run(closing)
-            elif _end_rank(launch, live_folders) if launch.first_is_untimed else not (in_use or is_alive(launch.id)):
-                self._close_with_own_run(self._closing(only_if_timed=not launch.first_is_untimed))
+            elif launch.first_is_untimed:
+                if _end_rank(launch, live_folders):
+                    self._close_with_own_run(self._closing())
+            elif not in_use and not is_alive(launch.id):
+                self._close_with_own_run(self._closing(only_if_timed=True))
         _keep_exit_by_interrupt()
 
     def _has_anything_to_report(self) -> bool:
@@ -264,7 +277,8 @@ class Reporter:
         assert self.store
         launch = self.store.launch
         closing = Closing(launch.id, launch.output_dir, launch.temporary_dir, **choices)
-        closing.own_shard, closing.printed = self.recorder.shard_id, dict(self._printed.here)
+        closing.own_shard = self.recorder.shard_id
+        closing.printed = dict(self._printed.here)
         return closing
 
     def _close_with_own_run(self, closing: Closing) -> None:

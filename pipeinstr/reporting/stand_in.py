@@ -7,7 +7,7 @@ import os
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.common.unpatched import time
 from pipeinstr.launch.identity import is_alive
-from pipeinstr.launch.live_folder import live_folders_of
+from pipeinstr.launch.live_folder import LiveFolder, live_folders_of
 from pipeinstr.launch.stand_in import STDERR, open_stderr, shares_stderr
 from pipeinstr.reporting.closing import Closing, close
 
@@ -20,7 +20,7 @@ def main(launch_id: str, output_dir: str, temporary_dir: str) -> None:
         os.setsid()
     launch = launch_id, output_dir or None, temporary_dir
     live_folders = live_folders_of(*launch)
-    while running := [launch_id] if is_alive(launch_id) else [one for live in live_folders for one in live.living()]:
+    while running := _waited_for(launch_id, live_folders):
         if not any(live.path.exists() for live in live_folders):  # a rank has reported
             return
         if all(shares_stderr(identity) is False for identity in running):
@@ -29,6 +29,13 @@ def main(launch_id: str, output_dir: str, temporary_dir: str) -> None:
             _move_stderr_to(running[0])
         time.sleep(_POLL_S)
     close(Closing(*launch))
+
+
+def _waited_for(launch_id: str, live_folders: list[LiveFolder]) -> list[str]:
+    """The first process while it runs, and then those that outlive it."""
+    if is_alive(launch_id):
+        return [launch_id]
+    return [identity for live in live_folders for identity in live.living()]
 
 
 def _move_stderr_to(identity: str) -> None:
