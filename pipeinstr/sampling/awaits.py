@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from functools import partial
 from itertools import filterfalse
 from operator import attrgetter
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, NoneType
 from typing import Any, NamedTuple
 
 from pipeinstr.model.frames import Frames
@@ -55,7 +55,7 @@ def awaiting_frames(awaitable: Any) -> Frames:
     frames = []
     try:
         awaitable = _stepped_by(awaitable)
-        if type(awaitable) not in _GETTERS or next(map(type, _awaited_by(awaitable)), type(None)) is type(None):
+        if type(awaitable) not in _GETTERS or _type_awaited_by(awaitable) is NoneType:
             return ()
         while type(awaitable) in _GETTERS:
             frames.append(frame_at(*_GETTERS[type(awaitable)].place(awaitable)))
@@ -66,12 +66,18 @@ def awaiting_frames(awaitable: Any) -> Frames:
 
 
 def _awaited_by(awaitable: Any) -> Iterator[Any]:
+    """Gives what it awaits, or nothing if it is running. It is asked only when this is iterated."""
     getters = _GETTERS[type(awaitable)]
     return map(getters.awaited, filterfalse(getters.is_running, (awaitable,)))
 
 
+def _type_awaited_by(awaitable: Any) -> type:
+    return next(map(type, _awaited_by(awaitable)), NoneType)
+
+
 def _next_in_chain(awaitable: Any) -> Any:
-    kind = next(map(type, _awaited_by(awaitable)), None)
+    """What it awaits, if that is of a kind which we can look into."""
+    kind = _type_awaited_by(awaitable)
     if kind not in _GETTERS and kind is not _STEP:
         return None
     return next(filter(partial(type.__instancecheck__, kind), _awaited_by(awaitable)), None)

@@ -122,17 +122,22 @@ class ThreadSampler(Tally):
             # A late look may have waited for a long call that held the GIL, and is then still at that call. If the
             # process was stopped instead, it has used no CPU.
             earlier_process_ns, process_ns = process_ns, time.process_time_ns()
-            has_stalled = weight_ns > _STALL_NS + 2 * interval_ns
-            busy_ns = min(max(process_ns - earlier_process_ns, interval_ns), weight_ns) if has_stalled else weight_ns
+            busy_ns = weight_ns
+            if weight_ns > _STALL_NS + 2 * interval_ns:
+                busy_ns = min(max(process_ns - earlier_process_ns, interval_ns), weight_ns)
             busy_threads = self._look(now, weight_ns, busy_ns)
             self.look_at_tasks(now, min(weight_ns, _STALL_NS))
-            self._competition = self._competition * _FADING + (busy_threads > 1)
+            self._competition *= _FADING
+            if busy_threads > 1:
+                self._competition += 1
             if not _switch_interval_is(_SHORT_SWITCH_S):
                 self._give_up(_SET_BY_PROGRAM)
             elif self._competition > _COMPETITION_LIMIT:
                 self._give_up(_COMPETING)
-            looked_ns, jitter = now, (jitter * 69069 + 1) % 2**32
-            usual_cost_ns += (min(time.perf_counter_ns() - now, 2 * usual_cost_ns + 100_000) - usual_cost_ns) // 16
+            looked_ns = now
+            jitter = (jitter * 69069 + 1) % 2**32
+            cost_ns = min(time.perf_counter_ns() - now, 2 * usual_cost_ns + 100_000)  # one slow look counts for little
+            usual_cost_ns += (cost_ns - usual_cost_ns) // 16
             interval_ns = max(_INTERVAL_NS, _REST_PER_WORK * usual_cost_ns)
             if self.path and now >= self._save_at_ns:
                 self._save_and_plan(now)
@@ -149,10 +154,13 @@ class ThreadSampler(Tally):
     def _look(self, now: int, weight_ns: int, weight_if_moved_ns: int) -> int:
         """Samples each of the program's threads, and counts those that have been busy since the last look."""
         self.settle_threads()
-        stacks, earlier, self._seen, busy_threads = _stacks_by_thread(), self._seen, {}, 0
+        stacks = _stacks_by_thread()
         del stacks[thread.get_ident()]
+        earlier, self._seen = self._seen, {}
+        busy_threads = 0
         for ident, places in stacks.items():
-            native_id, before = self._native_id_of(ident), earlier.get(ident)
+            native_id = self._native_id_of(ident)
+            before = earlier.get(ident)
             cpu_ns = _cpu_ns_of(native_id)
             if before is not None and cpu_ns is not None and cpu_ns == before.cpu_ns:
                 seen = before
@@ -161,20 +169,28 @@ class ThreadSampler(Tally):
             self._seen[ident] = seen
             has_moved = before is None or seen.frames != before.frames
             waiting: bool | None = None
-            if before is not None and cpu_ns is not None and before.cpu_ns is not None:
-                waiting = True if seen is before else False if cpu_ns - before.cpu_ns > weight_ns / 2 else None
-                busy_threads += seen is not before
-            else:  # with no clock, a thread that stays at one call may be making it again and again
-                busy_threads += has_moved or not seen.frames[-1].file.endswith(_WAITING_FILES)
+            if before is None or cpu_ns is None or before.cpu_ns is None:
+                # With no clock, a thread that stays at one call may be making it again and again.
+                if has_moved or not seen.frames[-1].file.endswith(_WAITING_FILES):
+                    busy_threads += 1
+            elif seen is before:
+                waiting = True
+            else:
+                busy_threads += 1
+                if cpu_ns - before.cpu_ns > weight_ns / 2:
+                    waiting = False
             if native_id:
                 weight = weight_if_moved_ns if has_moved else weight_ns
                 self.add_sample(StackSample(now, weight, native_id, seen.frames, waiting, seen.coroutine))
+        self._end_lanes_of_ended_threads(earlier)
+        return busy_threads
+
+    def _end_lanes_of_ended_threads(self, earlier: dict[int, _ThreadState]) -> None:
         living = {seen.native_id for seen in self._seen.values()} | {self._creator[1]}
         # A lane that is new may be that of a thread which began just after the look.
         known = {seen.native_id for seen in earlier.values()} if len(self._threads) < _MAX_LANES else self._threads
         for native_id in filter(None, set(known) - living):
             self.end_thread(native_id)
-        return busy_threads
 
     def _native_id_of(self, ident: int) -> int | None:
         """None for a thread that `threading` does not know."""

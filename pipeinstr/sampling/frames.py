@@ -34,7 +34,9 @@ def frame_at(code: CodeType, offset: int) -> Frame:
 def _decode_frame(code: CodeType, offset: int) -> Frame:
     """The twin of `locate` in `_sampler_code.h`."""
     line = end_line = column = end_column = None
-    order, instructions, first = offset, code.co_code, code.co_firstlineno
+    order = offset
+    instructions = code.co_code
+    first = code.co_firstlineno
     if not hasattr(code, "co_positions"):
         line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
     elif position := next(islice(code.co_positions(), offset // 2, None), None):
@@ -43,9 +45,11 @@ def _decode_frame(code: CodeType, offset: int) -> Frame:
             order = 2 * indexOf(code.co_positions(), position)
     while offset > 0 and opname[instructions[offset]] == "CACHE":
         offset -= 2
-    name, lines = getattr(code, "co_qualname", code.co_name), (line or first, end_line or line or first)
-    action, is_coroutine = _action_of(opname[instructions[offset]]), bool(code.co_flags & CO_COROUTINE)
-    return Frame(code.co_filename, name, first, *lines, column, end_column, order, action, is_coroutine)
+    name = getattr(code, "co_qualname", code.co_name)
+    line = line or first
+    action = _action_of(opname[instructions[offset]])
+    is_coroutine = bool(code.co_flags & CO_COROUTINE)
+    return Frame(code.co_filename, name, first, line, end_line or line, column, end_column, order, action, is_coroutine)
 
 
 def _action_of(instruction: str) -> str:

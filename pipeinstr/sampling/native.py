@@ -33,7 +33,8 @@ class NativeSampler:
             ) from None
         if not hasattr(compiled, "Sampler"):
             raise Unavailable("the native sampler does not know this Python; use a standard 64-bit 3.10 to 3.14")
-        library, own = os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__))
+        library = os.path.dirname(os.__file__)
+        own = os.path.dirname(os.path.dirname(__file__))
         try:
             self._compiled = compiled.Sampler(os.fsencode(f"{library}/"), os.fsencode(f"{own}/"), _may_be_filtered())
         except PermissionError:
@@ -50,7 +51,7 @@ class NativeSampler:
 
 
 def _may_be_filtered() -> bool:
-    """By seccomp."""
+    """Whether seccomp may be filtering this thread's system calls."""
     with ignoring(OSError), open("/proc/thread-self/status", "rb") as file:
         status = file.read()
         return b"\nSeccomp:" in status and b"\nSeccomp:\t0" not in status

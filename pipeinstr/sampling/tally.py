@@ -175,11 +175,13 @@ class Tally:
         with self._lock:
             if self._is_paused:
                 return
-            stack, task = self._number(sample.frames), self._tasks.get(sample.coroutine)
+            stack = self._number(sample.frames)
+            task = self._tasks.get(sample.coroutine)
             if task is not None and not task.words[ENDED_AT]:
                 self._settle(task)
                 _add(task.open, (0, stack, 0), _weight(sample))
-                task.seen_ns, stack = sample.time_ns + sample.weight_ns // 2, 0
+                task.seen_ns = sample.time_ns + sample.weight_ns // 2
+                stack = 0
             _add(self.thread_lane(sample.thread).open, (0, stack, 0), _weight(sample))
             self._recent.append(sample)
 
@@ -207,11 +209,13 @@ class Tally:
         return [*self._threads.values(), *self._tasks.values()]
 
     def _settle(self, lane: Lane) -> None:
+        """Move its open samples to the bucket that the recorder has answered with, if it has."""
         answer, lane.words[ANSWER] = lane.words[ANSWER], NO_ANSWER
         if answer != NO_ANSWER:
             self._move_open(lane, answer)
 
     def _settle_for_good(self, lane: Lane) -> None:
+        """With no answer, they go to its tail."""
         self._settle(lane)
         self._move_open(lane, lane.words[TAIL])
 
@@ -221,7 +225,7 @@ class Tally:
             _add(self._sums, (bucket, stack, is_awaiting), weight)
 
     def _number(self, frames: Frames) -> int:
-        """Past the limit, that of the longest beginning of the stack that has one."""
+        """The stack's number. Past the limit, that of the longest beginning of the stack that has one."""
         number = 0
         for frame in frames:
             if len(self._stacks) < _MAX_STACKS:
@@ -235,6 +239,7 @@ class Tally:
 
 
 def _weight(sample: StackSample) -> list[int]:
+    """The last four numbers of its sum."""
     known_ns = 0 if sample.waiting is None else sample.weight_ns
     return [1, sample.weight_ns, known_ns if sample.waiting else 0, known_ns]
 
