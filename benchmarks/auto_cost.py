@@ -4,7 +4,6 @@ Every figure is against the same program without `auto`. Launches take turns, an
 run only those, as in `auto_cost.py start first-call`. Linux only.
 """
 
-import os
 import statistics
 import subprocess
 import sys
@@ -12,6 +11,9 @@ import sysconfig
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
+
+from launches import environment, in_turn
 
 ROOT = Path(__file__).resolve().parent.parent
 # The work makes no small objects. If it did, its speed would vary by a tenth with whatever was imported before it.
@@ -82,15 +84,20 @@ print(time.time())
 """
 
 
+class Launched(NamedTuple):
+    printed: list[float]
+    started: float  # Unix times
+    ended: float
+
+
 def launch(folder, python=sys.executable, **variables):
-    """The numbers that main.py printed, and the Unix times at which it was started and had ended."""
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("INFER_BENCHMARK")}
-    environment = inherited | {"OMP_NUM_THREADS": "1"} | variables
+    """Runs main.py, which prints numbers."""
+    variables = environment(**variables)
     started = time.time()
-    done = subprocess.run([python, "main.py"], cwd=folder, env=environment, capture_output=True, text=True)
+    done = subprocess.run([python, "main.py"], cwd=folder, env=variables, capture_output=True, text=True)
     if done.returncode:
         sys.exit(done.stderr)
-    return [float(word) for word in done.stdout.split()], started, time.time()
+    return Launched([float(word) for word in done.stdout.split()], started, time.time())
 
 
 def pairs(folder, source, count, **variables):
@@ -98,14 +105,20 @@ def pairs(folder, source, count, **variables):
     Path(folder, "main.py").write_text(source)
     found = []
     for number in range(count + 1):
-        modes = ["", "auto"][:: (-1) ** number]
+        modes = in_turn(["", "auto"], number)
         launches = {mode: launch(folder, **variables, INFER_BENCHMARK=mode) for mode in modes}
         found.append((launches[""], launches["auto"]))
     return found[1:]
 
 
+def median_added(found, at):
+    """To the number that was printed in that place."""
+    return statistics.median(on.printed[at] - off.printed[at] for off, on in found)
+
+
 def print_ratios(title, found):
-    wall, cpu = (statistics.median(on[0][at] / off[0][at] for off, on in found) for at in (0, 1))
+    wall = statistics.median(on.printed[0] / off.printed[0] for off, on in found)
+    cpu = statistics.median(on.printed[1] / off.printed[1] for off, on in found)
     print(f"{title}: {wall:.3f} times as long, and {cpu:.3f} times the CPU")
 
 
@@ -118,24 +131,24 @@ def start(folder):
     for installed in Path(sysconfig.get_path("purelib")).glob("*.dist-info"):  # it looks for adapters in these
         (packages / installed.name).symlink_to(installed)
     found = pairs(folder, "import time; print(time.time())", 21, python=f"{folder}/venv/bin/python")
-    off, on = (
-        statistics.median(printed[0] - started for printed, started, _ in side) for side in zip(*found, strict=True)
-    )
+    off = statistics.median(one.printed[0] - one.started for one, _ in found)
+    on = statistics.median(one.printed[0] - one.started for _, one in found)
     print(f"Until the script's first line: {on / off:.2f} times as long ({off * 1000:.1f} and {on * 1000:.1f} ms)")
 
 
 def first_call(folder):
     for title, variables in (("", {}), (", with an output folder", {"INFER_BENCHMARK_OUTPUT_DIR": "out"})):
         found = pairs(folder, TORCH + FIRST_CALL, 7, **variables)
-        first, second, _ = (statistics.median(on[0][at] - off[0][at] for off, on in found) * 1000 for at in range(3))
+        first = median_added(found, 0) * 1000
+        second = median_added(found, 1) * 1000
         print(f"The first call of a torch model{title}: {first:.2f} ms more, and the second {second:.2f}")
 
 
 def call(folder):
     for title, variables in (("", {}), (", with an output folder", {"INFER_BENCHMARK_OUTPUT_DIR": "out"})):
         found = pairs(folder, TORCH + CALLS, 3, **variables)
-        added = statistics.median(on[0][0] - off[0][0] for off, on in found)
-        by_hand = statistics.median(off[0][1] for off, _ in found)
+        added = median_added(found, 0)
+        by_hand = statistics.median(off.printed[1] for off, _ in found)
         print(f"An outermost call of a torch model{title}: {added / by_hand:.1f} timers by hand ({added * 1e6:.2f} us)")
 
 
@@ -165,9 +178,8 @@ def target_folder(folder):
 def report(folder):
     for title, variables in (("", {}), (", with its files", {"INFER_BENCHMARK_OUTPUT_DIR": "out"})):
         found = pairs(folder, ROUTES, 2, **variables)
-        off, on = (
-            statistics.median(ended - printed[0] for printed, _, ended in side) for side in zip(*found, strict=True)
-        )
+        off = statistics.median(one.ended - one.printed[0] for one, _ in found)
+        on = statistics.median(one.ended - one.printed[0] for _, one in found)
         print(f"The report at exit for 1,200 routes{title}: {on - off:.2f} s")
 
 

@@ -24,7 +24,9 @@ def launches(rng, noise, entries):
         speed += rng.gauss(0, DRIFT)
         pipelines = {}
         for number in range(entries):
-            time = 1e6 * math.exp(speed + rng.gauss(0, noise)) * (1 + slowdown * (number == entries - 1))
+            time = 1e6 * math.exp(speed + rng.gauss(0, noise))
+            if number == entries - 1:
+                time *= 1 + slowdown
             pipelines[Key(False, str(number))] = SimpleNamespace(
                 name=str(number), end_to_end_ns=time, instances=1, entry=None, steps=(), is_request=False
             )
@@ -38,14 +40,16 @@ def in_pairs(rng, launch, slowdown):
     for done in range(MAX_PAIRS):
         order = order[::-1] if done % 2 else rng.sample(order, 2)
         for side in order:
-            sides[side].append(launch(slowdown * side))
+            sides[side].append(launch(slowdown if side else 0))
         if (gate := Gate(*sides, Rules(max_pairs=MAX_PAIRS))).is_clear:
             break
     return gate
 
 
 def one_after_the_other(rng, launch, slowdown):
-    return Gate(*([launch(slowdown * side) for _ in range(LAUNCHES)] for side in (0, 1)), Rules())
+    base = [launch(0) for _ in range(LAUNCHES)]
+    new = [launch(slowdown) for _ in range(LAUNCHES)]
+    return Gate(base, new, Rules())
 
 
 def simulate(method, trials, slowdown=0.0, noise=0.05, entries=1):
@@ -53,7 +57,8 @@ def simulate(method, trials, slowdown=0.0, noise=0.05, entries=1):
     rng = random.Random(0)
     gates = [method(rng, launches(rng, noise, entries), slowdown) for _ in range(trials)]
     verdicts = Counter(gate.verdict.value for gate in gates)
-    return Counter({name: count / trials for name, count in verdicts.items()}), sum(len(g.base) for g in gates) / trials
+    shares = Counter({name: count / trials for name, count in verdicts.items()})
+    return shares, sum(len(gate.base) for gate in gates) / trials
 
 
 def main():

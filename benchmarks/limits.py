@@ -41,7 +41,10 @@ def print_memory_and_report_time(name, recorder):
         recorder.reset()
         run(calls)
         start = time.perf_counter()
-        str(recorder.report()) if isinstance(recorder, Benchmark) else recorder.gather(1)
+        if isinstance(recorder, Benchmark):
+            str(recorder.report())
+        else:
+            recorder.gather(1)
         print(f"{name}: reports in {time.perf_counter() - start:.3f} s after {calls:,} calls")
 
 

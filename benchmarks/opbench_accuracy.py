@@ -27,7 +27,8 @@ def main():
             rounds = [
                 (measuring.seconds_for(step, devices, count) / count, timer.timeit(count).mean) for _ in range(ROUNDS)
             ]
-            ours, ratio = statistics.median(r[0] for r in rounds), statistics.median(r[0] / r[1] for r in rounds)
+            ours = statistics.median(seconds for seconds, _ in rounds)
+            ratio = statistics.median(seconds / by_timer for seconds, by_timer in rounds)
             print(f"{case.name():<18} {threads} threads: {ours * 1e6:9.1f} us, {ratio:.3f} x Timer")
 
 

@@ -63,9 +63,10 @@ def two_clocks(function):
 
 def in_threads(run, function):
     threads = [threading.Thread(target=run, args=(function,)) for _ in range(THREADS)]
-    for step in ("start", "join"):
-        for thread in threads:
-            getattr(thread, step)()
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
 
 
 def nested(timed):
@@ -181,4 +182,7 @@ def main(is_quick):
 
 
 if __name__ == "__main__":
-    serve_as_child() if sys.argv[1:] == ["child"] else main(sys.argv[1:] == ["quick"])
+    if sys.argv[1:] == ["child"]:
+        serve_as_child()
+    else:
+        main(is_quick=sys.argv[1:] == ["quick"])

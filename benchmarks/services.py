@@ -68,8 +68,8 @@ def rows_for_10_ms() -> int:
 def start(folder: str, route: str, variant: str, rows: int) -> tuple[subprocess.Popen[bytes], str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    variables = {"ROUTE": route, "VARIANT": variant, "ROWS": str(rows), "INFER_BENCHMARK": "auto" * (variant == "auto")}
-    variables |= STEADY_MALLOC
+    variables = {"ROUTE": route, "VARIANT": variant, "ROWS": str(rows), **STEADY_MALLOC}
+    variables["INFER_BENCHMARK"] = "auto" if variant == "auto" else ""
     command = [
         sys.executable,
         "-m",

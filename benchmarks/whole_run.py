@@ -5,13 +5,14 @@ The programs are in whole_run_programs/. Name parts to run only those: `whole_ru
 
 import csv
 import json
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+from launches import environment, in_turn
 
 PROGRAMS = Path(__file__).resolve().with_name("whole_run_programs")
 STAGES = ("preprocessing", "inference", "postprocessing")
@@ -25,21 +26,16 @@ LAUNCHES, ROUNDS, WARMUP = 2, 20, 2
 SHORT_RUN, LONG_RUN = 10_000, 200_000
 
 
-def environment(mode, **more):
-    inherited = {name: value for name, value in os.environ.items() if not name.startswith("INFER_BENCHMARK")}
-    # One thread each, since an idle OpenMP pool spins and would slow the other processes.
-    return inherited | {"OMP_NUM_THREADS": "1", "HF_HUB_DISABLE_TELEMETRY": "1"} | MODES[mode] | more
-
-
 def launch(program, mode):
     """The seconds of each stage and their "total": by the program's stopwatch, and by the profiler."""
     with tempfile.TemporaryDirectory() as folder:
-        variables = environment(mode, INFER_BENCHMARK_OUTPUT_DIR=folder)
+        variables = environment(**MODES[mode], INFER_BENCHMARK_OUTPUT_DIR=folder)
         done = subprocess.run([sys.executable, PROGRAMS / program], env=variables, capture_output=True, text=True)
         if done.returncode:
             sys.exit(done.stderr)
         printed = json.loads(done.stdout)
-        return printed["stopwatch"], seconds_in(folder) if mode == "auto" else printed.get(mode)
+        by_profiler = seconds_in(folder) if mode == "auto" else printed.get(mode)
+        return printed["stopwatch"], by_profiler
 
 
 def seconds_in(folder):
@@ -73,9 +69,9 @@ def workers(modes, *options):
     command = [sys.executable, PROGRAMS / "on_demand.py", *options]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with ExitStack() as stack:
-        started = {
-            mode: stack.enter_context(subprocess.Popen(command, env=environment(mode), **pipes)) for mode in modes
-        }
+        started = {}
+        for mode in modes:
+            started[mode] = stack.enter_context(subprocess.Popen(command, env=environment(**MODES[mode]), **pipes))
         yield started
         for worker in started.values():  # their reports are not needed
             worker.kill()
@@ -94,7 +90,7 @@ def cost():
     for _ in range(LAUNCHES):
         with workers(MODES, "--with-distilbert") as started:
             for loop, (_, passes) in LOOPS.items():
-                orders = (list(MODES)[:: (-1) ** number] for number in range(WARMUP + ROUNDS))
+                orders = (in_turn(MODES, number) for number in range(WARMUP + ROUNDS))
                 rounds = [{mode: run_passes(started[mode], loop, passes)[0] for mode in order} for order in orders]
                 launches[loop].append(rounds[WARMUP:])
     for loop, (title, passes) in LOOPS.items():

@@ -166,7 +166,7 @@ def main():
     planted = sum(program.code is not None for program in programs)
     print(f"\nLargest cost named: {largest} of {len(programs)}. Cause named: {causes} of {planted}.", end=" ")
     print(f"False alarms: {alarms}.")
-    return int(len(scores) < len(programs))
+    return 1 if len(scores) < len(programs) else 0
 
 
 if __name__ == "__main__":
