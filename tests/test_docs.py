@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, clean_environment, free_port, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-VERDICTS = ["0", "1", "3"]
+CODES_BY_VERDICT = {"same or faster": 0, "slower": 1, "more errors": 1, "inconclusive": 3}
 
 
 def blocks(page, language):
@@ -30,6 +30,18 @@ def test_python_blocks(page, code, tmp_path):
     assert ("Summary Data" in printed) == ("@benchmark" in code)
 
 
+def expected_code(line, printed, folder):
+    """A verdict on real times can be any, so it need only fit the code. test_examples.py has it on a fake clock."""
+    if not line.startswith(("pipeinstr compare", "pipeinstr ab")):
+        stated = re.search(r"# exits with (\d)", line)
+        return int(stated[1]) if stated else 0
+    if redirected := re.search(r" > (\S+)", line):
+        printed = (folder / redirected[1]).read_text("utf-8")
+    verdict = re.search(f"Verdict: ({'|'.join(CODES_BY_VERDICT)})", printed)
+    assert verdict, f"{line}\ngave no verdict"
+    return CODES_BY_VERDICT[verdict[1]]
+
+
 @pytest.mark.models
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")], ids=lambda page: page.name)
 def test_shell_blocks(page, tmp_path):
@@ -37,19 +49,18 @@ def test_shell_blocks(page, tmp_path):
     pytest.importorskip("transformers")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     lines = [line for block in blocks(page, "sh") for line in block.splitlines() if not line.startswith("make ")]
-    expected = [re.search(r"# exits with (\d)|$", line)[1] or "0" for line in lines]
-    program = "\n".join(f"{line}\necho $? >> codes" for line in lines)
+    program = "\n".join(f"{{ {line}\n}} > {at}.out 2> {at}.err; echo $? > {at}.code" for at, line in enumerate(lines))
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     environment = clean_environment(
         PATH=path, PET_MASTER_PORT=free_port(), GLOO_SOCKET_IFNAME="lo", GITHUB_STEP_SUMMARY=""
     )
-    done = subprocess.run(["bash", "-c", program], cwd=tmp_path, env=environment, capture_output=True, text=True)
-    for line, wanted, code in zip(lines, expected, (tmp_path / "codes").read_text().split(), strict=True):
-        # A verdict on real times can be any. test_examples.py checks the one in the docs on a fake clock.
-        assert code in (VERDICTS if line.startswith(("pipeinstr compare", "pipeinstr ab")) else [wanted]), (
-            f"{line}\n{done.stderr}"
-        )
-    assert page.name != "compare.md" or "find_boxes" in done.stdout
+    subprocess.run(["bash", "-c", program], cwd=tmp_path, env=environment, check=True)
+    for at, line in enumerate(lines):
+        printed, said, code = ((tmp_path / f"{at}.{kind}").read_text("utf-8") for kind in ("out", "err", "code"))
+        assert "Traceback (most recent call last)" not in said, f"{line}\n{said}"
+        assert int(code) == expected_code(line, printed, tmp_path), f"{line}\n{said}"
+        if line.startswith("pipeinstr ab"):
+            assert "find_boxes" in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
