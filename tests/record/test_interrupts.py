@@ -13,7 +13,7 @@ import sys
 
 import pytest
 from simulated_device import simulated_torch
-from support import Clock, Rig
+from support import Clock, Rig, paths_of
 
 from pipeinstr.common.interrupts import ignoring
 
@@ -94,10 +94,11 @@ def test_an_interrupt_reaches_the_program_and_costs_only_the_call_it_cut(interru
             break
         later()
         assert was_raised, number
-        calls = bm.paths("calls")
+        report = bm.report()
+        calls = paths_of(report, "calls")
         assert calls["later"] == 1, number
         assert calls.get("predict", 0) in (2 * is_warm, 2 * is_warm + 1), number
-        assert "still running" not in bm.notes(), number
+        assert "still running" not in " ".join(report.notes), number
     assert number > 20
 
 
@@ -241,15 +242,24 @@ def test_a_reset_at_any_point_of_a_call_leaves_later_calls_recorded():
             break
 
 
-def test_what_a_reset_on_another_thread_does_to_a_call_that_is_just_ending():
+def test_a_reset_on_another_thread_does_not_harm_a_call_that_is_just_ending(capsys):
     """That thread listed the call while it ran, and has it forget its figures a moment later."""
     for number in itertools.count():
         bm, spans = Rig(), []
         call = bm.op("call", 1, lambda bm=bm, spans=spans: spans.append(bm._recorder.current_span()), items=2)
         with at_our_nth_call(number, lambda spans=spans: spans and spans[0].forget()) as seen:
             call()
+        bm.op("later", 1)()
+        report = bm.report()
+        rows = paths_of(report, "calls", "errors", "total_ms", "self_ms")
+        assert rows.pop("later") == (1, 0, 1, 1), number
+        assert rows in ({}, {"call": (1, 0, 1, 1)}), number  # forgotten or whole, and never a part
+        assert bm._recorder.current_span() is None, number
+        assert "still running" not in " ".join(report.notes), number
         if not seen:
             break
+    assert number > 2
+    assert capsys.readouterr().err == ""
 
 
 def test_a_stream_that_ends_at_any_point_of_a_report():
