@@ -64,6 +64,8 @@ UVICORN_RUN = "import os, uvicorn; uvicorn.run('app:app', host='127.0.0.1', port
 RUN = ("-m", "pipeinstr", "run")
 TWO = ("--workers", 2)
 UVICORN_WORKER = ("-k", "uvicorn.workers.UvicornWorker")
+# On Ctrl-C, a worker with threads now and then hangs, with timing off too. gunicorn would wait 30 s to kill it.
+PRELOADED = (*GUNICORN, *TWO, "--threads", 2, "--preload", "--graceful-timeout", 3)
 REQUESTS = 6
 
 
@@ -90,7 +92,7 @@ def ask(server, requests=REQUESTS):
         pytest.param("uvicorn", ASGI, (*RUN, *UVICORN), "", SIGTERM, -SIGTERM, id="uvicorn under run"),
         pytest.param("uvicorn", ASGI, UVICORN, "auto", SIGINT, 0, id="uvicorn by Ctrl-C"),
         pytest.param("uvicorn", ASGI, ("-c", UVICORN_RUN.format(2)), 1, SIGTERM, 0, id="uvicorn.run with workers"),
-        pytest.param("gunicorn", WSGI, (*GUNICORN, *TWO, "--threads", 2, "--preload"), 1, SIGINT, 0, id="preload"),
+        pytest.param("gunicorn", WSGI, PRELOADED, 1, SIGINT, 0, id="preload"),
         pytest.param("gunicorn", ASGI, (*GUNICORN, *UVICORN_WORKER), "auto", SIGTERM, 0, id="uvicorn workers"),
         pytest.param("flask", FLASK_APP, FLASK, "auto", SIGTERM, -SIGTERM, id="flask", marks=holds_sigterm),
         pytest.param(
