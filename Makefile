@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := -m pytest --quiet --numprocesses 2 --dist worksteal
-PACKAGE := pyproject.toml setup.py pipeinstr.pth $(wildcard pipeinstr/record/_core*.[ch] pipeinstr/sampling/_sampler*.[ch] pipeinstr/launch/*.c)
+PACKAGE := pyproject.toml setup.cfg setup.py pipeinstr.pth $(wildcard pipeinstr/record/_core*.[ch] pipeinstr/sampling/_sampler*.[ch] pipeinstr/launch/*.c)
 # $(call environment,PYTHON,FOLDER,GROUP) makes a venv with pipeinstr and a dependency group, which needs pip 25.1.
 environment = $(1) -m venv $(2) && $(2)/bin/python -m pip install --quiet "pip>=25.1" \
 	&& $(2)/bin/python -m pip install --quiet --group $(3) --editable .

@@ -1,4 +1,4 @@
-"""Builds the optional compiled modules, and adds the start-up file to wheels. The rest is in pyproject.toml."""
+"""Builds the optional compiled modules, and adds the start-up file to wheels. The rest is in setup.cfg."""
 
 import base64
 import hashlib

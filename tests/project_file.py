@@ -1,5 +1,6 @@
-"""Reads pyproject.toml, for the tests of what it promises."""
+"""Reads pyproject.toml and setup.cfg, for the tests of what they promise."""
 
+import configparser
 import sys
 
 from support import ROOT
@@ -12,3 +13,12 @@ else:
 
 def pyproject():
     return tomllib.loads((ROOT / "pyproject.toml").read_text())
+
+
+def requirements(extra=None):
+    """Those of the package, or those that an extra adds."""
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    if extra is None:
+        return setup["options"]["install_requires"].split()
+    return setup["options.extras_require"][extra].split()

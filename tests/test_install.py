@@ -6,7 +6,7 @@ import sys
 import sysconfig
 
 import pytest
-from project_file import pyproject
+from project_file import requirements
 from support import PIPELINE, ROOT, clean_environment, read_csv, write_script
 
 pytestmark = pytest.mark.installs
@@ -22,7 +22,7 @@ def run(*command, cwd=None, **variables):
 def source(tmp_path):
     copy = tmp_path / "source"
     shutil.copytree(ROOT / "pipeinstr", copy / "pipeinstr", ignore=shutil.ignore_patterns("*.so", "__pycache__"))
-    for name in ("setup.py", "pyproject.toml", "README.md", "MANIFEST.in", "pipeinstr.pth"):
+    for name in ("setup.cfg", "setup.py", "pyproject.toml", "README.md", "MANIFEST.in", "pipeinstr.pth"):
         shutil.copy(ROOT / name, copy)
     return copy
 
@@ -40,9 +40,8 @@ def pip(python, *arguments, **variables):
 
 def oldest_requirements():
     """Each dependency and light extra at its lower bound. numpy's has wheels for Python 3.10 only."""
-    project = pyproject()["project"]
-    extras = project["optional-dependencies"]
-    pins = [bound.replace(">=", "==") for bound in (*project["dependencies"], *extras["otel"], *extras["prometheus"])]
+    bounds = [*requirements(), *requirements("otel"), *requirements("prometheus")]
+    pins = [bound.replace(">=", "==") for bound in bounds]
     numpy = {10: None, 11: "numpy==1.23.2"}.get(sys.version_info.minor, "numpy")
     return [numpy or pin if pin.startswith("numpy") else pin for pin in pins]
 
