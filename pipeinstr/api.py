@@ -288,9 +288,9 @@ class Benchmark:
 
             recorder.rewrap = compat.rewrap
         if self._is_global and (config.auto or config.targets):
-            from pipeinstr import adapters
+            from pipeinstr.adapters.installing import install_hooks
 
-            adapters.install(recorder)
+            install_hooks(recorder)
         recorder.start_wall_time(clock() - ns_before_opening)  # the opening itself is not the program's time
         self._reporter.watch_workers()
         return recorder

@@ -5,10 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from pipeinstr.adapters.outermost import Names, choosing, estimators, timed_when_needed
+from pipeinstr.adapters.nested_models import Names, choosing, estimators, timed_when_needed
 from pipeinstr.adapters.sklearn import rows_given
 from pipeinstr.hooks.hook import BuiltInHook
-from pipeinstr.hooks.patching import Replacement
+from pipeinstr.hooks.patcher import Replacement
 from pipeinstr.instrument.wrappers import Function
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

@@ -10,10 +10,10 @@ from types import MethodType
 from typing import Any
 
 from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
-from pipeinstr.adapters.outermost import networks, run_without_rows, timed_when_needed
+from pipeinstr.adapters.nested_models import networks, run_without_rows, timed_when_needed
 from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.hook import BuiltInHook
-from pipeinstr.hooks.timing import noting_misfit
+from pipeinstr.hooks.timed_calls import noting_misfit
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

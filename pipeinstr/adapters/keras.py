@@ -8,11 +8,11 @@ from functools import partial
 from types import MethodType
 from typing import Any
 
-from pipeinstr.adapters.common import batch_of
+from pipeinstr.adapters.batch_sizes import batch_of
 from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
-from pipeinstr.adapters.outermost import Names, choosing, networks, run_without_rows, timed_when_needed, training
+from pipeinstr.adapters.nested_models import Names, choosing, networks, run_without_rows, timed_when_needed, training
 from pipeinstr.hooks.hook import BuiltInHook
-from pipeinstr.hooks.patching import Replacement
+from pipeinstr.hooks.patcher import Replacement
 from pipeinstr.instrument.wrappers import Function
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

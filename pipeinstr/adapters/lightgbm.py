@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipeinstr.adapters.boosters import prediction
-from pipeinstr.adapters.outermost import training
+from pipeinstr.adapters.nested_models import training
 
 HOOKS = [
     prediction("lightgbm.basic:Booster.predict"),

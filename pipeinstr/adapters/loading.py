@@ -37,7 +37,7 @@ def _unless_training(target: str, name: str, applies: Callable[..., Any] = lambd
     """Training reloads its own model, to go on from it or to free its data."""
 
     def name_unless_training(*args: Any, **kwargs: Any) -> str | None:
-        from pipeinstr.adapters.outermost import is_training
+        from pipeinstr.adapters.nested_models import is_training
 
         return name if applies(*args, **kwargs) and not is_training() else None
 

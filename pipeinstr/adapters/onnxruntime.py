@@ -11,11 +11,11 @@ from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from pipeinstr.adapters.common import batch_of, model_name, token_counts
+from pipeinstr.adapters.batch_sizes import batch_of, model_name, token_counts
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Call, Surround
-from pipeinstr.hooks.patching import Replacement
-from pipeinstr.hooks.timing import noting_misfit
+from pipeinstr.hooks.patcher import Replacement
+from pipeinstr.hooks.timed_calls import noting_misfit
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.evidence import THREADS

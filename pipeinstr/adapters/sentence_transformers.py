@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from pipeinstr.adapters.common import count_batch, model_name, remember_batch_size, token_counts
+from pipeinstr.adapters.batch_sizes import count_batch, model_name, remember_batch_size, token_counts
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Call
 from pipeinstr.hooks.installed import has_module

@@ -9,12 +9,12 @@ import weakref
 from functools import cache, partial
 from typing import Any
 
-from pipeinstr.adapters.outermost import Names, choosing, estimators, timed_when_needed, training, without_rows
+from pipeinstr.adapters.nested_models import Names, choosing, estimators, timed_when_needed, training, without_rows
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.hook import BuiltInHook
-from pipeinstr.hooks.patching import for_each_subclass
-from pipeinstr.hooks.timing import attaching
+from pipeinstr.hooks.patcher import for_each_subclass
+from pipeinstr.hooks.timed_calls import attaching
 from pipeinstr.instrument.wrappers import Function, is_plain
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pipeinstr.adapters.common import add_to_callers_items
+from pipeinstr.adapters.batch_sizes import add_to_callers_items
 from pipeinstr.adapters.torch.calls import modules_untimed
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Surround

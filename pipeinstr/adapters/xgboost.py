@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipeinstr.adapters.boosters import prediction
-from pipeinstr.adapters.outermost import training
+from pipeinstr.adapters.nested_models import training
 
 HOOKS = [
     *(prediction(f"xgboost.core:Booster.{method}") for method in ("predict", "inplace_predict")),

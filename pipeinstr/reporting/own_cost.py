@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeinstr.common.unpatched import time
 from pipeinstr.hooks.hook import Hook
-from pipeinstr.hooks.timing import hooked
+from pipeinstr.hooks.timed_calls import hooked
 from pipeinstr.model.labels import BLOCK, CALL, CALL_WITH_ITEMS, COUNT, HOOK, RESUME
 
 _CALLS, _ROUNDS = 100, 5

@@ -110,13 +110,13 @@ class _Process:
 
     def _begin_and_wait(self) -> None:
         self.begin(self.config)
+        from pipeinstr.adapters import table
         from pipeinstr.imports import finder
-        from pipeinstr.startup import libraries
 
-        if self.config.targets or self.config.otel or libraries.has_other_adapters():
+        if self.config.targets or self.config.otel or table.has_other_adapters():
             self.load()
             return
-        for name in libraries.HOOKED_MODULES:
+        for name in table.HOOKED_MODULES:
             finder.after_import(name, self.load)
 
     def _start_sampling(self) -> None:

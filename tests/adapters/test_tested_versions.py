@@ -2,8 +2,9 @@ import re
 
 from project_file import pyproject
 
-from pipeinstr.adapters import TESTED_VERSIONS, loading
-from pipeinstr.startup.libraries import ADAPTERS, HOOKED_MODULES
+from pipeinstr.adapters import loading
+from pipeinstr.adapters.installing import TESTED_VERSIONS
+from pipeinstr.adapters.table import ADAPTERS, HOOKED_MODULES
 
 PACKAGES = {"scikit_learn": "sklearn", "xgboost_cpu": "xgboost"}
 

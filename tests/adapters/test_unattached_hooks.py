@@ -9,7 +9,7 @@ from support import write_script
 from pipeinstr import Hook
 from pipeinstr.hooks.changes import all_or_none, put
 from pipeinstr.hooks.hook import LoadingHook
-from pipeinstr.hooks.patching import Patcher
+from pipeinstr.hooks.patcher import Patcher
 
 MODEL = "class Model:\n    def predict(self): pass"
 

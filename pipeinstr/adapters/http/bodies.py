@@ -40,12 +40,12 @@ class _TimedSocketIO(SocketIO):
         self.call.close()
 
 
-class _Body(Proxy):
+class _ResponseBody(Proxy):
     def __init__(self, wrapped: Any, call: RemoteCall) -> None:
         self._self_call = call
 
 
-class _TimedBody(_Body):
+class _TimedBody(_ResponseBody):
     def __iter__(self) -> Any:
         return TimedPieces(iter(self.__wrapped__), self._self_call)
 
@@ -54,7 +54,7 @@ class _TimedBody(_Body):
         self.__wrapped__.close()
 
 
-class _TimedAsyncBody(_Body):
+class _TimedAsyncBody(_ResponseBody):
     def __aiter__(self) -> Any:
         return TimedAsyncPieces(aiter(self.__wrapped__), self._self_call)
 

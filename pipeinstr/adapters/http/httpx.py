@@ -6,8 +6,8 @@ import inspect
 from typing import Any
 
 from pipeinstr.adapters.http.bodies import follow_httpx_body
-from pipeinstr.adapters.http.names import describe_request
 from pipeinstr.adapters.http.remote_calls import time_method
+from pipeinstr.adapters.http.request_names import describe_request
 from pipeinstr.record.recorder import Recorder
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeinstr.adapters.http.bodies import follow_httpx_body
 from pipeinstr.adapters.http.remote_calls import RemoteCall, TimedAsyncPieces, TimedPieces, time_method
-from pipeinstr.hooks.patching import Patcher
+from pipeinstr.hooks.patcher import Patcher
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
 

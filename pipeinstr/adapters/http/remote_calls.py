@@ -13,7 +13,7 @@ from typing import Any
 
 from pipeinstr.common.interrupts import raise_if_interrupt
 from pipeinstr.hooks.changes import put
-from pipeinstr.hooks.timing import noting_misfit
+from pipeinstr.hooks.timed_calls import noting_misfit
 from pipeinstr.instrument import compile_guard
 from pipeinstr.instrument.generators import Unawaited
 from pipeinstr.instrument.proxy import Proxy
@@ -132,7 +132,7 @@ def time_method(
 ) -> None:
     """`look` sees the method's result."""
     method = getattr(cls, name)
-    requests = _Requests(recorder, f"{cls.__module__}:{cls.__qualname__}.{name}", method, describe, look, stage)
+    requests = _RemoteMethod(recorder, f"{cls.__module__}:{cls.__qualname__}.{name}", method, describe, look, stage)
     guard, run = compile_guard.guard, requests.start_awaitable if is_async else requests.run
     run_async, bind = requests.run_async, partial
 
@@ -145,7 +145,7 @@ def time_method(
     put(cls, name, disguise(coroutine_wrapper if inspect.iscoroutinefunction(method) else wrapper, method))
 
 
-class _Requests:
+class _RemoteMethod:
     """The calls of one method."""
 
     def __init__(

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from pipeinstr.adapters.common import batch_of, model_name
+from pipeinstr.adapters.batch_sizes import batch_of, model_name
 from pipeinstr.adapters.torch.dynamo import dynamo_callback_getter, hide_from_dynamo
 from pipeinstr.adapters.torch.evidence import ModelCalls
 from pipeinstr.adapters.torch.method_kinds import has_tensor, only_runs_network
@@ -19,7 +19,7 @@ from pipeinstr.adapters.torch.methods import MethodWatcher
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.hook import Surround
-from pipeinstr.hooks.timing import noting_misfit
+from pipeinstr.hooks.timed_calls import noting_misfit
 from pipeinstr.instrument import compile_guard, torch_modules
 from pipeinstr.instrument.decoration import decoration_of, wrap
 from pipeinstr.instrument.sites import Options, location_of
@@ -87,7 +87,7 @@ def install(recorder: Recorder, torch: Any) -> None:
     under_dynamo = dynamo_callback_getter()
     compiling = torch.compiler.is_dynamo_compiling
     is_stock = original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
-    calls = _Calls(recorder, original)
+    calls = _ModuleCalls(recorder, original)
 
     class Eager:
         """For a module that compiled code builds, dynamo takes only functions and classes in a closure."""
@@ -116,7 +116,7 @@ def install(recorder: Recorder, torch: Any) -> None:
     MethodWatcher(_scope.get, Eager.is_active, calls.run_method).start()
 
 
-class _Calls:
+class _ModuleCalls:
     def __init__(self, recorder: Recorder, original: Function) -> None:
         self._recorder = recorder
         self._original = original

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pipeinstr.adapters.common import batch_of, model_name
+from pipeinstr.adapters.batch_sizes import batch_of, model_name
 from pipeinstr.adapters.torch.calls import modules_named
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Call, Surround

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from pipeinstr.adapters.common import add_to_callers_items, count_batch, model_name, remember_batch_size, token_counts
+from pipeinstr.adapters.batch_sizes import (
+    add_to_callers_items,
+    count_batch,
+    model_name,
+    remember_batch_size,
+    token_counts,
+)
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Call
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pipeinstr.adapters.common import token_counts
+from pipeinstr.adapters.batch_sizes import token_counts
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.model.labels import PREPROCESSING
 

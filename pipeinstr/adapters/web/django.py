@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.web.steps import step, streaming
-from pipeinstr.hooks.patching import Patcher, Replacement
+from pipeinstr.hooks.patcher import Patcher, Replacement
 from pipeinstr.instrument.web import asgi, wsgi
 from pipeinstr.instrument.web.handlers import code_of_view, timed_view
 from pipeinstr.instrument.web.requests import READ, SERIALISE, running_request, service_of, times_requests

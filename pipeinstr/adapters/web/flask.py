@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from pipeinstr.adapters.web.steps import step, streaming
-from pipeinstr.hooks.patching import Replacement
+from pipeinstr.hooks.patcher import Replacement
 from pipeinstr.instrument.web import wsgi
 from pipeinstr.instrument.web.handlers import code_of_view, timed_body, timed_view
 from pipeinstr.instrument.web.requests import READ, SERIALISE, running_request

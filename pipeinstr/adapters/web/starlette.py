@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from pipeinstr.adapters.web.steps import step, streaming
-from pipeinstr.hooks.patching import Replacement
+from pipeinstr.hooks.patcher import Replacement
 from pipeinstr.instrument.web import asgi
 from pipeinstr.instrument.web.event_loop import here, watched
 from pipeinstr.instrument.web.handlers import timed_handler, watching

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from pipeinstr.hooks.patching import Replacement
+from pipeinstr.hooks.patcher import Replacement
 from pipeinstr.instrument.web.handlers import timed_body
 from pipeinstr.instrument.web.requests import service_of
 from pipeinstr.instrument.wrappers import Function, disguise

@@ -72,7 +72,7 @@ class _WsgiRequest(Request):
             self._wait = arrival.socket_wait_ns(self, environ.get("gunicorn.socket") or environ.get("werkzeug.socket"))
 
 
-class _Body:
+class _Reply:
     """The reply, as the server reads it. From one piece to its asking for the next, the server is sending."""
 
     def __init__(self, request: _WsgiRequest, body: Any) -> None:
@@ -126,16 +126,16 @@ class _Body:
     __del__ = _end  # a test client may drop a reply without closing it
 
 
-class _IteratorBody(_Body):
+class _IteratorReply(_Reply):
     def __next__(self) -> bytes:
         return next(self._timed(self._body))
 
 
-class _SizedBody(_Body):
+class _SizedReply(_Reply):
     def __len__(self) -> int:  # a server gives a reply of one piece its Content-Length
         return len(self._body)
 
 
-def _timed_reply(request: _WsgiRequest, body: Any) -> _Body:
-    kind = _IteratorBody if hasattr(body, "__next__") else _SizedBody if hasattr(body, "__len__") else _Body
+def _timed_reply(request: _WsgiRequest, body: Any) -> _Reply:
+    kind = _IteratorReply if hasattr(body, "__next__") else _SizedReply if hasattr(body, "__len__") else _Reply
     return kind(request, body)

@@ -6,10 +6,10 @@ import pytest
 from mock_server import PIECE_MS, PRELUDE, REPLY_MS
 from support import paths_of
 
-from pipeinstr.adapters.http import names
+from pipeinstr.adapters.http import request_names
+from pipeinstr.adapters.table import ADAPTERS
 from pipeinstr.model.labels import REMOTE
 from pipeinstr.model.tree import descend
-from pipeinstr.startup.libraries import ADAPTERS
 
 WHOLE, STREAMED = REPLY_MS + PIECE_MS, REPLY_MS + 5 * PIECE_MS
 ADDRESSES = """
@@ -140,8 +140,8 @@ def test_a_misfit_note_quotes_no_error(timed):
 
 @pytest.fixture
 def name(monkeypatch):
-    monkeypatch.setattr(names, "_names", set())
-    return lambda *request: (names.describe_request(*request) or [None])[0]
+    monkeypatch.setattr(request_names, "_names", set())
+    return lambda *request: (request_names.describe_request(*request) or [None])[0]
 
 
 def test_names(name):

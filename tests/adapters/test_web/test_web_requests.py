@@ -409,7 +409,7 @@ def test_a_wsgi_reply_iterates_as_the_applications_own_does(auto, body):
 
 
 def test_the_sampler_knows_the_frames_that_run_a_wsgi_request():
-    codes = (wsgi._WsgiRequest.serve.__code__, wsgi._Body._timed.__code__)
+    codes = (wsgi._WsgiRequest.serve.__code__, wsgi._Reply._timed.__code__)
     assert all(origins_here().is_timing(frame_at(code, 0)) for code in codes)
 
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from pipeinstr.adapters.torch.calls import modules_untimed
 from pipeinstr.hooks.hook import Hook
-from pipeinstr.hooks.patching import Replacement
-from pipeinstr.hooks.timing import hooked, noting_misfit
+from pipeinstr.hooks.patcher import Replacement
+from pipeinstr.hooks.timed_calls import hooked, noting_misfit
 from pipeinstr.instrument.compile_guard import guard
 from pipeinstr.instrument.portable import OnlyHere
 from pipeinstr.instrument.wrappers import Function, disguise
