@@ -1,23 +1,14 @@
-"""What several adapters need."""
+"""Reads batch sizes and token counts from a model's inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from pipeinstr.hooks.hook import Call
 from pipeinstr.model.labels import EMPTY_SLOTS, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS
 
-_MODELS_TOLD_APART = 16
 _BATCH_KEYS = ("input_ids", "pixel_values", "input_features", "input_values", "attention_mask")
-_models: dict[str, dict[Hashable, int]] = {}
-
-
-def model_name(name: str, model: Hashable) -> str:
-    """`name` for the first model that has it, then `name #2` and so on."""
-    numbers = _models.setdefault(name, {})
-    number = numbers.setdefault(model, len(numbers) + 1) if len(numbers) < _MODELS_TOLD_APART else numbers.get(model, 1)
-    return name if number == 1 else f"{name} #{number}"
 
 
 def batch_of(inputs: Any, depth: int = 3) -> int | None:

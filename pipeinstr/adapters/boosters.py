@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from pipeinstr.adapters.nested_models import Names, choosing, estimators, timed_when_needed
+from pipeinstr.adapters.nested_models import choosing, estimators, naming_instances, timed_when_needed
 from pipeinstr.adapters.sklearn import rows_given
 from pipeinstr.hooks.hook import BuiltInHook
 from pipeinstr.hooks.patcher import Replacement
@@ -14,14 +14,14 @@ from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
 
 # Both libraries call the class Booster.
-_names = Names(lambda booster: f"{type(booster).__module__.partition('.')[0]}.{type(booster).__name__}")
+_row_name = naming_instances(lambda booster: f"{type(booster).__module__.partition('.')[0]}.{type(booster).__name__}")
 
 
 def prediction(target: str) -> Replacement:
     """A Booster's method is inference, unless an estimator or training calls it."""
 
     def name(booster: Any, /, *_: Any, **__: Any) -> str:
-        return _names.of(booster, target.rpartition(".")[2])
+        return _row_name(booster, target.rpartition(".")[2])
 
     hook = BuiltInHook(target, name=name, stage=INFERENCE, items=rows_given, unless_staged=True)
 

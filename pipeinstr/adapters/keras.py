@@ -10,7 +10,14 @@ from typing import Any
 
 from pipeinstr.adapters.batch_sizes import batch_of
 from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
-from pipeinstr.adapters.nested_models import Names, choosing, networks, run_without_rows, timed_when_needed, training
+from pipeinstr.adapters.nested_models import (
+    choosing,
+    naming_instances,
+    networks,
+    run_without_rows,
+    timed_when_needed,
+    training,
+)
 from pipeinstr.hooks.hook import BuiltInHook
 from pipeinstr.hooks.patcher import Replacement
 from pipeinstr.instrument.wrappers import Function
@@ -30,7 +37,7 @@ def _describe(model: Any) -> str:
     return str(model.name) if kind in ("Functional", "Sequential") and not model.name.startswith(kind.lower()) else kind
 
 
-_names = Names(_describe)
+_row_name = naming_instances(_describe)
 
 
 def _is_network(model: Any) -> bool:
@@ -66,7 +73,7 @@ def _prediction(method: str) -> Replacement:
     target = f"{_MODEL}.{method}"
 
     def name(model: Any, /, *_: Any, **__: Any) -> str:
-        return _names.of(model, method)
+        return _row_name(model, method)
 
     def wrap(recorder: Recorder, function: Function, _: str | None) -> Any:
         # The other methods give numpy arrays, and so have waited.

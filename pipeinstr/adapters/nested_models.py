@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
+from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.adapters.torch.calls import modules_untimed
 from pipeinstr.hooks.hook import Hook
 from pipeinstr.hooks.patcher import Replacement
@@ -19,7 +19,6 @@ from pipeinstr.record.recorder import Recorder
 
 # Gets a call's arguments, and gives what is to run in the function's place, or None for the function itself.
 Choose = Callable[[tuple[Any, ...], dict[str, Any]], Function | None]
-_MODELS_TOLD_APART = 16
 
 
 class Family:
@@ -83,26 +82,12 @@ def training(target: str) -> Replacement:
     return Replacement(target, lambda recorder, function, _: without_rows(recorder, target, function))
 
 
-class Names:
-    """Names each model once. Twins are told apart while both live, so one that is made anew keeps its row."""
+def naming_instances(describe: Callable[[Any], str]) -> Callable[[Any, str], str]:
+    """A function that names the row of a model's method. `describe` is asked once for each model."""
+    names = ModelNames()
 
-    def __init__(self, describe: Callable[[Any], str]) -> None:
-        self._describe = describe
-        self._known: dict[int, tuple[str, int]] = {}
-        self._taken: set[tuple[str, int]] = set()
+    def row_name(model: Any, method: str) -> str:
+        name = names.living.get(id(model)) or names.by_instance(model, describe(model))
+        return name.text(method)
 
-    def of(self, model: Any, method: str | None) -> str:
-        name, number = self._known.get(id(model)) or self._add(model)
-        name = name if method in (None, "__call__") else f"{name}.{method}"
-        return name if number <= 1 else f"{name} #{number}"
-
-    def _add(self, model: Any) -> tuple[str, int]:
-        name = self._describe(model)
-        number = next((n for n in range(1, _MODELS_TOLD_APART + 1) if (name, n) not in self._taken), 0)
-        weakref.finalize(model, self._forget, id(model)).atexit = False
-        self._taken.add((name, number))
-        self._known[id(model)] = name, number
-        return name, number
-
-    def _forget(self, model_id: int) -> None:
-        self._taken.discard(self._known.pop(model_id, ("", 0)))
+    return row_name

@@ -11,7 +11,8 @@ from types import SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
-from pipeinstr.adapters.batch_sizes import batch_of, model_name, token_counts
+from pipeinstr.adapters.batch_sizes import batch_of, token_counts
+from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Call, Surround
 from pipeinstr.hooks.patcher import Replacement
@@ -29,6 +30,7 @@ _SESSION = f"{_MODULE}:Session"
 _RUN_ASYNC = f"{_SESSION}.run_async"
 _bound: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # the shapes of each IOBinding's inputs
 _looked_at: WeakSet[Any] = WeakSet()
+_names = ModelNames()
 
 
 def install(recorder: Recorder, _: Any) -> None:
@@ -38,8 +40,8 @@ def install(recorder: Recorder, _: Any) -> None:
 def _name(session: Any, /, *_: Any, **__: Any) -> str:
     path = getattr(session, "_model_path", None)
     if path:
-        return model_name(os.path.basename(os.fsdecode(path)), path)
-    return model_name("ONNX model", hash(getattr(session, "_model_bytes", None)))
+        return _names.by_source(os.path.basename(os.fsdecode(path)), path).text()
+    return _names.by_source("ONNX model", hash(getattr(session, "_model_bytes", None))).text()
 
 
 def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str) -> Any:

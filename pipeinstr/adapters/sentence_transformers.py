@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from pipeinstr.adapters.batch_sizes import count_batch, model_name, remember_batch_size, token_counts
+from pipeinstr.adapters.batch_sizes import count_batch, remember_batch_size, token_counts
+from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Call
 from pipeinstr.hooks.installed import has_module
@@ -14,6 +15,7 @@ from pipeinstr.record.recorder import Recorder
 
 _BASE = "sentence_transformers.base.model"  # since 5.4
 _DEFAULT_BATCH_SIZE = 32
+_names = ModelNames()
 
 
 def install(_: Recorder, __: Any) -> list[Hook]:
@@ -37,7 +39,7 @@ def _entry_point(target: str, is_one: Callable[[Any, Any], bool], *, only_in_sub
     method = target.rpartition(".")[2]
 
     def name(model: Any, /, *_: Any, **__: Any) -> str:
-        return model_name(f"{type(model).__qualname__}.{method}", _source(model))
+        return _names.by_source(f"{type(model).__qualname__}.{method}", _source(model)).text()
 
     def items(model: Any, /, *args: Any, **kwargs: Any) -> int:
         inputs: Any = args[0] if args else kwargs.get("inputs", kwargs.get("sentences"))

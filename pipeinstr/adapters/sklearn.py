@@ -9,7 +9,14 @@ import weakref
 from functools import cache, partial
 from typing import Any
 
-from pipeinstr.adapters.nested_models import Names, choosing, estimators, timed_when_needed, training, without_rows
+from pipeinstr.adapters.nested_models import (
+    choosing,
+    estimators,
+    naming_instances,
+    timed_when_needed,
+    training,
+    without_rows,
+)
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.hook import BuiltInHook
@@ -107,13 +114,13 @@ def _describe(estimator: Any) -> str:
     return f"{name}({function})" if function.isidentifier() else name
 
 
-_names = Names(_describe)
+_row_name = naming_instances(_describe)
 
 
 @cache
 def _hook(method: str, stage: str | None) -> BuiltInHook:
     def name(estimator: Any, /, *_: Any, **__: Any) -> str:
-        return _names.of(estimator, method)
+        return _row_name(estimator, method)
 
     return BuiltInHook(f"{_TARGET}.{method}", name=name, stage=stage, items=rows_given, unless_staged=True)
 

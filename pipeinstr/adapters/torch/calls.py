@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from pipeinstr.adapters.batch_sizes import batch_of, model_name
+from pipeinstr.adapters.batch_sizes import batch_of
+from pipeinstr.adapters.model_names import ModelName, ModelNames
 from pipeinstr.adapters.torch.dynamo import dynamo_callback_getter, hide_from_dynamo
 from pipeinstr.adapters.torch.evidence import ModelCalls
 from pipeinstr.adapters.torch.method_kinds import has_tensor, only_runs_network
@@ -122,7 +123,8 @@ class _ModuleCalls:
         self._original = original
         self._evidence = ModelCalls(recorder, sys.modules["torch"])
         self._timed: dict[tuple[str, type, str | None, Function], Function] = {}
-        self._described: dict[int, tuple[str, bool]] = {}
+        self._names = ModelNames()
+        self._described: dict[int, tuple[ModelName, bool]] = {}
         self._runs_network: dict[int, dict[Function, bool]] = {}  # by module, then by method
         self._usual_plans: dict[int, dict[object, _Plan]] = {}  # by module, then by the caller's path
         recorder.forgetters.append(self._usual_plans.clear)
@@ -190,10 +192,9 @@ class _ModuleCalls:
             return None, _QUIET
         if not (is_forward or (has_tensor([*args[1:], kwargs]) and self._only_runs_network(module, method))):
             return None, _QUIET
-        (name, is_model), inner = self._describe(module), _inside(module, self._recorder.config.layers)
-        if not is_forward:
-            class_name, mark, number = name.partition(" #")
-            name = f"{class_name}.{method_name}{mark}{number}"
+        model_name, is_model = self._describe(module)
+        name = model_name.text(None if is_forward else method_name)
+        inner = _inside(module, self._recorder.config.layers)
         if decoration_of(method, self._recorder) or (parent is not None and parent.site.op.name == name):
             return method, inner
         return self._wrapped(method, method, name, type(module), INFERENCE if is_model else None, True), inner
@@ -219,8 +220,8 @@ class _ModuleCalls:
         namer, staged = None if scope is None else scope.name_outermost, parent is not None and parent.path.is_staged
         if staged and not levels and namer is None:
             return self._original, _QUIET
-        name, is_model = self._describe(module)
-        name = (namer and namer(module)) or name
+        model_name, is_model = self._describe(module)
+        name = (namer and namer(module)) or model_name.text()
         if parent is not None and parent.site.op.name == name:
             return self._original, _inside(module, levels)
         return self._timed_call(module, name, INFERENCE if is_model and not staged else None, True), _inside(
@@ -246,19 +247,18 @@ class _ModuleCalls:
             self._timed[key] = wrap(self._recorder, target, options, location_of(located_at))
         return self._timed[key]
 
-    def _describe(self, module: Any) -> tuple[str, bool]:
+    def _describe(self, module: Any) -> tuple[ModelName, bool]:
         """Its name, and whether it is a model rather than a library's transform."""
         if id(module) not in self._described:
             inner = getattr(module, "_orig_mod", module)
             weights = sum(torch_modules.size_of(parameter) for parameter in inner.parameters())
-            is_model = bool(weights) or not all(
-                type(part).__module__.startswith(_TRANSFORM_PACKAGES) for part in inner.modules()
-            )
-            name = inner.original_name if _is_scripted(inner) else type(inner).__name__
-            # Twins are told apart while both live. A model that is made anew for each call keeps its row.
-            living = {description[0] for description in list(self._described.values())}
-            names = (model_name(name, (weights, twin)) for twin in range(len(living) + 1 if is_model else 1))
-            self._described[id(module)] = next((n for n in names if n not in living), name), is_model
+            is_model = bool(weights) or not _is_transform(inner)
+            base = inner.original_name if _is_scripted(inner) else type(inner).__name__
+            if is_model:
+                name = self._names.by_instance(module, base, weights)
+            else:
+                name = self._names.by_instance(module, base, weights, twins=1)
+            self._described[id(module)] = name, is_model
             weakref.finalize(module, self._described.pop, id(module), None).atexit = False
         return self._described[id(module)]
 
@@ -273,6 +273,10 @@ def _inside(module: Any, levels: int) -> _Scope:
         if not _is_scripted(child) and type(child).forward.__name__ == "_forward_unimplemented":  # a ModuleList, say
             pending += [(f"{name}.{key}", member) for key, member in child.named_children()]
     return _Scope(levels, names)
+
+
+def _is_transform(module: Any) -> bool:
+    return all(type(part).__module__.startswith(_TRANSFORM_PACKAGES) for part in module.modules())
 
 
 def _is_fx_tracing() -> bool:

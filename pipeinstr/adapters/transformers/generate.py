@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pipeinstr.adapters.batch_sizes import batch_of, model_name
+from pipeinstr.adapters.batch_sizes import batch_of
+from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.adapters.torch.calls import modules_named
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Call, Surround
@@ -16,6 +17,7 @@ from pipeinstr.record.core import Variable
 _UTILS = "transformers.generation.utils"
 _GENERATE = f"{_UTILS}:GenerationMixin.generate"
 _generating = Variable()  # the innermost _Generation
+_names = ModelNames()
 
 
 class _Generation:
@@ -40,7 +42,7 @@ class _Generation:
 
 
 def _name(model: Any, /, *_: Any, **__: Any) -> str:
-    return model_name("generate", getattr(model, "name_or_path", None))
+    return _names.by_source("generate", getattr(model, "name_or_path", None)).text()
 
 
 def _phase(*_: Any, **__: Any) -> str:

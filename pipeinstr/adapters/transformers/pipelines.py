@@ -7,19 +7,20 @@ from typing import Any
 from pipeinstr.adapters.batch_sizes import (
     add_to_callers_items,
     count_batch,
-    model_name,
     remember_batch_size,
     token_counts,
 )
+from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Call
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 
 _BASE = "transformers.pipelines.base"
+_names = ModelNames()
 
 
 def _name(pipeline: Any, /, *_: Any, **__: Any) -> str:
-    return model_name(type(pipeline).__qualname__, getattr(pipeline.model, "name_or_path", None))
+    return _names.by_source(type(pipeline).__qualname__, getattr(pipeline.model, "name_or_path", None)).text()
 
 
 def _remember_batch_size(call: Call, pipeline: Any, /, *_: Any, **kwargs: Any) -> None:
