@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from pipeinstr.hooks.hook import Call
+from pipeinstr.common.interrupts import ignoring
+from pipeinstr.hooks.call import Call
 from pipeinstr.model.labels import EMPTY_SLOTS, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS
 
 _BATCH_KEYS = ("input_ids", "pixel_values", "input_features", "input_values", "attention_mask")
@@ -55,3 +56,14 @@ def count_batch(call: Call, inputs: Any) -> None:
     # Only a short first batch counts: a short last one cannot be helped.
     if caller is not None and (asked := caller.state.pop("batch size", 0)) > size:
         call.count(EMPTY_SLOTS, asked - size)
+
+
+def rows_given(_: Any, /, *args: Any, **kwargs: Any) -> int:
+    """The rows of a method's first argument, or 0 where only reading it would tell."""
+    data: Any = args[0] if args else kwargs.get("X", kwargs.get("data", next(iter(kwargs.values()), None)))
+    with ignoring(Exception):
+        if isinstance(data, list | tuple):
+            return len(data)
+        rows = data.num_row() if hasattr(type(data), "num_row") else data.shape[0]
+        return rows if isinstance(rows, int) else 0
+    return 0

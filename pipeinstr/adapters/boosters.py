@@ -5,8 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from pipeinstr.adapters.batch_sizes import rows_given
 from pipeinstr.adapters.nested_models import choosing, estimators, naming_instances, timed_when_needed
-from pipeinstr.adapters.sklearn import rows_given
 from pipeinstr.hooks.hook import BuiltInHook
 from pipeinstr.hooks.patcher import Replacement
 from pipeinstr.instrument.wrappers import Function

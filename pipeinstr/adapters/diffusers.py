@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from pipeinstr.hooks.call import Call
 from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.hook import Call
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 
 _PIPELINE = "diffusers.pipelines.pipeline_utils:DiffusionPipeline"

@@ -11,8 +11,8 @@ from pipeinstr.adapters import loading
 from pipeinstr.adapters.table import ADAPTERS, ENTRY_POINT_GROUP, has_other_adapters
 from pipeinstr.common.private_imports import privately
 from pipeinstr.hooks.hook import Hook
+from pipeinstr.hooks.misfits import noting_misfit, tested_versions
 from pipeinstr.hooks.patcher import Patcher
-from pipeinstr.hooks.timed_calls import noting_misfit, tested_versions
 from pipeinstr.instrument.web.requests import times_requests
 from pipeinstr.record.recorder import Recorder
 

@@ -13,7 +13,7 @@ from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
 from pipeinstr.adapters.nested_models import networks, run_without_rows, timed_when_needed
 from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.hook import BuiltInHook
-from pipeinstr.hooks.timed_calls import noting_misfit
+from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from pipeinstr.common.interrupts import ignoring
-from pipeinstr.hooks.hook import Call
+from pipeinstr.hooks.call import Call
 from pipeinstr.record.recorder import Recorder
 
 

@@ -7,10 +7,11 @@ from functools import cache, partial
 from typing import Any
 
 from pipeinstr.adapters.model_names import ModelNames
-from pipeinstr.adapters.torch.calls import modules_untimed
+from pipeinstr.adapters.torch.scope import modules_untimed
 from pipeinstr.hooks.hook import Hook
+from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.hooks.patcher import Replacement
-from pipeinstr.hooks.timed_calls import hooked, noting_misfit
+from pipeinstr.hooks.timed_calls import hooked
 from pipeinstr.instrument.compile_guard import guard
 from pipeinstr.instrument.portable import OnlyHere
 from pipeinstr.instrument.wrappers import Function, disguise

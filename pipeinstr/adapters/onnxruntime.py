@@ -13,10 +13,11 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from pipeinstr.adapters.batch_sizes import batch_of, token_counts
 from pipeinstr.adapters.model_names import ModelNames
+from pipeinstr.hooks.call import Call
 from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.hook import Call, Surround
+from pipeinstr.hooks.hook import Surround
+from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.hooks.patcher import Replacement
-from pipeinstr.hooks.timed_calls import noting_misfit
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.evidence import THREADS

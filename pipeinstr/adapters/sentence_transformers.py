@@ -7,8 +7,8 @@ from typing import Any
 
 from pipeinstr.adapters.batch_sizes import count_batch, remember_batch_size, token_counts
 from pipeinstr.adapters.model_names import ModelNames
+from pipeinstr.hooks.call import Call
 from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.hook import Call
 from pipeinstr.hooks.installed import has_module
 from pipeinstr.model.labels import INFERENCE, PREPROCESSING
 from pipeinstr.record.recorder import Recorder

@@ -9,6 +9,7 @@ import weakref
 from functools import cache, partial
 from typing import Any
 
+from pipeinstr.adapters.batch_sizes import rows_given
 from pipeinstr.adapters.nested_models import (
     choosing,
     estimators,
@@ -17,11 +18,10 @@ from pipeinstr.adapters.nested_models import (
     training,
     without_rows,
 )
-from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.hook import BuiltInHook
+from pipeinstr.hooks.misfits import attaching
 from pipeinstr.hooks.patcher import for_each_subclass
-from pipeinstr.hooks.timed_calls import attaching
 from pipeinstr.instrument.wrappers import Function, is_plain
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
@@ -123,14 +123,3 @@ def _hook(method: str, stage: str | None) -> BuiltInHook:
         return _row_name(estimator, method)
 
     return BuiltInHook(f"{_TARGET}.{method}", name=name, stage=stage, items=rows_given, unless_staged=True)
-
-
-def rows_given(_: Any, /, *args: Any, **kwargs: Any) -> int:
-    """The rows of a method's first argument, or 0 where only reading it would tell."""
-    data: Any = args[0] if args else kwargs.get("X", kwargs.get("data", next(iter(kwargs.values()), None)))
-    with ignoring(Exception):
-        if isinstance(data, list | tuple):
-            return len(data)
-        rows = data.num_row() if hasattr(type(data), "num_row") else data.shape[0]
-        return rows if isinstance(rows, int) else 0
-    return 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipeinstr.adapters.batch_sizes import add_to_callers_items
-from pipeinstr.adapters.torch.calls import modules_untimed
+from pipeinstr.adapters.torch.scope import modules_untimed
 from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.hook import Surround
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING

@@ -16,7 +16,8 @@ from pipeinstr.hooks.changes import all_or_none, put
 from pipeinstr.hooks.hook import BuiltInHook, Hook, LoadingHook, Surround
 from pipeinstr.hooks.installed import has_module
 from pipeinstr.hooks.main_script import MainScript
-from pipeinstr.hooks.timed_calls import attaching, hooked, misfit, options_for, surrounded
+from pipeinstr.hooks.misfits import attaching, misfit
+from pipeinstr.hooks.timed_calls import hooked, options_for, surrounded
 from pipeinstr.imports.finder import after_import
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.portable import OnlyHere

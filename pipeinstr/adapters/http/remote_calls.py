@@ -13,7 +13,7 @@ from typing import Any
 
 from pipeinstr.common.interrupts import raise_if_interrupt
 from pipeinstr.hooks.changes import put
-from pipeinstr.hooks.timed_calls import noting_misfit
+from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.instrument import compile_guard
 from pipeinstr.instrument.generators import Unawaited
 from pipeinstr.instrument.proxy import Proxy

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 import sys
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from pipeinstr.adapters.batch_sizes import batch_of
@@ -17,62 +15,29 @@ from pipeinstr.adapters.torch.dynamo import dynamo_callback_getter, hide_from_dy
 from pipeinstr.adapters.torch.evidence import ModelCalls
 from pipeinstr.adapters.torch.method_kinds import has_tensor, only_runs_network
 from pipeinstr.adapters.torch.methods import MethodWatcher
+from pipeinstr.adapters.torch.scope import QUIET, Scope, current_scope, modules_untimed
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.hook import Surround
-from pipeinstr.hooks.timed_calls import noting_misfit
+from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.instrument import compile_guard, torch_modules
 from pipeinstr.instrument.decoration import decoration_of, wrap
 from pipeinstr.instrument.sites import Options, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import HOOK, INFERENCE, LOADING
-from pipeinstr.record.core import Variable
 from pipeinstr.record.recorder import Recorder
 
 _TARGET = "torch.nn.Module.__call__"
 _TRANSFORM_PACKAGES = ("torch.nn.modules", "torchvision.transforms", "torchaudio.transforms", "timm.data", "kornia")
 
 
-class _Scope(NamedTuple):
-    """How to treat the module calls inside the current one."""
-
-    levels_left: int = 0
-    layer_names: dict[int, str] = {}  # noqa: RUF012
-    name_outermost: Callable[[Any], str | None] | None = None
-
-
 class _Plan(NamedTuple):
     call: Function
-    inside: _Scope
+    inside: Scope
 
 
-_QUIET = _Scope()
 _NO_PLANS: dict[object, _Plan] = {}
 _MAX_PLANS = 100  # for each module
-_scope = Variable()
-
-
-@contextmanager
-def modules_untimed(*_: Any, **__: Any) -> Iterator[None]:
-    with _scoped(_QUIET):
-        yield
-
-
-@contextmanager
-def modules_named(name: Callable[[Any], str | None]) -> Iterator[None]:
-    """Give the outermost module calls inside a row each, with `name(module)` or else the usual name."""
-    with _scoped(_Scope(name_outermost=name)):
-        yield
-
-
-@contextmanager
-def _scoped(scope: _Scope) -> Iterator[None]:
-    before = _scope.get()
-    try:
-        _scope.set(scope)
-        yield
-    finally:
-        _scope.set(before)
 
 
 # These must get a module's own methods: TorchScript reads their closures, and the file that `forward` is in tells
@@ -93,7 +58,7 @@ def install(recorder: Recorder, torch: Any) -> None:
     class Eager:
         """For a module that compiled code builds, dynamo takes only functions and classes in a closure."""
 
-        get_scope, quiet, run = _scope.get, _QUIET, calls.run
+        get_scope, quiet, run = current_scope.get, QUIET, calls.run
 
         @staticmethod
         def is_active() -> bool:
@@ -114,7 +79,7 @@ def install(recorder: Recorder, torch: Any) -> None:
     hide_from_dynamo(patched)
     hide_from_dynamo(Eager.is_active)
     put(torch.nn.Module, "__call__", patched)
-    MethodWatcher(_scope.get, Eager.is_active, calls.run_method).start()
+    MethodWatcher(current_scope.get, Eager.is_active, calls.run_method).start()
 
 
 class _ModuleCalls:
@@ -130,22 +95,22 @@ class _ModuleCalls:
         recorder.forgetters.append(self._usual_plans.clear)
 
     def run(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        recorder, scope = self._recorder, _scope.get()
+        recorder, scope = self._recorder, current_scope.get()
         parent = recorder.current_span()
         under = None if parent is None else parent.path
         plan = self._usual_plans.get(id(module), _NO_PLANS).get(under) if scope is None else None
         if plan is None or _is_fx_tracing() or recorder.rests_since is not None:
             plan = recorder.as_own_time(self._find_plan, module, scope, under)
         try:
-            _scope.set(plan.inside)
+            current_scope.set(plan.inside)
             result = plan.call(module, *args, **kwargs) if kwargs else plan.call(module, *args)
         finally:
-            _scope.set(scope)
+            current_scope.set(scope)
         if scope is None or not scope.levels_left:
             self._evidence.look(module, result)
         return result
 
-    def _find_plan(self, module: Any, scope: _Scope | None, under: object) -> _Plan:
+    def _find_plan(self, module: Any, scope: Scope | None, under: object) -> _Plan:
         """Outside any model, the plan depends only on the module and on the path of the call that it is made in."""
         if self._recorder.rests_since is None and not _is_fx_tracing():
             with noting_misfit(self._recorder, _TARGET):
@@ -153,7 +118,7 @@ class _ModuleCalls:
                 if scope is None and not self._recorder.config.layers:  # which may be replaced between calls
                     self._remember(module, under, plan)
                 return plan
-        return _Plan(self._original, _QUIET)
+        return _Plan(self._original, QUIET)
 
     def _remember(self, module: Any, under: object, plan: _Plan) -> None:
         if id(module) not in self._usual_plans:
@@ -167,7 +132,7 @@ class _ModuleCalls:
         call = None
         if (
             self._recorder.rests_since is None
-            and _scope.get() is None
+            and current_scope.get() is None
             and args
             and torch_modules.is_module(type(args[0]))
         ):
@@ -176,22 +141,22 @@ class _ModuleCalls:
         if call is None:
             return method(*args, **kwargs)
         try:
-            _scope.set(inner)
+            current_scope.set(inner)
             result = call(*args, **kwargs)
         finally:
-            _scope.set(None)
+            current_scope.set(None)
         self._evidence.look(args[0], result)
         return result
 
     def _plan_method(
         self, method_name: str, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Function | None, _Scope]:
+    ) -> tuple[Function | None, Scope]:
         """None leaves the rows to the modules that the method calls."""
         module, parent, is_forward = args[0], self._recorder.current_span(), method_name == "forward"
         if _is_fx_tracing() or (parent is not None and (parent.path.is_staged or parent.path.form == LOADING)):
-            return None, _QUIET
+            return None, QUIET
         if not (is_forward or (has_tensor([*args[1:], kwargs]) and self._only_runs_network(module, method))):
-            return None, _QUIET
+            return None, QUIET
         model_name, is_model = self._describe(module)
         name = model_name.text(None if is_forward else method_name)
         inner = _inside(module, self._recorder.config.layers)
@@ -210,16 +175,16 @@ class _ModuleCalls:
                 answers[method] = only_runs_network(module, method)
         return answers[method]
 
-    def _plan(self, module: Any, scope: _Scope | None) -> tuple[Function, _Scope]:
+    def _plan(self, module: Any, scope: Scope | None) -> tuple[Function, Scope]:
         if scope is not None and scope.levels_left:
             name = scope.layer_names.get(id(module), type(module).__name__)
             return self._timed_call(module, name, None, False), _inside(module, scope.levels_left - 1)
         levels, parent = self._recorder.config.layers, self._recorder.current_span()
         if parent is not None and parent.path.form == LOADING:
-            return self._original, _QUIET
+            return self._original, QUIET
         namer, staged = None if scope is None else scope.name_outermost, parent is not None and parent.path.is_staged
         if staged and not levels and namer is None:
-            return self._original, _QUIET
+            return self._original, QUIET
         model_name, is_model = self._describe(module)
         name = (namer and namer(module)) or model_name.text()
         if parent is not None and parent.site.op.name == name:
@@ -263,16 +228,16 @@ class _ModuleCalls:
         return self._described[id(module)]
 
 
-def _inside(module: Any, levels: int) -> _Scope:
+def _inside(module: Any, levels: int) -> Scope:
     if not levels:
-        return _QUIET
+        return QUIET
     names: dict[int, str] = {}
     pending = list(module.named_children())
     for name, child in pending:
         names.setdefault(id(child), name)
         if not _is_scripted(child) and type(child).forward.__name__ == "_forward_unimplemented":  # a ModuleList, say
             pending += [(f"{name}.{key}", member) for key, member in child.named_children()]
-    return _Scope(levels, names)
+    return Scope(levels, names)
 
 
 def _is_transform(module: Any) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pipeinstr.hooks.hook import Call, Surround
+from pipeinstr.hooks.call import Call
+from pipeinstr.hooks.hook import Surround
 from pipeinstr.model.evidence import NO_KV_CACHE
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from pipeinstr.adapters.batch_sizes import batch_of
 from pipeinstr.adapters.model_names import ModelNames
-from pipeinstr.adapters.torch.calls import modules_named
+from pipeinstr.adapters.torch.scope import modules_named
+from pipeinstr.hooks.call import Call
 from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.hook import Call, Surround
+from pipeinstr.hooks.hook import Surround
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING
 from pipeinstr.record.core import Variable
 

@@ -11,8 +11,8 @@ from pipeinstr.adapters.batch_sizes import (
     token_counts,
 )
 from pipeinstr.adapters.model_names import ModelNames
+from pipeinstr.hooks.call import Call
 from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.hook import Call
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 
 _BASE = "transformers.pipelines.base"

@@ -6,11 +6,12 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from pipeinstr.hooks.call import Call
 from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.hook import Call
+from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.hooks.patcher import Patcher, for_each_subclass
-from pipeinstr.hooks.timed_calls import hooked, noting_misfit
+from pipeinstr.hooks.timed_calls import hooked
 from pipeinstr.instrument.wrappers import disguise
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 from pipeinstr.record.recorder import Recorder

@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any
 
 from pipeinstr.hooks.hook import Hook, LoadingHook
+from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.hooks.patcher import Replacement
-from pipeinstr.hooks.timed_calls import noting_misfit
 from pipeinstr.instrument.batches import Batch, Batches, Ticket
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise, timed_function
