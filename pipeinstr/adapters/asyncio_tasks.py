@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
-from pipeinstr.instrument.wrappers import disguise
+from pipeinstr.hooks.patch import Patch, Patches, Placement
+from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.record.recorder import Recorder
 
 
-def install(recorder: Recorder, module: Any) -> None:
-    original, locator = module.BaseEventLoop.create_task, recorder.locator
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    if recorder.locator is None:
+        return []
+    return [Patch("asyncio.base_events:BaseEventLoop.create_task", _following_tasks, in_subclasses=False)]
+
+
+def _following_tasks(original: Function, placement: Placement) -> Function:
+    locator = placement.recorder.locator
 
     def create_task(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         task = original(self, *args, **kwargs)
@@ -18,5 +26,4 @@ def install(recorder: Recorder, module: Any) -> None:
             locator.follow_task(task)
         return task
 
-    if locator is not None:
-        module.BaseEventLoop.create_task = disguise(create_task, original)
+    return disguise(create_task, original)

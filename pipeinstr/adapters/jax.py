@@ -6,14 +6,14 @@ import re
 import sys
 from collections.abc import Callable
 from functools import partial
-from types import MethodType
+from types import MethodType, ModuleType
 from typing import Any
 
 from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
-from pipeinstr.adapters.nested_models import networks, run_without_rows, timed_when_needed
-from pipeinstr.hooks.changes import put
-from pipeinstr.hooks.hook import BuiltInHook
+from pipeinstr.adapters.nested_models import networks, run_without_rows
 from pipeinstr.hooks.misfits import noting_misfit
+from pipeinstr.hooks.patch import Patch, Patches, Placement
+from pipeinstr.hooks.timed_calls import Timing, timed_when_needed
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
@@ -26,19 +26,26 @@ _TRAINING = re.compile(r"(^|_)(train|training|fit)(_|$)", re.IGNORECASE)
 _NO_MODEL = re.compile(r"(pre|post)_?proc|(^|_)(normali[sz]e|resize|crop|augment|nms|init)(_|$)", re.IGNORECASE)
 
 
-def install(recorder: Recorder, jax: Any) -> None:
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
     """Only the public name is replaced. Most of JAX takes `jit` from the module that defines it."""
-    original, timed = jax.jit, partial(_timed, recorder)
+    return [Patch(_TARGET, _timing_results, in_aliases=False)]
+
+
+def _timing_results(original: Function, placement: Placement) -> Function:
+    timed = partial(_timed, placement.recorder)
     get_frame, for_themselves, kind = sys._getframe, _JITTING_FOR_THEMSELVES, str
 
     def jit(*args: Any, **kwargs: Any) -> Any:
         made = original(*args, **kwargs)
         if kind(get_frame(1).f_globals.get("__name__")).partition(".")[0] in for_themselves:
             return made
-        return timed(made) if args else lambda function: timed(made(function))
+        if args:
+            return timed(made)
+        return lambda function: timed(made(function))  # it is a decorator with options
 
-    put(jax, "jit", disguise(jit, original))
-    jax.jit.__module__ = "jax"  # where pickle finds it
+    wrapper = disguise(jit, original)
+    wrapper.__module__ = "jax"  # where pickle finds it
+    return wrapper
 
 
 def _timed(recorder: Recorder, jitted: Any) -> Any:
@@ -46,7 +53,7 @@ def _timed(recorder: Recorder, jitted: Any) -> Any:
         name = _name_of(jitted)
         if _TRAINING.search(name):
             return _Jitted(jitted, lambda: partial(run_without_rows, jitted))
-        hook = BuiltInHook(
+        timing = Timing(
             _TARGET,
             name=f"jit({name})",
             stage=None if _NO_MODEL.search(name) else INFERENCE,
@@ -54,12 +61,12 @@ def _timed(recorder: Recorder, jitted: Any) -> Any:
             unless_staged=True,
             **waits(recorder),
         )
-        timed = timed_when_needed(recorder, hook, jitted, None)
+        with_row = timed_when_needed(recorder, timing, jitted, None)
 
         def choose() -> Any:
             with noting_misfit(recorder, _TARGET):
                 if not (networks.is_inside() or is_jax_tracing()):
-                    return partial(networks.run, timed())
+                    return partial(networks.run, with_row())
             return jitted
 
         return _Jitted(jitted, choose)

@@ -5,21 +5,16 @@ from __future__ import annotations
 import sys
 import weakref
 from functools import partial
-from types import MethodType
+from types import MethodType, ModuleType
 from typing import Any
 
 from pipeinstr.adapters.batch_sizes import batch_of
 from pipeinstr.adapters.jax_arrays import is_jax_tracing, waits
-from pipeinstr.adapters.nested_models import (
-    choosing,
-    naming_instances,
-    networks,
-    run_without_rows,
-    timed_when_needed,
-    training,
-)
-from pipeinstr.hooks.hook import BuiltInHook
-from pipeinstr.hooks.patcher import Replacement
+from pipeinstr.adapters.loading import load_unless_training
+from pipeinstr.adapters.nested_models import naming_instances, networks, run_without_rows, training
+from pipeinstr.hooks.patch import Patch, Patches, Placement
+from pipeinstr.hooks.timed_calls import Timing, timed_when_needed
+from pipeinstr.hooks.untimed_calls import choosing
 from pipeinstr.instrument.wrappers import Function
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
@@ -69,19 +64,20 @@ def _batch_size(_: Any, /, *args: Any, **kwargs: Any) -> int:
     return size if isinstance(size, int) else 0
 
 
-def _prediction(method: str) -> Replacement:
+def _prediction(method: str) -> Patch:
     target = f"{_MODEL}.{method}"
 
     def name(model: Any, /, *_: Any, **__: Any) -> str:
         return _row_name(model, method)
 
-    def wrap(recorder: Recorder, function: Function, _: str | None) -> Any:
+    def wrap(function: Function, placement: Placement) -> Any:
+        recorder = placement.recorder
         # The other methods give numpy arrays, and so have waited.
         is_lazy = method == "__call__" and _backend() == "jax"
         extras = waits(recorder) if is_lazy else {}
-        hook = partial(BuiltInHook, target, name=name, items=_batch_size, unless_staged=True, **extras)
-        as_network = timed_when_needed(recorder, hook(stage=INFERENCE), function, method)
-        by_position = timed_when_needed(recorder, hook(), function, method)
+        timing = partial(Timing, target, name=name, items=_batch_size, unless_staged=True, **extras)
+        as_network = timed_when_needed(recorder, timing(stage=INFERENCE), function, method)
+        by_position = timed_when_needed(recorder, timing(), function, method)
 
         def choose(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function | None:
             if networks.is_inside() or not args:
@@ -92,10 +88,12 @@ def _prediction(method: str) -> Replacement:
                 return partial(networks.run, as_network())
             return partial(run_without_rows, by_position())  # or torch's adapter would take it for a network
 
-        wrapper = choosing(recorder, target, function, choose)
-        return _TimedOnInstances(function, wrapper) if (method, _backend()) == ("__call__", "tensorflow") else wrapper
+        wrapper = choosing(function, placement, choose)
+        if method == "__call__" and _backend() == "tensorflow":
+            return _TimedOnInstances(function, wrapper)
+        return wrapper
 
-    return Replacement(target, wrap)
+    return Patch(target, wrap)
 
 
 class _TimedOnInstances:
@@ -110,18 +108,21 @@ class _TimedOnInstances:
         return self._original if instance is None else MethodType(self._wrapper, instance)
 
 
-def _hidden_while_traced(recorder: Recorder, function: Function, _: str | None) -> Function:
+def _hidden_while_traced(function: Function, placement: Placement) -> Function:
     """On the torch backend each layer is a module, so building a model would give every one a row."""
     untimed = partial(run_without_rows, function)
 
     def choose(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function | None:
         return untimed if not networks.is_inside() and _is_traced(args, kwargs) else None
 
-    return choosing(recorder, _LAYER, function, choose) if _backend() == "torch" else function
+    return choosing(function, placement, choose) if _backend() == "torch" else function
 
 
-HOOKS = [
-    Replacement(_LAYER, _hidden_while_traced),
-    *(_prediction(method) for method in ("__call__", "predict", "predict_on_batch")),
-    *(training(f"{_MODEL}.{method}") for method in ("fit", "evaluate", "train_on_batch", "test_on_batch")),
-]
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    return [
+        Patch(_LAYER, _hidden_while_traced),
+        *(_prediction(method) for method in ("__call__", "predict", "predict_on_batch")),
+        *(training(f"{_MODEL}.{method}") for method in ("fit", "evaluate", "train_on_batch", "test_on_batch")),
+        load_unless_training("keras.src.saving.saving_api:load_model", "keras.load_model"),
+        load_unless_training(f"{_MODEL}.load_weights", "keras.load_weights"),
+    ]

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.adapters.torch.scope import modules_untimed
-from pipeinstr.hooks.hook import Hook
-from pipeinstr.hooks.misfits import noting_misfit
-from pipeinstr.hooks.patcher import Replacement
-from pipeinstr.hooks.timed_calls import hooked
-from pipeinstr.instrument.compile_guard import guard
-from pipeinstr.instrument.portable import OnlyHere
-from pipeinstr.instrument.wrappers import Function, disguise
+from pipeinstr.hooks.patch import Patch, Placement
+from pipeinstr.hooks.untimed_calls import choosing
+from pipeinstr.instrument.wrappers import Function
 from pipeinstr.record.core import Variable
-from pipeinstr.record.recorder import Recorder
-
-# Gets a call's arguments, and gives what is to run in the function's place, or None for the function itself.
-Choose = Callable[[tuple[Any, ...], dict[str, Any]], Function | None]
 
 
 class Family:
@@ -51,36 +43,14 @@ def is_training() -> bool:
     return bool(estimators.is_inside() and networks.is_inside())
 
 
-def choosing(recorder: Recorder, target: str, function: Function, choose: Choose) -> Function:
-    """`function`, but with `choose` asked at each call. Its caller is three frames above `choose`."""
-
-    def choose_safely(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function | None:
-        with noting_misfit(recorder, target):
-            return choose(args, kwargs)
-        return None
-
-    torch_guard, chooser = guard, OnlyHere(choose_safely)
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        chosen = None if torch_guard.is_tracing() else chooser.run(args, kwargs)
-        return (chosen or function)(*args, **kwargs)
-
-    return disguise(wrapper, function)
-
-
-def timed_when_needed(recorder: Recorder, hook: Hook, function: Function, method: str | None) -> Callable[[], Function]:
-    """Most of a library's methods are never called, so their sites are not made at import."""
-    return cache(partial(hooked, recorder, hook, function, method))
-
-
-def without_rows(recorder: Recorder, target: str, function: Function) -> Function:
+def without_rows(function: Function, placement: Placement) -> Function:
     untimed = partial(run_without_rows, function)
-    return choosing(recorder, target, function, lambda *_: untimed)
+    return choosing(function, placement, lambda *_: untimed)
 
 
-def training(target: str) -> Replacement:
+def training(target: str) -> Patch:
     """No model gets a row while `target` runs."""
-    return Replacement(target, lambda recorder, function, _: without_rows(recorder, target, function))
+    return Patch(target, without_rows)
 
 
 def naming_instances(describe: Callable[[Any], str]) -> Callable[[Any, str], str]:

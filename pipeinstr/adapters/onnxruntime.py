@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 from weakref import WeakKeyDictionary, WeakSet
 
 from pipeinstr.adapters.batch_sizes import batch_of, token_counts
+from pipeinstr.adapters.loading import constructor
 from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.hooks.call import Call
-from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.hook import Surround
 from pipeinstr.hooks.misfits import noting_misfit
-from pipeinstr.hooks.patcher import Replacement
+from pipeinstr.hooks.patch import Patch, Patches, Placement
+from pipeinstr.hooks.timed_calls import timed
+from pipeinstr.hooks.untimed_calls import around
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.evidence import THREADS
@@ -32,10 +33,6 @@ _RUN_ASYNC = f"{_SESSION}.run_async"
 _bound: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # the shapes of each IOBinding's inputs
 _looked_at: WeakSet[Any] = WeakSet()
 _names = ModelNames()
-
-
-def install(recorder: Recorder, _: Any) -> None:
-    recorder.forgetters.append(_looked_at.clear)
 
 
 def _name(session: Any, /, *_: Any, **__: Any) -> str:
@@ -82,7 +79,7 @@ def _shaped(value: Any) -> SimpleNamespace:
     return SimpleNamespace(shape=tuple(shape))
 
 
-def _binding(method: str, parameter: str, at: int, shaped: Callable[[Any], Any] = _shaped) -> Surround:
+def _binding(method: str, parameter: str, at: int, shaped: Callable[[Any], Any] = _shaped) -> Patch:
     """An IOBinding does not tell what was bound to it, so its inputs are noticed as they are bound."""
 
     @contextmanager
@@ -93,7 +90,7 @@ def _binding(method: str, parameter: str, at: int, shaped: Callable[[Any], Any] 
 
         yield remember
 
-    return Surround(f"{_MODULE}:IOBinding.{method}", bind)
+    return around(f"{_MODULE}:IOBinding.{method}", bind)
 
 
 @contextmanager
@@ -111,8 +108,8 @@ def _bound_feed(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return _bound[binding] if binding in _bound else None  # noqa: SIM401, since `get` raises for what is no binding
 
 
-def _run(method: str, feed: Callable[[tuple[Any, ...], dict[str, Any]], Any], **more: Any) -> Hook:
-    return Hook(
+def _run(method: str, feed: Callable[[tuple[Any, ...], dict[str, Any]], Any], **more: Any) -> Patch:
+    return timed(
         f"{_SESSION}.{method}",
         name=_name,
         stage=INFERENCE,
@@ -122,8 +119,9 @@ def _run(method: str, feed: Callable[[tuple[Any, ...], dict[str, Any]], Any], **
     )
 
 
-def _timed_until_callback(recorder: Recorder, run_async: Function, _: object) -> Function:
+def _timed_until_callback(run_async: Function, placement: Placement) -> Function:
     """The call returns at once. Its row runs until one of onnxruntime's threads has the result."""
+    recorder = placement.recorder
     fitting, location = noting_misfit(recorder, _RUN_ASYNC), location_of(run_async)
 
     @cache
@@ -169,14 +167,17 @@ def _begin_in_background(site: Site, items: int) -> Span | None:
     return span if path is not None and span.begin(span.parent, path, recorder.clock()) else None
 
 
-HOOKS = [
-    _run("run", _feed, counters=lambda _, /, *args, **kwargs: token_counts(_feed(args, kwargs))),
-    _run("run_with_ort_values", lambda args, kwargs: _argument(args, kwargs, 2, "input_dict_ort_values")),
-    _run("run_with_ortvaluevector", _vector_feed),
-    _run("run_with_iobinding", _bound_feed),
-    _binding("bind_cpu_input", "arr_on_cpu", 1),
-    _binding("bind_ortvalue_input", "ortvalue", 1),
-    _binding("bind_input", "shape", 4, lambda shape: SimpleNamespace(shape=tuple(shape))),
-    Surround(f"{_MODULE}:IOBinding.clear_binding_inputs", _clearing),
-    Replacement(_RUN_ASYNC, _timed_until_callback),
-]
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    recorder.forgetters.append(_looked_at.clear)
+    return [
+        _run("run", _feed, counters=lambda _, /, *args, **kwargs: token_counts(_feed(args, kwargs))),
+        _run("run_with_ort_values", lambda args, kwargs: _argument(args, kwargs, 2, "input_dict_ort_values")),
+        _run("run_with_ortvaluevector", _vector_feed),
+        _run("run_with_iobinding", _bound_feed),
+        _binding("bind_cpu_input", "arr_on_cpu", 1),
+        _binding("bind_ortvalue_input", "ortvalue", 1),
+        _binding("bind_input", "shape", 4, lambda shape: SimpleNamespace(shape=tuple(shape))),
+        around(f"{_MODULE}:IOBinding.clear_binding_inputs", _clearing),
+        Patch(_RUN_ASYNC, _timed_until_callback),
+        constructor("onnxruntime:InferenceSession"),
+    ]

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.batch_sizes import count_batch, remember_batch_size, token_counts
+from pipeinstr.adapters.loading import constructor
 from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.hooks.call import Call
-from pipeinstr.hooks.hook import BuiltInHook as Hook
 from pipeinstr.hooks.installed import has_module
+from pipeinstr.hooks.patch import Patch, Patches
+from pipeinstr.hooks.timed_calls import timed
 from pipeinstr.model.labels import INFERENCE, PREPROCESSING
 from pipeinstr.record.recorder import Recorder
 
@@ -18,7 +21,12 @@ _DEFAULT_BATCH_SIZE = 32
 _names = ModelNames()
 
 
-def install(_: Recorder, __: Any) -> list[Hook]:
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    classes = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")
+    return [*_model_calls(), *(constructor(f"sentence_transformers:{cls}") for cls in classes)]
+
+
+def _model_calls() -> list[Patch]:
     if has_module(_BASE):
         model = f"{_BASE}:BaseModel"
         return [
@@ -35,7 +43,7 @@ def install(_: Recorder, __: Any) -> list[Hook]:
     ]
 
 
-def _entry_point(target: str, is_one: Callable[[Any, Any], bool], *, only_in_subclasses: bool = False) -> Hook:
+def _entry_point(target: str, is_one: Callable[[Any, Any], bool], *, only_in_subclasses: bool = False) -> Patch:
     method = target.rpartition(".")[2]
 
     def name(model: Any, /, *_: Any, **__: Any) -> str:
@@ -45,7 +53,7 @@ def _entry_point(target: str, is_one: Callable[[Any, Any], bool], *, only_in_sub
         inputs: Any = args[0] if args else kwargs.get("inputs", kwargs.get("sentences"))
         return len(inputs) if hasattr(inputs, "__len__") and not is_one(model, inputs) else 1
 
-    return Hook(target, name=name, only_in_subclasses=only_in_subclasses, items=items, before=_remember_batch_size)
+    return timed(target, name=name, only_in_subclasses=only_in_subclasses, items=items, before=_remember_batch_size)
 
 
 def _source(model: Any) -> str | None:
@@ -69,15 +77,15 @@ def _remember_batch_size(call: Call, /, *_: Any, **kwargs: Any) -> None:
         remember_batch_size(call, kwargs.get("batch_size"))
 
 
-def _steps(preprocess: str, forward: str) -> list[Hook]:
+def _steps(preprocess: str, forward: str) -> list[Patch]:
     return [
-        Hook(
+        timed(
             preprocess,
             name="preprocess",
             stage=PREPROCESSING,
             counters=lambda features, /, *args, **kwargs: token_counts(features),
         ),
-        Hook(
+        timed(
             forward,
             name="forward",
             stage=INFERENCE,

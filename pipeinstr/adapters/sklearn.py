@@ -6,22 +6,16 @@ import inspect
 import os
 import sys
 import weakref
+from collections.abc import Iterator
 from functools import cache, partial
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.batch_sizes import rows_given
-from pipeinstr.adapters.nested_models import (
-    choosing,
-    estimators,
-    naming_instances,
-    timed_when_needed,
-    training,
-    without_rows,
-)
-from pipeinstr.hooks.changes import put
-from pipeinstr.hooks.hook import BuiltInHook
-from pipeinstr.hooks.misfits import attaching
-from pipeinstr.hooks.patcher import for_each_subclass
+from pipeinstr.adapters.nested_models import estimators, naming_instances, training, without_rows
+from pipeinstr.hooks.patch import Patch, Patches, Placement, Slot
+from pipeinstr.hooks.timed_calls import Timing, timed_when_needed
+from pipeinstr.hooks.untimed_calls import choosing
 from pipeinstr.instrument.wrappers import Function, is_plain
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
@@ -37,51 +31,58 @@ _CALLING_FOR_THE_PROGRAM = (
     *("_available_if.py", "_set_output.py", "_response.py"),
 )
 
-# Each task that the library gives to joblib, on any thread or process: a forest's trees, a search's or a
-# cross-validation's folds.
-HOOKS = [training("sklearn.utils.parallel:_FuncWrapper.__call__")]
 
-
-def install(recorder: Recorder, sklearn: Any) -> None:
-    methods = _Methods(recorder, sklearn)
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    methods = _Methods(package)
     # TransformerMixin wraps `transform` for set_output after BaseEstimator has seen the class. That is part of the row.
-    for base in methods.bases:
-        for_each_subclass(base, methods.hook_class)
+    bases = (_TARGET, "sklearn.base:TransformerMixin")
+    return [
+        tuple(Patch(base, methods.wrap, find=methods.find) for base in bases),
+        # Each task that the library gives to joblib, on any thread or process: a forest's trees, a search's or a
+        # cross-validation's folds.
+        training("sklearn.utils.parallel:_FuncWrapper.__call__"),
+    ]
 
 
 class _Methods:
-    def __init__(self, recorder: Recorder, sklearn: Any) -> None:
-        self.bases = (sklearn.base.BaseEstimator, sklearn.base.TransformerMixin)
-        self._recorder = recorder
+    """Finds and wraps the methods with which estimators train, predict and transform."""
+
+    def __init__(self, sklearn: Any) -> None:
+        self._bases = (sklearn.base.BaseEstimator, sklearn.base.TransformerMixin)
         self._folder = os.path.dirname(sklearn.__file__) + os.sep
         self._wrappers: weakref.WeakSet[Function] = weakref.WeakSet()
         self._seen: weakref.WeakSet[type] = weakref.WeakSet()
 
-    def hook_class(self, cls: type) -> None:
-        """With its mixins, which are no estimators but define many a `predict`."""
-        with attaching(self._recorder, _TARGET):
-            for owner in [cls, *(base for base in cls.__mro__[1:] if base not in self._seen)]:
-                self._seen.add(owner)
-                for name, attribute in list(vars(owner).items()):
-                    if _trains(name) or _predicts(name) or name in _TRANSFORMS:
-                        self._hook_method(owner, name, attribute)
+    def find(self, cls: type) -> Iterator[Slot]:
+        """In its mixins too, which are no estimators but define many a `predict`."""
+        new_bases = [base for base in cls.__mro__[1:] if base not in self._seen]
+        for owner in (cls, *new_bases):
+            self._seen.add(owner)
+            for name, attribute in list(vars(owner).items()):
+                if not (_trains(name) or _predicts(name) or name in _TRANSFORMS):
+                    continue
+                # The descriptor of `available_if` stays, so it still decides whether an instance has the method.
+                if type(attribute).__name__ == "_AvailableIfDescriptor":
+                    slot, function = Slot(attribute, "fn", name), attribute.fn
+                else:
+                    slot, function = Slot(owner, name, name), attribute
+                if inspect.isfunction(function) and is_plain(function) and function not in self._wrappers:
+                    yield slot
 
-    def _hook_method(self, cls: type, name: str, attribute: Any) -> None:
-        # The descriptor of `available_if` stays, so it still decides whether an instance has the method.
-        is_conditional = type(attribute).__name__ == "_AvailableIfDescriptor"
-        function = attribute.fn if is_conditional else attribute
-        if inspect.isfunction(function) and is_plain(function) and function not in self._wrappers:
-            wrapper = without_rows(self._recorder, _TARGET, function) if _trains(name) else self._timed(function, name)
-            self._wrappers.add(wrapper)
-            put(attribute if is_conditional else cls, "fn" if is_conditional else name, wrapper)
+    def wrap(self, function: Function, placement: Placement) -> Function:
+        wrap = without_rows if _trains(str(placement.method)) else self._timed
+        wrapper = wrap(function, placement)
+        self._wrappers.add(wrapper)
+        return wrapper
 
-    def _timed(self, function: Function, name: str) -> Function:
+    def _timed(self, function: Function, placement: Placement) -> Function:
+        recorder, name = placement.recorder, str(placement.method)
         stage = INFERENCE if _predicts(name) else None  # a transform goes by its position
-        as_step = timed_when_needed(self._recorder, _hook(name, stage), function, name)
-        as_pipeline = timed_when_needed(self._recorder, _hook(name, None), function, name)
+        as_step = timed_when_needed(recorder, _timing(name, stage), function, name)
+        as_pipeline = timed_when_needed(recorder, _timing(name, None), function, name)
 
         def choose(args: tuple[Any, ...], _: dict[str, Any]) -> Function | None:
-            if estimators.is_inside() or not args or not isinstance(args[0], self.bases):
+            if estimators.is_inside() or not args or not isinstance(args[0], self._bases):
                 return None
             caller = sys._getframe(3).f_code.co_filename
             if caller.startswith(self._folder) and os.path.basename(caller) not in _CALLING_FOR_THE_PROGRAM:
@@ -92,7 +93,7 @@ class _Methods:
                 return None
             return partial(estimators.run, as_step())
 
-        return choosing(self._recorder, _TARGET, function, choose)
+        return choosing(function, placement, choose)
 
 
 def _trains(method: str) -> bool:
@@ -118,8 +119,8 @@ _row_name = naming_instances(_describe)
 
 
 @cache
-def _hook(method: str, stage: str | None) -> BuiltInHook:
+def _timing(method: str, stage: str | None) -> Timing:
     def name(estimator: Any, /, *_: Any, **__: Any) -> str:
         return _row_name(estimator, method)
 
-    return BuiltInHook(f"{_TARGET}.{method}", name=name, stage=stage, items=rows_given, unless_staged=True)
+    return Timing(f"{_TARGET}.{method}", name=name, stage=stage, items=rows_given, unless_staged=True)

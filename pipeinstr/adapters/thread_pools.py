@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
+from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.binding import Bound
-from pipeinstr.instrument.wrappers import disguise
+from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.record.recorder import Recorder
 
 
-def install(recorder: Recorder, module: Any) -> None:
-    original, bound = module.ThreadPoolExecutor.submit, Bound
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    return [Patch("concurrent.futures.thread:ThreadPoolExecutor.submit", _keeping_parent, in_subclasses=False)]
+
+
+def _keeping_parent(original: Function, placement: Placement) -> Function:
+    recorder, bound = placement.recorder, Bound
 
     def submit(self: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return original(self, fn if recorder.current.get() is None else bound(recorder, fn), *args, **kwargs)
+        if recorder.current.get() is not None:
+            fn = bound(recorder, fn)
+        return original(self, fn, *args, **kwargs)
 
-    module.ThreadPoolExecutor.submit = disguise(submit, original)
+    return disguise(submit, original)

@@ -6,11 +6,14 @@ The class is written in Rust but allows changes, so its instances stay what they
 
 from __future__ import annotations
 
+from functools import partial
+from types import ModuleType
 from typing import Any
 
-from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.hook import LoadingHook
+from pipeinstr.hooks.patch import Patches
+from pipeinstr.hooks.timed_calls import timed, timed_load
 from pipeinstr.model.labels import PADDED_TOKENS, REAL_TOKENS
+from pipeinstr.record.recorder import Recorder
 
 _TOKENIZER = "tokenizers:Tokenizer"
 
@@ -18,15 +21,21 @@ _TOKENIZER = "tokenizers:Tokenizer"
 def _token_counts(result: Any, tokenizer: Any, /, *_: Any, **__: Any) -> dict[str, float]:
     encodings = result if isinstance(result, list) else [result]
     padded = sum(map(len, encodings))
-    real = padded - sum(encoding.attention_mask.count(0) for encoding in encodings) if tokenizer.padding else padded
+    real = padded
+    if tokenizer.padding:
+        real -= sum(encoding.attention_mask.count(0) for encoding in encodings)
     return {REAL_TOKENS: real, PADDED_TOKENS: padded}
 
 
-HOOKS = [
-    *(
-        Hook(f"{_TOKENIZER}.{method}", name="tokenize", unless_staged=True, counters=_token_counts, is_optional=is_new)
-        for method, is_new in {"encode": False, "encode_batch": False, "encode_batch_fast": True}.items()
-    ),
-    *(Hook(f"{_TOKENIZER}.{method}", name="detokenize", unless_staged=True) for method in ("decode", "decode_batch")),
-    *(LoadingHook(f"{_TOKENIZER}.{method}", name=f"Tokenizer.{method}") for method in ("from_pretrained", "from_file")),
-]
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    encoding = partial(timed, name="tokenize", unless_staged=True, counters=_token_counts)
+    decoding = partial(timed, name="detokenize", unless_staged=True)
+    return [
+        encoding(f"{_TOKENIZER}.encode"),
+        encoding(f"{_TOKENIZER}.encode_batch"),
+        encoding(f"{_TOKENIZER}.encode_batch_fast", is_optional=True),
+        decoding(f"{_TOKENIZER}.decode"),
+        decoding(f"{_TOKENIZER}.decode_batch"),
+        timed_load(f"{_TOKENIZER}.from_pretrained", "Tokenizer.from_pretrained"),
+        timed_load(f"{_TOKENIZER}.from_file", "Tokenizer.from_file"),
+    ]

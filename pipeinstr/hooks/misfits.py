@@ -46,9 +46,9 @@ class _noting_unattached(noting_misfit):
 
 
 @contextmanager
-def attaching(recorder: Recorder, target: str) -> Iterator[None]:
+def attaching(recorder: Recorder, target: str, *, is_part: bool = False) -> Iterator[None]:
     """The hook that the block puts in place is there whole, or else not at all and with a note."""
-    with _noting_unattached(recorder, target), all_or_none():
+    with _noting_unattached(recorder, target), all_or_none(is_part=is_part):
         yield
 
 

@@ -1,22 +1,24 @@
-"""Wrappers for hooks. Unlike a decorator, a hook may choose its operation at each call, from the arguments."""
+"""Patches that time a call. Unlike a decorator, one may choose its operation at each call, from the arguments."""
 
 from __future__ import annotations
 
+import inspect
 import sys
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 from pipeinstr.hooks.call import Call
-from pipeinstr.hooks.hook import BuiltInHook, Hook, LoadingHook, Surround
+from pipeinstr.hooks.hook import Hook
 from pipeinstr.hooks.loads import count_load
 from pipeinstr.hooks.misfits import noting_misfit
+from pipeinstr.hooks.patch import Patch, Placement
 from pipeinstr.instrument import torch_modules
-from pipeinstr.instrument.compile_guard import guard
 from pipeinstr.instrument.decoration import decoration_of, wrap_site
-from pipeinstr.instrument.portable import OnlyHere, reduce_portably
-from pipeinstr.instrument.sites import Options, Site, location_of
+from pipeinstr.instrument.decorators import time_target
+from pipeinstr.instrument.portable import reduce_portably
+from pipeinstr.instrument.sites import Items, Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import HOOK, LOADING
 from pipeinstr.model.run import MEASURED
@@ -24,79 +26,123 @@ from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder, recorders
 
+Name = str | Callable[..., str | None] | None
 _MAX_SITES = 1000
-_hooks: dict[str, Hook] = {}  # by target, for wrappers that another process pickled
+_timings: dict[str, Timing] = {}  # by target, for wrappers that another process pickled
 
 
-def hooked(recorder: Recorder, hook: Hook, function: Function, method: str | None) -> Any:
+@dataclass(frozen=True)
+class Timing:
+    """How a target's calls are timed. The first five fields are those of a `Hook`."""
+
+    target: str
+    _: KW_ONLY
+    name: Name = None
+    stage: str | None = None
+    items: Items = None
+    counters: Callable[..., Mapping[str, float]] | None = None
+    before: Callable[..., None] | None = None  # gets a Call, then the arguments
+    after: Callable[..., None] | None = None  # gets a Call, the result, then the arguments
+    unless_staged: bool = False  # not inside an operation that has a stage
+    is_load: bool = False
+
+
+def timed(target: str, *, only_in_subclasses: bool = False, is_optional: bool = False, **timing: Any) -> Patch:
+    """Gives each call a row. The other keywords are the fields of `Timing`."""
+    wrap = partial(_wrap, Timing(target, **timing))
+    return Patch(target, wrap, only_in_subclasses=only_in_subclasses, in_aliases=False, is_optional=is_optional)
+
+
+def patch_for(hook: Hook) -> Patch:
+    return timed(hook.target, name=hook.name, stage=hook.stage, items=hook.items, counters=hook.counters)
+
+
+def timed_load(target: str, name: Name = None, *, in_subclasses: bool = True) -> Patch:
+    """Times what loads a model. Such a call is no iteration, and a version that lacks the target is no misfit.
+
+    A function as `name` gives None for a call that is not to be timed.
+    """
+    wrap = partial(_wrap, Timing(target, name=name, is_load=True))
+    return Patch(target, wrap, in_subclasses=in_subclasses, is_optional=True)
+
+
+def timed_result(target: str, *, is_optional: bool = False, **timing: Any) -> Patch:
+    """Like `timed`, for the function that the target returns."""
+    timing_of_result = Timing(target, **timing)
+
+    def wrap(function: Function, placement: Placement) -> Function:
+        time = partial(timed_wrapper, placement.recorder, timing_of_result)
+
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return time(function(*args, **kwargs), None)
+
+        return disguise(wrapper, function)
+
+    return Patch(target, wrap, in_aliases=False, is_optional=is_optional)
+
+
+def timed_wrapper(recorder: Recorder, timing: Timing, function: Function, method: str | None) -> Any:
     """`method` is the attribute's name if the first argument is an instance, whose class then names the operation."""
-    if isinstance(hook, BuiltInHook) and hook.times_result:
-        plain = Hook(hook.target, name=hook.name, stage=hook.stage, items=hook.items)
-        return _mapping_result(function, lambda result: hooked(recorder, plain, result, None))
-    _hooks[hook.target] = hook
-    options = options_for(recorder, hook)
+    _timings[timing.target] = timing
+    options = _options_for(recorder, timing)
     decoration = decoration_of(function, recorder)
     if decoration is not None:  # one operation, as the user named it
         function, options = decoration.target, decoration.options.over(options)
-    qualname = str(getattr(function, "__qualname__", hook.target))
-    wrapper = wrap_site(_first_site(recorder, hook, options, method, qualname, location_of(function)), function)
+    qualname = str(getattr(function, "__qualname__", timing.target))
+    site = _first_site(recorder, timing, options, method, qualname, location_of(function))
+    wrapper = wrap_site(site, function)
     wrapper._pipeinstr = None
     return wrapper
 
 
-def options_for(recorder: Recorder, hook: Hook) -> Options:
-    is_automatic = hook.target not in recorder.targets
-    return Options(stage=hook.stage, items=hook.items, is_automatic=is_automatic, target=hook.target)
+def timed_when_needed(
+    recorder: Recorder, timing: Timing, function: Function, method: str | None
+) -> Callable[[], Function]:
+    """Makes the `timed_wrapper` at its first use, since most of a library's methods are never called."""
+    return cache(partial(timed_wrapper, recorder, timing, function, method))
 
 
-def surrounded(recorder: Recorder, surround: Surround, function: Function) -> Function:
-    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        with ExitStack() as stack:
-            show = None
-            with noting_misfit(recorder, surround.target):
-                show = stack.enter_context(surround.manager(Call(recorder), *args, **kwargs))
-            result = function(*args, **kwargs)
-            if show is not None:
-                with noting_misfit(recorder, surround.target):
-                    show(result)
-            return [result]
+def _wrap(timing: Timing, original: Any, placement: Placement) -> Any:
+    recorder = placement.recorder
+    if inspect.isfunction(original) or isinstance(placement.owner, type):
+        return timed_wrapper(recorder, timing, original, placement.method)
+    # Any other callable, such as a model or a cached function, is timed as `timeit` would time it.
+    name = timing.name if isinstance(timing.name, str) else timing.target.partition(":")[2]
+    return time_target(recorder, original, replace(_options_for(recorder, timing), name=name))
 
-    torch_guard, around = guard, OnlyHere(run)
 
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        results = None if torch_guard.is_tracing() else around.run(args, kwargs)
-        return results[0] if results else function(*args, **kwargs)
-
-    return disguise(wrapper, function)
+def _options_for(recorder: Recorder, timing: Timing) -> Options:
+    is_automatic = timing.target not in recorder.targets
+    return Options(stage=timing.stage, items=timing.items, is_automatic=is_automatic, target=timing.target)
 
 
 class _HookSite(Site):
     adopts_any_iterator = True  # libraries have lazy iterators of their own
 
-    def __init__(self, recorder: Recorder, location: str, options: Options, hook: Hook, method: str | None) -> None:
-        self._hook = hook
-        self._extras = extras = hook if isinstance(hook, BuiltInHook) else BuiltInHook(hook.target)
+    def __init__(self, recorder: Recorder, location: str, options: Options, timing: Timing, method: str | None) -> None:
+        self._timing = timing
         self._method_name = method
-        self.method = method and sys.intern(f"{id(hook)}.{method}")
-        self.sees_results = bool(extras.after or hook.counters)
-        if isinstance(hook, LoadingHook):
+        self.method = method and sys.intern(f"{id(timing)}.{method}")
+        self.sees_results = bool(timing.after or timing.counters)
+        if timing.is_load:
             options = replace(options, form=LOADING)
-        elif self.sees_results or extras.before or callable(hook.name):
+        elif self.sees_results or timing.before or callable(timing.name):
             options = replace(options, form=HOOK)
-        super().__init__(recorder, location, options, self._before if extras.before else None)
-        if options.form == LOADING:
+        super().__init__(recorder, location, options, self._before if timing.before else None)
+        if timing.is_load:
             self.prepare = count_load
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self.recorder.token, self._hook.target, self._method_name, self.op.name, self.op.location)
+        arguments = (self.recorder.token, self._timing.target, self._method_name, self.op.name, self.op.location)
         return reduce_portably(
             _site_in_this_process, arguments, "enter leave end stepper current_span note_if_outlived"
         )
 
     def is_timed_under(self, path: Path) -> bool:
         self.recorder.mark_fired(self.options.target)
-        # The same name just above is the user's own decorator.
-        if (path.depth and path.op.name == self.op.name) or (self._extras.unless_staged and path.is_staged):
+        if path.depth and path.op.name == self.op.name:  # the same name just above is the user's own decorator
+            return False
+        if self._timing.unless_staged and path.is_staged:
             return False
         if path.form == LOADING and self.options.is_automatic:
             return False
@@ -110,71 +156,65 @@ class _HookSite(Site):
         if self.form == LOADING:  # an iterator that was loaded is not work still to come
             return result
         if self.sees_results:
-            with noting_misfit(self.recorder, self._hook.target):
-                if self._extras.after is not None:
-                    self._extras.after(Call(self.recorder, span), result, *args, **kwargs)
-                if self._hook.counters is not None:
-                    for name, amount in self._hook.counters(result, *args, **kwargs).items():
+            timing = self._timing
+            with noting_misfit(self.recorder, timing.target):
+                if timing.after is not None:
+                    timing.after(Call(self.recorder, span), result, *args, **kwargs)
+                if timing.counters is not None:
+                    for name, amount in timing.counters(result, *args, **kwargs).items():
                         self.recorder.count(str(name), amount)
         return super().take_result(span, result, args, kwargs)
 
     def _before(self, span: Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        with noting_misfit(self.recorder, self._hook.target):
-            self._extras.before(Call(self.recorder, span), *args, **kwargs)  # type: ignore[misc]
+        with noting_misfit(self.recorder, self._timing.target):
+            self._timing.before(Call(self.recorder, span), *args, **kwargs)  # type: ignore[misc]
 
 
 def _first_site(
-    recorder: Recorder, hook: Hook, options: Options, method: str | None, qualname: str, location: str
+    recorder: Recorder, timing: Timing, options: Options, method: str | None, qualname: str, location: str
 ) -> Site:
     """The site that the wrapper enters. If the name depends on the arguments, it only routes to the real ones."""
-    name = options.name or hook.name
+    name = options.name or timing.name
     if method is None and not callable(name):
-        return _HookSite(recorder, location, replace(options, name=name or qualname), hook, None)
+        return _HookSite(recorder, location, replace(options, name=name or qualname), timing, None)
     sites: dict[tuple[str, type | None], Site] = {}
-    by_class: dict[type, Site] = {}
+    by_class: dict[type, Site] = {}  # the core looks here before it asks `route`
 
     def route(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Site | None:
-        with noting_misfit(recorder, hook.target):
+        with noting_misfit(recorder, timing.target):
             cls = type(args[0]) if method and args else None
-            given = name(*args, **kwargs) if callable(name) else name or _method_name(cls, method) or qualname
-            if given is None and isinstance(hook, LoadingHook):
+            chosen = name(*args, **kwargs) if callable(name) else fixed_name(cls)
+            if chosen is None and timing.is_load:
                 return None
-            chosen = str(given)
-            site = sites.get((chosen, cls))
-            if site is None:
-                where = location if cls is None else location_of(getattr(cls, str(method), None))
-                site = _HookSite(recorder, where, replace(options, name=chosen), hook, method)
-                if (
-                    method == "__call__"
-                    and cls
-                    and torch_modules.is_module(cls)
-                    and torch_modules.has_parameters(args[0])
-                ):
-                    recorder.mark_as_model(site.op)
-                if len(sites) < _MAX_SITES:
-                    sites[chosen, cls] = site
-                    by_class.update({cls: site} if cls and not callable(name) else {})
-            return site
+            return sites.get((str(chosen), cls)) or add_site(str(chosen), cls, args)
         return None
 
-    router = _HookSite(recorder, location, replace(options, name=qualname), hook, method)
+    def fixed_name(cls: type | None) -> str:
+        if name:
+            return str(name)
+        if cls is None:
+            return qualname
+        return cls.__qualname__ if method == "__call__" else f"{cls.__qualname__}.{method}"
+
+    def add_site(chosen: str, cls: type | None, args: tuple[Any, ...]) -> Site:
+        where = location if cls is None else location_of(getattr(cls, str(method), None))
+        site = _HookSite(recorder, where, replace(options, name=chosen), timing, method)
+        is_torch_call = method == "__call__" and cls is not None and torch_modules.is_module(cls)
+        if is_torch_call and torch_modules.has_parameters(args[0]):
+            recorder.mark_as_model(site.op)
+        if len(sites) < _MAX_SITES:
+            sites[chosen, cls] = site
+            if cls is not None and not callable(name):
+                by_class[cls] = site
+        return site
+
+    router = _HookSite(recorder, location, replace(options, name=qualname), timing, method)
     router.route, router.by_class = route, by_class
     return router
 
 
-def _method_name(cls: type | None, method: str | None) -> str | None:
-    return cls and (cls.__qualname__ if method == "__call__" else f"{cls.__qualname__}.{method}")  # type: ignore[return-value]
-
-
 def _site_in_this_process(token: str, target: str, method: str | None, name: str, location: str) -> Site | None:
-    recorder, hook = recorders.get(token), _hooks.get(target)
-    if recorder is None or hook is None:
+    recorder, timing = recorders.get(token), _timings.get(target)
+    if recorder is None or timing is None:
         return None
-    return _first_site(recorder, hook, options_for(recorder, hook), method, name, location)
-
-
-def _mapping_result(function: Function, change: Callable[[Any], Any]) -> Function:
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return change(function(*args, **kwargs))
-
-    return disguise(wrapper, function)
+    return _first_site(recorder, timing, _options_for(recorder, timing), method, name, location)

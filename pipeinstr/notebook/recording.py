@@ -11,7 +11,6 @@ from pipeinstr.adapters.installing import install_adapters
 from pipeinstr.api import benchmark
 from pipeinstr.common import stderr
 from pipeinstr.config import Config, read_config
-from pipeinstr.hooks.patcher import Patcher
 from pipeinstr.launch.membership import LAUNCH_VARIABLE
 from pipeinstr.notebook.earlier_names import point_at_hooks
 from pipeinstr.probes import add_whole_run_probes
@@ -53,7 +52,7 @@ class CellRecording:
         recorder.config = Config(**vars(recorder.config) | changes | {"auto": True})
         if not was_auto:
             add_whole_run_probes(recorder)
-            install_adapters(Patcher(recorder))
+            install_adapters(recorder)
             point_at_hooks(self._variables)
         in_full = settings.report == "full"
         reporter.settings = replace(reporter.settings, auto=True, prints_in_full=in_full, batch_size=None)

@@ -7,8 +7,7 @@ from functools import cache
 from typing import Any
 
 from pipeinstr.common.unpatched import time
-from pipeinstr.hooks.hook import Hook
-from pipeinstr.hooks.timed_calls import hooked
+from pipeinstr.hooks.timed_calls import Timing, timed_wrapper
 from pipeinstr.model.labels import BLOCK, CALL, CALL_WITH_ITEMS, COUNT, HOOK, RESUME
 
 _CALLS, _ROUNDS = 100, 5
@@ -36,12 +35,12 @@ def costs_ns(benchmark_class: Any) -> dict[str, int]:
             function()
         return time.perf_counter_ns() - start
 
-    hook = Hook("pipeinstr:own_cost", name=lambda: "hook", items=lambda: 1, counters=lambda _: {})
+    hook = Timing("pipeinstr:own_cost", name=lambda: "hook", items=lambda: 1, counters=lambda _: {})
     forms = {
         CALL: scratch.timeit(empty),
         CALL_WITH_ITEMS: scratch.timeit_with_options("items", items=lambda: 1)(empty),
         BLOCK: block,
-        HOOK: hooked(scratch._recorder, hook, empty, None),
+        HOOK: timed_wrapper(scratch._recorder, hook, empty, None),
         RESUME: scratch.timeit(forever)().__next__,
         COUNT: lambda: scratch.count("count"),
     }

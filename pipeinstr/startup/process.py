@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pipeinstr.sampling.start import Sampling
 
 _FORK_WAIT_S, _FORK_POLL_S = 10, 0.001
+_RUNNERS = ("multiprocessing.util", "socketserver", "uvicorn.server")  # these say how a process ends
 
 
 def _is_the_command() -> bool:
@@ -110,13 +111,16 @@ class _Process:
 
     def _begin_and_wait(self) -> None:
         self.begin(self.config)
-        from pipeinstr.adapters import table
+        from pipeinstr.adapters.plugins import has_other_adapters
+        from pipeinstr.adapters.table import ADAPTERS
         from pipeinstr.imports import finder
 
-        if self.config.targets or self.config.otel or table.has_other_adapters():
+        if self.config.targets or self.config.otel or has_other_adapters():
             self.load()
             return
-        for name in table.HOOKED_MODULES:
+        for adapter in ADAPTERS:
+            finder.after_import(adapter.package, self.load)
+        for name in _RUNNERS:
             finder.after_import(name, self.load)
 
     def _start_sampling(self) -> None:

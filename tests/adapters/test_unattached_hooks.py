@@ -6,10 +6,9 @@ import types
 import pytest
 from support import write_script
 
-from pipeinstr import Hook
 from pipeinstr.hooks.changes import all_or_none, put
-from pipeinstr.hooks.hook import LoadingHook
 from pipeinstr.hooks.patcher import Patcher
+from pipeinstr.hooks.timed_calls import timed, timed_load
 
 MODEL = "class Model:\n    def predict(self): pass"
 
@@ -33,7 +32,7 @@ def notes(bm):
 @pytest.mark.parametrize("module", ["gone", "lazy.gone", "lazy.loose.gone", "lazy.loose.model.gone"])
 def test_a_module_that_is_gone_is_noted_once_and_for_good(bm, library, module):
     for method in ("predict", "other"):
-        Patcher(bm._recorder).add(Hook(f"{library}.{module}:Model.{method}"))
+        Patcher(bm._recorder).add(timed(f"{library}.{module}:Model.{method}"))
     assert notes(bm) == []
     __import__(library)
     bm._recorder.reset()
@@ -42,14 +41,14 @@ def test_a_module_that_is_gone_is_noted_once_and_for_good(bm, library, module):
 
 
 def test_a_module_that_is_not_needed_yet_is_neither_noted_nor_imported(bm, library):
-    Patcher(bm._recorder).add(Hook(f"{library}.lazy.loose.model:Model.predict"))
+    Patcher(bm._recorder).add(timed(f"{library}.lazy.loose.model:Model.predict"))
     __import__(library)
     assert notes(bm) == []
     assert f"{library}.lazy" not in sys.modules
 
 
 def test_a_module_that_should_have_come_is_noted_until_it_does(bm, library):
-    Patcher(bm._recorder).add(Hook(f"{library}.lazy.loose.model:Model.predict"), at_once=True)
+    Patcher(bm._recorder).add(timed(f"{library}.lazy.loose.model:Model.predict"), at_once=True)
     __import__(library)
     assert f"it never imported {library}.lazy.loose.model" in notes(bm)[0]
     __import__(f"{library}.lazy.loose.model")
@@ -76,7 +75,7 @@ def test_a_hook_that_fails_half_way_leaves_the_class_as_it_was(bm, library, monk
     module.Model = Guarded("Model", (), {"first": lambda self: 1, "second": lambda self: 2})
     monkeypatch.setitem(sys.modules, library, module)
     before = dict(vars(module.Model))
-    Patcher(bm._recorder).add(Hook(f"{library}:Model.*"))
+    Patcher(bm._recorder).add(timed(f"{library}:Model.*"))
     assert vars(module.Model) == before
     assert "TypeError: frozen" in notes(bm)[0]
 
@@ -95,6 +94,6 @@ def test_only_the_failed_hooks_changes_are_taken_back():
 
 def test_an_optional_hook_on_a_class_that_is_gone_is_no_misfit(bm, library):
     for module in ("", ".gone"):
-        Patcher(bm._recorder).add(LoadingHook(f"{library}{module}:Gone.__init__"))
+        Patcher(bm._recorder).add(timed_load(f"{library}{module}:Gone.__init__"))
     __import__(library)
     assert notes(bm) == []

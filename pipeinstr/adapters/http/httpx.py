@@ -3,28 +3,35 @@
 from __future__ import annotations
 
 import inspect
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.http.bodies import follow_httpx_body
-from pipeinstr.adapters.http.remote_calls import time_method
+from pipeinstr.adapters.http.remote_calls import remote_wrapper
 from pipeinstr.adapters.http.request_names import describe_request
+from pipeinstr.hooks.patch import Patch, Patches, Placement
+from pipeinstr.instrument.wrappers import Function
 from pipeinstr.record.recorder import Recorder
 
 
-def install(recorder: Recorder, httpx: Any) -> None:
-    for client in (httpx.Client, httpx.AsyncClient):
-        if not hasattr(client.send, "_pipeinstr_sends"):  # one package may be an alias of the other
-            _time_send(recorder, client)
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    name = package.__name__
+    plain = Patch(f"{name}:Client.send", partial(_timed_send, is_async=False), in_subclasses=False)
+    awaited = Patch(f"{name}:AsyncClient.send", partial(_timed_send, is_async=True), in_subclasses=False)
+    return [(plain, awaited)]
 
 
-def _time_send(recorder: Recorder, client: Any) -> None:
-    original = client.send
-    time_method(recorder, client, "send", _describe, follow_httpx_body)
-    client.send._pipeinstr_sends = True
+def _timed_send(send: Function, placement: Placement, *, is_async: bool) -> Any:
+    if hasattr(send, "_pipeinstr_sends"):  # one package may be an alias of the other
+        return send
+    wrapper: Any = remote_wrapper(send, placement, _describe, follow_httpx_body, None, is_async)
+    wrapper._pipeinstr_sends = True
     # The openai client reads and retries in another way if it finds `send` wrapped.
-    if not hasattr(original, "__wrapped__"):
-        client.send.__signature__ = inspect.signature(original)
-        del client.send.__wrapped__
+    if not hasattr(send, "__wrapped__"):
+        wrapper.__signature__ = inspect.signature(send)
+        del wrapper.__wrapped__
+    return wrapper
 
 
 def _describe(_: Any, /, request: Any = None, *__: Any, **___: Any) -> tuple[str, int] | None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.http.bodies import follow_httpx_body
-from pipeinstr.adapters.http.remote_calls import RemoteCall, TimedAsyncPieces, TimedPieces, time_method
-from pipeinstr.hooks.patcher import Patcher
+from pipeinstr.adapters.http.remote_calls import Look, RemoteCall, TimedAsyncPieces, TimedPieces, remote_call
+from pipeinstr.hooks.installed import has_module
+from pipeinstr.hooks.patch import Patch, Patches
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.record.recorder import Recorder
 
@@ -23,31 +25,38 @@ _COUNTERS = {"prompt tokens": ("prompt_tokens", "input_tokens"), "new tokens": (
 _OUTPUT_FIELDS = ("content", "tool_calls", "function_call", "refusal", "reasoning", "reasoning_content", "audio")
 
 
-def install(recorder: Recorder, openai: Any) -> None:
-    def look(call: RemoteCall, result: Any) -> None:
-        if isinstance(result, openai.Stream | openai.AsyncStream):
-            # Every way of reading the stream draws on this, so the program can keep the stream itself.
-            kind = TimedPieces if isinstance(result, openai.Stream) else TimedAsyncPieces
-            result._iterator = kind(result._iterator, call, _look_at_chunk)
-            call.keep_open()
-        elif hasattr(result, "http_response"):
-            _look_at_raw_response(call, result.http_response)
-        else:
-            _count_tokens(call, _field(result, "usage"))
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    look = partial(_look_at_result, package)
+    resources = list(_RESOURCES)
+    if not has_module("openai.resources.responses"):  # which came in 1.66
+        resources.remove("responses")
+    return [_resource_patches(resource, look) for resource in resources]
 
-    def patch(resource: str, class_name: str, batch: str | None, module: Any) -> None:
-        for prefix in ("", "Async"):
-            cls = getattr(module, prefix + class_name)
-            for method in ("create", "parse") if hasattr(cls, "parse") else ("create",):
-                describe = partial(_describe, f"{resource}.{method}", batch)
-                time_method(recorder, cls, method, describe, look, stage=INFERENCE, is_async=bool(prefix))
 
-    patcher = Patcher(recorder)
-    for resource, (module_name, class_name, batch) in _RESOURCES.items():  # each is imported at its first use
-        target = f"openai.resources.{module_name}"
-        if resource != "responses":  # which came in 1.66
-            patcher.expect(target, target)
-        patcher.on_import(target, partial(patch, resource, class_name, batch), target)
+def _resource_patches(resource: str, look: Look) -> tuple[Patch, ...]:
+    """The module is lazy, so an optional patch sees a class only once `create` has asked for it."""
+    module, class_name, batch = _RESOURCES[resource]
+    patches = []
+    for cls, is_async in ((class_name, False), (f"Async{class_name}", True)):
+        for method in ("create", "parse"):
+            target = f"openai.resources.{module}:{cls}.{method}"
+            describe = partial(_describe, f"{resource}.{method}", batch)
+            is_optional = method == "parse"
+            patch = remote_call(target, describe, look, stage=INFERENCE, is_async=is_async, is_optional=is_optional)
+            patches.append(patch)
+    return tuple(patches)
+
+
+def _look_at_result(openai: Any, call: RemoteCall, result: Any) -> None:
+    if isinstance(result, openai.Stream | openai.AsyncStream):
+        # Every way of reading the stream draws on this, so the program can keep the stream itself.
+        kind = TimedPieces if isinstance(result, openai.Stream) else TimedAsyncPieces
+        result._iterator = kind(result._iterator, call, _look_at_chunk)
+        call.keep_open()
+    elif hasattr(result, "http_response"):
+        _look_at_raw_response(call, result.http_response)
+    else:
+        _count_tokens(call, _field(result, "usage"))
 
 
 def _describe(name: str, batch: str | None, /, *_: Any, **kwargs: Any) -> tuple[str, int]:

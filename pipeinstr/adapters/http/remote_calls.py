@@ -1,7 +1,7 @@
 """Times calls over the network. The reply may be read after the function has returned, as the rest of the same call.
 
-Hooks would not do: they repeat a call for INFER_BENCHMARK_ITERS, hand back a stand-in for a lazy result, count a
-stream's first item from its first step, and quote errors in their notes.
+`timed` would not do: it repeats a call for INFER_BENCHMARK_ITERS, hands back a stand-in for a lazy result, counts a
+stream's first item from its first step, and quotes errors in its notes.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ from functools import partial
 from typing import Any
 
 from pipeinstr.common.interrupts import raise_if_interrupt
-from pipeinstr.hooks.changes import put
 from pipeinstr.hooks.misfits import noting_misfit
+from pipeinstr.hooks.patch import Patch, Placement
 from pipeinstr.instrument import compile_guard
 from pipeinstr.instrument.generators import Unawaited
 from pipeinstr.instrument.proxy import Proxy
@@ -120,21 +120,27 @@ class TimedAsyncPieces(_Pieces):
         return self._self_call.await_step(self.__wrapped__.__anext__, self._self_look)
 
 
-def time_method(
-    recorder: Recorder,
-    cls: type,
-    name: str,
+def remote_call(
+    target: str,
     describe: Describe,
     look: Look,
     *,
     stage: str | None = None,
     is_async: bool = False,
-) -> None:
-    """`look` sees the method's result."""
-    method = getattr(cls, name)
-    requests = _RemoteMethod(recorder, f"{cls.__module__}:{cls.__qualname__}.{name}", method, describe, look, stage)
-    guard, run = compile_guard.guard, requests.start_awaitable if is_async else requests.run
-    run_async, bind = requests.run_async, partial
+    is_optional: bool = False,
+) -> Patch:
+    """Times a method that makes a request. `look` sees its result."""
+    wrap = partial(remote_wrapper, describe=describe, look=look, stage=stage, is_async=is_async)
+    return Patch(target, wrap, in_subclasses=False, is_optional=is_optional)
+
+
+def remote_wrapper(
+    method: Function, placement: Placement, describe: Describe, look: Look, stage: str | None, is_async: bool
+) -> Function:
+    """`is_async` says that even a plain function returns a coroutine."""
+    requests = _RemoteMethod(placement.recorder, placement.target, method, describe, look, stage)
+    run = requests.start_awaitable if is_async else requests.run
+    guard, run_async, bind = compile_guard.guard, requests.run_async, partial
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         return method(*args, **kwargs) if guard.is_tracing() else run(args, kwargs)
@@ -142,7 +148,7 @@ def time_method(
     async def coroutine_wrapper(*args: Any, **kwargs: Any) -> Any:
         return await run_async(bind(method, *args, **kwargs), args, kwargs)
 
-    put(cls, name, disguise(coroutine_wrapper if inspect.iscoroutinefunction(method) else wrapper, method))
+    return disguise(coroutine_wrapper if inspect.iscoroutinefunction(method) else wrapper, method)
 
 
 class _RemoteMethod:

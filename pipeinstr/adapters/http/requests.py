@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.http.bodies import follow_socket
-from pipeinstr.adapters.http.remote_calls import RemoteCall, time_method
+from pipeinstr.adapters.http.remote_calls import RemoteCall, remote_call
 from pipeinstr.adapters.http.request_names import describe_request
+from pipeinstr.hooks.patch import Patches
 from pipeinstr.record.recorder import Recorder
 
 
-def install(recorder: Recorder, requests: Any) -> None:
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
     # `request` holds the preparation too, which can take longer than a nearby server does.
-    time_method(recorder, requests.Session, "request", _describe_request, _follow_body)
-    time_method(recorder, requests.Session, "send", _describe_send, _follow_body)
+    request = remote_call("requests:Session.request", _describe_request, _follow_body)
+    send = remote_call("requests:Session.send", _describe_send, _follow_body)
+    return [(request, send)]
 
 
 def _describe_request(_: Any, /, method: Any = None, url: Any = "", *__: Any, **___: Any) -> tuple[str, int] | None:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.http.bodies import follow_socket
-from pipeinstr.adapters.http.remote_calls import time_method
+from pipeinstr.adapters.http.remote_calls import remote_call
 from pipeinstr.adapters.http.request_names import describe_request
+from pipeinstr.hooks.patch import Patches
 from pipeinstr.record.recorder import Recorder
 
 
-def install(recorder: Recorder, module: Any) -> None:
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
     def describe(_: Any, /, fullurl: Any = None, data: Any = None, *__: Any, **___: Any) -> tuple[str, int] | None:
         if isinstance(fullurl, str):
             return describe_request("GET" if data is None else "POST", fullurl)
-        if not isinstance(fullurl, module.Request):
+        if not isinstance(fullurl, package.Request):
             return None
         method = fullurl.get_method() if data is None else getattr(fullurl, "method", "POST")
         return describe_request(method, fullurl.full_url)
 
-    time_method(recorder, module.OpenerDirector, "open", describe, follow_socket)
+    return [remote_call("urllib.request:OpenerDirector.open", describe, follow_socket)]

@@ -7,6 +7,9 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
 from typing import Any, NamedTuple
 
 from pipeinstr.adapters.batch_sizes import batch_of
@@ -17,9 +20,9 @@ from pipeinstr.adapters.torch.method_kinds import has_tensor, only_runs_network
 from pipeinstr.adapters.torch.methods import MethodWatcher
 from pipeinstr.adapters.torch.scope import QUIET, Scope, current_scope, modules_untimed
 from pipeinstr.common.interrupts import ignoring
-from pipeinstr.hooks.changes import put
-from pipeinstr.hooks.hook import Surround
 from pipeinstr.hooks.misfits import noting_misfit
+from pipeinstr.hooks.patch import Patch, Patches, Placement
+from pipeinstr.hooks.untimed_calls import around
 from pipeinstr.instrument import compile_guard, torch_modules
 from pipeinstr.instrument.decoration import decoration_of, wrap
 from pipeinstr.instrument.sites import Options, location_of
@@ -40,29 +43,42 @@ _NO_PLANS: dict[object, _Plan] = {}
 _MAX_PLANS = 100  # for each module
 
 
-# These must get a module's own methods: TorchScript reads their closures, and the file that `forward` is in tells
-# torch.compile where to start.
-HOOKS = [
-    Surround("torch.jit._recursive:create_script_module", modules_untimed),
-    Surround("torch._dynamo.eval_frame:OptimizedModule._initialize", modules_untimed),
-]
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    calls = _ModuleCalls(recorder)
+    is_eager = _test_for_eager_mode()
+    call = Patch("torch.nn:Module.__call__", partial(_timing_modules, calls, is_eager), in_subclasses=False)
+    watcher = MethodWatcher(current_scope.get, is_eager, calls.run_method)
+    return [
+        (call, *watcher.module_patches()),
+        watcher.dynamo_patch(),
+        # These must get a module's own methods: TorchScript reads their closures, and the file that `forward` is in
+        # tells torch.compile where to start.
+        around("torch.jit._recursive:create_script_module", modules_untimed),
+        around("torch._dynamo.eval_frame:OptimizedModule._initialize", modules_untimed),
+    ]
 
 
-def install(recorder: Recorder, torch: Any) -> None:
-    original = torch.nn.Module.__call__
+def _test_for_eager_mode() -> Callable[[], bool]:
+    """A function that says whether this thread runs torch code, and neither compiles nor traces it."""
     under_dynamo = dynamo_callback_getter()
-    compiling = torch.compiler.is_dynamo_compiling
+
+    def is_eager() -> bool:
+        return not (under_dynamo() or compile_guard.guard.is_tracing())
+
+    hide_from_dynamo(is_eager)
+    return is_eager
+
+
+def _timing_modules(calls: _ModuleCalls, is_eager: Callable[[], bool], original: Function, _: Placement) -> Function:
+    compiling = sys.modules["torch"].compiler.is_dynamo_compiling
     is_stock = original.__code__.co_names == ("_compiled_call_impl", "_call_impl")
-    calls = _ModuleCalls(recorder, original)
+    calls.original = original
 
     class Eager:
         """For a module that compiled code builds, dynamo takes only functions and classes in a closure."""
 
         get_scope, quiet, run = current_scope.get, QUIET, calls.run
-
-        @staticmethod
-        def is_active() -> bool:
-            return not (under_dynamo() or compile_guard.guard.is_tracing())
+        is_active = staticmethod(is_eager)
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not compiling():
@@ -77,15 +93,16 @@ def install(recorder: Recorder, torch: Any) -> None:
     patched = disguise(call, original)
     # Or dynamo would start every compiled model at this one frame, and give up after eight.
     hide_from_dynamo(patched)
-    hide_from_dynamo(Eager.is_active)
-    put(torch.nn.Module, "__call__", patched)
-    MethodWatcher(current_scope.get, Eager.is_active, calls.run_method).start()
+    return patched
 
 
 class _ModuleCalls:
-    def __init__(self, recorder: Recorder, original: Function) -> None:
+    """Runs the calls of modules and their methods, each timed or not as its place calls for."""
+
+    original: Function  # torch's own `Module.__call__`
+
+    def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._original = original
         self._evidence = ModelCalls(recorder, sys.modules["torch"])
         self._timed: dict[tuple[str, type, str | None, Function], Function] = {}
         self._names = ModelNames()
@@ -118,7 +135,7 @@ class _ModuleCalls:
                 if scope is None and not self._recorder.config.layers:  # which may be replaced between calls
                     self._remember(module, under, plan)
                 return plan
-        return _Plan(self._original, QUIET)
+        return _Plan(self.original, QUIET)
 
     def _remember(self, module: Any, under: object, plan: _Plan) -> None:
         if id(module) not in self._usual_plans:
@@ -181,14 +198,14 @@ class _ModuleCalls:
             return self._timed_call(module, name, None, False), _inside(module, scope.levels_left - 1)
         levels, parent = self._recorder.config.layers, self._recorder.current_span()
         if parent is not None and parent.path.form == LOADING:
-            return self._original, QUIET
+            return self.original, QUIET
         namer, staged = None if scope is None else scope.name_outermost, parent is not None and parent.path.is_staged
         if staged and not levels and namer is None:
-            return self._original, QUIET
+            return self.original, QUIET
         model_name, is_model = self._describe(module)
         name = (namer and namer(module)) or model_name.text()
         if parent is not None and parent.site.op.name == name:
-            return self._original, _inside(module, levels)
+            return self.original, _inside(module, levels)
         return self._timed_call(module, name, INFERENCE if is_model and not staged else None, True), _inside(
             module, levels
         )
@@ -198,8 +215,8 @@ class _ModuleCalls:
         forward = getattr(cls, "forward", None) if not _is_scripted(module) else None
         by_user = (cls.__call__, forward)
         if torch_modules.is_marked(module) or any(decoration_of(function, self._recorder) for function in by_user):
-            return self._original
-        return self._wrapped(self._original, forward, name, cls, stage, with_items)
+            return self.original
+        return self._wrapped(self.original, forward, name, cls, stage, with_items)
 
     def _wrapped(
         self, target: Function, located_at: Any, name: str, cls: type, stage: str | None, with_items: bool

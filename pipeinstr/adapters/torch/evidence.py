@@ -5,17 +5,19 @@ It reads only attributes that are on the host, and keeps no tensor.
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.common.interrupts import ignoring
-from pipeinstr.imports.finder import after_import
-from pipeinstr.instrument.wrappers import disguise
+from pipeinstr.hooks.patch import Patch, Patches, Placement
+from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model import evidence
 from pipeinstr.record.recorder import Recorder
 
@@ -24,9 +26,19 @@ _SETTLED_AFTER_CALLS = 2  # torch.compile may need one more try, to find that a 
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
-def install(recorder: Recorder, torch: Any) -> None:
-    _watch_for_backward(recorder, torch.autograd)
-    after_import("torch._dynamo", lambda dynamo: _watch_compiling(recorder, dynamo))
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    # `backward` and `grad` both go through this function. Without it we would not see a backward pass, so we must not
+    # say that there is none.
+    backward = Patch(
+        "torch.autograd:_engine_run_backward",
+        _noticing_backward,
+        in_aliases=False,
+        is_optional=True,
+        if_missing=lambda: recorder.observe(evidence.BACKWARD),
+    )
+    # On an older torch, recompiling goes unseen.
+    compiling = Patch("torch._dynamo:callback_handler.clear", _watching_compiles, in_aliases=False, is_optional=True)
+    return [backward, compiling]
 
 
 @dataclass(slots=True)
@@ -108,13 +120,9 @@ def _cpu_has_bfloat16() -> bool:
     return True
 
 
-def _watch_for_backward(recorder: Recorder, autograd: Any) -> None:
-    """`backward` and `grad` both go through one function. After its first call, torch has its own back."""
-    original = getattr(autograd, "_engine_run_backward", None)
-    if original is None:  # we would not see it, so we must not say that there is none
-        recorder.observe(evidence.BACKWARD)
-        return
-    observe, kind = recorder.observe, evidence.BACKWARD
+def _noticing_backward(original: Function, placement: Placement) -> Function:
+    """After its first call, torch has its own function back."""
+    autograd, observe, kind = placement.owner, placement.recorder.observe, evidence.BACKWARD
 
     def run_backward(*args: Any, **kwargs: Any) -> Any:
         if autograd._engine_run_backward is watching:
@@ -122,21 +130,25 @@ def _watch_for_backward(recorder: Recorder, autograd: Any) -> None:
         observe(kind)
         return original(*args, **kwargs)
 
-    autograd._engine_run_backward = watching = disguise(run_backward, original)
+    watching = disguise(run_backward, original)
+    return watching
 
 
-def _watch_compiling(recorder: Recorder, dynamo: Any) -> None:
-    started: list[int] = []
+def _watching_compiles(clear: Function, placement: Placement) -> Function:
+    """Registers our callbacks with dynamo: now, and after each `clear`, which torch.compiler.reset() calls."""
+    recorder, dynamo = placement.recorder, sys.modules["torch._dynamo"]
+    started: int | None = None  # unless the latest compiling was one of a model's first
 
     def on_start(*_: object) -> None:
+        nonlocal started
         span = recorder.current_span()
         is_late = span is not None and (span.root or span).path.word("calls") >= _SETTLED_AFTER_CALLS
-        started[:] = [recorder.clock()] * is_late
+        started = recorder.clock() if is_late else None
 
     def on_end(*_: object) -> None:
-        for start in started:
+        if started is not None:
             recorder.observe(evidence.RECOMPILES, amount=1)
-            recorder.observe(evidence.RECOMPILE_NS, amount=max(recorder.clock() - start, 0))
+            recorder.observe(evidence.RECOMPILE_NS, amount=max(recorder.clock() - started, 0))
 
     def register() -> None:
         dynamo.on_compile_start(on_start)
@@ -146,7 +158,5 @@ def _watch_compiling(recorder: Recorder, dynamo: Any) -> None:
         clear()
         register()
 
-    with ignoring(AttributeError):  # an older torch, on which recompiling goes unseen
-        register()
-        handler, clear = dynamo.callback_handler, dynamo.callback_handler.clear
-        handler.clear = clear_all_but_ours  # torch.compiler.reset() clears them
+    register()
+    return clear_all_but_ours

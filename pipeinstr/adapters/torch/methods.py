@@ -22,7 +22,7 @@ from weakref import WeakSet
 from pipeinstr.adapters.torch.dynamo import hide_from_dynamo
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.changes import put
-from pipeinstr.imports.finder import after_import
+from pipeinstr.hooks.patch import Patch, Placement
 from pipeinstr.instrument.portable import reduce_portably
 from pipeinstr.instrument.wrappers import Function, disguise, is_plain
 
@@ -47,15 +47,31 @@ class MethodWatcher:
         self._classes: WeakSet[type] = WeakSet()
         self._has_compiled = False
 
-    def start(self) -> None:
-        hide_from_dynamo(_WatchedMethod.__get__)
-        for name in ("__init__", "__setstate__"):
-            put(self._base, name, self._watching_class(getattr(self._base, name)))
-        after_import("torch._dynamo.output_graph", partial(_before_dynamo_traces, self._make_way_for_dynamo))
-        if not getattr(sys.modules["torch"].__spec__, "_initializing", False):  # so models may exist already
-            for cls in {id(kind): kind for kind in map(type, gc.get_objects())}.values():
-                if issubclass(cls, self._base):
-                    self._watch(cls)
+    def module_patches(self) -> tuple[Patch, ...]:
+        """On the two ways in which a module comes to be."""
+        return (
+            Patch("torch.nn:Module.__setstate__", self._watching_class, in_subclasses=False),
+            Patch("torch.nn:Module.__init__", self._watching_all_classes, in_subclasses=False),
+        )
+
+    def dynamo_patch(self) -> Patch:
+        """In a version without this target there is no telling when dynamo traces, so we make way at its import."""
+        return Patch(
+            "torch._dynamo.output_graph:OutputGraph.__init__",
+            self._making_way_first,
+            in_subclasses=False,
+            is_optional=True,
+            if_missing=self._make_way_for_dynamo,
+        )
+
+    def _making_way_first(self, original: Function, _: Placement) -> Function:
+        make_way = self._make_way_for_dynamo
+
+        def __init__(*args: Any, **kwargs: Any) -> None:
+            make_way()
+            original(*args, **kwargs)
+
+        return disguise(__init__, original)
 
     def _make_way_for_dynamo(self) -> None:
         """Dynamo follows only plain functions, as in `super().forward(x)`. So from now on, classes hold only those."""
@@ -66,7 +82,18 @@ class MethodWatcher:
                     if type(attribute) is _WatchedMethod:
                         setattr(cls, name, attribute.as_function())
 
-    def _watching_class(self, original: Function) -> Function:
+    def _watching_all_classes(self, original: Function, placement: Placement) -> Function:
+        """`_watching_class`, and the classes of the modules that were made before we came."""
+        hide_from_dynamo(_WatchedMethod.__get__)
+        is_being_imported = getattr(sys.modules["torch"].__spec__, "_initializing", False)
+        if not is_being_imported:
+            classes_in_use = {id(cls): cls for cls in map(type, gc.get_objects())}
+            for cls in classes_in_use.values():
+                if issubclass(cls, self._base):
+                    self._watch(cls)
+        return self._watching_class(original, placement)
+
+    def _watching_class(self, original: Function, _: Placement) -> Function:
         # Not when the class is defined: its decorators expect functions, and most of a library's classes go unused.
         compiling = sys.modules["torch"].compiler.is_dynamo_compiling
 
@@ -86,13 +113,18 @@ class MethodWatcher:
 
     def _watch(self, cls: type) -> None:
         with ignoring(Exception):  # a metaclass may refuse
-            for base in () if cls in self._classes else cls.__mro__:
+            if cls in self._classes:
+                return
+            for base in cls.__mro__:
                 if base is not self._base and base not in self._classes:
                     self._classes.add(base)
-                    for name, attribute in list(vars(base).items()):
-                        if self._may_run_network(base, name, attribute):
-                            watched = _WatchedMethod(self, name, attribute)
-                            setattr(base, name, watched.as_function() if self._has_compiled else watched)
+                    self._watch_own_methods(base)
+
+    def _watch_own_methods(self, cls: type) -> None:
+        for name, attribute in list(vars(cls).items()):
+            if self._may_run_network(cls, name, attribute):
+                watched = _WatchedMethod(self, name, attribute)
+                put(cls, name, watched.as_function() if self._has_compiled else watched)
 
     def _may_run_network(self, cls: type, name: str, attribute: Any) -> bool:
         if type(attribute) is not FunctionType or not is_plain(attribute) or cls.__module__.startswith("torch.jit"):
@@ -174,17 +206,3 @@ def _with_parameters_of(function: FunctionType, route: _Route) -> Function:
     wrapper = disguise(namespace["make"](compiling, find_route, function), function)
     wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     return wrapper
-
-
-def _before_dynamo_traces(action: Callable[[], None], output_graph: Any) -> None:
-    try:
-        original = output_graph.OutputGraph.__init__
-    except AttributeError:  # there is no telling when, in this version
-        action()
-        return
-
-    def __init__(*args: Any, **kwargs: Any) -> None:
-        action()
-        original(*args, **kwargs)
-
-    output_graph.OutputGraph.__init__ = disguise(__init__, original)

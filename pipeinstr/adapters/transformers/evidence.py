@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.hooks.call import Call
-from pipeinstr.hooks.hook import Surround
+from pipeinstr.hooks.patch import Patches
+from pipeinstr.hooks.untimed_calls import around
 from pipeinstr.model.evidence import NO_KV_CACHE
+from pipeinstr.record.recorder import Recorder
 
 
 @contextmanager
@@ -19,6 +22,8 @@ def _decoding(call: Call, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[
     yield
 
 
-HOOKS = [
-    Surround(f"transformers.generation.utils:GenerationMixin.{name}", _decoding) for name in ("_sample", "_beam_search")
-]
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    return [
+        around(f"transformers.generation.utils:GenerationMixin.{name}", _decoding)
+        for name in ("_sample", "_beam_search")
+    ]

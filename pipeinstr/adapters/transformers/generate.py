@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.batch_sizes import batch_of
 from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.adapters.torch.scope import modules_named
 from pipeinstr.hooks.call import Call
-from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.hook import Surround
+from pipeinstr.hooks.patch import Patches
+from pipeinstr.hooks.timed_calls import timed, timed_result
+from pipeinstr.hooks.untimed_calls import around
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING
 from pipeinstr.record.core import Variable
+from pipeinstr.record.recorder import Recorder
 
 _UTILS = "transformers.generation.utils"
 _GENERATE = f"{_UTILS}:GenerationMixin.generate"
@@ -129,22 +132,24 @@ def _new_tokens(model: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str
     return sum(next((at + 1 for at, token in enumerate(row) if token in ends), len(row)) for row in rows)
 
 
-HOOKS = [
-    Surround(_GENERATE, _generation),
-    # An override may run the model before it generates, as Whisper does to detect the language.
-    Surround(_GENERATE, lambda *_, **__: modules_named(lambda module: None), in_subclasses=True),
-    Hook(_GENERATE, name=_name, stage=INFERENCE, items=lambda _, /, *args, **kwargs: batch_of([*args, kwargs]) or 1),
-    Surround("transformers.generation.stopping_criteria:StoppingCriteriaList.__call__", _step),
-    Surround(f"{_UTILS}:GenerationMixin._has_unfinished_sequences", _loop_test, is_optional=True),
-    Surround(f"{_UTILS}:DeferredStopCheck.__call__", _deferred_check, is_optional=True),
-    Surround(f"{_UTILS}:DeferredStopCheck.finish", _deferred_end, is_optional=True),
-    # With a static cache, generate compiles the model's call, inside which nothing can be timed.
-    Hook(
-        "transformers.modeling_utils:PreTrainedModel.get_compiled_call",
-        name=_phase,
-        items=lambda *args, **kwargs: batch_of([*args, kwargs]) or 1,
-        times_result=True,
-        is_optional=True,
-    ),
-    Hook("transformers.generation.streamers:BaseStreamer.put", name="stream text", stage=POSTPROCESSING),
-]
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    return [
+        around(_GENERATE, _generation),
+        # An override may run the model before it generates, as Whisper does to detect the language.
+        around(_GENERATE, lambda *_, **__: modules_named(lambda module: None), in_subclasses=True),
+        timed(
+            _GENERATE, name=_name, stage=INFERENCE, items=lambda _, /, *args, **kwargs: batch_of([*args, kwargs]) or 1
+        ),
+        around("transformers.generation.stopping_criteria:StoppingCriteriaList.__call__", _step),
+        around(f"{_UTILS}:GenerationMixin._has_unfinished_sequences", _loop_test, is_optional=True),
+        around(f"{_UTILS}:DeferredStopCheck.__call__", _deferred_check, is_optional=True),
+        around(f"{_UTILS}:DeferredStopCheck.finish", _deferred_end, is_optional=True),
+        # With a static cache, generate compiles the model's call, inside which nothing can be timed.
+        timed_result(
+            "transformers.modeling_utils:PreTrainedModel.get_compiled_call",
+            name=_phase,
+            items=lambda *args, **kwargs: batch_of([*args, kwargs]) or 1,
+            is_optional=True,
+        ),
+        timed("transformers.generation.streamers:BaseStreamer.put", name="stream text", stage=POSTPROCESSING),
+    ]

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import inspect
+import sys
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from pipeinstr.hooks.call import Call
-from pipeinstr.hooks.changes import put
-from pipeinstr.hooks.hook import BuiltInHook as Hook
-from pipeinstr.hooks.misfits import noting_misfit
-from pipeinstr.hooks.patcher import Patcher, for_each_subclass
-from pipeinstr.hooks.timed_calls import hooked
-from pipeinstr.instrument.wrappers import disguise
+from pipeinstr.hooks.patch import Patch, Patches, Placement
+from pipeinstr.hooks.timed_calls import Timing, timed, timed_wrapper
+from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 from pipeinstr.record.recorder import Recorder
 
 _LOGITS = "transformers.generation.logits_process"
+_LOGITS_TIMING = Timing(f"{_LOGITS}:LogitsProcessor.__call__", stage=POSTPROCESSING)
 # These run the model, which must stay inference.
 _RUN_THE_MODEL = ("UnbatchedClassifierFreeGuidanceLogitsProcessor", "WhisperNoSpeechDetection")
 
@@ -39,65 +38,57 @@ def _count_features(call: Call, result: Any, /, *_: Any, **__: Any) -> None:
         call.add_items(len(first))
 
 
-HOOKS = [
-    *(
-        Hook(
-            f"transformers.image_processing_utils:BaseImageProcessor.{method}",
-            stage=PREPROCESSING,
-            unless_staged=True,
-            before=_count_images,
-        )
-        for method in ("__call__", "preprocess")
-    ),
-    Hook(
-        "transformers.feature_extraction_utils:FeatureExtractionMixin.__call__",
-        stage=PREPROCESSING,
-        unless_staged=True,
-        only_in_subclasses=True,
-        after=_count_features,
-    ),
-]
+def _timing_logits_processor(function: Function, placement: Placement) -> Any:
+    cls = placement.owner
+    is_plain_method = vars(cls)["__call__"] is function
+    if not is_plain_method or cls.__name__ in _RUN_THE_MODEL:
+        return function
+    return timed_wrapper(placement.recorder, _LOGITS_TIMING, function, "__call__")
 
 
-def install(recorder: Recorder, _: Any) -> None:
-    def patch(module: Any) -> None:
-        _time_logits_processors(recorder, module.LogitsProcessor)
-        _time_other_callables(recorder, module.LogitsProcessorList, module.LogitsProcessor)
-
-    patcher = Patcher(recorder)
-    patcher.expect(_LOGITS, _LOGITS)
-    patcher.on_import(_LOGITS, patch, _LOGITS)
-
-
-def _time_logits_processors(recorder: Recorder, base: type) -> None:
-    hook = Hook(f"{_LOGITS}:LogitsProcessor.__call__", stage=POSTPROCESSING)
-
-    def time_class(cls: Any) -> None:
-        method = vars(cls).get("__call__")
-        if inspect.isfunction(method) and cls.__name__ not in _RUN_THE_MODEL:
-            with noting_misfit(recorder, hook.target):
-                put(cls, "__call__", hooked(recorder, hook, method, "__call__"))
-
-    for_each_subclass(base, time_class)
-
-
-def _time_other_callables(recorder: Recorder, processor_list: Any, base: type) -> None:
+def _timing_other_callables(original: Function, placement: Placement) -> Function:
     """Any callable may stand in the list. Those cannot be hooked, so a list that holds one is timed as a whole."""
+    hooked_kinds = (sys.modules[_LOGITS].LogitsProcessor, placement.owner)
 
     def others(processors: Any) -> list[Any]:
         if any(type(processor).__name__ in _RUN_THE_MODEL for processor in processors):
             return []
-        return [processor for processor in processors if not isinstance(processor, base | processor_list)]
+        return [processor for processor in processors if not isinstance(processor, hooked_kinds)]
 
     def name(processors: Any, /, *_: Any, **__: Any) -> str:
         names = dict.fromkeys(getattr(other, "__name__", type(other).__name__) for other in others(processors))
         return f"logits processors ({', '.join(names)})"
 
-    original = processor_list.__call__
-    hook = Hook(f"{_LOGITS}:LogitsProcessorList.__call__", name=name, stage=POSTPROCESSING)
-    timed = hooked(recorder, hook, original, None)
+    timing = Timing(placement.target, name=name, stage=POSTPROCESSING)
+    as_a_whole = timed_wrapper(placement.recorder, timing, original, None)
 
     def call(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return (timed if self and others(self) else original)(self, *args, **kwargs)
+        function = as_a_whole if self and others(self) else original
+        return function(self, *args, **kwargs)
 
-    put(processor_list, "__call__", disguise(call, original))
+    return disguise(call, original)
+
+
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    return [
+        *(
+            timed(
+                f"transformers.image_processing_utils:BaseImageProcessor.{method}",
+                stage=PREPROCESSING,
+                unless_staged=True,
+                before=_count_images,
+            )
+            for method in ("__call__", "preprocess")
+        ),
+        timed(
+            "transformers.feature_extraction_utils:FeatureExtractionMixin.__call__",
+            stage=PREPROCESSING,
+            unless_staged=True,
+            only_in_subclasses=True,
+            after=_count_features,
+        ),
+        (
+            Patch(_LOGITS_TIMING.target, _timing_logits_processor, only_in_subclasses=True),
+            Patch(f"{_LOGITS}:LogitsProcessorList.__call__", _timing_other_callables, in_subclasses=False),
+        ),
+    ]

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-from functools import partial
 from types import ModuleType
 from typing import Any
 
-from pipeinstr.adapters.web.steps import step, streaming
-from pipeinstr.hooks.patcher import Patcher, Replacement
-from pipeinstr.instrument.web import asgi, wsgi
+from pipeinstr.adapters.web.steps import asgi_application, step, streamed_reply, wsgi_application
+from pipeinstr.hooks.patch import Patch, Patches, Placement, Slot
 from pipeinstr.instrument.web.handlers import code_of_view, timed_view
 from pipeinstr.instrument.web.requests import READ, SERIALISE, running_request, service_of, times_requests
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.record.recorder import Recorder
 
 
-def _naming_route(_: Recorder, resolve: Function, __: object) -> Function:
+def _naming_route(resolve: Function, _: Placement) -> Function:
     def named(match: Any) -> Any:
         if (request := running_request()) is not None:
             template = str(match.route).removeprefix("^").removesuffix("$")
@@ -25,8 +23,9 @@ def _naming_route(_: Recorder, resolve: Function, __: object) -> Function:
     return disguise(lambda self, request: named(resolve(self, request)), resolve)
 
 
-def _timing_views(recorder: Recorder, make_view_atomic: Function, _: object) -> Function:
+def _timing_views(make_view_atomic: Function, placement: Placement) -> Function:
     """Django passes each view through this just before it calls it."""
+    recorder = placement.recorder
 
     def timed(view: Any) -> Any:
         request = running_request()
@@ -35,25 +34,27 @@ def _timing_views(recorder: Recorder, make_view_atomic: Function, _: object) -> 
     return disguise(lambda self, view: make_view_atomic(self, timed(view)), make_view_atomic)
 
 
-def _time_reading_the_body(recorder: Recorder, module: ModuleType) -> None:
-    body = vars(module.HttpRequest)["body"]
-    module.HttpRequest.body = body.getter(service_of(recorder).timed_step(READ, body.fget))
+def _timing_body_property(body: Any, placement: Placement) -> Any:
+    return body.getter(service_of(placement.recorder).timed_step(READ, body.fget))
 
 
-def install(recorder: Recorder, _: ModuleType) -> None:
-    if times_requests(recorder):
-        module = "django.http.request"
-        Patcher(recorder).on_import(module, partial(_time_reading_the_body, recorder), f"{module}:HttpRequest.body")
-
-
-REQUEST_HOOKS = (
-    Replacement("django.core.handlers.wsgi:WSGIHandler.__call__", wsgi.timed_application),
-    Replacement("django.core.handlers.asgi:ASGIHandler.__call__", asgi.timed_application),
-    Replacement("django.core.handlers.base:BaseHandler.resolve_request", _naming_route),
-    Replacement("django.core.handlers.base:BaseHandler.make_view_atomic", _timing_views),
-    step("django.core.handlers.asgi:ASGIHandler.read_body", READ),
-    step("django.http.request:HttpRequest._load_post_and_files", READ),
-    step("django.http.response:JsonResponse.__init__", SERIALISE),
-    step("django.template.response:SimpleTemplateResponse.render", SERIALISE),
-    Replacement("django.http.response:StreamingHttpResponse.__init__", partial(streaming, "streaming_content")),
-)
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    if not times_requests(recorder):
+        return []
+    return [
+        wsgi_application("django.core.handlers.wsgi:WSGIHandler.__call__"),
+        asgi_application("django.core.handlers.asgi:ASGIHandler.__call__"),
+        Patch("django.core.handlers.base:BaseHandler.resolve_request", _naming_route),
+        Patch("django.core.handlers.base:BaseHandler.make_view_atomic", _timing_views),
+        step("django.core.handlers.asgi:ASGIHandler.read_body", READ),
+        step("django.http.request:HttpRequest._load_post_and_files", READ),
+        step("django.http.response:JsonResponse.__init__", SERIALISE),
+        step("django.template.response:SimpleTemplateResponse.render", SERIALISE),
+        streamed_reply("django.http.response:StreamingHttpResponse.__init__", "streaming_content"),
+        Patch(
+            "django.http.request:HttpRequest",
+            _timing_body_property,
+            in_subclasses=False,
+            find=lambda cls: [Slot(cls, "body")],
+        ),
+    ]

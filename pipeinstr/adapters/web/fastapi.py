@@ -5,20 +5,29 @@ from __future__ import annotations
 from types import FunctionType, ModuleType
 from typing import Any
 
+from pipeinstr.adapters.web.steps import step
+from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.web.handlers import timed_handler
-from pipeinstr.instrument.web.requests import PARSE, SERIALISE, service_of, times_requests
-from pipeinstr.instrument.wrappers import disguise
+from pipeinstr.instrument.web.requests import PARSE, SERIALISE, times_requests
+from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.record.recorder import Recorder
 
 
-def install(recorder: Recorder, fastapi: ModuleType) -> None:
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
     if not times_requests(recorder):
-        return
-    routing, service = fastapi.routing, service_of(recorder)
-    get_request_handler = routing.get_request_handler
+        return []
     # Only this module's names change, so that a dependency's own dependencies cost nothing more.
-    parse = service.timed_step(PARSE, routing.solve_dependencies)
-    serialise = service.timed_step(SERIALISE, routing.serialize_response)
+    together = (
+        Patch("fastapi.routing:get_request_handler", _timing_handlers, in_aliases=False),
+        step("fastapi.routing:solve_dependencies", PARSE, in_aliases=False),
+        step("fastapi.routing:serialize_response", SERIALISE, in_aliases=False),
+        Patch("fastapi.routing:_extract_endpoint_context", _describing_untimed, in_aliases=False, is_optional=True),
+    )
+    return [together]
+
+
+def _timing_handlers(get_request_handler: Function, placement: Placement) -> Function:
+    recorder = placement.recorder
 
     def time_handler(dependant: Any) -> Any:
         """In place, as FastAPI expects of integrations. A copy would miss what the program changes in it later."""
@@ -31,10 +40,12 @@ def install(recorder: Recorder, fastapi: ModuleType) -> None:
     def wrapper(dependant: Any, *args: Any, **kwargs: Any) -> Any:
         return get_request_handler(time_handler(dependant), *args, **kwargs)
 
-    routing.get_request_handler = disguise(wrapper, get_request_handler)
-    routing.solve_dependencies, routing.serialize_response = parse, serialise
-    if describe := getattr(routing, "_extract_endpoint_context", None):  # validation errors name the handler's file
-        routing._extract_endpoint_context = lambda func: describe(_untimed(func))
+    return disguise(wrapper, get_request_handler)
+
+
+def _describing_untimed(describe: Function, _: Placement) -> Function:
+    """Validation errors name the handler's file."""
+    return lambda func: describe(_untimed(func))
 
 
 def _untimed(handler: Any) -> Any:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from functools import partial
+from types import ModuleType
 from typing import Any
 
-from pipeinstr.adapters.web.steps import step, streaming
-from pipeinstr.hooks.patcher import Replacement
-from pipeinstr.instrument.web import wsgi
+from pipeinstr.adapters.web.steps import step, streamed_reply, wsgi_application
+from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.web.handlers import code_of_view, timed_body, timed_view
-from pipeinstr.instrument.web.requests import READ, SERIALISE, running_request
+from pipeinstr.instrument.web.requests import READ, SERIALISE, running_request, times_requests
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.record.recorder import Recorder
 
 
-def _naming_route(_: Recorder, dispatch: Function, __: object) -> Function:
+def _naming_route(dispatch: Function, _: Placement) -> Function:
     name = _name_route
 
     def wrapper(app: Any, *args: Any, **kwargs: Any) -> Any:
@@ -34,8 +34,9 @@ def _name_route(app: Any) -> None:
         request.handler = view
 
 
-def _timing_views(recorder: Recorder, ensure_sync: Function, _: object) -> Function:
+def _timing_views(ensure_sync: Function, placement: Placement) -> Function:
     """Flask passes every function of the user's through this before it calls it."""
+    recorder = placement.recorder
 
     def change(app: Any, function: Any) -> Any:
         request = running_request()
@@ -46,19 +47,26 @@ def _timing_views(recorder: Recorder, ensure_sync: Function, _: object) -> Funct
     return disguise(lambda self, func: change(self, func), ensure_sync)
 
 
-def _timing_stream_with_context(recorder: Recorder, stream_with_context: Function, _: object) -> Function:
+def _timing_stream_with_context(stream_with_context: Function, placement: Placement) -> Function:
+    recorder = placement.recorder
     timed = partial(timed_body, recorder)
     return disguise(
         lambda generator_or_function: stream_with_context(timed(generator_or_function)), stream_with_context
     )
 
 
-REQUEST_HOOKS = (
-    Replacement("flask.app:Flask.__call__", wsgi.timed_application),
-    Replacement("flask.app:Flask.full_dispatch_request", _naming_route),
-    Replacement("flask.app:Flask.ensure_sync", _timing_views),
-    Replacement("flask.helpers:stream_with_context", _timing_stream_with_context),
-    *(step(f"werkzeug.wrappers.request:Request.{name}", READ) for name in ("get_data", "get_json", "_load_form_data")),
-    step("flask.json.provider:JSONProvider.response", SERIALISE),
-    Replacement("werkzeug.wrappers.response:Response.__init__", partial(streaming, "response")),
-)
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    if not times_requests(recorder):
+        return []
+    return [
+        wsgi_application("flask.app:Flask.__call__"),
+        Patch("flask.app:Flask.full_dispatch_request", _naming_route),
+        Patch("flask.app:Flask.ensure_sync", _timing_views),
+        Patch("flask.helpers:stream_with_context", _timing_stream_with_context),
+        *(
+            step(f"werkzeug.wrappers.request:Request.{name}", READ)
+            for name in ("get_data", "get_json", "_load_form_data")
+        ),
+        step("flask.json.provider:JSONProvider.response", SERIALISE),
+        streamed_reply("werkzeug.wrappers.response:Response.__init__", "response"),
+    ]

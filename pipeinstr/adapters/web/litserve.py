@@ -9,13 +9,15 @@ from __future__ import annotations
 import time
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
-from pipeinstr.hooks.hook import Hook, LoadingHook
 from pipeinstr.hooks.misfits import noting_misfit
-from pipeinstr.hooks.patcher import Replacement
+from pipeinstr.hooks.patch import Patch, Patches, Placement
+from pipeinstr.hooks.timed_calls import timed, timed_load
 from pipeinstr.instrument.batches import Batch, Batches, Ticket
 from pipeinstr.instrument.sites import Options, Site, location_of
+from pipeinstr.instrument.web.requests import times_requests
 from pipeinstr.instrument.wrappers import Function, disguise, timed_function
 from pipeinstr.model.labels import BATCH, DELEGATED, INFERENCE, POSTPROCESSING, PREPROCESSING, QUEUE, REQUEST
 from pipeinstr.model.tree import UNKNOWN_LOCATION
@@ -99,7 +101,9 @@ class _WatchedQueue:
 _workers: list[_Worker] = []  # a process runs one loop
 
 
-def _loop(recorder: Recorder, call: Function, _: object) -> Function:
+def _loop(call: Function, placement: Placement) -> Function:
+    recorder = placement.recorder
+
     def follow(loop: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
         # A loop of the user's may take and answer requests in any way, so it has only its steps timed.
         with noting_misfit(recorder, "litserve.loops"):
@@ -115,7 +119,7 @@ def _loop(recorder: Recorder, call: Function, _: object) -> Function:
     return disguise(wrapper, call)
 
 
-def _step(_: Recorder, inject_context: Function, __: object) -> Function:
+def _step(inject_context: Function, _: Placement) -> Function:
     workers = _workers
 
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -127,7 +131,7 @@ def _step(_: Recorder, inject_context: Function, __: object) -> Function:
     return disguise(wrapper, inject_context)
 
 
-def _async_request(_: Recorder, process: Function, __: object) -> Function:
+def _async_request(process: Function, _: Placement) -> Function:
     workers = _workers
 
     async def wrapper(self: Any, request: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -139,9 +143,10 @@ def _async_request(_: Recorder, process: Function, __: object) -> Function:
     return disguise(wrapper, process)
 
 
-def _response(recorder: Recorder, put: Function, _: object) -> Function:
+def _response(put: Function, placement: Placement) -> Function:
+    recorder = placement.recorder
     options = Options("send reply", stage=POSTPROCESSING, is_automatic=True)
-    workers, timed = _workers, timed_function(Site(recorder, location_of(put), options), put)
+    workers, timed_put = _workers, timed_function(Site(recorder, location_of(put), options), put)
 
     def answer(
         worker: _Worker,
@@ -155,7 +160,7 @@ def _response(recorder: Recorder, put: Function, _: object) -> Function:
         worker.answer(uid, response_data, status, response_type)
 
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        send = put if recorder.current_span() is None else timed
+        send = put if recorder.current_span() is None else timed_put
         result = send(self, *args, **kwargs)  # if this fails, the loop answers again, with the error
         for worker in workers:
             with worker.fitting:
@@ -165,23 +170,27 @@ def _response(recorder: Recorder, put: Function, _: object) -> Function:
     return disguise(wrapper, put)
 
 
-def _wait(recorder: Recorder, function: Function, _: object) -> Function:
+def _wait(function: Function, placement: Placement) -> Function:
+    recorder = placement.recorder
     options = Options("wait for the worker", is_automatic=True, form=DELEGATED)
     return timed_function(Site(recorder, location_of(function), options), function)
 
 
-HOOKS = (
-    LoadingHook("litserve.api:LitAPI.setup"),
-    *(Hook(f"litserve.api:LitAPI.{step}", stage=stage) for step, stage in _STEPS.items()),
-)
-REQUEST_HOOKS = (
-    *(Replacement(f"{_SIMPLE}:{loop}", _loop) for loop in ("SingleLoop", "BatchedLoop")),
-    *(Replacement(f"{_STREAMING}:{loop}", _loop) for loop in ("StreamingLoop", "BatchedStreamingLoop")),
-    Replacement("litserve.loops.base:_inject_context", _step),
-    Replacement("litserve.loops.base:LitLoop.put_response", _response),
-    Replacement(f"{_SIMPLE}:SingleLoop._process_single_request", _async_request),
-    Replacement(f"{_STREAMING}:StreamingLoop._process_streaming_request", _async_request),
-    Replacement("litserve.server:RegularRequestHandler.handle_request", _wait),
-    Replacement("litserve.server:LitServer.data_streamer", _wait),
-    Replacement("litserve.specs.openai_embedding:OpenAIEmbeddingSpec.embeddings_endpoint", _wait),
-)
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    steps = [timed(f"litserve.api:LitAPI.{step}", stage=stage) for step, stage in _STEPS.items()]
+    requests = _request_patches() if times_requests(recorder) else []
+    return [timed_load("litserve.api:LitAPI.setup"), *steps, *requests]
+
+
+def _request_patches() -> list[Patch]:
+    return [
+        *(Patch(f"{_SIMPLE}:{loop}", _loop) for loop in ("SingleLoop", "BatchedLoop")),
+        *(Patch(f"{_STREAMING}:{loop}", _loop) for loop in ("StreamingLoop", "BatchedStreamingLoop")),
+        Patch("litserve.loops.base:_inject_context", _step),
+        Patch("litserve.loops.base:LitLoop.put_response", _response),
+        Patch(f"{_SIMPLE}:SingleLoop._process_single_request", _async_request),
+        Patch(f"{_STREAMING}:StreamingLoop._process_streaming_request", _async_request),
+        Patch("litserve.server:RegularRequestHandler.handle_request", _wait),
+        Patch("litserve.server:LitServer.data_streamer", _wait),
+        Patch("litserve.specs.openai_embedding:OpenAIEmbeddingSpec.embeddings_endpoint", _wait),
+    ]

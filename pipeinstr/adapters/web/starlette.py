@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-from functools import partial
+from types import ModuleType
 from typing import Any
 
-from pipeinstr.adapters.web.steps import step, streaming
-from pipeinstr.hooks.patcher import Replacement
-from pipeinstr.instrument.web import asgi
+from pipeinstr.adapters.web.steps import asgi_application, step, streamed_reply
+from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.web.event_loop import here, watched
 from pipeinstr.instrument.web.handlers import timed_handler, watching
-from pipeinstr.instrument.web.requests import READ, SERIALISE, Request, current, running_request
+from pipeinstr.instrument.web.requests import READ, SERIALISE, Request, current, running_request, times_requests
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import POOL_FULL
 from pipeinstr.record.recorder import Recorder
 
 
-def _naming_route(_: Recorder, handle: Function, __: object) -> Function:
+def _naming_route(handle: Function, _: Placement) -> Function:
     running, name, watch, thread = current, _name_route, watched, here
 
     async def wrapper(route: Any, scope: Any, receive: Any, send: Any) -> Any:
@@ -37,7 +36,7 @@ def _name_route(request: Request, route: Any, scope: Any) -> None:
         request.name_route(whole.path_format, route.endpoint)
 
 
-def _noting_mount(_: Recorder, handle: Function, __: object) -> Function:
+def _noting_mount(handle: Function, _: Placement) -> Function:
     running = running_request
 
     async def wrapper(mount: Any, scope: Any, receive: Any, send: Any) -> Any:
@@ -48,12 +47,14 @@ def _noting_mount(_: Recorder, handle: Function, __: object) -> Function:
     return disguise(wrapper, handle)
 
 
-def _watching_middleware(_: Recorder, call: Function, __: object) -> Function:
+def _watching_middleware(call: Function, _: Placement) -> Function:
     """Each of these runs what is inside it, be that the next one or the route, in a task of its own."""
     return watching(call)
 
 
-def _timing_handlers(recorder: Recorder, request_response: Function, _: object) -> Function:
+def _timing_handlers(request_response: Function, placement: Placement) -> Function:
+    recorder = placement.recorder
+
     def change(function: Any) -> Any:  # an older FastAPI passes a function of its own, which calls the user's
         return (
             function if getattr(function, "__module__", "") == "fastapi.routing" else timed_handler(recorder, function)
@@ -62,7 +63,7 @@ def _timing_handlers(recorder: Recorder, request_response: Function, _: object) 
     return disguise(lambda func: request_response(change(func)), request_response)
 
 
-def _timing_pool_waits(_: Recorder, run_sync: Function, __: object) -> Function:
+def _timing_pool_waits(run_sync: Function, _: Placement) -> Function:
     running, wait = running_request, _run_after_waiting
 
     async def wrapper(func: Any, *args: Any, **kwargs: Any) -> Any:
@@ -91,14 +92,17 @@ async def _run_after_waiting(request: Request, run_sync: Function, function: Any
         request.end_step(wait)
 
 
-REQUEST_HOOKS = (
-    Replacement("starlette.applications:Starlette.__call__", asgi.timed_application),
-    Replacement("starlette.routing:Route.handle", _naming_route),
-    Replacement("starlette.routing:Mount.handle", _noting_mount),
-    Replacement("starlette.middleware.base:BaseHTTPMiddleware.__call__", _watching_middleware),
-    Replacement("starlette.routing:request_response", _timing_handlers),
-    Replacement("anyio.to_thread:run_sync", _timing_pool_waits),
-    *(step(f"starlette.requests:Request.{name}", READ) for name in ("body", "json", "_get_form")),
-    step("starlette.responses:JSONResponse.render", SERIALISE),
-    Replacement("starlette.responses:StreamingResponse.__init__", partial(streaming, "content")),
-)
+def patches(recorder: Recorder, package: ModuleType) -> Patches:
+    if not times_requests(recorder):
+        return []
+    return [
+        asgi_application("starlette.applications:Starlette.__call__"),
+        Patch("starlette.routing:Route.handle", _naming_route),
+        Patch("starlette.routing:Mount.handle", _noting_mount),
+        Patch("starlette.middleware.base:BaseHTTPMiddleware.__call__", _watching_middleware),
+        Patch("starlette.routing:request_response", _timing_handlers),
+        Patch("anyio.to_thread:run_sync", _timing_pool_waits),
+        *(step(f"starlette.requests:Request.{name}", READ) for name in ("body", "json", "_get_form")),
+        step("starlette.responses:JSONResponse.render", SERIALISE),
+        streamed_reply("starlette.responses:StreamingResponse.__init__", "content"),
+    ]

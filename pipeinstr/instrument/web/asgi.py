@@ -12,7 +12,7 @@ from pipeinstr.record.recorder import Recorder
 _CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected", "RequestAborted")
 
 
-def timed_application(recorder: Recorder, call: Function, _: object = None) -> Function:
+def timed_application(recorder: Recorder, call: Function) -> Function:
     """`call` is the application's `__call__` method."""
     service, variable, drive = service_of(recorder), recorder.current, event_loop.drive
     running, new_request, any_error = current, _AsgiRequest, BaseException

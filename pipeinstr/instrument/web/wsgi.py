@@ -15,7 +15,7 @@ from pipeinstr.record.recorder import Recorder
 _END: Any = object()
 
 
-def timed_application(recorder: Recorder, call: Function, _: object = None) -> Function:
+def timed_application(recorder: Recorder, call: Function) -> Function:
     """`call` is the application's `__call__` method."""
     service, serve = service_of(recorder), _WsgiRequest.serve
     running, new_request = current, _WsgiRequest

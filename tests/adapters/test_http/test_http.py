@@ -7,7 +7,6 @@ from mock_server import PIECE_MS, PRELUDE, REPLY_MS
 from support import paths_of
 
 from pipeinstr.adapters.http import request_names
-from pipeinstr.adapters.table import ADAPTERS
 from pipeinstr.model.labels import REMOTE
 from pipeinstr.model.tree import descend
 
@@ -72,7 +71,7 @@ def test_requests(timed):
     assert timed(program) == {"POST 127.0.0.1": (3, 0, 2 * WHOLE + STREAMED), "GET 127.0.0.1": (1, 0, REPLY_MS + WHOLE)}
 
 
-@pytest.mark.parametrize("package", [library for library in ADAPTERS.values() if library.startswith("httpx")])
+@pytest.mark.parametrize("package", ["httpx", "httpx2"])
 def test_httpx(timed, package):
     pytest.importorskip(package)
     program = """
