@@ -2,13 +2,17 @@
 
 import configparser
 import sys
+from pathlib import Path
 
+import pytest
 from support import ROOT
 
 if sys.version_info >= (3, 11):
     import tomllib
 else:
     import tomli as tomllib  # which pytest brings there
+
+PACKAGES = str(Path(pytest.__file__).parent.parent)  # the folder in which our dependencies are installed
 
 
 def pyproject():

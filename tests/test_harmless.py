@@ -76,6 +76,26 @@ PROGRAMS = {
         import csv, email, tokenize
         print(model(), csv.mine, email.mine, tokenize.mine)
     """,
+    "a wrapt of its own, imported after the first hook": """
+        import concurrent.futures.thread
+        print("wrapt" in sys.modules)
+        os.environ["WRAPT_DISABLE_EXTENSIONS"] = "1"
+        import wrapt
+        wrapt.register_post_import_hook(lambda module: print("hooked", module.__name__), "urllib.request")
+        wrapt.wrap_function_wrapper(__name__, "model", lambda wrapped, _, args, kwargs: -wrapped(*args, **kwargs))
+        import urllib.request
+        print(model(), wrapt.FunctionWrapper.__module__, sorted(name for name in sys.modules if name[:5] == "wrapt"))
+    """,
+    "a wrapt of its own, imported before any hook": """
+        import wrapt
+        from concurrent.futures import ThreadPoolExecutor
+        @wrapt.patch_function_wrapper(ThreadPoolExecutor, "submit")
+        def submit(wrapped, pool, args, kwargs):
+            print("submitted", args[1:])
+            return wrapped(*args, **kwargs)
+        with ThreadPoolExecutor(1) as pool:
+            print(pool.submit(model, 2).result(), type(vars(ThreadPoolExecutor)["submit"]))
+    """,
     "a thread pool": """
         from concurrent.futures import ThreadPoolExecutor
         def work(x):
@@ -159,8 +179,9 @@ PROGRAMS = {
 @pytest.mark.parametrize("folder", ["", "out"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_does_the_same_with_auto(script, tmp_path, name, folder):
-    for shadow in ("csv", "email", "tokenize", "statistics", "html") * name.startswith("files named"):
-        write_script(tmp_path / f"{shadow}.py", "print('ran', __name__)\nmine = True")
+    if name.startswith("files named"):
+        for shadow in ("csv", "email", "tokenize", "statistics", "html"):
+            write_script(tmp_path / f"{shadow}.py", "print('ran', __name__)\nmine = True")
     without = script(WITNESS, PROGRAMS[name], code=None)
     with_auto = script(WITNESS, PROGRAMS[name], code=None, INFER_BENCHMARK="auto", INFER_BENCHMARK_OUTPUT_DIR=folder)
     assert without.stdout

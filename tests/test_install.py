@@ -3,10 +3,9 @@
 import shutil
 import subprocess
 import sys
-import sysconfig
 
 import pytest
-from project_file import requirements
+from project_file import PACKAGES, requirements
 from support import PIPELINE, ROOT, clean_environment, read_csv, write_script
 
 pytestmark = pytest.mark.installs
@@ -72,11 +71,9 @@ colorsys.rgb_to_hls(0, 0, 0)
 
 
 def test_a_wheel_beside_the_oldest_packages(tmp_path, source, python):
-    """TensorFlow 2.15 holds wrapt at 1.14.1, which is older than Python 3.12."""
     run(sys.executable, "-m", "build", source, CFLAGS="-O0")
     [wheel] = source.glob("dist/*.whl")
-    wrapt = "wrapt==1.14.1" if sys.version_info < (3, 12) else "wrapt<2"
-    pip(python, "install", "--no-compile", wheel, wrapt, *oldest_requirements())
+    pip(python, "install", "--no-compile", wheel, *oldest_requirements())
     [package] = tmp_path.glob("venv/lib/*/site-packages/pipeinstr")
     assert (package / "py.typed").exists()
     assert len(list(package.rglob("*.so"))) == len(list(source.glob("pipeinstr/*/*.c")))
@@ -103,6 +100,6 @@ def test_from_a_git_url_without_a_compiler(tmp_path, source, python):
 def test_an_editable_install(tmp_path, source, python):
     pip(python, "install", "--no-deps", "--editable", source, CFLAGS="-O0")
     [site_packages] = tmp_path.glob("venv/lib/*/site-packages")
-    (site_packages / "z.pth").write_text(sysconfig.get_path("purelib"))  # our dependencies, to spare a download
+    (site_packages / "z.pth").write_text(PACKAGES)  # our dependencies, to spare a download
     check_the_main_job(tmp_path, python, "compiled")
     check_uninstalling(tmp_path, python)

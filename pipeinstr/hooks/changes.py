@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from pipeinstr.common.interrupts import ignoring
+from pipeinstr.hooks.private_wrapt import apply_patch
 
 _undo: ContextVar[list[Callable[[], None]] | None] = ContextVar("undo", default=None)
 
@@ -40,7 +41,7 @@ def put(owner: Any, name: str, value: Any) -> None:
     steps = _undo.get()
     if steps is not None:
         steps.append(_restorer(owner, name))
-    setattr(owner, name, value)
+    apply_patch(owner, name, value)
 
 
 def put_in_namespace(namespace: dict[str, Any], name: str, value: Any) -> None:

@@ -6,7 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from functools import partial, reduce
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from pipeinstr.config import split_target
 from pipeinstr.hooks import methods
 from pipeinstr.hooks.changes import put, put_in_namespace
 from pipeinstr.hooks.misfits import attaching
+from pipeinstr.hooks.private_wrapt import resolve
 from pipeinstr.instrument.wrappers import Function
 from pipeinstr.record.recorder import Recorder
 
@@ -71,13 +72,13 @@ class Patch:
                 self.if_missing()
             return
         path, _, name = self.qualname.rpartition(".")
-        owner = _resolve(module, path) if path else module
+        owner = resolve(module, path) if path else module
         if isinstance(owner, type):
             names = methods.public_methods(owner) if name == "*" else [name]
             for method in names:
                 self._patch_method(recorder, owner, method)
             return
-        original = _resolve(owner, name)
+        original = resolve(owner, name)
         if not isinstance(original, type):
             self._patch_function(recorder, owner, name, original)
         elif self.find is None:
@@ -124,11 +125,6 @@ class Patch:
 
 # What an adapter gives. The patches in a tuple are on one module, and stand or fall together.
 Patches = Sequence[Patch | tuple[Patch, ...]]
-
-
-def _resolve(root: Any, path: str) -> Any:
-    """The value at a dotted path."""
-    return reduce(getattr, path.split("."), root)
 
 
 def _has(owner: Any, qualname: str) -> bool:

@@ -1,7 +1,7 @@
 """Our one finder. It runs a function once a module has been imported, and leaves that module as it would be without us.
 
-A library of such hooks would have to suit the program's own pins. TensorFlow 2.15 holds wrapt at 1.14, which leaves a
-module with a loader that cannot read its data files or run it with `-m`, and holds a lock while hooks import.
+wrapt's import hooks would not do. They must be registered as Python starts, where importing wrapt would load much of
+the standard library, and they cannot import our own modules privately.
 """
 
 from __future__ import annotations

@@ -1,6 +1,6 @@
 """A stand-in that passes for its target.
 
-wrapt's proxies define every protocol, so they would make any target look sized, iterable and a context manager.
+wrapt's proxies would not do. Even its `AutoObjectProxy` makes any target look sized and a context manager.
 """
 
 from __future__ import annotations

@@ -103,3 +103,45 @@ def test_no_file_in_the_working_folder_is_run_for_a_package(tmp_path):
     write_script(tmp_path / "package/__main__.py", WORK)
     assert "Summary Data" in run_python("-m", "package", cwd=tmp_path, **AUTO).stderr
     assert not (tmp_path / "ran").exists()
+
+
+HOOKED = AUTO | {"INFER_BENCHMARK_TARGETS": "library:predict"}
+LOADED = "import sys; print(sorted(name for name in sys.modules if name.endswith(('wrapt', 'wrapt.patches'))))"
+
+
+@pytest.fixture
+def library(tmp_path):
+    write_script(tmp_path / "library.py", "def predict(): return 5")
+
+
+def test_wrapt_is_loaded_by_the_first_hook_and_under_a_name_of_ours(script, library):
+    parts = "import pipeinstr; pipeinstr.Hook", WORK, LOADED, "import library", LOADED
+    before, after = script(*parts, **HOOKED).stdout.splitlines()
+    assert before == "['pipeinstr.hooks.private_wrapt']"
+    assert after == "['pipeinstr.hooks.private_wrapt', 'pipeinstr.hooks.private_wrapt.patches']"
+    assert script(*parts).stdout == "[]\n[]\n"
+
+
+def test_loading_wrapt_adds_nothing_of_the_standard_library(script, library):
+    """With a second thread, whatever it imported would stay in `sys.modules`."""
+    program = """
+        import sys, threading, time
+        threading.Thread(target=time.sleep, args=[60], daemon=True).start()
+        import library
+        print({"asyncio", "ssl", "logging", "socket", "email", "importlib.metadata"} & sys.modules.keys())
+        """
+    assert script(program, **HOOKED).stdout == script(program).stdout
+
+
+@pytest.mark.parametrize("own_wrapt", ["wrapt.py", "wrapt/__init__.py"])
+@pytest.mark.parametrize("first", [0, 1], ids=["hook first", "imports first"])
+def test_loading_wrapt_neither_runs_nor_hides_the_users_files(script, tmp_path, library, own_wrapt, first):
+    shadow(tmp_path)
+    (tmp_path / own_wrapt).parent.mkdir(exist_ok=True)
+    for file in (tmp_path / own_wrapt, (tmp_path / own_wrapt).with_name("patches.py")):
+        write_script(file, "print('ran', __name__)\nis_mine = True")
+    steps = ["import library; print(library.predict())", IMPORT_THEIRS.format(names=[*NAMES, "wrapt"])]
+    parts = steps[first], steps[1 - first]
+    done = script(*parts, **HOOKED)
+    assert (done.stdout, "warning" in done.stderr) == (script(*parts).stdout, False)
+    assert "predict: 1 iteration" in done.stderr

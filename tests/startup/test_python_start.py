@@ -4,9 +4,9 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 
 import pytest
+from project_file import PACKAGES
 from support import ROOT, clean_environment, paths_of, write_script
 
 import pipeinstr
@@ -19,6 +19,7 @@ def site_packages(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     [folder] = tmp_path.glob("venv/lib/*/site-packages")
     (folder / "pipeinstr").symlink_to(ROOT / "pipeinstr")
+    (folder / "wrapt").symlink_to(os.path.join(PACKAGES, "wrapt"))
     shutil.copy(ROOT / "pipeinstr.pth", folder)
     write_script(tmp_path / "library.py", "def predict(): return 5")
     return folder
@@ -39,7 +40,7 @@ def test_packages_that_come_later_on_the_path_are_found(tmp_path, site_packages)
     (later / "plugin-1.dist-info/entry_points.txt").write_text("[pipeinstr.adapters]\nlibrary = plugin:HOOKS\n")
     write_script(later / "plugin.py", "from pipeinstr import Hook; HOOKS = [Hook('library:predict')]")
     write_script(later / "sitecustomize.py", "print('theirs')")
-    (site_packages / "z.pth").write_text(f"{later}\n{sysconfig.get_path('purelib')}\n")
+    (site_packages / "z.pth").write_text(f"{later}\n{PACKAGES}\n")
     done = run_auto(tmp_path, "import library; print(library.predict())", INFER_BENCHMARK_OTEL=1)
     assert done.stdout == "theirs\n5\n"
     assert "Summary Data" in done.stderr
@@ -58,6 +59,13 @@ def test_a_missing_dependency_costs_one_line_and_the_printed_tables(tmp_path, si
     [line] = done.stderr.splitlines()
     assert (done.stdout, "No module named 'prettytable'" in line) == ("5\n", True)
     assert paths_of(pipeinstr.load(tmp_path / "out"), "calls") == {"predict": 1}
+
+
+def test_without_wrapt_the_program_runs_and_a_note_says_what_is_missing(tmp_path, site_packages):
+    (site_packages / "wrapt").unlink()
+    done = run_auto(tmp_path, "import library; print(library.predict())", INFER_BENCHMARK_TARGETS="library:predict")
+    assert done.stdout == "5\n"
+    assert "pipeinstr needs wrapt 1.16 or later" in " ".join(done.stderr.split())
 
 
 def test_a_fault_of_ours_does_not_keep_python_from_starting(tmp_path, site_packages):
