@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 
+from pipeinstr.common.forwarding import Forwarding
 from pipeinstr.common.private_imports import privately
 from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.common.unpatched import thread
@@ -104,34 +105,24 @@ def _ask_other_finders(name: str, path: Any, target: ModuleType | None) -> Modul
         _searches.discard(search)
 
 
-class _Loader:
+class _Loader(Forwarding):
     """Passes for the real loader until the module's code runs, since `find_spec` shows it to the program."""
 
     def __init__(self, name: str, loader: Any) -> None:
-        vars(self).update(_hooked_name=name, _real=loader)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return self._real.__class__
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._real, name)
+        vars(self).update(_hooked_name=name, __wrapped__=loader)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "exec_module":  # another hook's wrapper around ours, which calls the real one
             vars(self)[name] = value
         else:
-            setattr(self._real, name, value)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self._real.__reduce_ex__(protocol)
+            setattr(self.__wrapped__, name, value)
 
     def exec_module(self, module: ModuleType) -> None:
         self._step_aside(module)
         name = self._hooked_name
         try:
             _running.add(name)
-            self._real.exec_module(module)
+            self.__wrapped__.exec_module(module)
             _run_hooks(name, module)
         finally:
             _running.discard(name)
@@ -139,7 +130,7 @@ class _Loader:
     def _step_aside(self, module: ModuleType) -> None:
         for owner, attribute in ((module, "__loader__"), (getattr(module, "__spec__", None), "loader")):
             if getattr(owner, attribute, None) is self:
-                setattr(owner, attribute, self._real)
+                setattr(owner, attribute, self.__wrapped__)
 
     # By this file name Python leaves the frame out of tracebacks, and skips it to find whom a module's warning is for.
     exec_module.__code__ = exec_module.__code__.replace(co_filename="<frozen importlib._bootstrap>")
@@ -159,14 +150,14 @@ class _PrivateLoader(_Loader):
     def exec_module(self, module: ModuleType) -> None:
         self._step_aside(module)
         with privately:
-            self._real.exec_module(module)
+            self.__wrapped__.exec_module(module)
 
 
 class _RevealingLoader(_Loader):
     """Gives the program a module that we have loaded already."""
 
     def __init__(self, name: str, loader: Any, module: ModuleType) -> None:
-        vars(self).update(_hooked_name=name, _real=loader, _module=module, _spec=module.__spec__)
+        vars(self).update(_hooked_name=name, __wrapped__=loader, _module=module, _spec=module.__spec__)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return self._module  # type: ignore[no-any-return]

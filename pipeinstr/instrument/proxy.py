@@ -9,6 +9,8 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeVar
 
+from pipeinstr.common.forwarding import Forwarding
+
 _Self = TypeVar("_Self", bound="Proxy")
 _PROTOCOLS = (
     "repr str format bool eq ne lt le gt ge hash dir len length_hint iter reversed next contains getitem setitem "
@@ -17,23 +19,14 @@ _PROTOCOLS = (
 )
 
 
-class Proxy:
+class Proxy(Forwarding):
     """Attributes that start with `_self_` are the proxy's own."""
-
-    __wrapped__: Any
 
     def __new__(cls: type[_Self], wrapped: Any, *_: Any) -> _Self:
         base: Any = cls
         proxy: _Self = object.__new__(_with_protocols_of(base, wrapped.__class__))
         object.__setattr__(proxy, "__wrapped__", wrapped)
         return proxy
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return self.__wrapped__.__class__
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.__wrapped__, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("_self_"):
@@ -43,9 +36,6 @@ class Proxy:
 
     def __delattr__(self, name: str) -> None:
         delattr(self.__wrapped__, name)
-
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.__wrapped__.__reduce_ex__(protocol)
 
 
 def is_proxy(value: object, kind: type[Proxy] = Proxy) -> bool:
