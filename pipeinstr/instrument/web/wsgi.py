@@ -34,10 +34,8 @@ class _WsgiRequest(Request):
 
     def serve(self, call: Function, application: Any, environ: Any, start_response: Any) -> Any:
         self._start_response = start_response
-        variable = self.service.recorder.current
-        before, outer = variable.get(), current.get()
-        try:
-            variable.set(None)
+        with _Serving(self):
+            self.service.recorder.current.set(None)
             if not self.begin():
                 return call(application, environ, start_response)
             self._arrive(environ)
@@ -47,12 +45,6 @@ class _WsgiRequest(Request):
                 self.end()
                 return body
             return _timed_reply(self, body)
-        except BaseException:
-            self.end(has_raised=True)
-            raise
-        finally:
-            variable.set(before)
-            current.set(outer)
 
     def start_response(self, status: str, headers: Any, *error: Any, **named: Any) -> Any:
         with ignoring(Exception):
@@ -70,6 +62,30 @@ class _WsgiRequest(Request):
             self._proxy_wait = arrival.proxy_wait_ns(stamp)
         if arrival.is_due(self):
             self._wait = arrival.socket_wait_ns(self, environ.get("gunicorn.socket") or environ.get("werkzeug.socket"))
+
+
+class _Serving:
+    """A block that works for a request on the server's thread, and may make it the current request and call.
+
+    Afterwards the server has its own back. An exception that leaves the block ends the request.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._variable = request.service.recorder.current
+        self._call_before = self._variable.get()
+        self._request_before = current.get()
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        try:
+            if kind is not None:
+                self._request.end(has_raised=True)
+        finally:
+            self._variable.set(self._call_before)
+            current.set(self._request_before)
 
 
 class _Reply:
@@ -92,8 +108,7 @@ class _Reply:
         variable = request.service.recorder.current
         while True:
             request.end_step(self._sending)
-            before, outer = variable.get(), current.get()
-            try:
+            with _Serving(request):
                 variable.set(request.span)
                 current.set(request)
                 if pieces is None:
@@ -106,12 +121,6 @@ class _Reply:
                     if self._is_stream and piece:
                         request.mark_chunk()
                     self._sending = request.start_step(request.service.send)
-            except BaseException:
-                request.end(has_raised=True)
-                raise
-            finally:
-                variable.set(before)
-                current.set(outer)
             yield piece
 
     def close(self) -> None:
@@ -137,5 +146,9 @@ class _SizedReply(_Reply):
 
 
 def _timed_reply(request: _WsgiRequest, body: Any) -> _Reply:
-    kind = _IteratorReply if hasattr(body, "__next__") else _SizedReply if hasattr(body, "__len__") else _Reply
-    return kind(request, body)
+    """It has the protocols of `body`, since a server may look for them."""
+    if hasattr(body, "__next__"):
+        return _IteratorReply(request, body)
+    if hasattr(body, "__len__"):
+        return _SizedReply(request, body)
+    return _Reply(request, body)
