@@ -10,32 +10,41 @@ from pipeinstr.hooks.call import Call
 from pipeinstr.model.labels import EMPTY_SLOTS, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS
 
 _BATCH_KEYS = ("input_ids", "pixel_values", "input_features", "input_values", "attention_mask")
+_SHORT_MASK = 2048  # up to here, a list is several times quicker than two tensor operations on cold caches
 
 
 def batch_of(inputs: Any, depth: int = 3) -> int | None:
     """The leading dimension of the first batched array in `inputs`."""
-    shape = getattr(inputs, "shape", None) if not isinstance(inputs, Mapping) else None
+    if isinstance(inputs, Mapping):
+        usual = [inputs[key] for key in _BATCH_KEYS if key in inputs]
+        inputs = [*usual, *inputs.values()]
+    shape = getattr(inputs, "shape", None)
     if isinstance(shape, tuple):
         return int(shape[0]) if len(shape) > 1 else None
-    if isinstance(inputs, Mapping):
-        inputs = [*(inputs[key] for key in _BATCH_KEYS if key in inputs), *inputs.values()]
     if depth and isinstance(inputs, list | tuple):
-        return next(filter(None, (batch_of(element, depth - 1) for element in inputs[:16])), None)
+        for element in inputs[:16]:
+            if size := batch_of(element, depth - 1):
+                return size
     return None
 
 
 def token_counts(inputs: Any) -> dict[str, float]:
     """Only from a mask on the CPU: reading one on a device would wait for the device."""
-    mask = inputs.get("attention_mask") if isinstance(inputs, Mapping) and "input_ids" in inputs else None
+    if not isinstance(inputs, Mapping) or "input_ids" not in inputs:
+        return {}
+    mask = inputs.get("attention_mask")
     if mask is None or getattr(mask, "ndim", 0) != 2 or not getattr(mask, "is_cpu", True):
         return {}
     padded = mask.shape[0] * mask.shape[1]
-    # For a short mask, a list is several times quicker than two tensor operations on cold caches.
-    lengths = [len(row) - row.count(0) for row in mask.tolist()] if padded <= 2048 else (mask != 0).sum(1).tolist()
+    if padded <= _SHORT_MASK:
+        lengths = [len(row) - row.count(0) for row in mask.tolist()]
+    else:
+        lengths = (mask != 0).sum(1).tolist()
+    counts = {REAL_TOKENS: sum(lengths), PADDED_TOKENS: padded}
     past_the_longest = padded - len(lengths) * max(lengths, default=0)
-    return {REAL_TOKENS: sum(lengths), PADDED_TOKENS: padded} | (
-        {PAST_THE_LONGEST: past_the_longest} if past_the_longest else {}
-    )
+    if past_the_longest:
+        counts[PAST_THE_LONGEST] = past_the_longest
+    return counts
 
 
 def add_to_callers_items(call: Call, items: int) -> None:
@@ -60,7 +69,11 @@ def count_batch(call: Call, inputs: Any) -> None:
 
 def rows_given(_: Any, /, *args: Any, **kwargs: Any) -> int:
     """The rows of a method's first argument, or 0 where only reading it would tell."""
-    data: Any = args[0] if args else kwargs.get("X", kwargs.get("data", next(iter(kwargs.values()), None)))
+    if args:
+        data = args[0]
+    else:
+        first_keyword = next(iter(kwargs.values()), None)
+        data = kwargs.get("X", kwargs.get("data", first_keyword))
     with ignoring(Exception):
         if isinstance(data, list | tuple):
             return len(data)

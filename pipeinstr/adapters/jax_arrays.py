@@ -26,7 +26,9 @@ def waits(recorder: Recorder) -> dict[str, Any]:
             "to start the work, and the rest shows where a result is first read. Use sync to time the work itself."
         )
 
-    return {"before": _wait_for_arguments, "after": _wait_for_result} if mode == "sync" else {"before": note}
+    if mode == "sync":
+        return {"before": _wait_for_arguments, "after": _wait_for_result}
+    return {"before": note}
 
 
 def _wait_for_arguments(_: Call, /, *args: Any, **kwargs: Any) -> None:

@@ -29,7 +29,10 @@ _is_network_by_id: dict[int, bool] = {}
 def _describe(model: Any) -> str:
     """The class, unless that is one which all models share and this one was given a name."""
     kind = type(model).__name__
-    return str(model.name) if kind in ("Functional", "Sequential") and not model.name.startswith(kind.lower()) else kind
+    is_shared_class = kind in ("Functional", "Sequential")
+    if is_shared_class and not model.name.startswith(kind.lower()):
+        return str(model.name)
+    return kind
 
 
 _row_name = naming_instances(_describe)
@@ -49,7 +52,9 @@ def _is_traced(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         return True
     if sys.modules[f"{_COMMON}.keras_tensor"].any_symbolic_tensors(args[1:], kwargs):
         return True
-    return not sys.modules["tensorflow"].executing_eagerly() if _backend() == "tensorflow" else is_jax_tracing()
+    if _backend() == "tensorflow":
+        return not sys.modules["tensorflow"].executing_eagerly()
+    return is_jax_tracing()
 
 
 def _backend() -> str:

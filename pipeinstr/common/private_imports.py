@@ -93,7 +93,8 @@ class _PrivateImports:
         new = {name for name in sys.modules.keys() - self._before if "." not in name} - {"pipeinstr"}
         ours = [name for name in new if _is_in_library(_file_of(sys.modules.get(name)))]
         # Another thread or another package may count on finding them, so then only those go that are in the way.
-        if new - _LIBRARY_NAMES - {*ours, *sys.builtin_module_names} or _has_other_threads():
+        other_packages = new - _LIBRARY_NAMES - {*ours, *sys.builtin_module_names}
+        if other_packages or _has_other_threads():
             ours = [name for name in ours if name in self._set_aside or self._is_shadowed(name)]
         for name in _with_submodules(ours):
             self._hidden[name] = sys.modules.pop(name)
@@ -132,7 +133,9 @@ def _is_users_module(name: str) -> bool:
 
 def _with_submodules(names: Any, modules: dict[str, ModuleType] = sys.modules) -> list[str]:
     packages = set(names)
-    return [name for name in list(modules) if name.partition(".")[0] in packages] if packages else []
+    if not packages:
+        return []
+    return [name for name in list(modules) if name.partition(".")[0] in packages]
 
 
 def _names_used_by(module: ModuleType) -> set[str]:

@@ -24,9 +24,12 @@ class Call:
     def state(self) -> dict[str, Any]:
         """For the adapter's own use, for as long as the call runs."""
         span = self._span or self._recorder.current_span()
-        if span is not None and span.memo is None:
+        if span is None:
+            return {}
+        if span.memo is None:
             span.memo = {}
-        return {} if span is None else span.memo
+        state: dict[str, Any] = span.memo
+        return state
 
     @property
     def waits_for_device(self) -> bool:

@@ -63,21 +63,27 @@ def _put_finder_first() -> None:
 def _is_watched(name: str, path: Any) -> bool:
     if not _file_watcher or name.partition(".")[0] in sys.stdlib_module_names:
         return False
-    return path is None or (type(path) is list and bool(path) and _file_watcher[0][0](str(path[0])))
+    if path is None:  # it is in no package
+        return True
+    wants_folder, _ = _file_watcher[0]
+    return type(path) is list and bool(path) and wants_folder(str(path[0]))
 
 
 class _Finder:
     def find_spec(self, name: str, path: Any = None, target: ModuleType | None = None) -> ModuleSpec | None:
         """What the other finders say, with a loader of ours in front where there is something to do."""
-        is_ours, is_private = privately.is_on and name.startswith("pipeinstr."), privately.is_open_here()
+        is_ours = privately.is_on and name.startswith("pipeinstr.")
+        is_private = privately.is_open_here()
+        is_watched = _is_watched(name, path)
+        may_be_loaded = not is_private and privately.may_have(name)
         spec = privately.find_in_library(name, path) if is_private else None
-        is_watched, may_be_loaded = _is_watched(name, path), not is_private and privately.may_have(name)
         if spec is None and (is_ours or is_watched or may_be_loaded or name in _waiting):
             spec = _ask_other_finders(name, path, target)
         if spec is None or not hasattr(spec.loader, "exec_module") or issubclass(type(spec.loader), _Loader):
             return spec
         if is_watched and type(spec.origin) is str:
-            _file_watcher[0][1](name, spec.origin)
+            _, tell = _file_watcher[0]
+            tell(name, spec.origin)
         loader: Any = spec.loader
         if is_ours:
             loader = _PrivateLoader(name, loader)

@@ -51,8 +51,8 @@ def _may_be_yours(folder: str) -> bool:
 def _remember_module(name: str, file: str) -> None:
     if not file.endswith(".py") or not _may_be_yours(file):
         return
-    root = file
-    for _ in range(name.count(".") + 1 + file.endswith("__init__.py")):
+    root = os.path.dirname(file) if file.endswith("__init__.py") else file
+    for _ in name.split("."):
         root = os.path.dirname(root)
     with ignoring(OSError):
         if root not in _has_distributions:

@@ -49,7 +49,8 @@ class Batch:
             span = self._span = self._site.enter((self._size,), self._token)
             now = self._site.recorder.clock()
             for ticket in self._tickets:
-                used, ticket.is_used = not ticket.is_used, True
+                used = not ticket.is_used  # a ticket is spent by its first batch only
+                ticket.is_used = True
                 if span is None:
                     ticket.wait.latest.add_tickets(-used, now)
                 else:

@@ -45,7 +45,9 @@ class Blocks:
         self.latest: dict[str, Block] = {}  # by name
 
     def make(self, caller: FrameType, name: str, stage: str | None, items: Items) -> Block:
-        code, items = caller.f_code, items if items is None or callable(items) else as_amount(items, "items")
+        if items is not None and not callable(items):
+            items = as_amount(items, "items")
+        code = caller.f_code
         key = (id(code), caller.f_lasti, name, stage, items)
         known = self._sites.get(key)
         if known is None:

@@ -230,10 +230,14 @@ class _Feeders:
 
 
 def _is_resuming(feeder: Any, span: Span, directly: bool) -> bool:
-    if feeder is None or is_proxy(feeder):
-        return feeder is not None and feeder._self_stepper.span is span
-    is_sync = type(feeder) is GeneratorType
-    running, code = (feeder.gi_running, feeder.gi_code) if is_sync else (feeder.ag_running, feeder.ag_code)
+    if feeder is None:
+        return False
+    if is_proxy(feeder):
+        return feeder._self_stepper.span is span
+    if type(feeder) is GeneratorType:
+        running, code = feeder.gi_running, feeder.gi_code
+    else:
+        running, code = feeder.ag_running, feeder.ag_code
     return bool(running and (directly or code.co_filename == _WRAPPERS_FILE))
 
 

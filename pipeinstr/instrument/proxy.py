@@ -44,6 +44,8 @@ def is_proxy(value: object, kind: type[Proxy] = Proxy) -> bool:
 
 @lru_cache(maxsize=512)
 def _with_protocols_of(base: type, kind: type) -> Any:
+    """A subclass of `base` that has just those special methods which `kind` has."""
+
     def lookup(name: str) -> Any:
         return next((vars(parent)[name] for parent in kind.__mro__ if name in vars(parent)), None)
 
@@ -60,7 +62,9 @@ def _with_protocols_of(base: type, kind: type) -> Any:
 
 def _forwarder(name: str) -> Callable[..., Any]:
     def forward(self: Proxy, /, *args: Any) -> Any:
-        return getattr(self.__wrapped__, name)(*(arg.__wrapped__ if arg is self else arg for arg in args))
+        wrapped = self.__wrapped__
+        arguments = [wrapped if argument is self else argument for argument in args]
+        return getattr(wrapped, name)(*arguments)
 
     return forward
 

@@ -52,9 +52,8 @@ class Site(core.Site):
     def __init__(self, recorder: Recorder, location: str, options: Options, prepare: Prepare | None = None) -> None:
         self.recorder, self.options, self.prepare = recorder, options, prepare
         self.op = operation(str(options.name), location, options.stage)
-        self.key = (
-            (self.op, options.target, options.is_automatic) if options.target or options.is_automatic else self.op
-        )
+        is_hook = options.target or options.is_automatic
+        self.key = (self.op, options.target, options.is_automatic) if is_hook else self.op
         self.form, self.is_request = options.form, options.form == REQUEST
         if callable(options.items):
             self.items_function = options.items

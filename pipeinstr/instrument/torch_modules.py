@@ -122,8 +122,9 @@ def _dispatching_call(cls: Any) -> Function:
 def _report_traced(class_id: str) -> None:
     _traced_classes.add(class_id)
     for mark in list(_marks.values()):
-        for recorder, options in mark.options.items() if mark.class_id == class_id else ():
-            compile_guard.guard.report_traced(recorder.token, str(options.name))
+        if mark.class_id == class_id:
+            for recorder, options in mark.options.items():
+                compile_guard.guard.report_traced(recorder.token, str(options.name))
 
 
 class _WeightsCheck:

@@ -184,7 +184,12 @@ def async_generator_wrapper(site: Site, target: Function, prelude: Function | No
 
 def timing_lines() -> frozenset[int]:
     """The lines of this file that a wrapper is at while its call is timed, for whoever reads sampled stacks."""
-    makers = (_plain_wrapper, _coroutine_wrapper, _generator_wrapper, async_generator_wrapper)
-    codes = [code for maker in makers for code in maker.__code__.co_consts if inspect.iscode(code)]
-    lines = [{line for _, _, line in code.co_lines() if line} for code in codes]
-    return frozenset().union(*lines) - {max(lines[0])}  # a plain wrapper's last line passes an untimed call on
+    plain = _wrapper_lines(_plain_wrapper)
+    plain.remove(max(plain))  # its last line passes an untimed call on
+    others = map(_wrapper_lines, (_coroutine_wrapper, _generator_wrapper, async_generator_wrapper))
+    return frozenset(plain.union(*others))
+
+
+def _wrapper_lines(maker: Function) -> set[int]:
+    [code] = (code for code in maker.__code__.co_consts if inspect.iscode(code) and code.co_name == "wrapper")
+    return {line for _, _, line in code.co_lines() if line}

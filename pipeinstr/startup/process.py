@@ -129,10 +129,8 @@ class _Process:
             from pipeinstr.sampling.start import Sampling
 
             source_files.watch()
-            parents, self.sampling = (
-                self.sampling,
-                Sampling(self.config.samples and unpatched.is_real_clock(self.clock)),
-            )
+            parents = self.sampling
+            self.sampling = Sampling(self.config.samples and unpatched.is_real_clock(self.clock))
             if parents is not None:  # a forked child runs the code that its parent imported
                 self.sampling.began_unix_ns = parents.began_unix_ns
         self.began = self.clock()

@@ -77,12 +77,14 @@ def _has_output(chunk: Any) -> bool:
     choices = _field(chunk, "choices")
     if not isinstance(choices, list):
         return str(_field(chunk, "type")).endswith(".delta")
-    return any(
-        any(_field(delta, name) for name in _OUTPUT_FIELDS)
-        if (delta := _field(choice, "delta"))
-        else _field(choice, "text")
-        for choice in choices
-    )
+    return any(map(_choice_has_output, choices))
+
+
+def _choice_has_output(choice: Any) -> bool:
+    delta = _field(choice, "delta")
+    if delta:
+        return any(_field(delta, name) for name in _OUTPUT_FIELDS)
+    return bool(_field(choice, "text"))
 
 
 def _look_at_raw_response(call: RemoteCall, response: Any) -> None:
@@ -91,16 +93,21 @@ def _look_at_raw_response(call: RemoteCall, response: Any) -> None:
         follow_httpx_body(call, response)
         return
     body = response.content
-    if (at := body.rfind(b'"usage"')) >= 0:  # parsing all of a batch of embeddings would take long
-        try:
-            usage, _ = json.JSONDecoder().raw_decode(body[at : at + 4096].partition(b":")[2].decode("latin-1").lstrip())
-        except ValueError:
-            return
-        _count_tokens(call, usage)
+    at = body.rfind(b'"usage"')  # parsing all of a batch of embeddings would take long
+    if at < 0:
+        return
+    _, _, after_key = body[at : at + 4096].partition(b":")
+    try:
+        usage, _ = json.JSONDecoder().raw_decode(after_key.decode("latin-1").lstrip())
+    except ValueError:
+        return
+    _count_tokens(call, usage)
 
 
 def _count_tokens(call: RemoteCall, usage: Any) -> None:
-    for counter, fields in _COUNTERS.items() if usage else ():
+    if not usage:
+        return
+    for counter, fields in _COUNTERS.items():
         for field in fields:
             if isinstance(total := _field(usage, field), int):
                 call.count_up_to(counter, total)

@@ -28,4 +28,6 @@ def describe_request(method: object, url: str) -> tuple[str, int] | None:
         name += f":{port}"
     if len(_names) < _MAX_NAMES:
         _names.add(name)
-    return name if name in _names else f"{verb} (other hosts)", 0
+    if name not in _names:
+        name = f"{verb} (other hosts)"
+    return name, 0

@@ -28,6 +28,7 @@ from pipeinstr.instrument.decoration import decoration_of, wrap
 from pipeinstr.instrument.sites import Options, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import HOOK, INFERENCE, LOADING
+from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
 
 _TARGET = "torch.nn.Module.__call__"
@@ -35,6 +36,8 @@ _TRANSFORM_PACKAGES = ("torch.nn.modules", "torchvision.transforms", "torchaudio
 
 
 class _Plan(NamedTuple):
+    """What to call for a module, and how to treat the calls inside it."""
+
     call: Function
     inside: Scope
 
@@ -131,7 +134,7 @@ class _ModuleCalls:
         """Outside any model, the plan depends only on the module and on the path of the call that it is made in."""
         if self._recorder.rests_since is None and not _is_fx_tracing():
             with noting_misfit(self._recorder, _TARGET):
-                plan = _Plan(*self._plan(module, scope))
+                plan = self._plan(module, scope)
                 if scope is None and not self._recorder.config.layers:  # which may be replaced between calls
                     self._remember(module, under, plan)
                 return plan
@@ -169,17 +172,21 @@ class _ModuleCalls:
         self, method_name: str, method: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Function | None, Scope]:
         """None leaves the rows to the modules that the method calls."""
-        module, parent, is_forward = args[0], self._recorder.current_span(), method_name == "forward"
-        if _is_fx_tracing() or (parent is not None and (parent.path.is_staged or parent.path.form == LOADING)):
+        module = args[0]
+        parent = self._recorder.current_span()
+        is_forward = method_name == "forward"
+        is_part_of_step = parent is not None and (parent.path.is_staged or parent.path.form == LOADING)
+        if is_part_of_step or _is_fx_tracing():
             return None, QUIET
-        if not (is_forward or (has_tensor([*args[1:], kwargs]) and self._only_runs_network(module, method))):
+        if not is_forward and not (has_tensor([*args[1:], kwargs]) and self._only_runs_network(module, method)):
             return None, QUIET
         model_name, is_model = self._describe(module)
         name = model_name.text(None if is_forward else method_name)
-        inner = _inside(module, self._recorder.config.layers)
-        if decoration_of(method, self._recorder) or (parent is not None and parent.site.op.name == name):
-            return method, inner
-        return self._wrapped(method, method, name, type(module), INFERENCE if is_model else None, True), inner
+        inside = _inside(module, self._recorder.config.layers)
+        if decoration_of(method, self._recorder) or _is_named(parent, name):
+            return method, inside
+        stage = INFERENCE if is_model else None
+        return self._wrapped(method, method, name, type(module), stage, with_items=True), inside
 
     def _only_runs_network(self, module: Any, method: Any) -> bool:
         if id(module) not in self._runs_network:
@@ -192,23 +199,27 @@ class _ModuleCalls:
                 answers[method] = only_runs_network(module, method)
         return answers[method]
 
-    def _plan(self, module: Any, scope: Scope | None) -> tuple[Function, Scope]:
-        if scope is not None and scope.levels_left:
+    def _plan(self, module: Any, scope: Scope | None) -> _Plan:
+        if scope is not None and scope.levels_left:  # it is a layer
             name = scope.layer_names.get(id(module), type(module).__name__)
-            return self._timed_call(module, name, None, False), _inside(module, scope.levels_left - 1)
-        levels, parent = self._recorder.config.layers, self._recorder.current_span()
+            call = self._timed_call(module, name, None, with_items=False)
+            return _Plan(call, _inside(module, scope.levels_left - 1))
+        parent = self._recorder.current_span()
         if parent is not None and parent.path.form == LOADING:
-            return self.original, QUIET
-        namer, staged = None if scope is None else scope.name_outermost, parent is not None and parent.path.is_staged
-        if staged and not levels and namer is None:
-            return self.original, QUIET
+            return _Plan(self.original, QUIET)
+        levels = self._recorder.config.layers
+        namer = None if scope is None else scope.name_outermost
+        is_staged = parent is not None and parent.path.is_staged
+        if is_staged and not levels and namer is None:
+            return _Plan(self.original, QUIET)
         model_name, is_model = self._describe(module)
-        name = (namer and namer(module)) or model_name.text()
-        if parent is not None and parent.site.op.name == name:
-            return self.original, _inside(module, levels)
-        return self._timed_call(module, name, INFERENCE if is_model and not staged else None, True), _inside(
-            module, levels
-        )
+        given_name = None if namer is None else namer(module)
+        name = given_name or model_name.text()
+        inside = _inside(module, levels)
+        if _is_named(parent, name):
+            return _Plan(self.original, inside)
+        stage = INFERENCE if is_model and not is_staged else None
+        return _Plan(self._timed_call(module, name, stage, with_items=True), inside)
 
     def _timed_call(self, module: Any, name: str, stage: str | None, with_items: bool) -> Function:
         cls: Any = type(module)
@@ -245,7 +256,12 @@ class _ModuleCalls:
         return self._described[id(module)]
 
 
+def _is_named(span: Span | None, name: str) -> bool:
+    return span is not None and span.site.op.name == name
+
+
 def _inside(module: Any, levels: int) -> Scope:
+    """The scope for the calls inside a module, of which `levels` levels get rows."""
     if not levels:
         return QUIET
     names: dict[int, str] = {}

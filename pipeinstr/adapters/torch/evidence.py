@@ -87,7 +87,8 @@ class ModelCalls:
     def _look_at_weights(self, model: _Model, module: Any, name: str) -> None:
         sizes: Counter[str] = Counter()
         for parameter in module.parameters():
-            sizes[str(parameter.dtype).removeprefix("torch.") if parameter.is_cpu else "elsewhere"] += parameter.numel()
+            kind = str(parameter.dtype).removeprefix("torch.") if parameter.is_cpu else "elsewhere"
+            sizes[kind] += parameter.numel()
         dtype = max(sizes, key=sizes.__getitem__, default="elsewhere")
         if dtype in ("float16", "float64") or (dtype == "bfloat16" and not _cpu_has_bfloat16()):
             self._recorder.observe(evidence.SLOW_DTYPE, name, dtype)

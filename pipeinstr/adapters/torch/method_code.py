@@ -32,12 +32,16 @@ def read(code: CodeType, self_name: str | None) -> Reading:
     """Comprehensions and inner functions are read as part of `code`."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     line_at = {at: line for start, end, line in code.co_lines() if line for at in range(start, end, 2)}
-    inner = [read(constant, self_name) for constant in code.co_consts if isinstance(constant, CodeType)]
-    return Reading(
-        frozenset(code.co_names).union(*(part.names for part in inner)),
-        (*_references(steps, line_at, self_name), *(found for part in inner for found in part.references)),
-        (*_loops(steps, line_at), *(loop for part in inner for loop in part.loops)),
-    )
+    names = set(code.co_names)
+    references = list(_references(steps, line_at, self_name))
+    loops = list(_loops(steps, line_at))
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            inner = read(constant, self_name)
+            names |= inner.names
+            references += inner.references
+            loops += inner.loops
+    return Reading(frozenset(names), tuple(references), tuple(loops))
 
 
 def _references(steps: list[dis.Instruction], line_at: dict[int, int], self_name: str | None) -> Iterator[Reference]:

@@ -192,17 +192,24 @@ class _Route:
 def _with_parameters_of(function: FunctionType, route: _Route) -> Function:
     """A wrapper with the very same parameters, since programs read them from `model.forward.__code__`."""
     signature = inspect.signature(FunctionType(function.__code__, {}, closure=function.__closure__))
-    arguments = ", ".join(
-        f"{name}={name}" if parameter.kind is parameter.KEYWORD_ONLY else str(parameter)
-        for name, parameter in signature.parameters.items()
-    )
+    parameters = str(signature)[1:-1]
+    arguments = ", ".join(map(_as_argument, signature.parameters.values()))
 
     def find_route() -> Function | None:
         return route.run if route.is_eager() else None
 
     hide_from_dynamo(find_route)
-    compiling, namespace = sys.modules["torch"].compiler.is_dynamo_compiling, dict[str, Any]()
-    exec(compile(_WRAPPER.format(parameters=str(signature)[1:-1], arguments=arguments), __file__, "exec"), namespace)
+    compiling = sys.modules["torch"].compiler.is_dynamo_compiling
+    source = _WRAPPER.format(parameters=parameters, arguments=arguments)
+    namespace: dict[str, Any] = {}
+    exec(compile(source, __file__, "exec"), namespace)
     wrapper = disguise(namespace["make"](compiling, find_route, function), function)
     wrapper.__defaults__, wrapper.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     return wrapper
+
+
+def _as_argument(parameter: inspect.Parameter) -> str:
+    """The source that passes a parameter on."""
+    if parameter.kind is parameter.KEYWORD_ONLY:
+        return f"{parameter.name}={parameter.name}"
+    return str(parameter)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -37,7 +38,8 @@ class _Generation:
 
     def next_phase(self) -> str:
         self._model_calls += 1
-        return "prefill" if self._model_calls == 1 or (self._has_chunks and not self.steps) else "decode"
+        is_chunk_of_prompt = self._has_chunks and not self.steps
+        return "prefill" if self._model_calls == 1 or is_chunk_of_prompt else "decode"
 
     def mark_up_to(self, step: int) -> None:
         while self._marked < step and not self._is_draft:
@@ -80,7 +82,7 @@ def _after(action: Callable[[_Generation, Call, Any, Any], None]) -> Callable[..
     @contextmanager
     def manager(call: Call, instance: Any, /, *_: Any, **__: Any) -> Iterator[Callable[[Any], None] | None]:
         generation = _generating.get()
-        yield generation and (lambda result: action(generation, call, instance, result))
+        yield None if generation is None else partial(action, generation, call, instance)
 
     return manager
 
@@ -107,7 +109,7 @@ def _deferred_check(generation: _Generation, call: Call, check: Any, _: Any) -> 
     generation.is_deferred = True
     streams_first = generation.steps == 1 and check.streamer is not None
     is_ready = (call.waits_for_device or streams_first) and not check.stop_reported
-    generation.mark_up_to(generation.steps - (not is_ready))
+    generation.mark_up_to(generation.steps if is_ready else generation.steps - 1)
 
 
 @_after
@@ -117,19 +119,33 @@ def _deferred_end(generation: _Generation, _: Call, __: Any, steps_undone: int) 
 
 def _new_tokens(model: Any, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
     """Up to and including each sequence's end token; what follows it is padding."""
-    if model.config.is_encoder_decoder:
-        prompt, default = kwargs.get("decoder_input_ids"), 1
-    else:
-        given = (*args[:1], kwargs.get("inputs"), kwargs.get("input_ids"))
-        prompt, default = next((ids for ids in given if ids is not None), None), 0
-    rows = getattr(result, "sequences", result)[:, default if prompt is None else prompt.shape[-1] :].tolist()
+    sequences = getattr(result, "sequences", result)
+    rows = sequences[:, _prompt_length(model, args, kwargs) :].tolist()
     config = kwargs.get("generation_config") or model.generation_config
-    end, pad = (kwargs.get(name, getattr(config, name)) for name in ("eos_token_id", "pad_token_id"))
+    end = kwargs.get("eos_token_id", config.eos_token_id)
+    pad = kwargs.get("pad_token_id", config.pad_token_id)
     ends = end if isinstance(end, list) else [end]
-    for row in rows if pad not in ends else ():
-        while row and row[-1] == pad:  # it was stopped by something else
-            row.pop()
-    return sum(next((at + 1 for at, token in enumerate(row) if token in ends), len(row)) for row in rows)
+    return sum(_length_without_padding(row, ends, pad) for row in rows)
+
+
+def _prompt_length(model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> int:
+    """How many tokens at the start of each result are not new."""
+    if model.config.is_encoder_decoder:
+        prompt = kwargs.get("decoder_input_ids")
+        return 1 if prompt is None else int(prompt.shape[-1])  # the decoder's start token
+    for prompt in (*args[:1], kwargs.get("inputs"), kwargs.get("input_ids")):
+        if prompt is not None:
+            return int(prompt.shape[-1])
+    return 0
+
+
+def _length_without_padding(row: list[int], ends: list[int], pad: int | None) -> int:
+    for at, token in enumerate(row):
+        if token in ends:
+            return at + 1
+    while row and row[-1] == pad:  # it was stopped by something else
+        row.pop()
+    return len(row)
 
 
 def patches(recorder: Recorder, package: ModuleType) -> Patches:

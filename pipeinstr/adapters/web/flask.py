@@ -48,8 +48,7 @@ def _timing_views(ensure_sync: Function, placement: Placement) -> Function:
 
 
 def _timing_stream_with_context(stream_with_context: Function, placement: Placement) -> Function:
-    recorder = placement.recorder
-    timed = partial(timed_body, recorder)
+    timed = partial(timed_body, placement.recorder)
     return disguise(
         lambda generator_or_function: stream_with_context(timed(generator_or_function)), stream_with_context
     )

@@ -55,10 +55,10 @@ def _watching_middleware(call: Function, _: Placement) -> Function:
 def _timing_handlers(request_response: Function, placement: Placement) -> Function:
     recorder = placement.recorder
 
-    def change(function: Any) -> Any:  # an older FastAPI passes a function of its own, which calls the user's
-        return (
-            function if getattr(function, "__module__", "") == "fastapi.routing" else timed_handler(recorder, function)
-        )
+    def change(function: Any) -> Any:
+        if getattr(function, "__module__", "") == "fastapi.routing":  # an older FastAPI's own, which calls the user's
+            return function
+        return timed_handler(recorder, function)
 
     return disguise(lambda func: request_response(change(func)), request_response)
 
@@ -68,9 +68,9 @@ def _timing_pool_waits(run_sync: Function, _: Placement) -> Function:
 
     async def wrapper(func: Any, *args: Any, **kwargs: Any) -> Any:
         request = running()
-        return await (
-            run_sync(func, *args, **kwargs) if request is None else wait(request, run_sync, func, args, kwargs)
-        )
+        if request is None:
+            return await run_sync(func, *args, **kwargs)
+        return await wait(request, run_sync, func, args, kwargs)
 
     return disguise(wrapper, run_sync)
 

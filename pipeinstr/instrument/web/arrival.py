@@ -42,8 +42,9 @@ def socket_wait_ns(request: Request, connection: Any) -> int | None:
 
 def proxy_wait_ns(header: str | bytes) -> int | None:
     """From X-Request-Start, which is a Unix time in seconds, ms, µs or ns, with or without `t=` before it."""
+    text = header.decode("latin-1") if isinstance(header, bytes) else header
     try:
-        stamp = float((header.decode("latin-1") if isinstance(header, bytes) else header).strip().removeprefix("t="))
+        stamp = float(text.strip().removeprefix("t="))
     except ValueError:
         return None
     now = time.time()

@@ -35,7 +35,8 @@ class EventLoop:
             self._held_long_until = end
         if end - start >= BLOCKING_NS:
             self._unwitnessed = request, start, end
-            if self.requests > request.is_open:
+            other_requests = self.requests - 1 if request.is_open else self.requests
+            if other_requests > 0:
                 self._note_waiter(start)
         if self._turn is None and (task := current_task()) is not None:
             self._turn = start, id(task)

@@ -149,7 +149,8 @@ class Request:
     def mark_chunk(self) -> None:
         """A piece of a streamed reply is ready."""
         now = self.service.recorder.clock()
-        self.span.add_item(max(now - (self.span.start if self.last_chunk_ns is None else self.last_chunk_ns), 0))
+        since = self.span.start if self.last_chunk_ns is None else self.last_chunk_ns
+        self.span.add_item(max(now - since, 0))
         self.last_chunk_ns = now
 
     def count(self, name: str, amount: float = 1) -> None:
