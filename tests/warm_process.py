@@ -2,7 +2,8 @@
 
 A program gets its own folder, variables and streams, and ends as Python does, with its exit hooks. pipeinstr is first
 imported in the fork, so it reads that program's variables. Two things differ from a fresh process: the library is
-there before pipeinstr's hooks, and children that outlive the program are not waited for.
+there before pipeinstr's hooks, and children that outlive the program are not waited for. So an adapter with warm tests
+also needs a cold one, as in adapters/test_cold_start.py.
 """
 
 import atexit
