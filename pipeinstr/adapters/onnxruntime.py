@@ -21,7 +21,7 @@ from pipeinstr.hooks.timed_calls import timed
 from pipeinstr.hooks.untimed_calls import around
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model.evidence import THREADS
+from pipeinstr.model.evidence import Threads
 from pipeinstr.model.labels import HOOK, INFERENCE
 from pipeinstr.record.core import Span
 from pipeinstr.record.mirrors import RAISED, RETURNED
@@ -55,7 +55,7 @@ def _look_at_threads(call: Call, _: Any, session: Any, /, *args: Any, **kwargs: 
     if session not in _looked_at:
         _looked_at.add(session)
         if session.get_providers()[:1] == ["CPUExecutionProvider"]:
-            call.observe(THREADS, "onnxruntime", amount=session.get_session_options().intra_op_num_threads or _cores())
+            call.observe(Threads("onnxruntime", session.get_session_options().intra_op_num_threads or _cores()))
 
 
 def _cores() -> int:

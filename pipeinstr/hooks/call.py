@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from pipeinstr.model.evidence import Evidence
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
 
@@ -47,9 +48,9 @@ class Call:
         elif self._span.path is not None:  # it is about to start
             self._span.path.counter(name).add_amount(amount)
 
-    def observe(self, kind: str, subject: str = "", detail: str = "", amount: int = 0) -> None:
-        """Keep a piece of evidence for the findings. The kinds are in model/evidence.py."""
-        self._recorder.observe(kind, subject, detail, amount)
+    def observe(self, evidence: Evidence) -> None:
+        """Keep it for the findings."""
+        self._recorder.observe(evidence)
 
     def mark_item(self) -> None:
         """The running call has an item ready, as if it had yielded."""

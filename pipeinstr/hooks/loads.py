@@ -8,7 +8,7 @@ from typing import Any
 from zlib import crc32
 
 from pipeinstr.common.interrupts import ignoring
-from pipeinstr.model.evidence import LOADS
+from pipeinstr.model.evidence import Loads
 from pipeinstr.record.core import Span
 
 _BYTES_HASHED = 65_536
@@ -17,7 +17,7 @@ _BYTES_HASHED = 65_536
 def count_load(span: Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
     name, sources = span.site.op.name, [_identity(value) for value in (*args, *kwargs.values())]
     if any(sources) or name.endswith("()"):  # a constructor may know its own files
-        span.site.recorder.observe(LOADS, name, f"{crc32(ascii(sources).encode()):08x}", 1)
+        span.site.recorder.observe(Loads(name, f"{crc32(ascii(sources).encode()):08x}"))
 
 
 def _identity(value: Any) -> tuple[object, ...]:

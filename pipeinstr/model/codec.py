@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
+from pipeinstr.model.evidence import KINDS, Evidence
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.labels import STAGES
 from pipeinstr.model.run import TreeKey
@@ -51,6 +52,8 @@ def encode(value: Any) -> Any:
     if isinstance(value, Iteration):
         row = [*value[:5], value.own.tolist(), value.events.tolist()]
         return [*row, value.left_out] if value.left_out else row
+    if isinstance(value, Evidence):
+        return _encode_evidence(value)
     if isinstance(value, Window):
         return [value.start_ns, value.length_ns, {key: _encode_amounts(row) for key, row in value.rows.items()}]
     if isinstance(value, WholeRun):
@@ -148,6 +151,37 @@ def _decode_iteration(data: Any) -> Iteration:
     own, events = _decode_numbers(data[5]), _decode_numbers(data[6])
     _require(len(own) % 2 == 0 and len(events) % EVENT_FIELDS == 0, "an iteration with whole entries")
     return Iteration(key, shard, start, duration, cold, own, events, *_decode_numbers(data[7:]))
+
+
+def _encode_evidence(piece: Evidence) -> dict[str, Any]:
+    """Every kind has the same keys, and a flag is written as 0 or 1."""
+    row = {"kind": piece.kind, "operation": piece.operation, "subject": "", "detail": "", "amount": 0}
+    for name, key in piece.saved_as.items():
+        value = getattr(piece, name)
+        if value is not None:
+            row[key] = int(value) if type(value) is bool else value
+    return row if piece.site == NONE else row | {"site": piece.site}
+
+
+def _decode_evidence(rows: Any) -> list[Evidence]:
+    """A kind that a later release has added is ignored."""
+    _require(type(rows) is list and all(type(row) is dict for row in rows), "a list of objects")
+    pieces = []
+    for at, row in enumerate(rows):
+        kind = KINDS.get(_within(f"[{at}].kind", decode, str, row.get("kind", "")))
+        if kind is not None:
+            pieces.append(_within(f"[{at}]", _decode_piece_of_evidence, kind, row))
+    return pieces
+
+
+def _decode_piece_of_evidence(kind: Any, row: dict[str, Any]) -> Any:
+    row = {"subject": "", "detail": "", "amount": 0} | row
+    saved_as = kind.saved_as | {"operation": "operation", "site": "site"}
+    fields = {name: row[key] for name, key in saved_as.items() if key in row}
+    for name in fields:
+        if _field_types(kind)[name] is bool:
+            fields[name] = bool(fields[name])
+    return decode_fields(kind, fields)
 
 
 def _encode_amounts(row: array[float]) -> list[float]:
@@ -253,6 +287,7 @@ def _decode_whole_run(data: Any) -> WholeRun:
 
 _SPECIAL: dict[Any, Callable[[Any], Any]] = {
     dict[TreeKey, Node]: _decode_trees,
+    list[Evidence]: _decode_evidence,
     Node: _decode_tree,
     Histogram: _decode_histogram,
     Iteration: _decode_iteration,

@@ -1,29 +1,213 @@
-"""What was seen of how the program uses its models. Findings are rules over this and the figures."""
+"""What was seen of how the program uses its models. Findings are rules over this and the figures.
+
+Each kind is a class, which says where it holds and how two sightings of it combine. To add one, write its class.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import Any, ClassVar, TypeVar
 
-# Seen on a few of a model's calls. The subject is the model's class. For the first two and INDEPENDENT_PASSES, an
-# amount of 1 says that the opposite was seen.
-GRADIENTS = "gradients"  # its output needs a gradient
-TRAINING_MODE = "training mode"  # the detail names a layer that this changes
-SLOW_DTYPE = "slow dtype"
-NO_KV_CACHE = "no kv cache"
-THREADS = "threads"  # the subject is the runtime, and the amount its threads
-# Seen of the program.
-BACKWARD = "backward"
-INDEPENDENT_PASSES = "independent passes"  # the call is in a loop over inputs, and none depends on an earlier result
-# These add up, and start again at a reset.
-LOADS = "loads"  # the detail is a hash of what was loaded
-RECOMPILES, RECOMPILE_NS, GC_NS = "recompiles", "recompile ns", "gc ns"
-SUMS = (LOADS, RECOMPILES, RECOMPILE_NS, GC_NS)
+from pipeinstr.model.stacks import NONE
+
+_Kind = TypeVar("_Kind", bound="Evidence")
+KINDS: dict[str, type[Evidence]] = {}  # by their names in run.json
 
 
-@dataclass(slots=True)
+class Scope(Enum):
+    """How far a piece of evidence holds."""
+
+    CALL_SITE = auto()  # for the outermost calls that are made from one place
+    OPERATION = auto()  # for those calls, wherever they are made from
+    PROCESS = auto()
+
+
+@dataclass(frozen=True)
 class Evidence:
-    kind: str = ""
-    operation: str = ""  # the name of the outermost operation that it was seen in
-    subject: str = ""
-    detail: str = ""
-    amount: int = 0
+    """The recorder fills in where it was seen."""
+
+    operation: str = field(default="", kw_only=True)  # the name of the outermost one
+    site: int = field(default=NONE, kw_only=True)
+
+    kind: ClassVar[str]
+    scope: ClassVar[Scope] = Scope.CALL_SITE
+    # The key in run.json for each field. Those under `subject` and `detail` say what it is about.
+    saved_as: ClassVar[dict[str, str]] = {}
+    is_a_sum: ClassVar[bool] = False  # it starts again at a reset, like the figures
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.kind] = cls
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        """The same for two sightings of one thing."""
+        about = [getattr(self, name) for name, key in self.saved_as.items() if key in ("subject", "detail")]
+        return self.kind, self.operation, self.site, *about
+
+    @property
+    def is_disposable(self) -> bool:
+        """No finding rests on it so far, so it makes way for another when there is no room."""
+        return False
+
+    def followed_by(self: _Kind, later: _Kind) -> _Kind:
+        """Two sightings in one process."""
+        return later
+
+    def together_with(self: _Kind, other: _Kind) -> _Kind:
+        """Sightings in two processes."""
+        return self.followed_by(other) if self.is_a_sum else self
+
+
+@dataclass(frozen=True)
+class Gradients(Evidence):
+    """A model's output needs a gradient."""
+
+    model: str
+    is_gone: bool = False  # it did not at the latest look, as after a warm-up
+
+    kind = "gradients"
+    saved_as: ClassVar = {"model": "subject", "is_gone": "amount"}
+
+    def together_with(self, other: Gradients) -> Gradients:
+        return other if self.is_gone else self
+
+
+@dataclass(frozen=True)
+class TrainingMode(Evidence):
+    model: str
+    layer: str  # a kind of layer whose results this changes
+    is_gone: bool = False
+
+    kind = "training mode"
+    saved_as: ClassVar = {"model": "subject", "layer": "detail", "is_gone": "amount"}
+
+    def together_with(self, other: TrainingMode) -> TrainingMode:
+        return other if self.is_gone else self
+
+
+@dataclass(frozen=True)
+class SlowDtype(Evidence):
+    model: str
+    dtype: str
+
+    kind = "slow dtype"
+    saved_as: ClassVar = {"model": "subject", "dtype": "detail"}
+
+
+@dataclass(frozen=True)
+class NoKvCache(Evidence):
+    model: str
+
+    kind = "no kv cache"
+    saved_as: ClassVar = {"model": "subject"}
+
+
+@dataclass(frozen=True)
+class Threads(Evidence):
+    runtime: str
+    count: int
+
+    kind = "threads"
+    scope = Scope.OPERATION
+    saved_as: ClassVar = {"runtime": "subject", "count": "amount"}
+
+    def together_with(self, other: Threads) -> Threads:
+        return replace(self, count=max(self.count, other.count))
+
+
+@dataclass(frozen=True)
+class Backward(Evidence):
+    """The program computes gradients."""
+
+    kind = "backward"
+    scope = Scope.PROCESS
+
+
+@dataclass(frozen=True)
+class LoopOverInputs(Evidence):
+    """The call is in a loop whose source could be read."""
+
+    feeds_back: bool  # a pass depends on an earlier one's result
+
+    kind = "independent passes"
+    saved_as: ClassVar = {"feeds_back": "amount"}
+
+    def together_with(self, other: LoopOverInputs) -> LoopOverInputs:
+        return self if self.feeds_back else other
+
+
+@dataclass(frozen=True)
+class Loads(Evidence):
+    loader: str
+    source: str  # a hash of what was loaded
+    count: int = 1
+    again: int | None = None  # those that came after the first in their own process. None means all but one
+
+    kind = "loads"
+    scope = Scope.PROCESS
+    saved_as: ClassVar = {"loader": "subject", "source": "detail", "count": "amount", "again": "again"}
+    is_a_sum = True
+
+    @property
+    def reloads(self) -> int:
+        return self.count - 1 if self.again is None else self.again
+
+    @property
+    def is_disposable(self) -> bool:
+        return not self.reloads
+
+    def followed_by(self, later: Loads) -> Loads:
+        return replace(self, count=self.count + later.count)
+
+    def together_with(self, other: Loads) -> Loads:
+        """Each process must load it once."""
+        return replace(self, count=self.count + other.count, again=self.reloads + other.reloads)
+
+
+@dataclass(frozen=True)
+class Recompiles(Evidence):
+    count: int = 1
+
+    kind = "recompiles"
+    saved_as: ClassVar = {"count": "amount"}
+    is_a_sum = True
+
+    def followed_by(self, later: Recompiles) -> Recompiles:
+        return replace(self, count=self.count + later.count)
+
+
+@dataclass(frozen=True)
+class RecompilingTime(Evidence):
+    time_ns: int
+
+    kind = "recompile ns"
+    saved_as: ClassVar = {"time_ns": "amount"}
+    is_a_sum = True
+
+    def followed_by(self, later: RecompilingTime) -> RecompilingTime:
+        return replace(self, time_ns=self.time_ns + later.time_ns)
+
+
+@dataclass(frozen=True)
+class CollectorTime(Evidence):
+    """Garbage collection, from the first call to the last."""
+
+    time_ns: int
+
+    kind = "gc ns"
+    saved_as: ClassVar = {"time_ns": "amount"}
+    is_a_sum = True
+
+    def followed_by(self, later: CollectorTime) -> CollectorTime:
+        return replace(self, time_ns=self.time_ns + later.time_ns)
+
+
+def of_all_processes(pieces: Iterable[_Kind]) -> list[_Kind]:
+    """One piece for each key."""
+    merged: dict[tuple[Any, ...], _Kind] = {}
+    for piece in pieces:
+        known = merged.get(piece.key)
+        merged[piece.key] = piece if known is None else known.together_with(piece)
+    return list(merged.values())

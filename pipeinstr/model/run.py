@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence, Set
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pipeinstr.model.evidence import Evidence
+from pipeinstr.model.evidence import Evidence, of_all_processes
 from pipeinstr.model.labels import CALL
 from pipeinstr.model.stacks import NONE, WholeRun
 from pipeinstr.model.tree import Node, descend, merge_trees
@@ -204,7 +204,7 @@ def merge_runs(runs: Sequence[Run]) -> Run:
 
 def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
     """One shard that stands for `shards`, and replaces them wherever they meet in a merge."""
-    trees, whole_run = _sum_by_site(shards)
+    trees, whole_run, evidence = _sum_by_site(shards)
     return Shard(
         shard_id,
         max(shard.taken_ns for shard in shards) + 1,
@@ -218,17 +218,16 @@ def sum_shards(shard_id: str, shards: Sequence[Shard]) -> Shard:
         trees=trees,
         whole_run=whole_run,
         windows=thinned(aligned(window for shard in shards for window in shard.windows)),
-        evidence=list({astuple(seen)[:-1]: seen for shard in shards for seen in shard.evidence}.values())[
-            :_MAX_EVIDENCE
-        ],
+        evidence=sorted(evidence, key=lambda piece: piece.is_disposable)[:_MAX_EVIDENCE],
     )
 
 
-def _sum_by_site(shards: Sequence[Shard]) -> tuple[dict[TreeKey, Node], WholeRun | None]:
+def _sum_by_site(shards: Sequence[Shard]) -> tuple[dict[TreeKey, Node], WholeRun | None, list[Evidence]]:
     """Each process numbers its call sites in its own way, so they are matched by stack and operation."""
     total = WholeRun()
     numbers: dict[tuple[object, ...], int] = {}
     tops: dict[TreeKey, list[Node]] = {}
+    evidence: list[Evidence] = []
     for shard in shards:
         whole, renumbered = shard.whole_run or WholeRun(), {NONE: NONE}
         for number, site in enumerate(whole.sites):
@@ -237,7 +236,9 @@ def _sum_by_site(shards: Sequence[Shard]) -> tuple[dict[TreeKey, Node], WholeRun
         total.add(whole, renumbered)
         for key, top in shard.trees.items():
             tops.setdefault(TreeKey(key.phase, renumbered.get(key.site, NONE)), []).append(top)
-    return {key: merge_trees(trees) for key, trees in tops.items()}, total if total.gaps else None
+        evidence += [replace(piece, site=renumbered.get(piece.site, NONE)) for piece in shard.evidence]
+    trees = {key: merge_trees(same_key) for key, same_key in tops.items()}
+    return trees, total if total.gaps else None, of_all_processes(evidence)
 
 
 def target_fates(shards: Iterable[Shard]) -> dict[str, str]:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
+from dataclasses import replace
 from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
 from pipeinstr.common.stderr import printable
 from pipeinstr.model import codec
-from pipeinstr.model.run import Run
+from pipeinstr.model.evidence import Evidence, Scope
+from pipeinstr.model.run import Run, Shard
+from pipeinstr.model.stacks import NONE
 
 RUN_FILE = "run.json"
 FORMAT_VERSION = 2  # format 1 is the same without the keys and trees for the whole run
@@ -70,4 +74,16 @@ def from_document(document: Any, source: object) -> Run:
         run: Run = codec.decode(Run, document)
     except codec.BadValue as error:
         raise BadFile(source, f"wrong shape at {str(error).lstrip('.')}") from None
+    for shard in run.shards:
+        shard.evidence = [_with_a_site(piece, shard) for piece in shard.evidence]
     return run
+
+
+def _with_a_site(piece: Evidence, shard: Shard) -> Evidence:
+    """A file may name only the operation. A sum must count once, so it goes to the place that calls that most."""
+    if piece.site != NONE or piece.scope is not Scope.CALL_SITE or not piece.is_a_sum:
+        return piece
+    calls: Counter[int] = Counter()
+    for key, top in shard.trees.items():
+        calls[key.site] += sum(root.calls for root in top.children if root.name == piece.operation)
+    return replace(piece, site=calls.most_common(1)[0][0]) if calls.total() else piece

@@ -30,10 +30,10 @@ class _Row(core.Path):
 class SiteRow(_Row):
     """One call site. Its number is NONE for all the calls that have none."""
 
-    def __init__(self, recording: Recording, where: str, number: int, loop: object = None) -> None:
+    def __init__(self, recording: Recording, where: str, number: int, operation: str = "", loop: object = None) -> None:
         super().__init__(recording, where)
         self.usual_top = None  # the tree for its calls, or None to ask `choose_top` each time
-        self.number = number
+        self.number, self.operation = number, operation
         self.loop = loop  # the outermost that it is in, where warm-up calls are to be counted for each loop
 
     def add_following(self, was_measured: bool) -> GapRow:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from pipeinstr.model.evidence import GC_NS, Evidence
+from pipeinstr.model.evidence import CollectorTime
 from pipeinstr.model.run import Shard
+from pipeinstr.model.stacks import NONE
 from pipeinstr.record.collector_times import collecting_ns
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
@@ -30,7 +31,8 @@ class GarbageProbe(Probe):
     def describe(self, shard: Shard) -> None:
         for path, (first, last) in list(self._collected.items()):
             if last > first and self._recorder.has_real_clock:
-                shard.evidence.append(Evidence(GC_NS, path.op.name, amount=last - first))
+                site = NONE if path.parent is None else path.parent.site
+                shard.evidence.append(CollectorTime(last - first, operation=path.op.name, site=site))
 
     def after_discard(self) -> None:
         self._collected: dict[Path, list[int]] = {}

@@ -234,7 +234,7 @@ class Locator(Probe):
 
     def _new_site(self, stack: Shortened, where: str, span: Span) -> SiteRow:
         recording = self._recorder.recording
-        site = SiteRow(recording, where, len(self._sites), self._loop_for_warm_up(stack.frames))
+        site = SiteRow(recording, where, len(self._sites), span.site.op.name, self._loop_for_warm_up(stack.frames))
         first_ns = max(self._recorder.clock() - self._began, 0)
         operation = span.site.op.name, span.site.form
         fact = SiteFact(site.page_number, site.id, site.number, *operation, where, stack.is_job, first_ns, stack.frames)

@@ -7,6 +7,7 @@ import time
 from array import array
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary, ref
 
@@ -14,12 +15,13 @@ from pipeinstr.common import unpatched
 from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount
-from pipeinstr.model.evidence import BACKWARD, SUMS, Evidence
+from pipeinstr.model.evidence import Backward, Evidence, Scope
 from pipeinstr.model.labels import UNMATCHED
 from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, WARMUP, Probes, Shard
 from pipeinstr.model.sample import KEY_BITS
 from pipeinstr.model.stacks import NONE
 from pipeinstr.record.core import Core, Span
+from pipeinstr.record.evidence_log import EvidenceLog
 from pipeinstr.record.paths import OVERFLOW, Operation, Path, Recording
 from pipeinstr.record.rows import LATEST_CALLS, Pages
 from pipeinstr.record.schedule import UNRECORDED, Schedule
@@ -28,7 +30,6 @@ from pipeinstr.record.snapshot import Unfinished, build_trees
 GLOBAL_TOKEN = "global"
 NEVER = 1 << 62
 _MAX_NOTES = 50
-_MAX_EVIDENCE = 50  # of each kind
 _MAX_NOTES_COUNTED = 1000
 _LONG_CALL_NS = 2_000_000_000  # a running call counts once it is this old, so that a long one is not invisible
 _NOT_TRACING_NS = 50_000  # starting a trace takes torch far longer than this
@@ -107,7 +108,8 @@ class Recorder(Core):
         self.warming_up = False
         self.rests_since: int | None = None
         self.forgetters: list[Callable[[], None]] = []  # each has an adapter look at its models afresh
-        self._evidence: dict[str, dict[tuple[str, str, str], int]] = {}  # by kind
+        self._evidence = EvidenceLog()
+        self.outermost_paths_made = 0  # each is a new place for an adapter to look at its models in
         # Is told, after the probes, whether a call that stops has ended and whether it has raised.
         self.after_stop: Callable[[Span, bool, bool], None] | None = None
         self.watch_await: Callable[[Any], Any] | None = None  # gives what to await for an async generator's step
@@ -166,8 +168,10 @@ class Recorder(Core):
             probe.after_new_path(path)
         if self.probes and not self.watching:
             self.watch_at = -NEVER  # a new operation may be the first to use a device
-        if not under.depth and self.publisher is not None:
-            self.publisher.expect_call(path)
+        if not under.depth:
+            self.outermost_paths_made += 1
+            if self.publisher is not None:
+                self.publisher.expect_call(path)
         return path
 
     def is_traced(self, site: Any, now: int) -> bool:
@@ -288,7 +292,7 @@ class Recorder(Core):
     def begin_new_run(self) -> None:
         """More than a reset: the code may be another, so what was seen of it and of its models goes too."""
         self.rest()
-        self._evidence = {kind: seen for kind, seen in list(self._evidence.items()) if kind == BACKWARD}
+        self._evidence.keep_only(lambda piece: isinstance(piece, Backward))
         self.schedule = Schedule(self.config.warmup, self.config.iters)
         self.compiled.clear()
         for forget in self.forgetters:
@@ -362,17 +366,24 @@ class Recorder(Core):
         self._close_abandoned()
         self._streams[ref(owner, self._abandoned.append)] = span
 
-    def observe(self, kind: str, subject: str = "", detail: str = "", amount: int = 0) -> None:
+    def observe(self, piece: Evidence) -> None:
         """Keep a piece of evidence, about the outermost call that is running or else has just run."""
-        if self.rests_since is not None and kind != BACKWARD:
+        if self.rests_since is not None and not isinstance(piece, Backward):
             return
-        span = self.current_span()
-        site = self.latest_outermost if span is None else (span.root or span).site
-        operation = "" if site is None else site.op.name
-        of_kind, key = self._evidence.setdefault(kind, {}), (operation, subject, detail)
-        if key in of_kind or len(of_kind) < _MAX_EVIDENCE:
-            self.has_news |= key not in of_kind
-            of_kind[key] = of_kind.get(key, 0) + amount if kind in SUMS else amount
+        if piece.scope is not Scope.PROCESS:
+            operation, site = self._latest_outermost_here()
+            piece = replace(piece, operation=operation, site=site if piece.scope is Scope.CALL_SITE else NONE)
+        self.has_news |= self._evidence.add(piece)
+
+    def _latest_outermost_here(self) -> tuple[str, int]:
+        """The name of its operation, and the number of its call site."""
+        if (span := self.current_span()) is not None:
+            root = span.root or span
+            return root.site.op.name, root.path.parent.site
+        call_site = self.locator and self.locator.own_timeline().call_site
+        if call_site is not None and call_site.number != NONE and call_site.recording is self.recording:
+            return call_site.operation, call_site.number
+        return "" if self.latest_outermost is None else self.latest_outermost.op.name, NONE
 
     def note(self, sentence: str) -> None:
         if sentence not in self._notes:
@@ -391,7 +402,7 @@ class Recorder(Core):
             + len(self.unattached)
             + len(self.compiled)
             + len(self.recording.trees)
-            + sum(map(len, list(self._evidence.values())))
+            + self._evidence.changes
         )
 
     def notes(self) -> list[str]:
@@ -449,9 +460,8 @@ class Recorder(Core):
             notes=self.notes(),
             targets=dict(self.targets),
             probes=self.probe_results,
+            evidence=self._evidence.pieces(),
         )
-        for kind, seen in list(self._evidence.items()):
-            shard.evidence += [Evidence(kind, *key, amount) for key, amount in list(seen.items())]
         for probe in self.probes:
             probe.describe(shard)
         return shard
@@ -555,7 +565,8 @@ class Recorder(Core):
 
     def _start_recording(self) -> None:
         pages = Pages() if self.publisher is None else self.publisher.new_pages()
-        self._evidence = {kind: seen for kind, seen in list(self._evidence.items()) if kind not in SUMS}
+        # Call sites are numbered afresh, and looked at afresh.
+        self._evidence.keep_only(lambda piece: piece.site == NONE and not piece.is_a_sum)
         self._began = self.clock()
         self._cut_spans: dict[Span, None] = {}
         self._notes: dict[str, None] = {}

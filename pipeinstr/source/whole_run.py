@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
-from pipeinstr.model.evidence import INDEPENDENT_PASSES, Evidence
+from pipeinstr.model.evidence import LoopOverInputs
 from pipeinstr.model.facts import (
     REQUEST_AWAITS,
     CallerFact,
@@ -182,16 +182,13 @@ class _Reading:
                 callers.setdefault(str(fact.path_id), self._stacks.below(fact.frames, found[1]))
         return callers
 
-    def _evidence(self) -> list[Evidence]:
-        """Of an operation's sites, the last that tells anything decides."""
-        evidence: dict[str, Evidence] = {}
+    def _evidence(self) -> Iterator[LoopOverInputs]:
         for fact in self._facts(SiteFact):
             if fact.form not in (LOADING, REQUEST):
                 yours = [frame for frame in reversed(fact.frames) if frame.file and self._origins.is_yours(frame.file)]
-                are_so = passes_are_independent((self._files.tree_of(frame.file), frame.line) for frame in yours)
-                if are_so is not None:  # an amount denies it
-                    evidence[fact.operation] = Evidence(INDEPENDENT_PASSES, fact.operation, amount=int(not are_so))
-        return list(evidence.values())
+                are_independent = passes_are_independent((self._files.tree_of(f.file), f.line) for f in yours)
+                if are_independent is not None:
+                    yield LoopOverInputs(feeds_back=not are_independent, operation=fact.operation, site=fact.number)
 
 
 def _operations_to_split(paths: Iterable[PathName]) -> dict[str, bool]:

@@ -232,3 +232,40 @@ net, x, ys = Reader(), torch.ones(50, 4), []
     x = {next_input}
 """
     assert list(findings(NO_GRADIENTS, program)) == codes
+
+
+DEPENDENT = "for _ in range(40):\n    state = net(state).tanh()\n"
+INDEPENDENT = "for row in torch.ones(40, 4).split(1):\n    net(row)\n"
+
+
+@pytest.mark.parametrize("loops", [DEPENDENT + INDEPENDENT, INDEPENDENT + DEPENDENT])
+def test_of_two_loops_on_one_model_only_the_independent_one_is_told_to_batch(auto, tmp_path, loops):
+    report = auto(NET, NO_GRADIENTS, "net, state = Net(), singles[0]", loops, fake_time=True)
+    [finding] = report.findings
+    assert (finding["code"], finding["location"].endswith(line_of(tmp_path, "net(row)"))) == ("batch-of-one", True)
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_a_mistake_is_put_down_to_the_loop_that_makes_it(auto, tmp_path, first):
+    right = "with torch.no_grad():\n    for _ in range(70): net(batches[0])"
+    wrong = "for x in batches: net(x)"
+    report = auto(NET, "net = Net()", *([wrong, right] if first else [right, wrong]), fake_time=True)
+    [finding] = report.findings
+    assert (finding["code"], finding["location"].endswith(line_of(tmp_path, wrong))) == ("autograd", True)
+
+
+def test_the_loads_of_all_workers_are_counted(findings):
+    program = """
+        import os
+        torch.save(Net().state_dict(), "weights.pt")
+        def work_on(net):
+            for x in singles[:6]:
+                net.load_state_dict(torch.load("weights.pt"))
+                net(x)
+        for _ in range(2):
+            if not os.fork():
+                work_on(Net())
+                os._exit(0)
+            os.wait()
+        """
+    assert "is loaded 12 times" in findings(NO_GRADIENTS, program)["reload"]["text"]

@@ -9,7 +9,7 @@ import sys
 import weakref
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -18,7 +18,7 @@ from typing import Any
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model import evidence
+from pipeinstr.model.evidence import Backward, Gradients, Recompiles, RecompilingTime, SlowDtype, Threads, TrainingMode
 from pipeinstr.record.recorder import Recorder
 
 _CALLS_LOOKED_AT = 3
@@ -34,7 +34,7 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
         _noticing_backward,
         in_aliases=False,
         is_optional=True,
-        if_missing=lambda: recorder.observe(evidence.BACKWARD),
+        if_missing=lambda: recorder.observe(Backward()),
     )
     # On an older torch, recompiling goes unseen.
     compiling = Patch("torch._dynamo:callback_handler.clear", _watching_compiles, in_aliases=False, is_optional=True)
@@ -43,9 +43,10 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
 
 @dataclass(slots=True)
 class _Model:
-    calls: int = 0
-    is_on_cpu: bool = False
-    mistakes: set[tuple[str, str]] = field(default_factory=set)  # the kind and detail of each that was ever seen
+    calls: int = 0  # since the program last made a call from a new place
+    places_seen: int = -1
+    cpu_dtype: str = ""  # of most of its weights, if those are on the CPU
+    mistakes: set[Gradients | TrainingMode] = field(default_factory=set)  # all that were ever seen
 
 
 class ModelCalls:
@@ -58,41 +59,50 @@ class ModelCalls:
         """Call this after each outermost call of a module."""
         if self._recorder.paused:
             return
-        model = self._models.get(id(module)) or self._models.setdefault(id(module), _Model())
+        model = self._models.get(id(module)) or self._new_model(module)
+        if model.places_seen != self._recorder.outermost_paths_made:  # another loop may use it in another way
+            model.places_seen, model.calls = self._recorder.outermost_paths_made, 0
         model.calls += 1
         # A warm-up is often run in another way than the work, so look again each time that the calls have doubled.
         if model.calls <= _CALLS_LOOKED_AT or model.calls.bit_count() == 1:
             with ignoring(Exception):  # a module may give any of these names its own meaning
-                if model.calls == 1:
-                    weakref.finalize(module, self._models.pop, id(module), None).atexit = False
                 self._recorder.as_own_time(self._look, model, getattr(module, "_orig_mod", module), result)
+
+    def _new_model(self, module: Any) -> _Model:
+        with ignoring(Exception):
+            weakref.finalize(module, self._models.pop, id(module), None).atexit = False
+        return self._models.setdefault(id(module), _Model())
 
     def _look(self, model: _Model, module: Any, result: Any) -> None:
         observe, name = self._recorder.observe, getattr(module, "original_name", type(module).__name__)
-        mistakes = set()
+        mistakes: set[Gradients | TrainingMode] = set()
         if any(tensor.grad_fn is not None for tensor in _tensors_in(result, self._torch.Tensor)):
-            mistakes.add((evidence.GRADIENTS, ""))
+            mistakes.add(Gradients(name))
         if model.calls == 1 or module.training or model.mistakes:
             kinds = (_random_in_training(layer) for layer in module.modules() if layer.training)
             if kind := next(filter(None, kinds), ""):
-                mistakes.add((evidence.TRAINING_MODE, kind))
+                mistakes.add(TrainingMode(name, kind))
         model.mistakes |= mistakes
-        for kind, detail in model.mistakes:  # an amount takes back what an earlier look saw
-            observe(kind, name, detail, amount=int((kind, detail) not in mistakes))
-        if model.calls == 1:
-            self._look_at_weights(model, module, name)
-        if model.is_on_cpu:
-            observe(evidence.THREADS, "torch", amount=self._torch.get_num_threads())
+        for mistake in model.mistakes:
+            observe(replace(mistake, is_gone=mistake not in mistakes))
+        if model.calls == 1:  # it may have been converted or moved since it was last used
+            model.cpu_dtype = _cpu_dtype_of(module)
+        if _is_slow_on_this_cpu(model.cpu_dtype):
+            observe(SlowDtype(name, model.cpu_dtype))
+        if model.cpu_dtype:
+            observe(Threads("torch", self._torch.get_num_threads()))
 
-    def _look_at_weights(self, model: _Model, module: Any, name: str) -> None:
-        sizes: Counter[str] = Counter()
-        for parameter in module.parameters():
-            kind = str(parameter.dtype).removeprefix("torch.") if parameter.is_cpu else "elsewhere"
-            sizes[kind] += parameter.numel()
-        dtype = max(sizes, key=sizes.__getitem__, default="elsewhere")
-        if dtype in ("float16", "float64") or (dtype == "bfloat16" and not _cpu_has_bfloat16()):
-            self._recorder.observe(evidence.SLOW_DTYPE, name, dtype)
-        model.is_on_cpu = dtype != "elsewhere"
+
+def _cpu_dtype_of(module: Any) -> str:
+    sizes: Counter[str] = Counter()
+    for parameter in module.parameters():
+        dtype = str(parameter.dtype).removeprefix("torch.") if parameter.is_cpu else ""
+        sizes[dtype] += parameter.numel()
+    return max(sizes, key=sizes.__getitem__, default="")
+
+
+def _is_slow_on_this_cpu(dtype: str) -> bool:
+    return dtype in ("float16", "float64") or (dtype == "bfloat16" and not _cpu_has_bfloat16())
 
 
 def _random_in_training(layer: Any) -> str:
@@ -123,12 +133,12 @@ def _cpu_has_bfloat16() -> bool:
 
 def _noticing_backward(original: Function, placement: Placement) -> Function:
     """After its first call, torch has its own function back."""
-    autograd, observe, kind = placement.owner, placement.recorder.observe, evidence.BACKWARD
+    autograd, observe, backward = placement.owner, placement.recorder.observe, Backward()
 
     def run_backward(*args: Any, **kwargs: Any) -> Any:
         if autograd._engine_run_backward is watching:
             autograd._engine_run_backward = original
-        observe(kind)
+        observe(backward)
         return original(*args, **kwargs)
 
     watching = disguise(run_backward, original)
@@ -148,8 +158,8 @@ def _watching_compiles(clear: Function, placement: Placement) -> Function:
 
     def on_end(*_: object) -> None:
         if started is not None:
-            recorder.observe(evidence.RECOMPILES, amount=1)
-            recorder.observe(evidence.RECOMPILE_NS, amount=max(recorder.clock() - started, 0))
+            recorder.observe(Recompiles())
+            recorder.observe(RecompilingTime(max(recorder.clock() - started, 0)))
 
     def register() -> None:
         dynamo.on_compile_start(on_start)

@@ -10,7 +10,7 @@ from typing import Any
 from pipeinstr.hooks.call import Call
 from pipeinstr.hooks.patch import Patches
 from pipeinstr.hooks.untimed_calls import around
-from pipeinstr.model.evidence import NO_KV_CACHE
+from pipeinstr.model.evidence import NoKvCache
 from pipeinstr.record.recorder import Recorder
 
 
@@ -18,7 +18,7 @@ from pipeinstr.record.recorder import Recorder
 def _decoding(call: Call, model: Any, /, *args: Any, **kwargs: Any) -> Iterator[None]:
     """By now the arguments, the generation config and the model's config have all had their say."""
     if kwargs.get("use_cache") is False:
-        call.observe(NO_KV_CACHE, type(model).__name__)
+        call.observe(NoKvCache(type(model).__name__))
     yield
 
 

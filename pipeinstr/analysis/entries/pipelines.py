@@ -59,6 +59,7 @@ class Pipeline:
     pieces: list[Piece] = field(default_factory=list)  # of a loop: its timed calls and sampled rows, by stack
     parts: list[tuple[Shard, Pipeline]] = field(default_factory=list)  # of a loop, in each process
     shards: list[Shard] = field(default_factory=list)  # the run's, without the calls that went to a loop or to set-up
+    call_sites: set[tuple[str, int]] = field(default_factory=set)  # its own, each as a shard's id and a number there
     is_repeat: bool = False  # others hold its time too, so a sum over entry points leaves it out: see `ranked`
 
     @property

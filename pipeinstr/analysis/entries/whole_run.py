@@ -37,7 +37,7 @@ from pipeinstr.model.labels import (
     REQUEST,
     WAIT_FORMS,
 )
-from pipeinstr.model.run import MEASURED, TRACED, Run, Shard, TreeKey
+from pipeinstr.model.run import MEASURED, TRACED, WARMUP, Run, Shard, TreeKey
 from pipeinstr.model.stacks import IMPORT, MAIN, OWN, REQUESTS, TASK, THREAD, CallSite, Seen, Stack
 from pipeinstr.model.tree import Node, descend, merge_trees, portable
 
@@ -110,8 +110,11 @@ class WholeRunView:
             if shard.whole_run is not None
             for one in shard.whole_run.inside.get(REQUESTS, ())
         )
+        sites_left = {(shard.id, key.site) for shard in self.rest.shards for key in shard.trees if key.phase != WARMUP}
         for pipeline in self.pipelines:
             pipeline.shards = self.rest.shards
+            if not pipeline.is_loop:
+                pipeline.call_sites = sites_left
             if pipeline.kind is EntryKind.STEPS:
                 pipeline.sites = self.sites
             self._split_own_times(pipeline)
@@ -266,6 +269,7 @@ class WholeRunView:
         instances = self._instances(steps, staging, iters)
         kind = EntryKind.JOB if where.is_function else EntryKind.LOOP
         pipeline = Pipeline(kind, entry, entry.children, staging, pacer, iters, instances)
+        pipeline.call_sites = {(loop.shard.id, step.number) for loop in parts for step in loop.steps}
         pipeline.sites = {step.node.id: step.site for loop in parts for step in loop.steps}
         self._add_rows(
             pipeline, entry, pieces, rows_beside(pieces, calls) if calls else _rows_without_model(parts, pieces)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pipeinstr.analysis.findings.case import Case
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
-from pipeinstr.model.evidence import INDEPENDENT_PASSES
+from pipeinstr.model.evidence import LoopOverInputs
 from pipeinstr.model.labels import EMPTY_SLOTS, INFERENCE, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS, REMOTE
 from pipeinstr.model.tree import Node, descend
 
@@ -26,7 +26,8 @@ def batch_of_one(case: Case) -> Iterator[Finding]:
     if case.trains:
         return
     is_offline = case.is_written_loop and case.share(_waited_ns(case)) < _WAITS_FOR_INPUT
-    in_offline_loop = {root for root, seen in case.seen(INDEPENDENT_PASSES) if not seen.amount} if is_offline else set()
+    loops = case.evidence(LoopOverInputs) if is_offline else []
+    in_offline_loop = {root for root, _ in loops} - {root for root, loop in loops if loop.feeds_back}
     inputs_at_once = 2 if is_offline else _MANY_CALLS
     for root in case.outermost:
         model = next((node for node in descend([root]) if pipeline.staging.stages.get(node) == INFERENCE), None)

@@ -5,16 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.entries.pipelines import END_TO_END, EntryKind, Pipeline
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.wording import percent
-from pipeinstr.model.evidence import BACKWARD, Evidence
+from pipeinstr.model.evidence import Backward, Evidence
 from pipeinstr.model.labels import INFERENCE
-from pipeinstr.model.run import Run
-from pipeinstr.model.stacks import Place
+from pipeinstr.model.run import Run, Shard
+from pipeinstr.model.stacks import NONE, Place
 from pipeinstr.model.tree import Node, descend, portable
+
+_Kind = TypeVar("_Kind", bound=Evidence)
 
 
 @dataclass
@@ -55,14 +58,19 @@ class Case:
         stages = self.pipeline.staging.stages
         return self.pipeline.elapsed.of(node for node in descend([root]) if stages.get(node) == INFERENCE)
 
-    def seen(self, kind: str) -> list[tuple[Node, Evidence]]:
-        """Each piece of evidence of this kind, with the outermost operation that it was seen in."""
-        found = [item for shard in self.run.shards for item in shard.evidence if item.kind == kind]
-        return [(root, item) for root in self.outermost for item in found if item.operation == root.name]
+    def evidence(self, kind: type[_Kind]) -> list[tuple[Node, _Kind]]:
+        """Each piece of this kind that is about this pipeline, with the outermost operation that it was seen in."""
+        pieces = [piece for shard in self.run.shards for piece in self.evidence_in(shard, kind)]
+        return [(root, piece) for root in self.outermost for piece in pieces if piece.operation == root.name]
+
+    def evidence_in(self, shard: Shard, kind: type[_Kind]) -> list[_Kind]:
+        names = {root.name for root in self.outermost}
+        pieces = (piece for piece in shard.evidence if isinstance(piece, kind) and piece.operation in names)
+        return [piece for piece in pieces if piece.site == NONE or (shard.id, piece.site) in self.pipeline.call_sites]
 
     @cached_property
     def trains(self) -> bool:
-        return any(item.kind == BACKWARD for shard in self.run.shards for item in shard.evidence)
+        return any(isinstance(piece, Backward) for shard in self.run.shards for piece in shard.evidence)
 
     def finding(self, kind: FindingKind, root: Node, share: float | None, seen: str, remedy: str) -> Finding:
         """About an outermost operation, at the user's line that calls it."""

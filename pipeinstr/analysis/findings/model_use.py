@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import TypeVar
 
 from pipeinstr.analysis.findings.case import Case
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
-from pipeinstr.model import evidence
+from pipeinstr.model.evidence import Gradients, Loads, NoKvCache, SlowDtype, TrainingMode, of_all_processes
 from pipeinstr.model.labels import LOADING
 from pipeinstr.model.stacks import Stack
 from pipeinstr.model.tree import Node, descend
@@ -18,19 +19,15 @@ TRAIN_MODE = FindingKind("train-mode", always_matters=True)
 KV_CACHE_OFF = FindingKind("kv-cache-off", is_about_the_model=True)
 SLOW_DTYPE = FindingKind("slow-dtype", is_about_the_model=True)
 
+_Setting = TypeVar("_Setting", Gradients, TrainingMode)
 _RELOADS = 3
 _WHY_SLOW = {"float64": "twice the size of float32", "bfloat16": "which this CPU has to emulate"}
 
 
 def reload(case: Case) -> Iterator[Finding]:
-    loads: Counter[tuple[str, str]] = Counter()
-    for shard in case.run.shards:  # each process must load it once
-        loads |= {(item.subject, item.detail): item.amount for item in shard.evidence if item.kind == evidence.LOADS}
     rows = [(root, node) for root in case.outermost for node in descend([root]) if node.form == LOADING]
-    times = {
-        node: min(node.calls, max((n for key, n in loads.items() if key[0] == node.name), default=0))
-        for _, node in rows
-    }
+    most_loads = _most_loads_by_loader(case)
+    times = {node: min(node.calls, most_loads[node.name]) for _, node in rows}
     repeated = [(root, node) for root, node in rows if times[node] >= _RELOADS]
     if not repeated:
         return
@@ -46,42 +43,42 @@ def reload(case: Case) -> Iterator[Finding]:
 
 
 def autograd(case: Case) -> Iterator[Finding]:
-    for root, gradients in _set_for_training(case, evidence.GRADIENTS):
+    for root, gradients in _set_for_training(case, Gradients):
         if share := case.inference_share(root):
             seen = (
-                f"{gradients.subject} runs with gradients on{case.where(root)}, and backward is never called. It takes "
+                f"{gradients.model} runs with gradients on{case.where(root)}, and backward is never called. It takes "
                 f"{case.size(share)}, and keeps every layer's output."
             )
             yield case.finding(AUTOGRAD, root, share, seen, "Run it under torch.inference_mode().")
 
 
 def train_mode(case: Case) -> Iterator[Finding]:
-    for root, mode in _set_for_training(case, evidence.TRAINING_MODE):
+    for root, mode in _set_for_training(case, TrainingMode):
         share = case.inference_share(root)
         seen = (
-            f"{mode.subject} runs in training mode{case.where(root)}, so its {mode.detail} changes the results. It "
+            f"{mode.model} runs in training mode{case.where(root)}, so its {mode.layer} changes the results. It "
             f"takes {case.size(share)}, and backward is never called."
         )
         yield case.finding(TRAIN_MODE, root, share, seen, "Call .eval() on it.")
 
 
 def kv_cache_off(case: Case) -> Iterator[Finding]:
-    for root, no_cache in case.seen(evidence.NO_KV_CACHE):
+    for root, no_cache in case.evidence(NoKvCache):
         # The first token costs the same either way.
         if share := case.share_of(node for node in descend([root]) if node.name == "decode"):
             seen = (
-                f"{no_cache.subject} generates without its cache{case.where(root)}, so each token computes all before "
+                f"{no_cache.model} generates without its cache{case.where(root)}, so each token computes all before "
                 f"it again. Decoding takes {case.size(share)}."
             )
             yield case.finding(KV_CACHE_OFF, root, share, seen, "Pass use_cache=True.")
 
 
 def slow_dtype(case: Case) -> Iterator[Finding]:
-    for root, weights in case.seen(evidence.SLOW_DTYPE):
+    for root, weights in case.evidence(SlowDtype):
         share = case.inference_share(root)
-        why = _WHY_SLOW.get(weights.detail, "which most CPUs have to emulate")
+        why = _WHY_SLOW.get(weights.dtype, "which most CPUs have to emulate")
         seen = (
-            f"{weights.subject} runs on the CPU with {weights.detail} weights{case.where(root)}, {why}. "
+            f"{weights.model} runs on the CPU with {weights.dtype} weights{case.where(root)}, {why}. "
             f"It takes {case.size(share)}."
         )
         remedy = "Convert it and its inputs with .float(), or load it with dtype=torch.float32."
@@ -97,9 +94,24 @@ def _what_is_loaded(loader: str, is_only_loader: bool) -> str:
     return "The tokenizer" if "Tokenizer" in loader else "The model"
 
 
-def _set_for_training(case: Case, kind: str) -> list[tuple[Node, evidence.Evidence]]:
-    """Evidence with an amount was gone at a later call, as after a warm-up."""
-    return [] if case.trains else [(root, seen) for root, seen in case.seen(kind) if not seen.amount]
+def _most_loads_by_loader(case: Case) -> Counter[str]:
+    """How often each loader has loaded one thing, where the processes that did so went on loading it."""
+    most: Counter[str] = Counter()
+    pieces = (piece for shard in case.run.shards for piece in shard.evidence if isinstance(piece, Loads))
+    for loads in of_all_processes(piece for piece in pieces if piece.reloads):
+        processes = loads.count - loads.reloads
+        if loads.count >= _RELOADS * processes:
+            most[loads.loader] = max(most[loads.loader], loads.count)
+    return most
+
+
+def _set_for_training(case: Case, kind: type[_Setting]) -> list[tuple[Node, _Setting]]:
+    """A setting that was gone at a later call belonged to a warm-up."""
+    if case.trains:
+        return []
+    found = case.evidence(kind)
+    mended = {(root, piece.model) for root, piece in found if piece.is_gone}
+    return [(root, piece) for root, piece in found if (root, piece.model) not in mended]
 
 
 def _builds_a_model(stack: Stack) -> bool:

@@ -11,7 +11,7 @@ from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.iterations import extremes
 from pipeinstr.analysis.processes import Share, shares_of, wall_ns
 from pipeinstr.analysis.wording import counted
-from pipeinstr.model import evidence
+from pipeinstr.model.evidence import CollectorTime, LoopOverInputs, Recompiles, RecompilingTime, Threads
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.run import Shard
 
@@ -31,7 +31,7 @@ _THREAD_SETTINGS = {
 
 def cold_start(case: Case) -> Iterator[Finding]:
     found, root = extremes(case.pipeline), case.pipeline.pacer
-    if any(its is root and seen.amount for its, seen in case.seen(evidence.INDEPENDENT_PASSES)):
+    if any(its is root and loop.feeds_back for its, loop in case.evidence(LoopOverInputs)):
         return  # the first of a run of token steps reads the whole prompt
     if found is None or found.cold is None or not found.median.duration_ns:
         return
@@ -76,11 +76,9 @@ def threads(case: Case) -> Iterator[Finding]:
 
 
 def recompiles(case: Case) -> Iterator[Finding]:
-    for root in dict.fromkeys(root for root, _ in case.seen(evidence.RECOMPILES)):
-        count, time = (
-            sum(seen.amount for its, seen in case.seen(kind) if its is root)
-            for kind in (evidence.RECOMPILES, evidence.RECOMPILE_NS)
-        )
+    for root in dict.fromkeys(root for root, _ in case.evidence(Recompiles)):
+        count = sum(piece.count for its, piece in case.evidence(Recompiles) if its is root)
+        time = sum(piece.time_ns for its, piece in case.evidence(RecompilingTime) if its is root)
         seen = (
             f"torch.compile compiles {root.name} again {counted(count, 'time')} after its second call"
             f"{case.where(root)}: {case.size(case.share(time))}."
@@ -115,17 +113,16 @@ RULES = (cold_start, threads, recompiles, gc)
 
 
 def _collecting_ns(case: Case, shard: Shard) -> int:
-    """The evidence names only an operation. Of the pipelines that call it, it belongs to the one that does so most."""
-    called = [child for top in shard.trees.values() for child in top.children]
-    names = {root.name for root in case.outermost if all(c.calls <= root.calls for c in called if c.name == root.name)}
-    return max((e.amount for e in shard.evidence if e.kind == evidence.GC_NS and e.operation in names), default=0)
+    """The steps of one loop have all seen the same collections."""
+    return max((piece.time_ns for piece in case.evidence_in(shard, CollectorTime)), default=0)
 
 
 def _threads_used(case: Case, share: Share) -> tuple[int, str]:
     """By the runtime that ran the model. Without `auto` that is not known, and is taken to be torch if it is there."""
-    names, process = {root.name for root in case.outermost}, share.shard.process
-    seen = [(e.amount, e.subject) for e in share.shard.evidence if e.kind == evidence.THREADS and e.operation in names]
-    return max(seen, default=(1 if case.run.auto or process.devices else process.threads.get("torch", 1), "torch"))
+    if seen := case.evidence_in(share.shard, Threads):
+        return max((piece.count, piece.runtime) for piece in seen)
+    process = share.shard.process
+    return 1 if case.run.auto or process.devices else process.threads.get("torch", 1), "torch"
 
 
 def _run_together(one: Share, other: Share) -> bool:

@@ -86,7 +86,7 @@ def test_more_threads_than_cores(bm):
 def test_garbage_collection(bm, collecting_ms, codes):
     bm.op("predict", 0, bm.op("net", 100, stage="inference"))()
     run = bm.report()._run
-    run.shards[0].evidence.append(evidence.Evidence(evidence.GC_NS, "predict", amount=collecting_ms * 1_000_000))
+    run.shards[0].evidence.append(evidence.CollectorTime(collecting_ms * 1_000_000, operation="predict"))
     assert list(texts(Report(run))) == codes
 
 
@@ -95,7 +95,7 @@ def test_a_mistake_that_changes_results_is_shown_however_small(capsys):
 
     @bm.named("net", "inference")
     def net():
-        bm._recorder.observe(evidence.TRAINING_MODE, "Net", "dropout")
+        bm._recorder.observe(evidence.TrainingMode("Net", "dropout"))
         bm.work(1)
 
     for _ in range(4):
@@ -119,7 +119,7 @@ def test_garbage_is_not_charged_to_another_caller_of_the_model():
         net()
     net()
     run = bm.report()._run
-    run.shards[0].evidence.append(evidence.Evidence(evidence.GC_NS, "net", amount=5_000_000))
+    run.shards[0].evidence.append(evidence.CollectorTime(5_000_000, operation="net", site=0))
     assert "gc" not in texts(Report(run))
 
 
