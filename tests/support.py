@@ -19,7 +19,7 @@ from shell import clean_environment
 
 from pipeinstr import Benchmark
 from pipeinstr.config import Config
-from pipeinstr.model.labels import LOADING
+from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import descend
 from pipeinstr.sampling.frames import frame_of
 from pipeinstr.sampling.start import Sampling
@@ -83,7 +83,7 @@ def paths_of(report, *keys, loading=False):
     Rows that load a model are left out, unless `loading` asks for them.
     """
     nodes = descend([tree for shard in report._run.shards for tree in shard.trees.values()])
-    hidden = set() if loading else {node.name for node in nodes if node.form == LOADING}
+    hidden = set() if loading else {node.name for node in nodes if node.role is Role.LOADING}
     records = {r["path"]: r for r in report.operations() if r["path"].rpartition(" > ")[2] not in hidden}
     if not keys:
         return records

@@ -22,7 +22,8 @@ from pipeinstr.hooks.untimed_calls import around
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.evidence import Threads
-from pipeinstr.model.labels import HOOK, INFERENCE
+from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.roles import Form
 from pipeinstr.record.core import Span
 from pipeinstr.record.mirrors import RAISED, RETURNED
 from pipeinstr.record.recorder import Recorder
@@ -126,7 +127,7 @@ def _timed_until_callback(run_async: Function, placement: Placement) -> Function
 
     @cache
     def site(name: str) -> Site:
-        return Site(recorder, location, Options(name, stage=INFERENCE, is_automatic=True, form=HOOK))
+        return Site(recorder, location, Options(name, stage=INFERENCE, is_automatic=True, form=Form.HOOK))
 
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span | None:
         with fitting:

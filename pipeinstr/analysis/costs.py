@@ -9,7 +9,7 @@ from typing import Any
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
 from pipeinstr.analysis.entries.whole_run import WORKERS, Background, Runner, WholeRunView
-from pipeinstr.model.labels import HOOK_FORMS, LOADING, QUEUE, REMOTE, WAIT_FORMS
+from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, portable, walk
 
@@ -84,15 +84,15 @@ def _of_timed_call(cost: Cost, path: tuple[Node, ...], site: CallSite | None) ->
     node = path[-1]
     if site is not None and len(path) == 1 and not node.children:
         cost = replace(cost, waiting=site.waiting)
-    if site is not None and node.form in HOOK_FORMS:  # the user's line says more than the library's
+    if site is not None and node.form is Form.HOOK:  # the user's line says more than the library's
         cost = replace(cost, location=_called_at(site) or cost.location)
     return replace(
         cost,
-        operation=node.name if cost.stage or node.form in WAIT_FORMS else OTHER,
+        operation=node.name if cost.stage or node.role.is_wait else OTHER,
         defined_at=node.location,
-        is_loading=node.form == LOADING,
-        is_remote=node.form == REMOTE,
-        is_queue=node.form == QUEUE,
+        is_loading=node.role is Role.LOADING,
+        is_remote=node.role is Role.REMOTE,
+        is_queue=node.role is Role.QUEUE,
     )
 
 
@@ -131,7 +131,7 @@ def costs_of_rows(rows: list[Row], whole_ns: float | None = None) -> list[Cost]:
 
 def costs_of_setup(whole: WholeRunView) -> list[Cost]:
     """Times are for the whole run. Loading is left out."""
-    nodes = [node for node in whole.setup if node.form != LOADING]
+    nodes = [node for node in whole.setup if node.role is not Role.LOADING]
     total, costs = sum(node.total_ns for node in nodes) or 1, []
     for node in nodes:
         site = whole.sites.get(node.id)

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, pairwise
 
 from pipeinstr.analysis.timelines import Bar, bars_of
-from pipeinstr.model.labels import BATCH, DELEGATED, QUEUE, STAGES
+from pipeinstr.model.labels import STAGES
+from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import Node, descend
 
 _ITERATIONS = 30
@@ -49,14 +50,14 @@ class Elapsed(PathShares):
         for node in self.own:
             by_stage[stages.get(node) or "other"].append(node)
         self.stages = {stage: self.of(nodes) for stage, nodes in by_stage.items()}
-        self.queue = self.of(node for node in self.own if node.form == QUEUE)  # a part of "other", as the next is
-        self.delegated = self.of(node for node in self.own if node.form == DELEGATED)
+        self.queue = self.of(node for node in self.own if node.role is Role.QUEUE)  # a part of "other", as the next is
+        self.delegated = self.of(node for node in self.own if node.role is Role.DELEGATED)
 
 
 def is_side_by_side(roots: Sequence[Node]) -> bool:
     """Whether calls overlap enough for a reader to see that shares and times differ."""
     nodes = list(descend(roots))
-    slight = _SLIGHT_OVERLAP_WITH_BATCHES if any(node.form == BATCH for node in nodes) else _SLIGHT_OVERLAP
+    slight = _SLIGHT_OVERLAP_WITH_BATCHES if any(node.role is Role.BATCH for node in nodes) else _SLIGHT_OVERLAP
     return sum(node.overlap_ns for node in nodes) > slight * sum(root.total_ns for root in roots)
 
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.wording import counted, listed
-from pipeinstr.model.labels import COUNT, HOOK, HOOK_FORMS, INFERENCE, LOADING, RESUME
+from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.run import FIRED, Run, target_fates
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 
@@ -107,7 +108,7 @@ def included_notes(run: Run, roots: list[Node]) -> Iterator[str]:
 
 def loss_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator[str]:
     nodes = list(descend(roots))
-    if warmup and all(root.form == LOADING for root in roots):
+    if warmup and all(root.role is Role.LOADING for root in roots):
         yield (
             "Only warm-up calls ran, so nothing was measured. "
             "Lower INFER_BENCHMARK_WARMUP, or set INFER_BENCHMARK_ITERS to repeat the call."
@@ -157,8 +158,8 @@ def _cost_of_timing(run: Run, nodes: list[Node]) -> Iterator[str]:
     costs = {form: cost for shard in run.shards for form, cost in shard.form_costs_ns.items()}
     added: dict[Node, int] = {}
     for node in reversed(nodes):
-        uses = ((node.form, node.calls), (RESUME, node.yields), (COUNT, node.count_calls))
-        added[node] = sum(costs.get(HOOK if form in HOOK_FORMS else form, plain) * times for form, times in uses)
+        uses = ((node.form or Form.CALL, node.calls), (Form.RESUME, node.yields), (Form.COUNT, node.count_calls))
+        added[node] = sum(costs.get(form.value, plain) * times for form, times in uses)
         added[node] += sum(added[child] for child in node.children)
     if short := [node for node in nodes if node.calls and added[node] > _COST_SHARE * node.total_ns]:
         names = listed(f"{node.name} (about {added[node] / node.calls / 1000:,.1f} us a call)" for node in short)

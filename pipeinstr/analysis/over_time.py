@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import percentile_ms
-from pipeinstr.model.labels import QUEUE, STAGES
+from pipeinstr.model.labels import QUEUE_TIME, STAGES
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, descend, path_name, walk
 from pipeinstr.model.windows import SECOND_NS, Window, aligned, row_key
@@ -56,9 +57,9 @@ def over_time(pipeline: Pipeline, run: Run) -> Iterator[Period]:
     nodes = timed_nodes(pipeline)
     for window in _shown(run):
         if parts := {node: window.figures(node) for node in nodes if row_key(node.id) in window.rows}:
-            stage_ms = dict.fromkeys((*STAGES, QUEUE, OTHER), 0.0)
+            stage_ms = dict.fromkeys((*STAGES, QUEUE_TIME, OTHER), 0.0)
             for node, part in parts.items():
-                stage = QUEUE if node.form == QUEUE else pipeline.staging.stages.get(node) or OTHER
+                stage = QUEUE_TIME if node.role is Role.QUEUE else pipeline.staging.stages.get(node) or OTHER
                 stage_ms[stage] += part.own_ns / NS_PER_MS
             pacer = parts.get(pipeline.pacer) or Node()
             times = pacer.iterations if pipeline.pacer is pipeline.entry else pacer.durations

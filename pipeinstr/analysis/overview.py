@@ -22,7 +22,7 @@ from pipeinstr.analysis.notes import (
 )
 from pipeinstr.analysis.operations import path_records
 from pipeinstr.analysis.verdict import verdict
-from pipeinstr.model.labels import LOADING
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import WARMUP, Run
 from pipeinstr.model.tree import Node, descend
 
@@ -47,7 +47,7 @@ class Overview:
     @cached_property
     def call_trees(self) -> list[Node]:
         """The outermost operations, with the one that `gather_pipeline` shows first."""
-        is_setup = {node.id for node in self.setup if node.form == LOADING}
+        is_setup = {node.id for node in self.setup if node.role is Role.LOADING}
         trees = [
             root
             for pipeline in self._pipelines_of([root for root in self.roots if root.id not in is_setup])

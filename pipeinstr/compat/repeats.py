@@ -13,12 +13,12 @@ from pipeinstr.instrument import compile_guard
 from pipeinstr.instrument.generators import is_lazy
 from pipeinstr.instrument.sites import Site
 from pipeinstr.instrument.wrappers import Function, async_generator_wrapper, disguise, is_kind
-from pipeinstr.model.labels import LOADING
+from pipeinstr.model.roles import Role
 
 
 def repeated_function(site: Site, timed: Function, target: Function) -> Function:
     """A wrapper of `target`'s kind, which calls `timed` as often as is due."""
-    if site.form == LOADING:
+    if site.role is Role.LOADING:
         return timed
     if is_kind(inspect.isgeneratorfunction, target):
         wrapper = _repeat_generator(site, timed)

@@ -12,7 +12,8 @@ from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.entries.whole_run import WholeRunView
 from pipeinstr.export.names import ERRORS, ITEMS, ITERATION_SECONDS, OPERATION_SECONDS, OTHER, as_text
 from pipeinstr.model.histogram import Histogram, bucket_of
-from pipeinstr.model.labels import QUEUE
+from pipeinstr.model.labels import QUEUE_TIME
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, Run, Shard
 from pipeinstr.model.tree import Node, descend, path_name, walk
 
@@ -106,7 +107,7 @@ def _stage_shares(pipeline: Pipeline, node: Node) -> dict[str, float]:
     """A path's own time belongs to one stage, unless samples have split it."""
     times: dict[str, float] = defaultdict(float)
     for piece in _with_sampled_rows(pipeline, node):
-        times[QUEUE if piece.form == QUEUE else pipeline.staging.stages.get(piece) or OTHER] += piece.own_ns
+        times[QUEUE_TIME if piece.role is Role.QUEUE else pipeline.staging.stages.get(piece) or OTHER] += piece.own_ns
     total = sum(times.values())
     if not total:
         return dict.fromkeys(times, 1 / len(times))

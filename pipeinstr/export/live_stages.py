@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pipeinstr.analysis.entries.pipelines import find_pipelines
 from pipeinstr.export.names import OTHER
-from pipeinstr.model.labels import LOADING, QUEUE, get_inference_operations
+from pipeinstr.model.labels import QUEUE_TIME, get_inference_operations
+from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import Node, merge_trees
 from pipeinstr.record.paths import Path, Tree
 
@@ -18,8 +19,8 @@ class LiveStages:
         self._sorted: dict[str, tuple[object, int, dict[int, str | None]]] = {}  # by phase
 
     def stage_of(self, path: Path) -> str:
-        if path.form == QUEUE:
-            return QUEUE
+        if path.role is Role.QUEUE:
+            return QUEUE_TIME
         tree, names = path.tree, get_inference_operations()
         state = tree, tree.recording.revision, names
         size = tree.size
@@ -35,7 +36,7 @@ class LiveStages:
 
 def _stages_by_id(tree: Tree, inference_names: list[str]) -> dict[int, str | None]:
     roots = merge_trees(map(_shape_of, list(tree.tops.values()))).children
-    pipelines = find_pipelines([root for root in roots if root.form != LOADING], inference_names, None)
+    pipelines = find_pipelines([root for root in roots if root.role is not Role.LOADING], inference_names, None)
     return {node.id: stage for pipeline in pipelines for node, stage in pipeline.staging.stages.items()}
 
 
@@ -45,6 +46,8 @@ def _shape_of(top: Path) -> Node:
     for path, node in pairs:
         for child in path.order[:]:
             op = child.op
-            node.children.append(Node(op.name, op.location, op.label, child.id, op.has_parameters, child.form))
+            node.children.append(
+                Node(op.name, op.location, op.label, child.id, op.has_parameters, child.role, child.form)
+            )
             pairs.append((child, node.children[-1]))
     return pairs[0][1]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from pipeinstr.model.labels import QUEUE, STAGES
+from pipeinstr.model.labels import QUEUE_TIME, STAGES
 
 OTHER = "other"
-EXPORTED_STAGES = (*STAGES, QUEUE, OTHER)
+EXPORTED_STAGES = (*STAGES, QUEUE_TIME, OTHER)
 
 ITERATION_SECONDS, OPERATION_SECONDS = "pipeinstr_iteration_seconds", "pipeinstr_operation_seconds"
 STAGE_SECONDS, ITEMS, ERRORS = "pipeinstr_stage_seconds_total", "pipeinstr_items_total", "pipeinstr_errors_total"

@@ -18,7 +18,7 @@ from pipeinstr.common.unpatched import time
 from pipeinstr.export import extras
 from pipeinstr.export.live_stages import LiveStages
 from pipeinstr.export.names import as_text
-from pipeinstr.model.labels import BATCH, REQUEST
+from pipeinstr.model.roles import Role
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Probe, Recorder
 from pipeinstr.version import VERSION
@@ -93,7 +93,7 @@ class SpanProbe(Probe):
             return
         call = _OpenCall(program_span, time.time_ns())
         # For a request with no span yet, its middleware may still open one.
-        if span.site.form != REQUEST or program_span is not trace.INVALID_SPAN:
+        if span.site.role is not Role.REQUEST or program_span is not trace.INVALID_SPAN:
             self._export(span, call, self._parent_of(span, program_span, trace))
         self._open[span] = call
         if len(self._open) >= self._sweep_at:
@@ -101,7 +101,9 @@ class SpanProbe(Probe):
 
     def _parent_of(self, span: Span, program_span: ApiSpan, trace: ModuleType) -> Any:
         """The nearer of the timed call around it and the program's own span, which a bound thread does not have."""
-        if span.site.form == BATCH and not program_span.is_recording():  # its task inherited some request's, long ago
+        if (
+            span.site.role is Role.BATCH and not program_span.is_recording()
+        ):  # its task inherited some request's, long ago
             return trace.INVALID_SPAN
         if span.parent is None or (outer := self._open.get(span.parent)) is None:
             return program_span
@@ -129,7 +131,7 @@ class SpanProbe(Probe):
                 current = trace.get_current_span()
                 self._export(span, call, call.program_span if current is trace.INVALID_SPAN else current)
             if call.exported.is_recording():
-                if span.site.form == REQUEST:  # it has found its route since
+                if span.site.role is Role.REQUEST:  # it has found its route since
                     call.exported.update_name(as_text(span.path.op.name))
                 call.exported.set_attributes(self._attributes(span))
                 if raised:  # without the message, which may hold a user's input

@@ -20,7 +20,7 @@ from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.portable import reduce_portably
 from pipeinstr.instrument.sites import Items, Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model.labels import HOOK, LOADING
+from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.run import MEASURED
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
@@ -125,9 +125,9 @@ class _HookSite(Site):
         self.method = method and sys.intern(f"{id(timing)}.{method}")
         self.sees_results = bool(timing.after or timing.counters)
         if timing.is_load:
-            options = replace(options, form=LOADING)
+            options = replace(options, role=Role.LOADING)
         elif self.sees_results or timing.before or callable(timing.name):
-            options = replace(options, form=HOOK)
+            options = replace(options, form=Form.HOOK)
         super().__init__(recorder, location, options, self._before if timing.before else None)
         if timing.is_load:
             self.prepare = count_load
@@ -144,16 +144,16 @@ class _HookSite(Site):
             return False
         if self._timing.unless_staged and path.is_staged:
             return False
-        if path.form == LOADING and self.options.is_automatic:
+        if path.role is Role.LOADING and self.options.is_automatic:
             return False
         return super().is_timed_under(path)
 
     def before_outermost(self, span: Span) -> None:
-        if self.form == LOADING:  # it may happen only once, so it is never warm-up
+        if self.role is Role.LOADING:  # it may happen only once, so it is never warm-up
             span.phase = MEASURED
 
     def take_result(self, span: Span, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if self.form == LOADING:  # an iterator that was loaded is not work still to come
+        if self.role is Role.LOADING:  # an iterator that was loaded is not work still to come
             return result
         if self.sees_results:
             timing = self._timing

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pipeinstr.instrument.sites import Options, Site
-from pipeinstr.model.labels import BATCH, QUEUE
+from pipeinstr.model.roles import Role
 from pipeinstr.record.core import Span
 from pipeinstr.record.mirrors import Wait
 from pipeinstr.record.recorder import Recorder
@@ -87,7 +87,7 @@ class Batches:
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._sites: dict[tuple[str, str], Site] = {}
+        self._sites: dict[tuple[Role, str], Site] = {}
 
     def enqueue(self, location: str) -> object:
         recorder = self._recorder
@@ -99,7 +99,7 @@ class Batches:
                 "Put @benchmark.timeit on the function that handles the request."
             )
             return object()
-        wait = Wait.of(span, self.site(QUEUE, location))
+        wait = Wait.of(span, self.site(Role.QUEUE, location))
         wait.add_tickets(1, recorder.clock())
         return Ticket(recorder, wait)
 
@@ -111,13 +111,13 @@ class Batches:
             if type(ticket) not in (Ticket, object) and ticket is not None:
                 raise TypeError(f"batch takes the tickets that enqueue() returned, not a {type(ticket).__name__}")
         ours = [ticket for ticket in given if isinstance(ticket, Ticket) and ticket.recorder is self._recorder]
-        return Batch(self.site(BATCH, location), len(given), ours)
+        return Batch(self.site(Role.BATCH, location), len(given), ours)
 
-    def site(self, form: str, location: str) -> Site:
-        site = self._sites.get((form, location))
+    def site(self, role: Role, location: str) -> Site:
+        site = self._sites.get((role, location))
         if site is None:
             if len(self._sites) >= _MAX_SITES:
                 self._sites.clear()
-            options = Options(form, items=int if form == BATCH else None, form=form)
-            site = self._sites[form, location] = Site(self._recorder, location, options)
+            options = Options(role.value, items=int if role is Role.BATCH else None, role=role)
+            site = self._sites[role, location] = Site(self._recorder, location, options)
         return site

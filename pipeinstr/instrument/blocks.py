@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeinstr.instrument.sites import Items, Options, Site
 from pipeinstr.model.amounts import as_amount
-from pipeinstr.model.labels import BLOCK
+from pipeinstr.model.roles import Form
 from pipeinstr.record import core
 from pipeinstr.record.recorder import Recorder
 
@@ -54,7 +54,7 @@ class Blocks:
             if len(self._sites) >= _MAX_SITES:
                 self._sites.clear()
                 self.latest.clear()
-            options = Options(name, stage=stage, items=items, form=BLOCK)
+            options = Options(name, stage=stage, items=items, form=Form.BLOCK)
             known = self._sites[key] = code, Site(self._recorder, line_of(caller), options)
         latest = self.latest[name] = Block(known[1])
         latest.code, latest.offset, latest.stage, latest.items = code, caller.f_lasti, stage, items

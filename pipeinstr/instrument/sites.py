@@ -12,7 +12,7 @@ from pipeinstr.common.interrupts import raise_if_interrupt
 from pipeinstr.common.stderr import warn
 from pipeinstr.instrument import generators
 from pipeinstr.model.amounts import as_amount
-from pipeinstr.model.labels import BLOCK, CALL, CALL_WITH_ITEMS, REQUEST
+from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.tree import UNKNOWN_LOCATION
 from pipeinstr.record import core
 from pipeinstr.record.core import Span
@@ -31,7 +31,8 @@ class Options:
     items: Items = None
     is_automatic: bool = False  # not the user's doing, so STRICT lets it be
     target: str | None = None  # the entry of INFER_BENCHMARK_TARGETS, or the adapter's hook, that asked for it
-    form: str = CALL
+    role: Role = Role.STEP
+    form: Form = Form.CALL
 
     def over(self, earlier: Options) -> Options:
         """These options, with their gaps filled from an earlier decoration of the same code."""
@@ -47,6 +48,7 @@ class Options:
 class Site(core.Site):
     """`options.name` must be set."""
 
+    may_be_renamed = False  # a running call of it may yet turn out to be another site's
     adopts_any_iterator = False  # or else only generators and coroutines are timed past the function's return
 
     def __init__(self, recorder: Recorder, location: str, options: Options, prepare: Prepare | None = None) -> None:
@@ -54,10 +56,11 @@ class Site(core.Site):
         self.op = operation(str(options.name), location, options.stage)
         is_hook = options.target or options.is_automatic
         self.key = (self.op, options.target, options.is_automatic) if is_hook else self.op
-        self.form, self.is_request = options.form, options.form == REQUEST
+        self.role, self.form = options.role, options.form
+        self.is_request = self.role is Role.REQUEST
         if callable(options.items):
             self.items_function = options.items
-            self.form = CALL_WITH_ITEMS if options.form == CALL else options.form
+            self.form = Form.CALL_WITH_ITEMS if options.form is Form.CALL else options.form
         elif options.items is not None:
             self.items = as_amount(options.items, "items")
 
@@ -78,7 +81,7 @@ class Site(core.Site):
 
     def before_outermost(self, span: Span) -> None:
         """Asked before the phase of an outermost call is chosen, where that is not always the same."""
-        if self.form == BLOCK and self.recorder.config.iters:
+        if self.form is Form.BLOCK and self.recorder.config.iters:
             self.recorder.note(
                 f"INFER_BENCHMARK_ITERS cannot repeat the span {self.op.name}, so it ran once each time. "
                 "Move the block into a timed function."

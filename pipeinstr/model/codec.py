@@ -16,6 +16,7 @@ from typing import Any
 from pipeinstr.model.evidence import KINDS, Evidence
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.labels import STAGES
+from pipeinstr.model.roles import form_as_text, form_from_text
 from pipeinstr.model.run import TreeKey
 from pipeinstr.model.sample import EVENT_FIELDS, Iteration
 from pipeinstr.model.stacks import (
@@ -46,7 +47,7 @@ class BadValue(ValueError):
 
 def encode(value: Any) -> Any:
     if isinstance(value, Node):
-        return [{"depth": len(path), **encode_fields(path[-1])} for path in walk(value.children)]
+        return [{"depth": len(path), **_encode_node(path[-1])} for path in walk(value.children)]
     if isinstance(value, Histogram):
         return [value.total, value.low, value.high, *(number for pair in value.buckets.items() for number in pair)]
     if isinstance(value, Iteration):
@@ -110,6 +111,14 @@ def _field_types(kind: type) -> dict[str, Any]:
     return {name: hint for name, hint in typing.get_type_hints(kind).items() if name != "children"}
 
 
+def _encode_node(node: Node) -> dict[str, Any]:
+    row = encode_fields(node)
+    del row["role"]
+    if text := form_as_text(node.role, node.form):
+        row["form"] = text
+    return row
+
+
 def _decode_trees(data: Any) -> dict[TreeKey, Node]:
     trees = decode(dict[str, Node], data)
     _require(all(_TREE_KEY.fullmatch(key) for key in trees), "keys such as measured and measured@3")
@@ -127,7 +136,9 @@ def _decode_tree(rows: Any) -> Node:
 
 
 def _decode_row(row: Any, deepest: int) -> tuple[Node, int]:
-    node = decode_fields(Node, row)
+    _require(type(row) is dict, "an object")
+    node = decode_fields(Node, {key: value for key, value in row.items() if key not in ("role", "form")})
+    node.role, node.form = form_from_text(_within(".form", decode, str, row.get("form", "")))
     depth = row.get("depth")
     _require(type(depth) is int and 1 <= depth <= min(deepest, MAX_DEPTH + 1), "a depth that follows the row before")
     _require(node.label is None or node.label in STAGES, "a label that is a stage")

@@ -35,7 +35,7 @@ class SiteFact(NamedTuple):
     bucket: int
     number: int
     operation: str
-    form: str
+    form: str  # see roles.form_as_text
     where: str
     is_job: bool
     first_ns: int  # since the recording began

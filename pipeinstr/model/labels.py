@@ -24,18 +24,7 @@ WAIT_COUNTERS = (
     *(LOOP_HOLDS, LOOP_HOLD_MS, LOOP_STALLS, POOL_FULL),
 )
 
-# The ways of timing that cost differently. The last two are for each step of a generator and each call of `count`.
-FORMS = CALL, CALL_WITH_ITEMS, BLOCK, HOOK, RESUME, COUNT = ("call", "items", "block", "hook", "resume", "count")
-
-LOADING = "loading"  # in place of a form, for a hook on what loads a model
-REMOTE = "remote"  # likewise, for a hook on a call over the network
-BATCH = "batch"  # likewise, for work done once for several requests, and for its mirror in each of them
-QUEUE = "queue"  # likewise, for a wait for its turn. Its own time is queue time, which is part of Other
-REQUEST = "request"  # likewise, for a request to a web application
-HANDLER = "handler"  # and for the user's function or generator that answers one
-DELEGATED = "delegated"  # and for a wait for another process, which records that work as an entry point of its own
-WAIT_FORMS = (QUEUE, DELEGATED)
-HOOK_FORMS = (HOOK, LOADING, REMOTE)
+QUEUE_TIME = "queue"  # beside the stages, for the part of Other that is spent in queues
 
 _inference_operations: list[str] = []
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from pipeinstr.model.evidence import Evidence, of_all_processes
-from pipeinstr.model.labels import CALL
+from pipeinstr.model.roles import Form
 from pipeinstr.model.stacks import NONE, WholeRun
 from pipeinstr.model.tree import Node, descend, merge_trees
 from pipeinstr.model.windows import Window, aligned, thinned
@@ -109,7 +109,7 @@ class Shard:
     absorbed: list[str] = field(default_factory=list)  # the latest ids that went into a sum
     peak_concurrency: int = 0
     call_cost_ns: int = 0  # what timing adds to a plain call, where that was measured
-    form_costs_ns: dict[str, int] = field(default_factory=dict)  # the same for each of labels.FORMS
+    form_costs_ns: dict[str, int] = field(default_factory=dict)  # the same for the value of each Form
     running_counted: int = 0  # unfinished outermost calls that count as if they had just ended
     running_left_out: int = 0
     notes: list[str] = field(default_factory=list)
@@ -123,7 +123,7 @@ class Shard:
     is_lost: bool = False  # it lacks calls that could not be written or read, and a note says why
 
     def set_costs(self, form_costs_ns: dict[str, int]) -> None:
-        self.form_costs_ns, self.call_cost_ns = dict(form_costs_ns), form_costs_ns.get(CALL, 0)
+        self.form_costs_ns, self.call_cost_ns = dict(form_costs_ns), form_costs_ns.get(Form.CALL.value, 0)
 
     def calls_from(self, site: int) -> list[Node]:
         """The outermost operation of a call site, once for each phase that it ran in."""

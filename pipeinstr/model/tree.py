@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.sample import Sample
 
 MAX_PATHS = 10_000
@@ -25,7 +26,8 @@ class Node:
     label: str | None = None
     id: int = 0  # a hash of the path
     has_parameters: bool = False  # a torch module with weights
-    form: str = ""  # how it was timed, which decides what timing it costs: one of labels.FORMS
+    role: Role = Role.STEP
+    form: Form | None = None  # None if it was not timed, or the file does not say
 
     calls: int = 0
     errors: int = 0
@@ -80,7 +82,8 @@ class Node:
     def add_figures(self, other: Node) -> None:
         """Add everything that `other` measured, leaving the children alone."""
         self.has_parameters |= other.has_parameters
-        self.form = self.form or other.form
+        if self.form is None:
+            self.role, self.form = other.role, other.form
         self.is_stream |= other.is_stream
         self.add_counters(other.counters)
         if other.peak_bytes is not None:

@@ -47,7 +47,7 @@ class Window(NamedTuple):
 
     def figures(self, node: Node) -> Node:
         """The part of a path of the whole run that fell in this window, without its children and counters."""
-        part = Node(*node.operation, node.id, node.has_parameters, node.form, is_stream=node.is_stream)
+        part = Node(*node.operation, node.id, node.has_parameters, node.role, node.form, is_stream=node.is_stream)
         amounts = _unpacked(self.rows.get(row_key(node.id), ()))
         for slot, amount in amounts.items():
             if slot < len(FIGURES):

@@ -17,6 +17,7 @@ from pipeinstr.common.unpatched import time
 from pipeinstr.imports import source_files
 from pipeinstr.model.facts import REQUEST_AWAITS, CallerFact, FileFact, HoldFact, ProcessFact, SiteFact
 from pipeinstr.model.frames import Frames, Shortened
+from pipeinstr.model.roles import form_as_text
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import NONE
 from pipeinstr.program.gap_rows import SiteRow, new_bucket
@@ -236,7 +237,7 @@ class Locator(Probe):
         recording = self._recorder.recording
         site = SiteRow(recording, where, len(self._sites), span.site.op.name, self._loop_for_warm_up(stack.frames))
         first_ns = max(self._recorder.clock() - self._began, 0)
-        operation = span.site.op.name, span.site.form
+        operation = span.site.op.name, form_as_text(span.site.role, span.site.form)
         fact = SiteFact(site.page_number, site.id, site.number, *operation, where, stack.is_job, first_ns, stack.frames)
         recording.add_fact(fact)
         return site

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from pipeinstr.record.core import Span
-from pipeinstr.record.paths import OVERFLOW, Operation
+from pipeinstr.record.paths import OVERFLOW, Timed
 
 RETURNED, RAISED = 0, 1  # as the core numbers them. Higher numbers are for a call that will go on
 _ENDING = object()  # a mirror's memo
@@ -122,7 +122,7 @@ class Wait:
         if span is None or self._queue is not None or self._batches or self._unused <= 0:
             return
         queue = self._queue = site.new_span()
-        _begin(queue, span, site.op, site.form, now)
+        _begin(queue, span, site, now)
         self._overlap_before = span.overlap
         if self._queue is not queue or self._span is None:  # another thread came between
             queue.finish(RETURNED, now)
@@ -156,7 +156,7 @@ def _mirror(span: Span, parent: Span, now: int) -> None:
     listener, path = _listener_of(span), span.path
     mirrors = listener.mirrors
     mirror = mirrors.get(parent) or span.site.new_span()
-    if _begin(mirror, parent, path.op, path.form, now):
+    if _begin(mirror, parent, path, now):
         if parent not in mirrors and span.is_stream:  # it may outlive any number of batches
             for ended in [known for known in list(mirrors) if known.has_ended]:
                 mirrors.pop(ended).finish(RETURNED, now)
@@ -167,13 +167,13 @@ def _mirror(span: Span, parent: Span, now: int) -> None:
             _mirror(child, mirror, now)
 
 
-def _begin(span: Span, parent: Span, op: Operation, form: str, now: int) -> bool:
+def _begin(span: Span, parent: Span, like: Timed, now: int) -> bool:
     under = parent.path
-    path = under.by_operation.get(op)
+    path = under.by_operation.get(like.op)
     if path is None:
         if under.op is OVERFLOW or not parent.is_running:
             return False
-        path = span.site.recorder.new_child(under, op, form, SimpleNamespace(parent=parent, feeds=None))
+        path = span.site.recorder.new_child(under, like, SimpleNamespace(parent=parent, feeds=None))
     return span.begin(parent, path, now)
 
 

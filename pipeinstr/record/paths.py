@@ -7,11 +7,12 @@ from _blake2 import blake2b  # `hashlib` would load OpenSSL too
 from array import array
 from collections.abc import Iterator
 from operator import itemgetter
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakValueDictionary
 
 from pipeinstr.model.facts import Fact
 from pipeinstr.model.histogram import bucket_of
+from pipeinstr.model.roles import Form, Role, form_as_text
 from pipeinstr.model.run import MEASURED, TreeKey
 from pipeinstr.model.sample import EVENT_FIELDS, MAX_EVENTS, Iteration, Sample
 from pipeinstr.model.stacks import NONE
@@ -48,6 +49,19 @@ class Operation:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return operation, (self.name, self.location, self.label)
+
+
+class Timed(Protocol):
+    """A site or a path: what a new path is made like."""
+
+    @property
+    def op(self) -> Operation: ...
+
+    @property
+    def role(self) -> Role: ...
+
+    @property
+    def form(self) -> Form | None: ...
 
 
 # Weak, so that a name per request does not pile up.
@@ -89,7 +103,7 @@ class Recording:
         """The parent of the outermost calls from one call site, or from all if sites are not told apart."""
         tree = self.trees.get(phase) or self.trees.setdefault(phase, Tree(self, phase))
         if site not in tree.tops:
-            top = Path(tree, None, operation(TreeKey(phase, site).as_text(), ""), "")
+            top = Path(tree, None, operation(TreeKey(phase, site).as_text(), ""))
             top.site = site
             self.register(top, 0)
             tree.tops.setdefault(site, top)
@@ -197,8 +211,11 @@ class Path(core.Path):
     tree: Tree
     site = NONE  # of a tree's top
 
-    def __init__(self, tree: Tree, parent: Path | None, op: Operation, form: str) -> None:
-        self.tree, self.parent, self.op, self.form = tree, parent, op, form
+    def __init__(
+        self, tree: Tree, parent: Path | None, op: Operation, role: Role = Role.STEP, form: Form | None = None
+    ) -> None:
+        """A tree's top and a counter have no form."""
+        self.tree, self.parent, self.op, self.role, self.form = tree, parent, op, role, form
         self.number = tree.recording.new_number()
         self.id = 0 if parent is None else _path_id(parent, op)
         self.epoch_ns = tree.recording.epoch_ns
@@ -218,7 +235,15 @@ class Path(core.Path):
     def name_at(self, position: int) -> PathName:
         op, parent = self.op, 0 if self.parent is None else self.parent.number
         return PathName(
-            self.number, parent, position, self.id, op.name, op.location, op.label, op.has_parameters, self.form
+            self.number,
+            parent,
+            position,
+            self.id,
+            op.name,
+            op.location,
+            op.label,
+            op.has_parameters,
+            form_as_text(self.role, self.form),
         )
 
     def page(self, histogram: int, octave: int) -> memoryview:
@@ -260,7 +285,7 @@ class Path(core.Path):
         if name not in self.counters and len(self.counters) >= MAX_COUNTERS:
             name = OVERFLOW_NAME
         if name not in self.counters:
-            fresh = Path(self.tree, self, Operation(name, "", None), "")
+            fresh = Path(self.tree, self, Operation(name, "", None))
             if name not in self.counters:
                 self.counters[name] = fresh
                 try:
@@ -271,13 +296,13 @@ class Path(core.Path):
         counter: Path = self.counters[name]
         return counter
 
-    def child(self, op: Operation, form: str, span: core.Span) -> Path:
+    def child(self, like: Timed, span: core.Span) -> Path:
         """The path for `span` under this one. A new one takes its place among its siblings."""
-        tree = self.tree
+        tree, op = self.tree, like.op
         if op not in self.by_operation and (tree.size >= MAX_PATHS or self.depth >= MAX_DEPTH):
             op = OVERFLOW
         if op not in self.by_operation:
-            path = Path(tree, self, op, form)
+            path = Path(tree, self, op, like.role, like.form)
             path.latest = tree.latest.setdefault(op, bytearray())
             path.tally = None if self.depth else tree.tallies.setdefault(op, path)
             position = self._position_for(path, span)

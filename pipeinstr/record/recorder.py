@@ -16,13 +16,12 @@ from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.config import Config
 from pipeinstr.model.amounts import as_amount
 from pipeinstr.model.evidence import Backward, Evidence, Scope
-from pipeinstr.model.labels import UNMATCHED
 from pipeinstr.model.run import FIRED, INTERRUPTED, MEASURED, TRACED, WARMUP, Probes, Shard
 from pipeinstr.model.sample import KEY_BITS
 from pipeinstr.model.stacks import NONE
 from pipeinstr.record.core import Core, Span
 from pipeinstr.record.evidence_log import EvidenceLog
-from pipeinstr.record.paths import OVERFLOW, Operation, Path, Recording
+from pipeinstr.record.paths import OVERFLOW, Operation, Path, Recording, Timed
 from pipeinstr.record.rows import LATEST_CALLS, Pages
 from pipeinstr.record.schedule import UNRECORDED, Schedule
 from pipeinstr.record.snapshot import Unfinished, build_trees
@@ -158,14 +157,11 @@ class Recorder(Core):
         site = span.site
         if under.op is OVERFLOW or not site.is_timed_under(under):
             return None
-        with self.lock:
-            path = under.child(site.op, site.form, span)
+        path = self.new_child(under, site, span)
         if path.op is not OVERFLOW:
             under.children[site.key] = path
         if under.tree.unplaced is not None:
             self.usual_top = None
-        for probe in self.probes:
-            probe.after_new_path(path)
         if self.probes and not self.watching:
             self.watch_at = -NEVER  # a new operation may be the first to use a device
         if not under.depth:
@@ -206,7 +202,7 @@ class Recorder(Core):
             self._cut(inner, now)
             inner.is_late = stops or parent.is_late
             with self.lock:  # a generator may have been resumed on another path, and takes them along
-                inner.move(parent.path.child(inner.path.op, inner.path.form, inner))
+                inner.move(parent.path.child(inner.path, inner))
 
     def find_consumer(self, span: Span, parent: Span | None) -> Span | None:
         """The outermost running generator that was given the one about to resume as an argument."""
@@ -309,7 +305,7 @@ class Recorder(Core):
                 is_current = root.path.tree.recording is self.recording  # or else its site's number is another's now
                 top = self.recording.top(phase, root.path.parent.site if is_current else NONE)
                 under = top if span is root or span.parent is None else span.parent.path
-                span.move(under.child(span.path.op, span.path.form, span))
+                span.move(under.child(span.path, span))
             root.path.parent.last_child = root.path
 
     def rename(self, root: Span, site: Any) -> None:
@@ -320,7 +316,7 @@ class Recorder(Core):
             root.phase = self.schedule.phase_of_next(site.op)
             top = self.recording.top(root.phase, top.site)
 
-        renamed = top.by_operation.get(site.op) or self.new_child(top, site.op, site.form, root)
+        renamed = top.by_operation.get(site.op) or self.new_child(top, site, root)
 
         def twin_of(path: Path) -> Path:
             if path is was:
@@ -328,9 +324,9 @@ class Recorder(Core):
             if path.parent is None:  # it is from before a reset
                 return path
             under = twin_of(path.parent)
-            if not path.form:
+            if path.form is None:
                 return under.counter(path.op.name)
-            return under.by_operation.get(path.op) or self.new_child(under, path.op, path.form, root)
+            return under.by_operation.get(path.op) or self.new_child(under, path, root)
 
         root.refile(site, twin_of)
         root.move(renamed)
@@ -339,9 +335,9 @@ class Recorder(Core):
             for span in _running_below(root):
                 span.move(twin_of(span.path))
 
-    def new_child(self, under: Path, op: Operation, form: str, span: Span) -> Path:
+    def new_child(self, under: Path, like: Timed, span: Span) -> Path:
         with self.lock:
-            path = under.child(op, form, span)
+            path = under.child(like, span)
         for probe in self.probes:
             probe.after_new_path(path)
         return path
@@ -603,7 +599,7 @@ class Recorder(Core):
 
     def _counts_already(self, root: Span) -> bool:
         """Whether a running call goes into a report. Half a call skews the averages, so most do not."""
-        if root.path.op.name == UNMATCHED:  # it may yet get its route
+        if root.site.may_be_renamed:
             return False
         return not root.path.word("calls") or root.is_partly_added or self.clock() - root.start >= _LONG_CALL_NS
 

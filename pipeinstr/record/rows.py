@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.roles import form_from_text
 from pipeinstr.model.run import TreeKey
 from pipeinstr.model.tree import HISTOGRAMS, Node, descend
 
@@ -45,7 +46,7 @@ class PathName(NamedTuple):
     location: str
     label: str | None
     has_parameters: bool
-    form: str
+    form: str  # see roles.form_as_text
 
 
 COUNTER = -1
@@ -87,7 +88,8 @@ def read_trees(paths: Iterable[PathName], memory: bytes) -> tuple[dict[TreeKey, 
     nodes: dict[int, Node] = {}
     counters = []
     for path in paths:
-        node = nodes[path.number] = Node(path.name, path.location, path.label, path.id, path.has_parameters, path.form)
+        node = nodes[path.number] = Node(path.name, path.location, path.label, path.id, path.has_parameters)
+        node.role, node.form = form_from_text(path.form)
         if not path.parent:
             trees[TreeKey.from_text(path.name)] = nodes[path.number] = Node()
         elif path.position == COUNTER:

@@ -12,7 +12,7 @@ from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.processes import throughput
 from pipeinstr.analysis.wording import counted, duration, percent
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import INFERENCE, QUEUE
+from pipeinstr.model.labels import INFERENCE, QUEUE_TIME
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render import entry_tables
 from pipeinstr.render.cells import LATENCY_COLUMNS, SMALLEST_SHARE, latency_cells
@@ -90,7 +90,7 @@ def queue_line(entry: EntrySubject) -> Iterator[str]:
         return
     queue = max(pipeline.queues, key=lambda node: node.total_ns)
     if queue.durations:
-        which = "" if queue.name == QUEUE else f" ({queue.name})"
+        which = "" if queue.name == QUEUE_TIME else f" ({queue.name})"
         yield f"Queue wait{which}: {_percentiles(queue.durations)}."
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pipeinstr.common.unpatched import time
 from pipeinstr.hooks.timed_calls import Timing, timed_wrapper
-from pipeinstr.model.labels import BLOCK, CALL, CALL_WITH_ITEMS, COUNT, HOOK, RESUME
+from pipeinstr.model.roles import Form
 
 _CALLS, _ROUNDS = 100, 5
 
@@ -37,17 +37,17 @@ def costs_ns(benchmark_class: Any) -> dict[str, int]:
 
     hook = Timing("pipeinstr:own_cost", name=lambda: "hook", items=lambda: 1, counters=lambda _: {})
     forms = {
-        CALL: scratch.timeit(empty),
-        CALL_WITH_ITEMS: scratch.timeit_with_options("items", items=lambda: 1)(empty),
-        BLOCK: block,
-        HOOK: timed_wrapper(scratch._recorder, hook, empty, None),
-        RESUME: scratch.timeit(forever)().__next__,
-        COUNT: lambda: scratch.count("count"),
+        Form.CALL: scratch.timeit(empty),
+        Form.CALL_WITH_ITEMS: scratch.timeit_with_options("items", items=lambda: 1)(empty),
+        Form.BLOCK: block,
+        Form.HOOK: timed_wrapper(scratch._recorder, hook, empty, None),
+        Form.RESUME: scratch.timeit(forever)().__next__,
+        Form.COUNT: lambda: scratch.count("count"),
     }
     timed_loop = scratch.timeit(loop)
     untimed_ns = min(loop(empty) for _ in range(_ROUNDS))
     costs = {}
     for form, function in forms.items():
         timed_ns = min(timed_loop(function) for _ in range(_ROUNDS))
-        costs[form] = max(timed_ns - untimed_ns, 0) // _CALLS
+        costs[form.value] = max(timed_ns - untimed_ns, 0) // _CALLS
     return costs

@@ -18,7 +18,7 @@ from pipeinstr.model.facts import (
     SiteFact,
 )
 from pipeinstr.model.frames import Frame, Frames, Origins
-from pipeinstr.model.labels import LOADING, REQUEST
+from pipeinstr.model.roles import Role, form_from_text
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import REQUESTS, TASK, THREAD, CallSite, Gap, Seen, Stack, WholeRun, held_prefix, summed
 from pipeinstr.model.tree import Node
@@ -184,7 +184,8 @@ class _Reading:
 
     def _evidence(self) -> Iterator[LoopOverInputs]:
         for fact in self._facts(SiteFact):
-            if fact.form not in (LOADING, REQUEST):
+            role, _ = form_from_text(fact.form)
+            if role not in (Role.LOADING, Role.REQUEST):
                 yours = [frame for frame in reversed(fact.frames) if frame.file and self._origins.is_yours(frame.file)]
                 are_independent = passes_are_independent((self._files.tree_of(f.file), f.line) for f in yours)
                 if are_independent is not None:
@@ -199,7 +200,7 @@ def _operations_to_split(paths: Iterable[PathName]) -> dict[str, bool]:
         is_staged[path.number] = path.label is not None or is_staged.get(path.parent, False)
         if path.parent and path.position != COUNTER:
             is_split[path.location] = is_split.get(path.location, False) or not is_staged[path.number]
-        if path.form == REQUEST:
+        if path.form == Role.REQUEST.value:
             is_split[REQUESTS] = True
     return is_split
 

@@ -12,8 +12,9 @@ from pipeinstr.common.interrupts import ignoring
 from pipeinstr.common.kineto import silence_kineto
 from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.launch.trace_folder import TraceFolder
-from pipeinstr.model.labels import INFERENCE, LOADING, get_inference_operations
+from pipeinstr.model.labels import INFERENCE, get_inference_operations
 from pipeinstr.model.names import is_named_like_inference
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, TRACED, TraceFile
 from pipeinstr.model.trace import Trace, sum_operators
 from pipeinstr.record.core import Span
@@ -144,7 +145,7 @@ class Tracer(Probe):
         """Number an outermost call, and start a trace if it is a chosen iteration."""
         if root.path.tree.phase != MEASURED or self._recorder.warming_up or self._is_closed:
             return
-        if root.site.form == LOADING:
+        if root.site.role is Role.LOADING:
             return
         op = root.site.op
         number = self._numbers[op] = self._numbers.get(op, 0) + 1

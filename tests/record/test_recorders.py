@@ -11,7 +11,7 @@ import time
 import pytest
 from support import ROOT, Rig, run_python
 
-from pipeinstr.model.labels import FORMS
+from pipeinstr.model.roles import Form
 from pipeinstr.record.core import RECORDER
 
 REPLAY = """
@@ -150,7 +150,7 @@ def test_a_note_says_when_timing_is_much_of_an_operation(bm):
     assert "of block (about 0.6 us a call), counts (about 0.7 us a call), stream (about 0.7 us a call)." in note
     real = Rig(time.perf_counter_ns)
     real.timeit(abs)(1)
-    assert set(real.report()._run.shards[0].form_costs_ns) == set(FORMS)
+    assert set(real.report()._run.shards[0].form_costs_ns) == {form.value for form in Form}
 
 
 def test_a_generator_whose_last_resume_is_added_first(bm):

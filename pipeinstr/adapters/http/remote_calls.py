@@ -19,7 +19,7 @@ from pipeinstr.instrument.generators import Unawaited
 from pipeinstr.instrument.proxy import Proxy
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model.labels import LOADING, REMOTE
+from pipeinstr.model.roles import Role
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder
@@ -187,7 +187,7 @@ class _RemoteMethod:
             if (description := self._describe(*args, **kwargs)) is not None:
                 name, items = description
                 if name not in self._sites:
-                    options = Options(name, stage=self._stage, is_automatic=True, form=REMOTE)
+                    options = Options(name, stage=self._stage, is_automatic=True, role=Role.REMOTE)
                     self._sites[name] = _RemoteSite(self._recorder, location_of(self._method), options)
                 if (span := self._sites[name].open((), {})) is not None:
                     span.items = items
@@ -209,7 +209,7 @@ class _RemoteSite(Site):
 
 def _covers_requests(path: Path | None) -> bool:
     """A redirect, a retry or a download is part of the call that it serves."""
-    while path is not None and path.form not in (LOADING, REMOTE):
+    while path is not None and path.role not in (Role.LOADING, Role.REMOTE):
         path = path.parent
     return path is not None
 

@@ -27,7 +27,8 @@ from pipeinstr.instrument import compile_guard, torch_modules
 from pipeinstr.instrument.decoration import decoration_of, wrap
 from pipeinstr.instrument.sites import Options, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model.labels import HOOK, INFERENCE, LOADING
+from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.roles import Form, Role
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
 
@@ -175,7 +176,7 @@ class _ModuleCalls:
         module = args[0]
         parent = self._recorder.current_span()
         is_forward = method_name == "forward"
-        is_part_of_step = parent is not None and (parent.path.is_staged or parent.path.form == LOADING)
+        is_part_of_step = parent is not None and (parent.path.is_staged or parent.path.role is Role.LOADING)
         if is_part_of_step or _is_fx_tracing():
             return None, QUIET
         if not is_forward and not (has_tensor([*args[1:], kwargs]) and self._only_runs_network(module, method)):
@@ -205,7 +206,7 @@ class _ModuleCalls:
             call = self._timed_call(module, name, None, with_items=False)
             return _Plan(call, _inside(module, scope.levels_left - 1))
         parent = self._recorder.current_span()
-        if parent is not None and parent.path.form == LOADING:
+        if parent is not None and parent.path.role is Role.LOADING:
             return _Plan(self.original, QUIET)
         levels = self._recorder.config.layers
         namer = None if scope is None else scope.name_outermost
@@ -235,7 +236,7 @@ class _ModuleCalls:
         key = name, cls, stage, target
         if key not in self._timed:
             options = Options(
-                name, stage=stage, items=_batch_size if with_items else None, is_automatic=True, form=HOOK
+                name, stage=stage, items=_batch_size if with_items else None, is_automatic=True, form=Form.HOOK
             )
             self._timed[key] = wrap(self._recorder, target, options, location_of(located_at))
         return self._timed[key]

@@ -19,7 +19,8 @@ from pipeinstr.instrument.batches import Batch, Batches, Ticket
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.web.requests import times_requests
 from pipeinstr.instrument.wrappers import Function, disguise, timed_function
-from pipeinstr.model.labels import BATCH, DELEGATED, INFERENCE, POSTPROCESSING, PREPROCESSING, QUEUE, REQUEST
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import UNKNOWN_LOCATION
 from pipeinstr.record.core import Span
 from pipeinstr.record.mirrors import RAISED, RETURNED, Wait, begin_outermost
@@ -39,9 +40,12 @@ class _Worker:
 
     def __init__(self, recorder: Recorder, path: str, location: str) -> None:
         self._recorder, self.fitting = recorder, noting_misfit(recorder, "litserve.loops")
-        options = Options(f"POST {path} in the worker", is_automatic=True, form=REQUEST)
+        options = Options(f"POST {path} in the worker", is_automatic=True, role=Role.REQUEST)
         self._request_site, batches = Site(recorder, location, options), Batches(recorder)
-        self._queue_site, self._batch_site = batches.site(QUEUE, UNKNOWN_LOCATION), batches.site(BATCH, location)
+        self._queue_site, self._batch_site = (
+            batches.site(Role.QUEUE, UNKNOWN_LOCATION),
+            batches.site(Role.BATCH, location),
+        )
         self._requests: dict[object, Span] = {}
         self._waiting: dict[object, Ticket | None] = {}
         self._batch: Batch | None = None  # of a loop that runs one at a time
@@ -172,7 +176,7 @@ def _response(put: Function, placement: Placement) -> Function:
 
 def _wait(function: Function, placement: Placement) -> Function:
     recorder = placement.recorder
-    options = Options("wait for the worker", is_automatic=True, form=DELEGATED)
+    options = Options("wait for the worker", is_automatic=True, role=Role.DELEGATED)
     return timed_function(Site(recorder, location_of(function), options), function)
 
 

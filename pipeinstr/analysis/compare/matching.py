@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import EntryKind, Pipeline
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.model.labels import HANDLER, REQUEST
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, merge_trees
 
@@ -169,16 +169,16 @@ def _place(pipeline: Pipeline) -> tuple[str, int]:
 
 
 def _without_requests(top: Node) -> Node:
-    if all(root.form != REQUEST for root in top.children):
+    if all(root.role is not Role.REQUEST for root in top.children):
         return top
-    roots = (found for root in top.children for found in (_calls_in(root) if root.form == REQUEST else [root]))
+    roots = (found for root in top.children for found in (_calls_in(root) if root.role is Role.REQUEST else [root]))
     return merge_trees(Node(children=[root]) for root in roots)
 
 
 def _calls_in(request: Node) -> Iterator[Node]:
     """The calls that would be outermost. A request's own steps have no place in the source."""
     for node in request.children:
-        if node.form == HANDLER or node.location == UNKNOWN_LOCATION:
+        if node.role is Role.HANDLER or node.location == UNKNOWN_LOCATION:
             yield from _calls_in(node)
         else:
             yield replace(node, iters=node.calls, iterations=node.durations)

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.sampled_rows import Piece, scaled
-from pipeinstr.model.labels import BATCH, LOADING, REMOTE
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, Shard, TreeKey
 from pipeinstr.model.stacks import FIRST_EVALUATION, HEAD, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun
 from pipeinstr.model.tree import Node
@@ -95,14 +95,16 @@ class _LoopFinder:
 
     def lay_out(self) -> Layout:
         members: dict[LoopId, list[Step]] = {}
-        batches = {step.number for step in self._steps.values() if step.node.form == BATCH}  # each is an entry point
+        batches = {
+            step.number for step in self._steps.values() if step.node.role is Role.BATCH
+        }  # each is an entry point
         for step in (step for step in self._steps.values() if step.number not in batches):
             for outermost, depth in self._loops_around(step.site.stack, is_call=True)[:1]:
                 members.setdefault(outermost, []).append(step._replace(stack=step.site.stack[depth:]))
         loops = {
             outermost: Loop(self._entry_loop(work), self._shard, sorted(steps, key=_position))
             for outermost, steps in members.items()
-            if (work := [step for step in steps if step.node.form != LOADING])
+            if (work := [step for step in steps if step.node.role is not Role.LOADING])
         }
         loop_of = {step.number: outermost for outermost, loop in loops.items() for step in loop.steps}
         for outermost, loop in loops.items():  # a site whose calls were all warm-up still bounds its gaps
@@ -182,7 +184,7 @@ class _LoopFinder:
         first, *rest = ([loop for loop, _ in self._loops_around(step.site.stack, is_call=True)] for step in steps)
         common = [loop for loop in first if all(loop in others for others in rest)]
         # A loop over a remote call's chunks reads one reply, which is one pass of the loop around it.
-        remote = (step.site.stack for step in steps if step.node.form == REMOTE)
+        remote = (step.site.stack for step in steps if step.node.role is Role.REMOTE)
         heads = {(p.file, *at) for stack in remote for p in stack for *at, part in p.loops if part == HEAD}
         common = [loop for loop in common if loop[:3] not in heads] or common
         if common[0].is_function and any(step.site.is_job for step in steps):
@@ -205,7 +207,7 @@ class _LoopFinder:
         loop.passes *= loop.scale
         # A generator that the loop runs over is asked once more than there are passes.
         heads = [step for step in loop.steps if any((*loop.id[1:3], HEAD) in place.loops for place in step.stack)]
-        streams = (step.node for step in heads if step.node.is_stream and step.node.form != REMOTE)
+        streams = (step.node for step in heads if step.node.is_stream and step.node.role is not Role.REMOTE)
         loop.passes = max((node.yields for node in streams), default=0) or loop.passes or 1
 
     def _begins_pass(self, gap: Gap, entry: LoopId, sites: set[int]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from pipeinstr.model.labels import REQUEST
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import INTERRUPTED, MEASURED, TRACED, Run
 from pipeinstr.model.tree import Node, descend, merge_trees
 
@@ -62,7 +62,7 @@ def _add_traced(run: Run, roots: list[Node]) -> Iterator[str]:
 
 def _is_only_begun(root: Node) -> bool:
     """Every request begins as unmatched, and most then move to their route."""
-    return root.form == REQUEST and not root.calls
+    return root.role is Role.REQUEST and not root.calls
 
 
 def _is_trace_of_closing(root: Node) -> bool:

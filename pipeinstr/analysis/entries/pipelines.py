@@ -12,17 +12,8 @@ from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.sampled_rows import Piece, Row
 from pipeinstr.analysis.entries.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import (
-    BATCH,
-    DELEGATED,
-    ENTRY_POINT_NAME,
-    HANDLER,
-    INFERENCE,
-    QUEUE,
-    REMOTE,
-    REQUEST,
-    STAGES,
-)
+from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import Node, descend, path_name, walk
@@ -101,11 +92,13 @@ class Pipeline:
     def detail(self) -> list[tuple[str, Node]]:
         """The paths that have a stage, by their name below the entry point."""
         staged = ((path_name(path), path[-1]) for path in walk(self.steps) if self.staging.stages[path[-1]])
-        return [(name, node) for name, node in staged if node.form != HANDLER or node.self_ns or not node.children]
+        return [
+            (name, node) for name, node in staged if node.role is not Role.HANDLER or node.self_ns or not node.children
+        ]
 
     @cached_property
     def queues(self) -> list[Node]:
-        return [node for node in descend(self.roots) if node.form == QUEUE]
+        return [node for node in descend(self.roots) if node.role is Role.QUEUE]
 
     @cached_property
     def queue_ns(self) -> int:
@@ -115,7 +108,7 @@ class Pipeline:
     @cached_property
     def delegated_ns(self) -> int:
         """The part of Other that was spent waiting for another process of the launch."""
-        return sum(node.own_ns for node in descend(self.roots) if node.form == DELEGATED)
+        return sum(node.own_ns for node in descend(self.roots) if node.role is Role.DELEGATED)
 
     @property
     def untimed_ns(self) -> int:
@@ -129,7 +122,7 @@ class Pipeline:
     @cached_property
     def batches(self) -> set[str]:
         """The locations of the batches that it waited for."""
-        return {node.location for node in descend(self.steps) if node.form == BATCH}
+        return {node.location for node in descend(self.steps) if node.role is Role.BATCH}
 
     @property
     def peak_concurrency(self) -> int:
@@ -166,10 +159,10 @@ def operation_rows(nodes: Sequence[Node]) -> list[tuple[str, str]]:
 def find_pipelines(roots: list[Node], inference_names: Collection[str], batch_size: int | None) -> list[Pipeline]:
     """The pipelines, with the one that `gather` shows first."""
     candidates = [root for root in roots if root.name != ENTRY_POINT_NAME or label_of(root, inference_names)]
-    candidates = [root for root in candidates if root.form not in (REQUEST, BATCH)]
+    candidates = [root for root in candidates if root.role not in (Role.REQUEST, Role.BATCH)]
     members = [root for root in candidates if label_of(root, inference_names) or not root.children]
     if not any(
-        label_of(root, inference_names) or looks_like_inference(root) or root.form == REMOTE for root in members
+        label_of(root, inference_names) or looks_like_inference(root) or root.role is Role.REMOTE for root in members
     ):
         members = []
     grouped = set(members)
@@ -194,13 +187,13 @@ def _clients(pipelines: list[Pipeline]) -> set[Pipeline]:
     """The load tests of a service in the same launch: they have no model, and send about what it answers."""
     answered = sum(pipeline.iters for pipeline in pipelines if pipeline.is_request)
     others = (pipeline for pipeline in pipelines if not pipeline.is_request and pipeline.name != ENTRY_POINT_NAME)
-    return {p for p in others if 0 < sum(n.calls for n in p.staging.guessed if n.form == REMOTE) <= 2 * answered}
+    return {p for p in others if 0 < sum(n.calls for n in p.staging.guessed if n.role is Role.REMOTE) <= 2 * answered}
 
 
 def _from_entry(entry: Node, inference_names: Collection[str], batch_size: int | None) -> Pipeline:
     iters = entry.iters or 1
     staging = assign_stages(entry.children, inference_names)
-    kind = {REQUEST: EntryKind.REQUEST, BATCH: EntryKind.BATCH}.get(entry.form, EntryKind.CALL)
+    kind = {Role.REQUEST: EntryKind.REQUEST, Role.BATCH: EntryKind.BATCH}.get(entry.role, EntryKind.CALL)
     return Pipeline(kind, entry, entry.children, staging, entry, iters, entry.items or iters * (batch_size or 1))
 
 

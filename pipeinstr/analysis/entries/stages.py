@@ -5,15 +5,9 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from pipeinstr.model.labels import (
-    BATCH,
-    INFERENCE,
-    POSTPROCESSING,
-    PREPROCESSING,
-    REMOTE,
-    WAIT_FORMS,
-)
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.names import is_named_like_inference
+from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import Node, descend
 
 
@@ -56,14 +50,14 @@ def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) ->
             stage = labels.get(node) or inherited or (None if node in holds_inference else by_position)
             if node in holds_inference:
                 by_position = POSTPROCESSING
-            stages[node] = None if node.form in WAIT_FORMS else stage
+            stages[node] = None if node.role.is_wait else stage
             families.append((node.children, stage))
     return Staging(stages, guessed)
 
 
 def _stand_ins(nodes: list[Node]) -> list[Node]:
     """Where there is no model, it is at the other end of the network, or in a batch that has nothing timed in it."""
-    return [node for node in nodes if node.form == REMOTE or (node.form == BATCH and not node.children)]
+    return [node for node in nodes if node.role is Role.REMOTE or (node.role is Role.BATCH and not node.children)]
 
 
 def _guess_inference(siblings: Sequence[Node], labels: dict[Node, str]) -> list[Node]:

@@ -23,20 +23,8 @@ from pipeinstr.analysis.entries.sampled_rows import (
 )
 from pipeinstr.analysis.entries.stages import Staging, assign_stages
 from pipeinstr.model.histogram import Histogram
-from pipeinstr.model.labels import (
-    BATCH,
-    ENTRY_POINT_NAME,
-    HANDLER,
-    HOOK_FORMS,
-    INFERENCE,
-    LOADING,
-    POOL_WAIT,
-    POSTPROCESSING,
-    PREPROCESSING,
-    QUEUE,
-    REQUEST,
-    WAIT_FORMS,
-)
+from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, POOL_WAIT, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.run import MEASURED, TRACED, WARMUP, Run, Shard, TreeKey
 from pipeinstr.model.stacks import IMPORT, MAIN, OWN, REQUESTS, TASK, THREAD, CallSite, Seen, Stack
 from pipeinstr.model.tree import Node, descend, merge_trees, portable
@@ -88,7 +76,7 @@ class WholeRunView:
         self.sites: dict[int, CallSite] = {}  # of the outermost calls that are in no loop, by id
 
         self._requests = {
-            shard.id: [root for root in shard.tree(MEASURED).children if root.form == REQUEST and root.calls]
+            shard.id: [root for root in shard.tree(MEASURED).children if root.role is Role.REQUEST and root.calls]
             for shard in run.shards
         }
         loops = [parts for parts in self._loops() if not all(self._prepare_service(p.shard, p.steps) for p in parts)]
@@ -101,8 +89,10 @@ class WholeRunView:
         # Without the calls that are in a loop, set-up or background.
         self.rest = replace(run, shards=[self._without_taken(shard) for shard in run.shards])
         roots = reported_operations(self.rest)[0]
-        self.setup += [root for root in roots if root.form == LOADING]  # those that have no site
-        self.pipelines += find_pipelines([root for root in roots if root.form != LOADING], self._names, run.batch_size)
+        self.setup += [root for root in roots if root.role is Role.LOADING]  # those that have no site
+        self.pipelines += find_pipelines(
+            [root for root in roots if root.role is not Role.LOADING], self._names, run.batch_size
+        )
         self.pipelines = ranked(self.pipelines)
         self._seen_in_requests = without_framework(
             one
@@ -129,7 +119,7 @@ class WholeRunView:
         if first is None or first[0].whole_run is None:
             return []
         steps = [step for loop in first[1].loops for step in loop.steps] + first[1].other_steps
-        steps = [step for step in steps if step.node.form != LOADING]
+        steps = [step for step in steps if step.node.role is not Role.LOADING]
         pieces = [piece for piece in first[1].outside.get(MAIN, ()) if _is_program(piece.stack)]
         if all(step.site.where == THREAD for step in steps):  # tasks that hand the model to a thread are the program
             pieces += [p for p in first[1].outside.get(TASK, ()) if _is_program(p.stack) and (p.waiting or 0) < _IDLE]
@@ -150,10 +140,12 @@ class WholeRunView:
             return Wall()
         layout = next((layout for its, layout in self._layouts if its is shard), Layout([], [], {}))
         imports = sum(p.time_ns for p in layout.outside.get(MAIN, ()) if p.stack and p.stack[-1].function == IMPORT)
-        loading = sum(s.node.total_ns for s in layout.other_steps if s.node.form == LOADING and s.site.where == MAIN)
+        loading = sum(
+            s.node.total_ns for s in layout.other_steps if s.node.role is Role.LOADING and s.site.where == MAIN
+        )
         rest = next(other for other in self.rest.shards if other.id == shard.id).tree(MEASURED).children
         repeats = {root.id for pipeline in self.pipelines if pipeline.is_repeat for root in pipeline.roots}
-        work = busy_ns([root for root in rest if root.form != LOADING and root.id not in repeats])
+        work = busy_ns([root for root in rest if root.role is not Role.LOADING and root.id not in repeats])
         for pipeline in self.pipelines:
             work += sum(busy_ns(part.roots) for its, part in pipeline.parts if its is shard)
         if not work:  # it is all done by other processes
@@ -208,11 +200,11 @@ class WholeRunView:
                     for piece in (piece for between in loop.between for piece in between.pieces if piece.stack):
                         self._beside(shard, loop.steps[0].site.where, loop.steps[0].site.stack).pieces.append(piece)
             for step in (*layout.other_steps, *(s for loop in layout.loops if loop not in loops for s in loop.steps)):
-                if step.node.form == BATCH:
+                if step.node.role is Role.BATCH:
                     continue
                 is_in_no_loop = step in layout.other_steps and step.node.name != ENTRY_POINT_NAME
                 is_before_loop = is_in_no_loop and step.site.first_ns <= last_start
-                if step.node.form == LOADING or is_before_loop or self._prepare_service(shard, [step]):
+                if step.node.role is Role.LOADING or is_before_loop or self._prepare_service(shard, [step]):
                     if step.node.calls:
                         setup.append(step.node)
                 elif has_model_loop and self._feeds(shard, [step]):
@@ -298,9 +290,7 @@ class WholeRunView:
     def _instances(self, steps: list[Node], staging: Staging, iters: int) -> float:
         # What `auto` reads off a model's input says less than what the user or a library's entry point was given.
         given = (
-            s.items
-            for s in steps
-            if s.items and not (s.form in HOOK_FORMS and (s.label == INFERENCE or not s.children))
+            s.items for s in steps if s.items and not (s.form is Form.HOOK and (s.label == INFERENCE or not s.children))
         )
         inputs = (node.items for node in descend(steps) if node.items and staging.stages[node] == INFERENCE)
         return next(given, 0) or iters * (self.run.batch_size or 0) or next(inputs, 0) or iters
@@ -311,17 +301,17 @@ class WholeRunView:
         wholes = [shard.whole_run for shard, _ in self._layouts if shard.whole_run is not None]
         for node in list(descend(pipeline.steps if pipeline.is_loop else pipeline.roots)):
             seen = [one for whole in wholes for one in whole.inside.get(node.location, ())]
-            if node.form == REQUEST:
+            if node.role is Role.REQUEST:
                 pieces = _own_pieces(node, self._seen_in_requests)
                 self._add_rows(pipeline, node, pieces, rows_around_handler(pieces))
-            elif node.form == HANDLER and (stage := stages.get(node)) is not None:  # it has no model in it
+            elif node.role is Role.HANDLER and (stage := stages.get(node)) is not None:  # it has no model in it
                 pieces = _own_pieces(node, seen)
                 self._add_rows(pipeline, node, pieces, [replace(row, stage=stage) for row in rows_beside(pieces, ())])
-            elif stages.get(node) is None and node not in pipeline.sampled and node.form not in WAIT_FORMS and seen:
+            elif stages.get(node) is None and node not in pipeline.sampled and not node.role.is_wait and seen:
                 models = [child for child in node.children if INFERENCE in map(stages.get, descend([child]))]
                 # A request hands its work to a batch where it enqueues it.
-                queues = [child for child in node.children if child.form == QUEUE]
-                callers = [caller for model in models for caller in (queues if model.form == BATCH else [model])]
+                queues = [child for child in node.children if child.role is Role.QUEUE]
+                callers = [caller for model in models for caller in (queues if model.role is Role.BATCH else [model])]
                 calls = [call for one in callers for whole in wholes if (call := whole.called_from.get(str(one.id)))]
                 pieces = _own_pieces(node, seen)
                 # Where the model is called from another thread or task, there is nothing to place them by.
@@ -347,7 +337,7 @@ class WholeRunView:
 def _own_pieces(node: Node, seen: list[Seen]) -> list[Piece]:
     """While a call is in a queue or a batch, samples find it waiting in its own code. That is not its own time."""
     own = node.own_ns
-    waited = sum(c.total_ns for c in node.children if c.form in (QUEUE, BATCH) and c.name != POOL_WAIT)
+    waited = sum(c.total_ns for c in node.children if c.role in (Role.QUEUE, Role.BATCH) and c.name != POOL_WAIT)
     if not waited:
         return scaled(seen, own)
     pieces = scaled(seen, own + waited)

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from pipeinstr.analysis.findings.case import Case
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.model.evidence import LoopOverInputs
-from pipeinstr.model.labels import EMPTY_SLOTS, INFERENCE, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS, REMOTE
+from pipeinstr.model.labels import EMPTY_SLOTS, INFERENCE, PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS
+from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import Node, descend
 
 BATCH_OF_ONE = FindingKind("batch-of-one", is_about_the_model=True)
@@ -31,7 +32,7 @@ def batch_of_one(case: Case) -> Iterator[Finding]:
     inputs_at_once = 2 if is_offline else _MANY_CALLS
     for root in case.outermost:
         model = next((node for node in descend([root]) if pipeline.staging.stages.get(node) == INFERENCE), None)
-        if model is None or model.form == REMOTE or model.calls < _MANY_CALLS or model.items != model.calls:
+        if model is None or model.role is Role.REMOTE or model.calls < _MANY_CALLS or model.items != model.calls:
             continue
         if root in in_offline_loop and root.calls >= _MANY_CALLS and root.items <= root.calls:
             remedy = "Gather the inputs, and pass several in each call."

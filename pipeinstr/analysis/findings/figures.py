@@ -10,7 +10,7 @@ from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.processes import wall_ns
 from pipeinstr.analysis.verdict import how_to_sample
 from pipeinstr.analysis.wording import listed
-from pipeinstr.model.labels import BATCH
+from pipeinstr.model.roles import Role
 from pipeinstr.model.stacks import NONE, OWN
 from pipeinstr.model.tree import descend
 
@@ -36,7 +36,9 @@ def untimed(case: Case) -> Iterator[Finding]:
         yield Finding(UNTIMED, subject=pipeline.name, seen=seen, remedy=remedy, share=other, location=location)
     elif not (pipeline.is_loop or case.is_sampled) and pipeline.iters >= _ENOUGH_ITERATIONS and period:
         roots = (root for shard in case.run.shards for top in shard.trees.values() for root in top.children)
-        covered = sum(root.total_ns for root in roots if root.form != BATCH or root.location not in pipeline.batches)
+        covered = sum(
+            root.total_ns for root in roots if root.role is not Role.BATCH or root.location not in pipeline.batches
+        )
         if (between := 1 - covered / period) >= _UNTIMED_SHARE:
             seen = f"No timed call covers {between:.0%} of the time from the first iteration to the last."
             yield Finding(UNTIMED, subject=pipeline.name, seen=seen, remedy=remedy, share=None, location=None)

@@ -9,7 +9,7 @@ from typing import TypeVar
 from pipeinstr.analysis.findings.case import Case
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.model.evidence import Gradients, Loads, NoKvCache, SlowDtype, TrainingMode, of_all_processes
-from pipeinstr.model.labels import LOADING
+from pipeinstr.model.roles import Role
 from pipeinstr.model.stacks import Stack
 from pipeinstr.model.tree import Node, descend
 
@@ -25,7 +25,7 @@ _WHY_SLOW = {"float64": "twice the size of float32", "bfloat16": "which this CPU
 
 
 def reload(case: Case) -> Iterator[Finding]:
-    rows = [(root, node) for root in case.outermost for node in descend([root]) if node.form == LOADING]
+    rows = [(root, node) for root in case.outermost for node in descend([root]) if node.role is Role.LOADING]
     most_loads = _most_loads_by_loader(case)
     times = {node: min(node.calls, most_loads[node.name]) for _, node in rows}
     repeated = [(root, node) for root, node in rows if times[node] >= _RELOADS]

@@ -14,7 +14,8 @@ from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.over_time import timed_nodes, utc
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.histogram import Histogram, bucket_floor
-from pipeinstr.model.labels import BATCH, QUEUE, WAIT_COUNTERS
+from pipeinstr.model.labels import WAIT_COUNTERS
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, walk
 from pipeinstr.model.windows import SECOND_NS, Window, joined, row_key
@@ -60,7 +61,7 @@ def slowdown(case: Case) -> Iterator[Finding]:
     causes.sort(key=lambda node: -changes[node].added_ns)
     found = {node: [*_finding(case, node, changes[node], windows[changes[node].at :])] for node in causes}
     # A queue grows behind a slow step, so it is named only if no step is.
-    steps = [finding for node in causes if node.form != QUEUE for finding in found[node]]
+    steps = [finding for node in causes if node.role is not Role.QUEUE for finding in found[node]]
     yield from (steps or [finding for node in causes for finding in found[node]])[:_MOST]
 
 
@@ -87,12 +88,14 @@ def _finding(case: Case, node: Node, change: _Change, since: list[Window]) -> It
 
 def _remedy(case: Case, node: Node, start_ns: int) -> str:
     """A slow model lets batches fill up, and fuller batches slow a model, so their growth proves nothing."""
-    if node.form == QUEUE:
+    if node.role is Role.QUEUE:
         return "Requests come faster than they are served: check whether the load rose at that time, and add workers."
-    mirrors = [step for step in timed_nodes(case.pipeline) if step.form == BATCH and step not in case.pipeline.roots]
+    mirrors = [
+        step for step in timed_nodes(case.pipeline) if step.role is Role.BATCH and step not in case.pipeline.roots
+    ]
     places = {mirror.location for mirror in mirrors if node in descend([mirror])}
     roots = case.run.tree(MEASURED).children if places else []
-    batches = [root for root in roots if root.form == BATCH and root.location in places]
+    batches = [root for root in roots if root.role is Role.BATCH and root.location in places]
     windows = case.run.windows({row_key(batch.id) for batch in batches})
     sizes = [(window.start_ns, window.figures(batch).sizes) for window in windows for batch in batches]
     before = _size_seen([counts for at, counts in sizes if at < start_ns])

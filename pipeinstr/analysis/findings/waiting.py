@@ -11,7 +11,7 @@ from pipeinstr.analysis.entries.sampled_rows import Piece, Row, rows_of_thread
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.wording import percent
-from pipeinstr.model.labels import REMOTE
+from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import descend
 
 STARVED = FindingKind("starved")
@@ -62,7 +62,7 @@ def starved(case: Case) -> Iterator[Finding]:
 
 def remote_wait(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
-    calls = [(root, node) for root in case.outermost for node in descend([root]) if node.form == REMOTE]
+    calls = [(root, node) for root in case.outermost for node in descend([root]) if node.role is Role.REMOTE]
     count, share = sum(node.calls for _, node in calls), case.share_of(node for _, node in calls)
     is_concurrent = "Overlap" in pipeline.summary_ns or any(shard.peak_concurrency > 1 for shard in case.run.shards)
     # A service that makes one call for each request has no two that it could make together.

@@ -12,7 +12,7 @@ from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.web.event_loop import here, watched
 from pipeinstr.instrument.web.requests import running_request
 from pipeinstr.instrument.wrappers import Function, disguise, is_kind, timed_function
-from pipeinstr.model.labels import HANDLER
+from pipeinstr.model.roles import Role
 from pipeinstr.record.recorder import Recorder
 
 _FRAMEWORKS = ("fastapi", "starlette", "flask", "werkzeug", "django")
@@ -85,7 +85,7 @@ def watching(handler: Function) -> Function:
 
 def _site(recorder: Recorder, name: str, location: str) -> Site:
     key = (recorder.token, name, location)
-    site = _kept.get(key) or _keep(key, Site(recorder, location, Options(name, is_automatic=True, form=HANDLER)))
+    site = _kept.get(key) or _keep(key, Site(recorder, location, Options(name, is_automatic=True, role=Role.HANDLER)))
     return site  # type: ignore[no-any-return]
 
 

@@ -7,16 +7,8 @@ from typing import Any
 
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, timed_function
-from pipeinstr.model.labels import (
-    BLOCKING_NS,
-    HOOK,
-    POOL_WAIT,
-    POSTPROCESSING,
-    PREPROCESSING,
-    QUEUE,
-    REQUEST,
-    UNMATCHED,
-)
+from pipeinstr.model.labels import BLOCKING_NS, POOL_WAIT, POSTPROCESSING, PREPROCESSING, UNMATCHED
+from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.tree import UNKNOWN_LOCATION
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
@@ -43,9 +35,10 @@ class Service:
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
-        self.unmatched = self._site(UNMATCHED, REQUEST)
-        self.steps = {name: self._site(name, HOOK, stage) for name, stage in _STAGES.items()}
-        self.send, self.pool_wait = self.steps[SEND], self._site(POOL_WAIT, QUEUE)
+        self.unmatched = self._site(UNMATCHED, Role.REQUEST)
+        self.unmatched.may_be_renamed = True
+        self.steps = {name: self._site(name, Role.STEP, stage) for name, stage in _STAGES.items()}
+        self.send, self.pool_wait = self.steps[SEND], self._site(POOL_WAIT, Role.QUEUE)
         self.routes: dict[tuple[str, str], Site] = {}
         self.first_request_ns: int | None = None
         self.look_at_wait_from = -NEVER
@@ -58,16 +51,16 @@ class Service:
                 self.recorder.note(f"Only {_MAX_ROUTES:,} routes are told apart, and the rest count as {UNMATCHED}.")
                 return self.unmatched
             name, location = f"{method} {template}", location_of(handler)
-            site = self.routes[method, template] = self._site(name, REQUEST, location=location)
+            site = self.routes[method, template] = self._site(name, Role.REQUEST, location=location)
         return site
 
     def timed_step(self, name: str, function: Function) -> Function:
         """`function`, as the step `name` of whichever request is running. Outside one it is not timed."""
         return timed_function(self.steps[name], function)
 
-    def _site(self, name: str, form: str, stage: str | None = None, location: str = UNKNOWN_LOCATION) -> Site:
-        kind = Site if form == REQUEST else _StepSite
-        return kind(self.recorder, location, Options(name, stage=stage, is_automatic=True, form=form))
+    def _site(self, name: str, role: Role, stage: str | None = None, location: str = UNKNOWN_LOCATION) -> Site:
+        kind = Site if role is Role.REQUEST else _StepSite
+        return kind(self.recorder, location, Options(name, stage=stage, is_automatic=True, role=role, form=Form.HOOK))
 
 
 class _StepSite(Site):
@@ -82,7 +75,9 @@ class _StepSite(Site):
         outermost = path
         while outermost.parent is not None and outermost.parent.depth:
             outermost = outermost.parent
-        return outermost.form == REQUEST and not (self.op.label and path.is_staged) and super().is_timed_under(path)
+        return (
+            outermost.role is Role.REQUEST and not (self.op.label and path.is_staged) and super().is_timed_under(path)
+        )
 
 
 _services: dict[str, Service] = {}

@@ -10,7 +10,8 @@ from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.whole_run import Wall
 from pipeinstr.analysis.wording import duration
 from pipeinstr.model.histogram import Histogram, bucket_floor
-from pipeinstr.model.labels import QUEUE
+from pipeinstr.model.labels import QUEUE_TIME
+from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import Node
 from pipeinstr.render.cells import latency_cells
 from pipeinstr.render.page.document import text
@@ -33,7 +34,7 @@ def ms(time_ns: float) -> str:
 
 def colour_of(node: Node, stage: str | None) -> str:
     """The class that gives a call its colour in every chart."""
-    return QUEUE if node.form == QUEUE else stage or "other"
+    return QUEUE_TIME if node.role is Role.QUEUE else stage or "other"
 
 
 def whole_run_bar(wall: Wall) -> str:
@@ -58,11 +59,11 @@ def stage_bar(pipeline: Pipeline) -> str:
         item = LegendItem(stage, stage.capitalize(), figures(share))
         items.append(item)
         if stage == "other":
-            parts.append((LegendItem(QUEUE, "Queue", figures(queue)), queue))
+            parts.append((LegendItem(QUEUE_TIME, "Queue", figures(queue)), queue))
             share -= queue
         parts.append((item, share))
     if pipeline.queue_ns:
-        items.append(LegendItem(QUEUE, "of which Queue", figures(queue)))
+        items.append(LegendItem(QUEUE_TIME, "of which Queue", figures(queue)))
     return _bar(parts) + legend(items)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import mean_ms
-from pipeinstr.model.labels import HOOK_FORMS
+from pipeinstr.model.roles import Form
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
 from pipeinstr.render.page import charts
@@ -108,7 +108,7 @@ class CallPaths:
 
     def _location(self, node: Node) -> str:
         """For a library's function that a loop calls, the user's line says more than the library's."""
-        site = self._pipeline.sites.get(node.id) if node.form in HOOK_FORMS else None
+        site = self._pipeline.sites.get(node.id) if node.form is Form.HOOK else None
         stack = site.stack if site else ()
         yours = [place.location for place in stack if place.is_yours]
         location = file_and_line(yours[-1] if yours else node.location)

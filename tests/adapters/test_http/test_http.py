@@ -7,7 +7,7 @@ from mock_server import PIECE_MS, PRELUDE, REPLY_MS
 from support import paths_of
 
 from pipeinstr.adapters.http import request_names
-from pipeinstr.model.labels import REMOTE
+from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import descend
 
 WHOLE, STREAMED = REPLY_MS + PIECE_MS, REPLY_MS + 5 * PIECE_MS
@@ -50,7 +50,7 @@ def test_urllib(timed):
         "GET 127.0.0.1": (1, 0, REPLY_MS + WHOLE),
     }
     nodes = descend([tree for shard in timed.report._run.shards for tree in shard.trees.values()])
-    assert {(node.form, node.label) for node in nodes if "127.0.0.1" in node.name} == {(REMOTE, None)}
+    assert {(node.role, node.label) for node in nodes if "127.0.0.1" in node.name} == {(Role.REMOTE, None)}
 
 
 def test_requests(timed):

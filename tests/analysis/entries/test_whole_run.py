@@ -21,7 +21,7 @@ from pipeinstr.analysis.processes import throughput
 from pipeinstr.instrument.decorators import time_target
 from pipeinstr.instrument.sites import Options
 from pipeinstr.instrument.web.requests import Request, service_of
-from pipeinstr.model.labels import LOADING
+from pipeinstr.model.roles import Role
 from pipeinstr.render.brief import brief_blocks
 from pipeinstr.render.console import to_text
 
@@ -490,7 +490,7 @@ def test_the_brief_report(capsys):
 
 def test_loading_in_an_outer_loop_begins_no_pass(bm, parts):
     _, model, _ = parts
-    load = time_target(bm._recorder, lambda: bm.work(10), Options("load", form=LOADING))
+    load = time_target(bm._recorder, lambda: bm.work(10), Options("load", role=Role.LOADING))
     for _ in range(2):
         load()
         for _ in range(5):
@@ -624,7 +624,7 @@ def test_much_code_outside_the_loop_is_named(bm, parts):
 
 def test_start_up_comes_before_a_little_code_outside_the_loop(bm, parts):
     _, model, nms = parts
-    time_target(bm._recorder, lambda: bm.work(900), Options("load", form=LOADING))()
+    time_target(bm._recorder, lambda: bm.work(900), Options("load", role=Role.LOADING))()
     for _ in range(2):
         nms()
     for _ in range(2):

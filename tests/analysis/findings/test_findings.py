@@ -12,7 +12,7 @@ from pipeinstr.analysis.findings import Case
 from pipeinstr.analysis.findings.waiting import starved
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.model import evidence
-from pipeinstr.model.labels import REMOTE
+from pipeinstr.model.roles import Role
 from pipeinstr.model.stacks import OWN, Place
 from pipeinstr.model.tree import descend
 from pipeinstr.report import Report
@@ -196,7 +196,7 @@ def test_one_network_call_for_each_request_is_no_wait_in_turn(bm, calls_in_a_req
         handle()
     run = bm.report()._run
     for node in descend(list(run.shards[0].trees.values())):
-        node.form = REMOTE if node.name == "POST host" else node.form
+        node.role = Role.REMOTE if node.name == "POST host" else node.role
     assert ("remote-wait" in texts(Report(run))) == is_found
 
 
