@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from pipeinstr.analysis.entries.pipelines import Pipeline
-from pipeinstr.analysis.processes import shares_of, wall_ns
+from pipeinstr.analysis.processes import parts_by_process, wall_ns
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.run import Run
 
@@ -23,6 +23,6 @@ def size_counts(sizes: Histogram, most: int = 16) -> list[tuple[str, int]]:
 
 def busy_share(batch: Pipeline, run: Run) -> float | None:
     """The part of the time from the first batch to the last in which they ran. None for too few to tell."""
-    parts = [share.pipeline for share in shares_of(batch, run) if share.pipeline.iters > 1]
+    parts = [share.pipeline for share in parts_by_process(batch, run) if share.pipeline.iters > 1]
     available = sum(wall_ns(part) * (part.peak_concurrency or 1) for part in parts)
     return min(sum(part.end_to_end_ns for part in parts) / available, 1) if available else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.entries.sampled_rows import ENOUGH_SAMPLES, Row, rows_beside, rows_of_thread, scaled
+from pipeinstr.analysis.entries.sampled_rows import ENOUGH_SAMPLES, SampledRow, rows_beside, rows_of_thread, scaled
 from pipeinstr.analysis.entries.whole_run import WORKERS, Background, Runner, WholeRunView
 from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.stacks import CallSite
@@ -110,7 +110,7 @@ def by_operation(costs: list[Cost]) -> list[Cost]:
     return _largest_first(list(sums.values()))
 
 
-def costs_of_rows(rows: list[Row], whole_ns: float | None = None) -> list[Cost]:
+def costs_of_rows(rows: list[SampledRow], whole_ns: float | None = None) -> list[Cost]:
     """Times are for the whole run."""
     whole = whole_ns or sum(row.time_ns for row in rows) or 1
     return [

@@ -16,7 +16,7 @@ _RARE = 0.1  # or if they differ by less than this in an iteration
 
 
 @dataclass(frozen=True)
-class Share:
+class ProcessPart:
     """One process's part of a pipeline."""
 
     name: str
@@ -49,13 +49,13 @@ class Share:
         return _period_ns(self.pipeline)
 
 
-def shares_of(pipeline: Pipeline, run: Run) -> list[Share]:
+def parts_by_process(pipeline: Pipeline, run: Run) -> list[ProcessPart]:
     stage_of = {node.id: stage for node, stage in pipeline.staging.stages.items()}
     wanted = {root.id for root in pipeline.roots}
     several_hosts = len({shard.process.host for shard in run.shards}) > 1
     if pipeline.is_loop:
         parts = sorted(pipeline.parts, key=lambda part: _order(part[0]))
-        return [Share(process_name(shard, several_hosts), shard, part) for shard, part in parts]
+        return [ProcessPart(process_name(shard, several_hosts), shard, part) for shard, part in parts]
     shares = []
     for shard in sorted(pipeline.shards or run.shards, key=_order):
         roots = [root for root in shard.tree(MEASURED).children if root.id in wanted]
@@ -67,7 +67,7 @@ def shares_of(pipeline: Pipeline, run: Run) -> list[Share]:
             part = replace(
                 pipeline, entry=entry, steps=entry.children if entry else roots, staging=staging, iters=iters
             )
-            shares.append(Share(process_name(shard, several_hosts), shard, part))
+            shares.append(ProcessPart(process_name(shard, several_hosts), shard, part))
     return shares
 
 
@@ -83,18 +83,18 @@ def process_name(shard: Shard, with_host: bool = False) -> str:
     return f"{name} on {process.host}" if with_host else name
 
 
-def ratio_to_others(share: Share, shares: list[Share]) -> float | None:
+def ratio_to_others(share: ProcessPart, shares: list[ProcessPart]) -> float | None:
     """Its time per iteration over the median of its peers'."""
     typical = statistics.median([peer.mean_ns for peer in peers_of(share, shares)] or [0])
     return share.mean_ns / typical if typical else None
 
 
-def peers_of(share: Share, shares: list[Share]) -> list[Share]:
+def peers_of(share: ProcessPart, shares: list[ProcessPart]) -> list[ProcessPart]:
     """The processes that did the same work beside it. A server's master, which warmed up before it forked, has none."""
     return [other for other in shares if other is not share and _ran_beside(share, other) and _did_alike(share, other)]
 
 
-def _ran_beside(one: Share, other: Share) -> bool:
+def _ran_beside(one: ProcessPart, other: ProcessPart) -> bool:
     """A worker that came later may have met another load. Ranks belong together, and their hosts' clocks may differ."""
     if one.shard.process.rank is not None and other.shard.process.rank is not None:
         return True
@@ -102,7 +102,7 @@ def _ran_beside(one: Share, other: Share) -> bool:
     return start <= other_end and other_start <= end
 
 
-def _did_alike(one: Share, other: Share) -> bool:
+def _did_alike(one: ProcessPart, other: ProcessPart) -> bool:
     for key in one.work.keys() | other.work.keys():
         less, more = sorted((one.work.get(key, 0), other.work.get(key, 0)))
         if more > _ALIKE * less and more - less >= _RARE:

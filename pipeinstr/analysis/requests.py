@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.entries.sampled_rows import Piece, rows_beside, rows_of_thread
+from pipeinstr.analysis.entries.sampled_rows import StackTime, rows_beside, rows_of_thread
 from pipeinstr.model import labels
 from pipeinstr.model.run import Run
 from pipeinstr.model.stacks import held_prefix
@@ -86,7 +86,7 @@ def holder_of(pipeline: Pipeline, run: Run, only_long: bool) -> Holder | None:
     route = pipeline.entry
     if route is None:
         return None
-    by_location: dict[str, list[Piece]] = {}
+    by_location: dict[str, list[StackTime]] = {}
     for location, piece in _held(route, run, only_long):
         by_location.setdefault(location, []).append(piece)
     if not by_location:
@@ -107,10 +107,10 @@ def holder_of(pipeline: Pipeline, run: Run, only_long: bool) -> Holder | None:
     return Holder(step.name if step else "the framework", location if step else "", row.inside, total, False)
 
 
-def _held(route: Node, run: Run, only_long: bool) -> Iterator[tuple[str, Piece]]:
+def _held(route: Node, run: Run, only_long: bool) -> Iterator[tuple[str, StackTime]]:
     prefixes = [held_prefix(route.id, is_long) for is_long in {True, only_long}]
     for whole in (shard.whole_run for shard in run.shards if shard.whole_run):
         for key, samples in whole.inside.items():
             for prefix in filter(key.startswith, prefixes):
                 for seen in samples:
-                    yield key.removeprefix(prefix), Piece(seen.stack, seen.time_ns, seen.samples, seen.waiting)
+                    yield key.removeprefix(prefix), StackTime(seen.stack, seen.time_ns, seen.samples, seen.waiting)

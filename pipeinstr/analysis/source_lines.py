@@ -17,13 +17,13 @@ class Line(NamedTuple):
     is_sampled: bool
 
 
-class Block(NamedTuple):
+class SourceBlock(NamedTuple):
     file: str
     lines: list[Line]
     left_out: int
 
 
-def source_blocks(pipeline: Pipeline) -> list[Block]:
+def source_blocks(pipeline: Pipeline) -> list[SourceBlock]:
     """The loop, then each function on the way from it to a timed call."""
     wholes = (shard.whole_run for shard, _ in pipeline.parts if shard.whole_run)
     listings = list({(one.file, *one.numbers): one for whole in wholes for one in whole.listings}.values())
@@ -39,7 +39,7 @@ def source_blocks(pipeline: Pipeline) -> list[Block]:
         listing = listings[index]
         rows = enumerate(zip(listing.numbers, listing.lines, strict=False))
         lines = [Line(number, text, by_row.get(at, 0), (index, at) in sampled) for at, (number, text) in rows]
-        blocks.append(Block(listing.file, lines, listing.left_out))
+        blocks.append(SourceBlock(listing.file, lines, listing.left_out))
     return blocks
 
 

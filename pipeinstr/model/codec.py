@@ -30,8 +30,8 @@ from pipeinstr.model.stacks import (
     Listing,
     LoopPart,
     Place,
-    Seen,
     Stack,
+    StackSamples,
     WholeRun,
 )
 from pipeinstr.model.tree import MAX_DEPTH, Node, walk
@@ -229,7 +229,7 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
     def indexes(stack: Stack) -> list[int]:
         return [places.setdefault(place, len(places)) for place in stack]
 
-    def samples(seen: list[Seen]) -> list[Any]:
+    def samples(seen: list[StackSamples]) -> list[Any]:
         return [[indexes(s.stack), s.samples, s.time_ns, s.waiting and round(s.waiting, 4)] for s in seen]
 
     return {
@@ -268,9 +268,9 @@ def _decode_whole_run(data: Any) -> WholeRun:
         _require(all(type(at) is int and 0 <= at < len(places) for at in each(indexes, list)), "indexes of places")
         return tuple(places[at] for at in indexes)
 
-    def samples(rows: Any) -> list[Seen]:
+    def samples(rows: Any) -> list[StackSamples]:
         decoded = (record(row, None, int, int, float | None) for row in each(rows, list))
-        return [Seen(stack(indexes), *rest) for indexes, *rest in decoded]
+        return [StackSamples(stack(indexes), *rest) for indexes, *rest in decoded]
 
     def site(row: Any) -> CallSite:
         fields = {key: value for key, value in each(row, dict).items() if key != "stack"}

@@ -55,7 +55,7 @@ Stack = tuple[Place, ...]  # outermost first. It begins where the thread, task, 
 
 
 @dataclass(slots=True)
-class Seen:
+class StackSamples:
     """The samples that found one stack."""
 
     stack: Stack = ()
@@ -88,7 +88,7 @@ class Gap:
     resumes: bool = False  # the later call is a further step of a generator
     count: int = 0
     total_ns: int = 0
-    seen: list[Seen] = field(default_factory=list)
+    seen: list[StackSamples] = field(default_factory=list)
     own_ns: int = 0  # pipeinstr's, in these gaps and the calls before them. It is in no other figure
 
 
@@ -109,7 +109,7 @@ class WholeRun:
     sites: list[CallSite] = field(default_factory=list)
     gaps: list[Gap] = field(default_factory=list)
     # Samples of timed calls' own time, by the operation's location. These stacks begin in the operation's frame.
-    inside: dict[str, list[Seen]] = field(default_factory=dict)
+    inside: dict[str, list[StackSamples]] = field(default_factory=dict)
     # Where each inner call path was first called from, by its id, in the same way.
     called_from: dict[str, Stack] = field(default_factory=dict)
     listings: list[Listing] = field(default_factory=list)  # of the code that the sites are in
@@ -141,10 +141,10 @@ class WholeRun:
         self.listings = self.listings + [listing for listing in other.listings if listing not in self.listings]
 
 
-def summed(seen: list[Seen]) -> list[Seen]:
-    sums: dict[Stack, Seen] = {}
+def summed(seen: list[StackSamples]) -> list[StackSamples]:
+    sums: dict[Stack, StackSamples] = {}
     for one in seen:
-        total = sums.setdefault(one.stack, Seen(one.stack, waiting=one.waiting))
+        total = sums.setdefault(one.stack, StackSamples(one.stack, waiting=one.waiting))
         time = total.time_ns + one.time_ns
         if one.waiting is not None and total.waiting is not None and time:
             total.waiting = (total.waiting * total.time_ns + one.waiting * one.time_ns) / time

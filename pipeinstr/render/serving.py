@@ -9,7 +9,7 @@ from pipeinstr.analysis.batches import size_counts
 from pipeinstr.analysis.elapsed import is_side_by_side
 from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS
 from pipeinstr.analysis.iterations import extremes, own_times, sample_of, stage_histograms
-from pipeinstr.analysis.processes import ratio_to_others, shares_of, throughput, wall_ns
+from pipeinstr.analysis.processes import parts_by_process, ratio_to_others, throughput, wall_ns
 from pipeinstr.analysis.requests import arrival_of
 from pipeinstr.analysis.wording import duration
 from pipeinstr.model.tree import path_name, walk
@@ -29,7 +29,7 @@ def throughput_line(entry: EntrySubject) -> Iterator[str]:
     seconds = readable_number(wall_ns(pipeline) / 1e9)
     line = f"Throughput: {readable_number(rate)} instances/s over {seconds} s."
     run = entry.overview.run
-    shards = [part.shard for part in shares_of(pipeline, run)] or run.shards
+    shards = [part.shard for part in parts_by_process(pipeline, run)] or run.shards
     peak = pipeline.peak_concurrency or max(shard.peak_concurrency for shard in shards)
     if peak:  # it is not kept by time
         where = " in one process" if len(shards) > 1 else ""
@@ -97,7 +97,7 @@ def processes_table(entry: EntrySubject) -> Iterator[Table]:
     with_calls = [shard for shard in run.shards if shard.trees]
     if len(with_calls) < 2:
         return
-    shares = shares_of(pipeline, run)
+    shares = parts_by_process(pipeline, run)
     rows = []
     for part in shares:
         own = part.pipeline

@@ -24,7 +24,7 @@ _MAX_TEXT = 60
 _LONG_BODY = 16
 
 
-class Reading(NamedTuple):
+class ReadPlace(NamedTuple):
     place: Place
     blocks: tuple[str, ...] = ()  # the location of each `with` that it is inside, outermost first
 
@@ -34,11 +34,11 @@ class Reader:
 
     def __init__(self, origins: Origins, files: SourceFiles, unread: Container[str] = ()) -> None:
         self._origins, self._files, self._unread = origins, files, unread
-        self._readings: dict[Frame, Reading] = {}
+        self._readings: dict[Frame, ReadPlace] = {}
         self._shown_as: dict[str, str] = {}
         self._children: dict[ast.AST, list[Any]] = {}
 
-    def read(self, frame: Frame) -> Reading:
+    def read(self, frame: Frame) -> ReadPlace:
         reading = self._readings.get(frame)
         if reading is None:
             reading = self._readings[frame] = self._read(frame)
@@ -48,16 +48,16 @@ class Reader:
         file = next((file for file, shown in self._shown_as.items() if shown == place.file), place.file)
         return self._files.tree_of(file)
 
-    def _read(self, frame: Frame) -> Reading:
+    def _read(self, frame: Frame) -> ReadPlace:
         place = Place(frame.file, frame.function, frame.first_line, frame.line, frame.order)
         if not frame.file or not self._origins.is_yours(frame.file):
-            return Reading(place)
+            return ReadPlace(place)
         if frame.file not in self._shown_as:
             self._shown_as[frame.file] = source_files.cell_name(frame.file)
         place = place._replace(file=self._shown_as[frame.file], is_yours=True)
         tree = None if frame.file in self._unread else self._files.tree_of(frame.file)
         if tree is None:
-            return Reading(place)
+            return ReadPlace(place)
         nodes: list[Any] = [tree]
         while (inner := self._child_holding(nodes[-1], frame)) is not None:
             nodes.append(inner)
@@ -83,7 +83,7 @@ def outermost_loop(frames: Frames, origins: Origins, began_ns: int) -> tuple[str
     return None
 
 
-def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> Reading:
+def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> ReadPlace:
     """`nodes` hold the frame's position, from the module inward."""
     start = max((at + 1 for at, node in enumerate(nodes[:-1]) if isinstance(node, _FUNCTIONS)), default=1)
     nodes = nodes[start:]
@@ -107,7 +107,7 @@ def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> Reading:
         text = f"await {text}"
     is_mapping = call is not None and any(_name_of(c.func) in ("map", "filter") for c in _calls_in(call.args))
     place = place._replace(text=text, is_call=call is not None, repeats=is_mapping)
-    return Reading(place._replace(loops=tuple(loops), branches=tuple(branches)), tuple(blocks))
+    return ReadPlace(place._replace(loops=tuple(loops), branches=tuple(branches)), tuple(blocks))
 
 
 def _located(node: ast.AST) -> Iterator[Any]:

@@ -20,7 +20,18 @@ from pipeinstr.model.facts import (
 from pipeinstr.model.frames import Frame, Frames, Origins
 from pipeinstr.model.roles import Role, form_from_text
 from pipeinstr.model.run import Shard
-from pipeinstr.model.stacks import REQUESTS, TASK, THREAD, CallSite, Gap, Seen, Stack, WholeRun, held_prefix, summed
+from pipeinstr.model.stacks import (
+    REQUESTS,
+    TASK,
+    THREAD,
+    CallSite,
+    Gap,
+    Stack,
+    StackSamples,
+    WholeRun,
+    held_prefix,
+    summed,
+)
 from pipeinstr.model.tree import Node
 from pipeinstr.record.rows import COUNTER, PathName, read_pages
 from pipeinstr.source.files import SourceFiles
@@ -49,10 +60,10 @@ class Captured(NamedTuple):
 def add_whole_run(shard: Shard, captured: Captured) -> None:
     """Give the shard its whole run, and the evidence and the notes that come of reading the source."""
     if any(isinstance(fact, ProcessFact) for fact in captured.facts):
-        _Reading(captured).add_to(shard)
+        _WholeRunReader(captured).add_to(shard)
 
 
-class _Reading:
+class _WholeRunReader:
     def __init__(self, captured: Captured) -> None:
         self._captured = captured
         self._process = self._facts(ProcessFact)[-1]
@@ -205,18 +216,21 @@ def _operations_to_split(paths: Iterable[PathName]) -> dict[str, bool]:
     return is_split
 
 
-def _as_seen(weights: Weights) -> list[Seen]:
-    return [Seen(stack, weight.samples, weight.time_ns, weight.waiting) for stack, weight in weights.items()]
+def _as_seen(weights: Weights) -> list[StackSamples]:
+    return [StackSamples(stack, weight.samples, weight.time_ns, weight.waiting) for stack, weight in weights.items()]
 
 
-def _waits(awaiting: Weights, waited_ns: int) -> list[Seen]:
+def _waits(awaiting: Weights, waited_ns: int) -> list[StackSamples]:
     looks = sum(weight.samples for weight in awaiting.values())
     if not looks:
-        return [Seen((), 0, waited_ns, 1.0)]
-    return [Seen(stack, weight.samples, waited_ns * weight.samples // looks, 1.0) for stack, weight in awaiting.items()]
+        return [StackSamples((), 0, waited_ns, 1.0)]
+    return [
+        StackSamples(stack, weight.samples, waited_ns * weight.samples // looks, 1.0)
+        for stack, weight in awaiting.items()
+    ]
 
 
-def _limit_stacks(lists: list[list[Seen]]) -> None:
+def _limit_stacks(lists: list[list[StackSamples]]) -> None:
     """Past the limit, the lightest stacks are cut short: to one that is kept, or to their last place of the user's."""
     times: Counter[Stack] = Counter()
     for seen in (seen for samples in lists for seen in samples):

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.sampled_rows import Piece, scaled
+from pipeinstr.analysis.entries.sampled_rows import StackTime, scaled
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, Shard, TreeKey
 from pipeinstr.model.stacks import FIRST_EVALUATION, HEAD, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun
@@ -46,10 +46,10 @@ class Step(NamedTuple):
     stack: Stack = ()  # from the frame of the outermost loop on
 
 
-class Between(NamedTuple):
+class GapInLoop(NamedTuple):
     """A gap's part in a loop. Where only one side was measured, so were only the pieces on that side."""
 
-    pieces: list[Piece]
+    pieces: list[StackTime]
     is_measured: list[bool]
     is_edge: bool  # it begins or ends outside the loop
     is_last: bool  # it begins in the loop and ends outside
@@ -62,7 +62,7 @@ class Loop:
     steps: list[Step]
     passes: float = 0
     starts: int = 0  # how often it was entered, on any thread or task
-    between: list[Between] = field(default_factory=list)
+    between: list[GapInLoop] = field(default_factory=list)
     own_ns: int = 0  # pipeinstr's own time, from its first call to its last
     scale: float = 1  # of the gaps, where the process went on after they were last written down
 
@@ -73,7 +73,7 @@ class Layout:
 
     loops: list[Loop]
     other_steps: list[Step]
-    outside: dict[str, list[Piece]]  # by where it ran
+    outside: dict[str, list[StackTime]]  # by where it ran
 
 
 def lay_out(shard: Shard, whole: WholeRun) -> Layout:
@@ -113,7 +113,7 @@ class _LoopFinder:
                 if around == [outermost] and number not in batches:
                     loop_of[number] = outermost
             self._count_passes(loop, {number for number, found in loop_of.items() if found == outermost})
-        outside: dict[str, list[Piece]] = {}
+        outside: dict[str, list[StackTime]] = {}
         for gap in self._whole.gaps:
             outside.setdefault(gap.where, []).extend(self._share_out(gap, loops, loop_of))
         others = [step for step in self._steps.values() if step.number not in loop_of]
@@ -228,10 +228,10 @@ class _LoopFinder:
         before, after = (dict(self._loops_around(self._whole.sites[n].stack, is_call=True)) for n in gap.sites)
         return entry in after and (entry not in before or 0 <= gap.survivor < after[entry])
 
-    def _share_out(self, gap: Gap, loops: dict[LoopId, Loop], loop_of: dict[int, LoopId]) -> Iterator[Piece]:
+    def _share_out(self, gap: Gap, loops: dict[LoopId, Loop], loop_of: dict[int, LoopId]) -> Iterator[StackTime]:
         """Gives each loop its part of the gap, and yields the rest."""
         before, after = (loop_of.get(number) for number in gap.sites)
-        pieces = scaled(gap.seen, gap.total_ns) if gap.seen else [Piece((), gap.total_ns, 0, None)]
+        pieces = scaled(gap.seen, gap.total_ns) if gap.seen else [StackTime((), gap.total_ns, 0, None)]
         whole_in = None
         if before is not None and before == after and (gap.resumes or self._repeated[id(gap)] is not _Move.BEGAN_ANEW):
             depth = dict(self._loops_around(self._whole.sites[gap.sites[1]].stack, is_call=True))[before]
@@ -239,7 +239,7 @@ class _LoopFinder:
         if whole_in is None and gap.where == TASK:  # a task lives no longer than its function
             inner = after or before
             whole_in = (inner, 0) if inner is not None and inner.is_function else None
-        parts: dict[LoopId, list[Piece]] = {}
+        parts: dict[LoopId, list[StackTime]] = {}
         for piece in pieces:
             around = self._loops_around(piece.stack)
             found = next((pair for pair in around if pair[0] in loops), None) or whole_in
@@ -255,7 +255,7 @@ class _LoopFinder:
                 flag or found != outermost for flag, found in zip(gap.is_measured, (before, after), strict=True)
             ]
             is_edge = not before == after == outermost
-            loops[outermost].between.append(Between(part, is_measured, is_edge, is_edge and before == outermost))
+            loops[outermost].between.append(GapInLoop(part, is_measured, is_edge, is_edge and before == outermost))
 
 
 def _position(step: Step) -> tuple[list[int], int]:

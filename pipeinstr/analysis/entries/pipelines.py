@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.entries.sampled_rows import Piece, Row
+from pipeinstr.analysis.entries.sampled_rows import SampledRow, StackTime
 from pipeinstr.analysis.entries.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
@@ -45,9 +45,9 @@ class Pipeline:
     iters: int
     instances: float
     setup: list[Node] = field(default_factory=list)
-    sampled: dict[Node, Row] = field(default_factory=dict)  # the nodes below it that stand for sampled rows
+    sampled: dict[Node, SampledRow] = field(default_factory=dict)  # the nodes below it that stand for sampled rows
     sites: dict[int, CallSite] = field(default_factory=dict)  # of a loop's steps, by id
-    pieces: list[Piece] = field(default_factory=list)  # of a loop: its timed calls and sampled rows, by stack
+    pieces: list[StackTime] = field(default_factory=list)  # of a loop: its timed calls and sampled rows, by stack
     parts: list[tuple[Shard, Pipeline]] = field(default_factory=list)  # of a loop, in each process
     shards: list[Shard] = field(default_factory=list)  # the run's, without the calls that went to a loop or to set-up
     call_sites: set[tuple[str, int]] = field(default_factory=set)  # its own, each as a shard's id and a number there

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
-from pipeinstr.model.stacks import HEAD, IMPORT, OWN, Place, Seen, Stack
+from pipeinstr.model.stacks import HEAD, IMPORT, OWN, Place, Stack, StackSamples
 from pipeinstr.model.tree import UNKNOWN_LOCATION, portable
 
 ENOUGH_SAMPLES = 10
@@ -22,7 +22,7 @@ _LIBRARYS, _CALLED_BY_YOURS, _YOURS, _IMPORTS = range(4)  # how much a name insi
 _DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__")
 
 
-class Piece(NamedTuple):
+class StackTime(NamedTuple):
     """The part of a measured time that one stack stands for."""
 
     stack: Stack
@@ -33,12 +33,12 @@ class Piece(NamedTuple):
 
 
 @dataclass(eq=False)
-class Row:
+class SampledRow:
     name: str
     place: Place
     stage: str | None
     is_around: bool = False
-    pieces: list[Piece] = field(default_factory=list)  # their stacks begin at `place`
+    pieces: list[StackTime] = field(default_factory=list)  # their stacks begin at `place`
 
     @property
     def title(self) -> str:
@@ -82,11 +82,11 @@ class Row:
         return f": {row.time_ns / self.time_ns:.0%} in {named}" + (f", {inside}" if (inside := row.inside) else "")
 
 
-def scaled(seen: Iterable[Seen], total_ns: float) -> list[Piece]:
+def scaled(seen: Iterable[StackSamples], total_ns: float) -> list[StackTime]:
     """Samples say only how a measured time splits."""
     seen = list(seen)
     scale = total_ns / (sum(one.time_ns for one in seen) or 1)
-    return [Piece(one.stack, one.time_ns * scale, one.samples, one.waiting) for one in seen]
+    return [StackTime(one.stack, one.time_ns * scale, one.samples, one.waiting) for one in seen]
 
 
 def stage_beside(stack: Stack, model_call: Stack | None) -> str | None:
@@ -103,12 +103,12 @@ def stage_beside(stack: Stack, model_call: Stack | None) -> str | None:
     return None
 
 
-def rows_beside(pieces: Iterable[Piece], model_calls: Sequence[Stack], is_placed: bool = True) -> list[Row]:
+def rows_beside(pieces: Iterable[StackTime], model_calls: Sequence[Stack], is_placed: bool = True) -> list[SampledRow]:
     """All stacks begin in the same frame. The functions that hold one of `model_calls` are looked through.
 
     Pieces that are in our own code, or that have no stack, get no row.
     """
-    rows: dict[tuple[object, ...], Row] = {}
+    rows: dict[tuple[object, ...], SampledRow] = {}
     first_call = model_calls[0] if model_calls else None
     for piece in pieces:
         stack = piece.stack
@@ -121,7 +121,7 @@ def rows_beside(pieces: Iterable[Piece], model_calls: Sequence[Stack], is_placed
     return sorted(rows.values(), key=lambda row: (row.stage != PREPROCESSING, row.place.line, row.place.order))
 
 
-def rows_of_thread(pieces: Sequence[Piece]) -> list[Row]:
+def rows_of_thread(pieces: Sequence[StackTime]) -> list[SampledRow]:
     """Rows for code with no model call in it. A function that takes nearly all the time is looked through,
     unless it is a step of a loop.
     """
@@ -139,16 +139,16 @@ def rows_of_thread(pieces: Sequence[Piece]) -> list[Row]:
         if largest is None or deeper[largest] <= _LOOK_THROUGH * busy or largest[-1].loops:
             break
         through = largest
-    rows: dict[tuple[object, ...], Row] = {}
+    rows: dict[tuple[object, ...], SampledRow] = {}
     for piece in pieces:
         depth = next((at for at, place in enumerate(through) if piece.stack[at : at + 1] != (place,)), len(through))
         _add(rows, piece, min(depth, len(piece.stack) - 1), None)
     return sorted(rows.values(), key=lambda row: -row.time_ns)
 
 
-def without_framework(seen: Iterable[Seen]) -> list[Seen]:
+def without_framework(seen: Iterable[StackSamples]) -> list[StackSamples]:
     """Samples of requests' own time, from where the user's middleware begins. The rest become the framework's."""
-    joined: dict[tuple[Stack, float | None], Seen] = {}
+    joined: dict[tuple[Stack, float | None], StackSamples] = {}
     for one in seen:
         # Middleware that has passed the request on is waiting for the framework.
         frames = (
@@ -156,30 +156,30 @@ def without_framework(seen: Iterable[Seen]) -> list[Seen]:
         )
         rest = one.stack[max(frames, default=0) :]
         stack = _from_first_of_interest(rest) if any(place.is_yours for place in rest) else _FRAMEWORK_STACK
-        total = joined.setdefault((stack, one.waiting), Seen(stack, waiting=one.waiting))
+        total = joined.setdefault((stack, one.waiting), StackSamples(stack, waiting=one.waiting))
         total.samples += one.samples
         total.time_ns += one.time_ns
     return list(joined.values())
 
 
-def rows_around_handler(pieces: Sequence[Piece]) -> list[Row]:
+def rows_around_handler(pieces: Sequence[StackTime]) -> list[SampledRow]:
     """A row for each line of the user's middleware, and one for the framework. See `without_framework`."""
     yours = [piece for piece in pieces if piece.stack != _FRAMEWORK_STACK]
     theirs = [piece for piece in pieces if piece.stack == _FRAMEWORK_STACK]
     rows = rows_beside(yours, (), is_placed=False)
     if theirs:
-        rows.append(Row(FRAMEWORK, _FRAMEWORK_STACK[0], None, pieces=theirs))
+        rows.append(SampledRow(FRAMEWORK, _FRAMEWORK_STACK[0], None, pieces=theirs))
     return rows
 
 
-def _add(rows: dict[tuple[object, ...], Row], piece: Piece, depth: int, stage: str | None) -> None:
+def _add(rows: dict[tuple[object, ...], SampledRow], piece: StackTime, depth: int, stage: str | None) -> None:
     stack = piece.stack
     # Before Python 3.12 a comprehension has a frame of its own.
     while not stack[depth].is_call and stack[depth + 1 :] and stack[depth + 1].function.endswith("comp>"):
         depth += 1
     place, name = stack[depth], _name_of(stack[depth:])
     row = rows.setdefault(
-        (place.file, place.line, name, stage, piece.is_around), Row(name, place, stage, piece.is_around)
+        (place.file, place.line, name, stage, piece.is_around), SampledRow(name, place, stage, piece.is_around)
     )
     row.pieces.append(piece._replace(stack=stack[depth:]))
 

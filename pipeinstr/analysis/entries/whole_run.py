@@ -11,8 +11,8 @@ from pipeinstr.analysis.entries.outermost import reported_operations
 from pipeinstr.analysis.entries.pipelines import EntryKind, Pipeline, find_pipelines, ranked
 from pipeinstr.analysis.entries.sampled_rows import (
     ENOUGH_SAMPLES,
-    Piece,
-    Row,
+    SampledRow,
+    StackTime,
     marked_as_sampled,
     rows_around_handler,
     rows_beside,
@@ -26,7 +26,7 @@ from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, POOL_WAIT, POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.run import MEASURED, TRACED, WARMUP, Run, Shard, TreeKey
-from pipeinstr.model.stacks import IMPORT, MAIN, OWN, REQUESTS, TASK, THREAD, CallSite, Seen, Stack
+from pipeinstr.model.stacks import IMPORT, MAIN, OWN, REQUESTS, TASK, THREAD, CallSite, Stack, StackSamples
 from pipeinstr.model.tree import Node, descend, merge_trees, portable
 
 WORKERS = "workers"
@@ -59,9 +59,11 @@ class Background:
     """Code that runs beside the entry points."""
 
     runner: Runner
-    pieces: list[Piece] = field(default_factory=list)
+    pieces: list[StackTime] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
-    inside: dict[str, list[Seen]] = field(default_factory=dict)  # samples of its timed calls' own time, by location
+    inside: dict[str, list[StackSamples]] = field(
+        default_factory=dict
+    )  # samples of its timed calls' own time, by location
 
 
 class WholeRunView:
@@ -113,7 +115,7 @@ class WholeRunView:
     def background(self) -> list[Background]:
         return list(self._background.values())
 
-    def program_rows(self) -> list[Row]:
+    def program_rows(self) -> list[SampledRow]:
         """The first process's own code outside the entry points, without its imports."""
         first = next(((shard, layout) for shard, layout in self._layouts if shard is self._first_shard()), None)
         if first is None or first[0].whole_run is None:
@@ -266,7 +268,7 @@ class WholeRunView:
         self._add_rows(
             pipeline, entry, pieces, rows_beside(pieces, calls) if calls else _rows_without_model(parts, pieces)
         )
-        pipeline.pieces = [Piece(step.stack, step.node.total_ns, 0, None) for loop in parts for step in loop.steps]
+        pipeline.pieces = [StackTime(step.stack, step.node.total_ns, 0, None) for loop in parts for step in loop.steps]
         pipeline.pieces += [p for p in pieces if pipeline.sampled and p.stack and p.stack[-1].function != OWN]
         if with_parts:
             alone = len(parts) == 1
@@ -317,7 +319,7 @@ class WholeRunView:
                 # Where the model is called from another thread or task, there is nothing to place them by.
                 self._add_rows(pipeline, node, pieces, rows_beside(pieces, calls, is_placed=bool(calls) or not models))
 
-    def _add_rows(self, pipeline: Pipeline, parent: Node, pieces: list[Piece], rows: list[Row]) -> None:
+    def _add_rows(self, pipeline: Pipeline, parent: Node, pieces: list[StackTime], rows: list[SampledRow]) -> None:
         if sum(piece.samples for piece in pieces) < ENOUGH_SAMPLES:
             return
         nodes = {}
@@ -334,7 +336,7 @@ class WholeRunView:
         parent.children[:] = [*before, *parent.children, *(node for node in nodes if node.label != PREPROCESSING)]
 
 
-def _own_pieces(node: Node, seen: list[Seen]) -> list[Piece]:
+def _own_pieces(node: Node, seen: list[StackSamples]) -> list[StackTime]:
     """While a call is in a queue or a batch, samples find it waiting in its own code. That is not its own time."""
     own = node.own_ns
     waited = sum(c.total_ns for c in node.children if c.role in (Role.QUEUE, Role.BATCH) and c.name != POOL_WAIT)
@@ -352,7 +354,7 @@ def _own_pieces(node: Node, seen: list[Seen]) -> list[Piece]:
     return [piece._replace(time_ns=piece.time_ns * own / total) for piece in pieces if piece.time_ns]
 
 
-def _measured_pieces(loop: Loop, model_call: Stack | None) -> Iterator[Piece]:
+def _measured_pieces(loop: Loop, model_call: Stack | None) -> Iterator[StackTime]:
     """What follows the model belongs to the pass before a gap, and what precedes it to the pass after."""
     for between in loop.between:
         for piece in between.pieces:
@@ -365,7 +367,7 @@ def _measured_pieces(loop: Loop, model_call: Stack | None) -> Iterator[Piece]:
                 yield piece._replace(time_ns=piece.time_ns * loop.scale)
 
 
-def _rows_without_model(parts: list[Loop], pieces: list[Piece]) -> list[Row]:
+def _rows_without_model(parts: list[Loop], pieces: list[StackTime]) -> list[SampledRow]:
     rows = rows_beside(pieces, [step.stack for loop in parts for step in loop.steps], is_placed=False)
     return [replace(row, stage=PREPROCESSING) for row in rows]
 
@@ -405,7 +407,7 @@ def busy_ns(roots: Collection[Node]) -> int:
     return total if total <= 1.25 * period else period  # a loop's own period is an estimate
 
 
-def _in_event_loop(layout: Layout) -> list[Piece]:
+def _in_event_loop(layout: Layout) -> list[StackTime]:
     """The time that threads spent in an event loop. While it runs a task, the thread's own piece has no stack."""
     return [
         piece

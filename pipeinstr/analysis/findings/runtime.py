@@ -9,7 +9,7 @@ from pipeinstr.analysis.entries.pipelines import NS_PER_MS
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.iterations import extremes
-from pipeinstr.analysis.processes import Share, shares_of, wall_ns
+from pipeinstr.analysis.processes import ProcessPart, parts_by_process, wall_ns
 from pipeinstr.analysis.wording import counted
 from pipeinstr.model.evidence import CollectorTime, LoopOverInputs, Recompiles, RecompilingTime, Threads
 from pipeinstr.model.labels import INFERENCE
@@ -58,7 +58,7 @@ def threads(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
     if not pipeline.staging.has_inference:
         return
-    shares = [share for share in shares_of(pipeline, case.run) if share.shard.processes == 1]
+    shares = [share for share in parts_by_process(pipeline, case.run) if share.shard.processes == 1]
     for share in shares:
         cores = share.shard.process.cores
         peers = [_threads_used(case, other) for other in shares if other is share or _run_together(share, other)]
@@ -117,7 +117,7 @@ def _collecting_ns(case: Case, shard: Shard) -> int:
     return max((piece.time_ns for piece in case.evidence_in(shard, CollectorTime)), default=0)
 
 
-def _threads_used(case: Case, share: Share) -> tuple[int, str]:
+def _threads_used(case: Case, share: ProcessPart) -> tuple[int, str]:
     """By the runtime that ran the model. Without `auto` that is not known, and is taken to be torch if it is there."""
     if seen := case.evidence_in(share.shard, Threads):
         return max((piece.count, piece.runtime) for piece in seen)
@@ -125,7 +125,7 @@ def _threads_used(case: Case, share: Share) -> tuple[int, str]:
     return 1 if case.run.auto or process.devices else process.threads.get("torch", 1), "torch"
 
 
-def _run_together(one: Share, other: Share) -> bool:
+def _run_together(one: ProcessPart, other: ProcessPart) -> bool:
     ours, theirs = one.pipeline.roots[0], other.pipeline.roots[0]
     middle = (ours.started_ns + ours.ended_ns) // 2
     return one.shard.process.host == other.shard.process.host and theirs.started_ns <= middle <= theirs.ended_ns

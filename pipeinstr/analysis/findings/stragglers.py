@@ -10,7 +10,7 @@ from math import sqrt
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS
 from pipeinstr.analysis.findings.case import Case
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
-from pipeinstr.analysis.processes import Share, peers_of, shares_of
+from pipeinstr.analysis.processes import ProcessPart, parts_by_process, peers_of
 from pipeinstr.model.histogram import bucket_floor
 
 STRAGGLER = FindingKind("straggler", needs_stages=False)
@@ -34,7 +34,7 @@ class _Pace:
 
 
 def straggler(case: Case) -> Iterator[Finding]:
-    shares = shares_of(case.pipeline, case.run) if len(case.run.shards) > 1 else []
+    shares = parts_by_process(case.pipeline, case.run) if len(case.run.shards) > 1 else []
     shares = [share for share in shares if share.shard.processes == 1 and _did_enough(share)]
     least = max(_RATIO * min((share.mean_ns for share in shares), default=0), NS_PER_MS / 10)
     for share in sorted((share for share in shares if share.mean_ns >= least), key=lambda share: -share.mean_ns):
@@ -54,11 +54,11 @@ def straggler(case: Case) -> Iterator[Finding]:
 RULES = (straggler,)
 
 
-def _did_enough(share: Share) -> bool:
+def _did_enough(share: ProcessPart) -> bool:
     return share.pipeline.iters >= (_ENOUGH_FOR_A_WORKER if share.shard.process.rank is None else _ENOUGH_FOR_A_RANK)
 
 
-def _was_busier(share: Share, peer: Share) -> bool:
+def _was_busier(share: ProcessPart, peer: ProcessPart) -> bool:
     """Whether its iterations had to share it with more requests, of this route or of another, than the peer's did."""
     if share.shard.peak_concurrency <= 1:
         return False
@@ -74,7 +74,7 @@ def _was_busier(share: Share, peer: Share) -> bool:
     return more_ns >= _OTHER_WORK * share.pipeline.end_to_end_ns
 
 
-def _is_slower(share: Share, peers: list[Share]) -> bool:
+def _is_slower(share: ProcessPart, peers: list[ProcessPart]) -> bool:
     """In most of its iterations, and over enough of them to tell."""
     if share.pipeline.end_to_end_ns < _BARELY_USED * statistics.median(peer.pipeline.end_to_end_ns for peer in peers):
         return False
@@ -90,7 +90,7 @@ def _is_slower(share: Share, peers: list[Share]) -> bool:
     )
 
 
-def _pace(share: Share) -> _Pace:
+def _pace(share: ProcessPart) -> _Pace:
     entry = share.pipeline.entry
     if entry is None or entry.iterations.count < 2:  # a loop's iterations are not measured one by one
         return _Pace(share.pipeline.iters, share.mean_ns, share.mean_ns, 0)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeinstr.analysis.costs import Cost
-from pipeinstr.analysis.entries.sampled_rows import Piece, Row, rows_of_thread
+from pipeinstr.analysis.entries.sampled_rows import SampledRow, StackTime, rows_of_thread
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.wording import percent
@@ -44,7 +44,7 @@ def starved(case: Case) -> Iterator[Finding]:
         share = case.share(sum(piece.time_ns for piece in pieces))
         if share < _A_FIFTH:
             continue
-        waiting = Row("", row.place, None, pieces=pieces).waiting
+        waiting = SampledRow("", row.place, None, pieces=pieces).waiting
         if any(_FETCHER.search(place.file) for piece in pieces for place in piece.stack):
             cause: _Cause | None = _loader_without_workers(pieces)
         elif in_loader and waiting is not None and share * waiting < _A_FIFTH:
@@ -83,13 +83,13 @@ def remote_wait(case: Case) -> Iterator[Finding]:
 RULES = (starved, remote_wait)
 
 
-def _is_taking_from_a_queue(piece: Piece) -> bool:
+def _is_taking_from_a_queue(piece: StackTime) -> bool:
     last_yours = next((place for place in reversed(piece.stack) if place.is_yours), None)
     is_get = last_yours is not None and last_yours.text.endswith(".get") and (piece.waiting or 0) >= _MOSTLY
     return is_get or _is_in_a_queue(piece)
 
 
-def _is_in_a_queue(piece: Piece) -> bool:
+def _is_in_a_queue(piece: StackTime) -> bool:
     return any(_QUEUE.search(p.file) and p.function.endswith(("get", "next", "result")) for p in piece.stack)
 
 
@@ -129,7 +129,7 @@ def _spends(cost: Cost) -> str:
     return f"{sentence}, {cost.inside}" if cost.inside else sentence
 
 
-def _loader_without_workers(pieces: list[Piece]) -> _Cause:
+def _loader_without_workers(pieces: list[StackTime]) -> _Cause:
     rows = rows_of_thread([piece._replace(stack=piece.stack[1:]) for piece in pieces])
     if not rows:
         return _Cause("It has no workers.", "Set num_workers.")

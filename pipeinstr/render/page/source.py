@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipeinstr.analysis.entries.pipelines import Pipeline
-from pipeinstr.analysis.source_lines import Block, Line, source_blocks
+from pipeinstr.analysis.source_lines import Line, SourceBlock, source_blocks
 from pipeinstr.analysis.wording import counted
 from pipeinstr.render.page.charts import ms
 from pipeinstr.render.page.document import left_out, section_html, text
@@ -27,7 +27,7 @@ def source_section(pipeline: Pipeline, max_blocks: int) -> str:
     return section_html("Source", about, content + left_out(len(blocks) - max_blocks, "more function"))
 
 
-def _block_html(block: Block, pipeline: Pipeline) -> str:
+def _block_html(block: SourceBlock, pipeline: Pipeline) -> str:
     first_number = next((line.number for line in block.lines if line.number), 0)
     title = f"{file_and_line(block.file)}:{first_number}"
     rows = "".join(_line_html(line, pipeline) for line in block.lines)

@@ -7,7 +7,7 @@ import pytest
 from support import Rig, table_rows
 
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.analysis.processes import shares_of
+from pipeinstr.analysis.processes import parts_by_process
 from pipeinstr.model.run import Process, Run
 from pipeinstr.report import Report
 
@@ -120,5 +120,5 @@ def test_calls_in_a_workers_loop_are_no_part_of_the_masters_entry_point(auto):
             os.wait()
         """
     overview = Overview(auto(program, fake_time=True, compare=False)._run)
-    iterations = [[share.pipeline.iters for share in shares_of(p, overview.run)] for p in overview.pipelines]
+    iterations = [[share.pipeline.iters for share in parts_by_process(p, overview.run)] for p in overview.pipelines]
     assert iterations == [[10, 10], [1]]
