@@ -176,7 +176,7 @@ PROGRAMS = {
 }
 
 
-@pytest.mark.parametrize("folder", ["", "out"])
+@pytest.mark.parametrize("folder", ["", pytest.param("out", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_program_does_the_same_with_auto(script, tmp_path, name, folder):
     if name.startswith("files named"):

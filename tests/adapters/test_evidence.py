@@ -5,7 +5,7 @@ import os
 import pytest
 
 pytest.importorskip("torch")
-pytestmark = pytest.mark.warm("torch")
+pytestmark = [pytest.mark.slow, pytest.mark.warm("torch")]
 
 NET = """
 import torch
@@ -115,7 +115,6 @@ print([ref() for ref in refs])
     assert auto(NET, program, fake_time=True).stdout.startswith("[None, None, None]")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("sizes", "is_found"), [((2, 3, 4, 5, 6), True), ((2, 2, 2, 2, 2), False)])
 def test_recompiles(auto, sizes, is_found):
     program = f"""

@@ -4,7 +4,7 @@ import pytest
 from support import paths_of
 
 pytest.importorskip("torch")
-pytestmark = pytest.mark.warm("torch")
+pytestmark = [pytest.mark.slow, pytest.mark.warm("torch")]
 
 SAVED = """
 import torch
@@ -89,7 +89,6 @@ def test_transformers(auto):
     assert paths_of(report, "calls", loading=True) == loading_calls(report) == dict.fromkeys(names, 1)
 
 
-@pytest.mark.slow
 def test_no_lazy_module_is_imported(auto):
     pytest.importorskip("transformers")
     program = """

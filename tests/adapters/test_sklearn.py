@@ -3,7 +3,10 @@ import importlib.util
 import pytest
 from support import paths_of
 
-pytestmark = pytest.mark.skipif(not importlib.util.find_spec("sklearn"), reason="needs scikit-learn")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not importlib.util.find_spec("sklearn"), reason="needs scikit-learn"),
+]
 
 DATA = """
     import numpy as np
@@ -56,7 +59,6 @@ def test_estimators_that_the_script_calls(auto):
     }
 
 
-@pytest.mark.slow
 def test_no_rows_for_training_on_any_thread_or_process(auto):
     program = """
         import joblib

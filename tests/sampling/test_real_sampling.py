@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import write_script
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs the native sampler")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs the native sampler")]
 LIBRARY = """
 def net(x): return x
 def decode():
@@ -104,7 +104,6 @@ def test_eager_tasks(auto):
     assert [row["calls"] for row in auto(program, **SETTINGS).operations()] == [2]
 
 
-@pytest.mark.slow
 def test_workers_that_load_for_long_and_are_then_killed_by_their_pool(auto):
     program = """
         import multiprocessing, time, library

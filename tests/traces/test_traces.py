@@ -12,7 +12,7 @@ from pipeinstr.model.trace_nesting import nested
 from pipeinstr.traces import profiling
 
 pytest.importorskip("torch")
-pytestmark = pytest.mark.warm("torch")
+pytestmark = [pytest.mark.slow, pytest.mark.warm("torch")]
 TRACE = {"INFER_BENCHMARK": 1, "INFER_BENCHMARK_TRACE": 1, "INFER_BENCHMARK_OUTPUT_DIR": "out"}
 MODEL = """
 import threading, time, torch
@@ -142,7 +142,6 @@ def test_an_old_profiler_and_a_gpu_that_the_program_does_not_use(script, tmp_pat
     assert "this torch cannot trace others" in " ".join(done.stderr.split())
 
 
-@pytest.mark.slow
 def test_the_chosen_iterations(script, tmp_path):
     (tmp_path / "out/traces").mkdir(parents=True)
     (tmp_path / "out/traces/earlier-1.pid1.json").write_text('{"traceName": ".earlier-1.pid1.json.1.tmp.json"}')
@@ -249,7 +248,6 @@ def test_the_programs_own_profiler_keeps_its_events(script):
 
 
 @pytest.mark.parametrize("options", ["", "threads"])
-@pytest.mark.slow
 def test_a_busy_threaded_server(script, tmp_path, options):
     program = """
         def client():
@@ -310,7 +308,6 @@ def test_the_program_ends_while_another_thread_works_inside_the_window(script):
     assert "A trace was lost" in done.stderr
 
 
-@pytest.mark.slow
 def test_other_tasks_and_threads_are_not_taken_for_the_model(script):
     program = """
         import asyncio, warnings

@@ -4,7 +4,7 @@ import pytest
 from support import paths_of
 
 pytest.importorskip("torch")
-pytestmark = pytest.mark.warm("torch")
+pytestmark = [pytest.mark.slow, pytest.mark.warm("torch")]
 
 CLIP = """
 import torch
@@ -140,7 +140,6 @@ def test_methods_look_the_same(auto):
 
 
 @pytest.mark.both_recorders
-@pytest.mark.slow
 def test_methods_still_compile(auto):
     program = """
         def make(change):
@@ -187,7 +186,6 @@ def test_a_librarys_methods(auto):
     }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "compiled",
     [

@@ -15,6 +15,8 @@ pytest.importorskip("fastapi")
 pytest.importorskip("flask")
 pytest.importorskip("django")
 
+pytestmark = pytest.mark.slow
+
 NET = """
 @benchmark.timeit_with_options(stage="inference")
 def net(): work(5)
