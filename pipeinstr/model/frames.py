@@ -38,7 +38,7 @@ class Frame(NamedTuple):
     end_line: int = 0
     column: int | None = None  # in bytes. Python 3.10 has no columns
     end_column: int | None = None
-    order: int = 0  # the lowest offset that has the same source position, since a `while` test is compiled twice
+    order: int = 0  # of two instructions in one function, the lower runs first
     action: str = ""  # CALLING, ITERATING or nothing
     is_coroutine: bool = False
 

@@ -221,18 +221,19 @@ static bool is_same_position(Position one, Position other) { return !memcmp(&one
 /* Fills in the latest copy's place for an offset. The twin of _decode_frame in sampling/frames.py. */
 static void locate(Codes *codes, Address address, const PyCodeObject *code, int offset) {
     Place *place = &codes->place;
-    Position unknown = {0, 0, NO_NUMBER, NO_NUMBER}, position = unknown;
+    Position unknown = {0, 0, NO_NUMBER, NO_NUMBER}, position = unknown, before = unknown;
     int start = 0; /* of the run of instructions that share the position */
     Cursor cursor = first_of_table(codes);
     while (cursor.stop <= offset && advance(&cursor))
-        if (!is_same_position(cursor.position, position)) position = cursor.position, start = cursor.start;
+        if (!is_same_position(cursor.position, position)) before = position, position = cursor.position, start = cursor.start;
     if (cursor.stop <= offset) position = unknown, start = offset;
     place->position = position;
     place->opcode = opcode_at(address, code, start, offset);
     place->order = 2 * offset;
     if (position.column == NO_NUMBER) return;
     cursor = first_of_table(codes);
-    while (advance(&cursor) && !is_same_position(cursor.position, position)) {}
+    for (Position previous = unknown; advance(&cursor); previous = cursor.position)
+        if (is_same_position(cursor.position, position) && is_same_position(previous, before)) break;
     place->order = 2 * cursor.start;
 }
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import islice
+from itertools import islice, pairwise
 from opcode import opname
 from operator import indexOf
 from types import CodeType, FrameType
+from typing import Any
 from weakref import ref
 
 from pipeinstr.model.frames import CALLING, ITERATING, Frame
@@ -42,7 +43,7 @@ def _decode_frame(code: CodeType, offset: int) -> Frame:
     elif position := next(islice(code.co_positions(), offset // 2, None), None):
         line, end_line, column, end_column = position
         if column is not None:
-            order = 2 * indexOf(code.co_positions(), position)
+            order = _order_of(code, offset)
     while offset > 0 and opname[instructions[offset]] == "CACHE":
         offset -= 2
     name = getattr(code, "co_qualname", code.co_name)
@@ -50,6 +51,19 @@ def _decode_frame(code: CodeType, offset: int) -> Frame:
     action = _action_of(opname[instructions[offset]])
     is_coroutine = bool(code.co_flags & CO_COROUTINE)
     return Frame(code.co_filename, name, first, line, end_line or line, column, end_column, order, action, is_coroutine)
+
+
+def _order_of(code: Any, offset: int) -> int:
+    """Where the run of instructions with this source position begins.
+
+    A `while` test is compiled twice, so it is the first such run that follows the same position as this one does.
+    The position alone would not do: in `model(**tokenize(x))`, a run with the outer call's comes before the inner call.
+    """
+    positions = [None, *islice(code.co_positions(), offset // 2 + 1)]
+    start = len(positions) - 1
+    while positions[start - 1] == positions[-1]:
+        start -= 1
+    return 2 * indexOf(pairwise(positions), (positions[start - 1], positions[-1]))
 
 
 def _action_of(instruction: str) -> str:

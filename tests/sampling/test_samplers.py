@@ -109,7 +109,7 @@ def test_a_sample_has_the_frames_that_python_reports(either):
 
         def steps():
             seen.append(
-                Größe.検査(None)
+                Größe.検査(**dict(self=None))
             )
             yield
 

@@ -105,6 +105,13 @@ def test_one_line_and_a_comprehension(bm, parts):
     assert (bm.rows(), bm.sizes()[0]) == (THE_THREE, 5)
 
 
+def test_a_call_whose_arguments_are_unpacked_comes_after_them(bm):
+    tokenize, model = bm.named("tokenize")(lambda: bm.work(2) or {"ids": 1}), bm.op("model", 3, stage=INFERENCE)
+    for _ in range(8):
+        model(**tokenize())
+    assert (bm.summary(), bm.sizes()[0]) == (summary(2, 3, 0, 0), 8)
+
+
 @pytest.mark.parametrize("library", [False, True])
 def test_a_call_that_repeats_a_function(bm, parts, library):
     prepare, model, nms = parts
