@@ -21,7 +21,7 @@ from pipeinstr import Benchmark
 from pipeinstr.config import Config
 from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import descend
-from pipeinstr.sampling.frames import frame_of
+from pipeinstr.sampling.frames import frame_at
 from pipeinstr.sampling.start import Sampling
 from pipeinstr.sampling.tally import StackSample, Tally
 
@@ -232,7 +232,8 @@ class SampledRig(Rig):
 
     def _sample(self, ms, waiting):
         live = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))][::-1]
-        frames, coroutine = tuple(map(frame_of, live)), 0
+        frames = tuple(frame_at(frame.f_code, frame.f_lasti, frame.f_trace is not None) for frame in live)
+        coroutine = 0
         with contextlib.suppress(RuntimeError):
             coroutine = id(asyncio.current_task().get_coro().cr_frame) if asyncio.current_task() else 0
         for _ in range(ms):

@@ -12,6 +12,7 @@ from pipeinstr.model.stacks import IMPORT, OWN
 
 # What a frame's instruction is doing.
 CALLING, ITERATING = "call", "next"
+JOB_PREFIX = "job from site "  # and its number: see program/jobs.py
 
 _GENERATED = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]torchinductor_|^<(frozen|eval_with_key|attrs|@)")
 # What runs below these is a job of its own. The frames above are machinery, or after a fork the parent's.
@@ -41,6 +42,7 @@ class Frame(NamedTuple):
     order: int = 0  # of two instructions in one function, the lower runs first
     action: str = ""  # CALLING, ITERATING or nothing
     is_coroutine: bool = False
+    is_marked: bool = False  # in a sample: a timed call has been made from this frame, or from below it
 
 
 Frames = tuple[Frame, ...]  # outermost first

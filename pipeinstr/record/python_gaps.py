@@ -6,15 +6,12 @@ parts fit together. A call site and a gap each have a row, as a path does, and a
 
 from __future__ import annotations
 
-import sys
-from types import FrameType
 from typing import Any
 
 from pipeinstr.common.unpatched import is_real_clock, thread
-from pipeinstr.model.stacks import NONE, UNKNOWN
 from pipeinstr.record import python_rows as rows
 from pipeinstr.record.collector_times import collected_at
-from pipeinstr.record.marks import seen_before
+from pipeinstr.record.marks import find_survivor, live_frames
 
 _ANSWER, _TAIL, _NO_ANSWER = 0, 1, -1  # see sampling/tally.py
 
@@ -105,16 +102,12 @@ def _following(row: Any, key: object) -> Any:
 
 def locate(core: Any, span: Any) -> None:
     """Give the span its call site and its timeline, unless the locator fails."""
-    frames: list[FrameType] = []
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        frames.append(frame)
-        frame = frame.f_back
+    frames = live_frames()
     key = (id(span.site.key), span.is_stream, *[(id(frame.f_code), frame.f_lasti) for frame in frames])
     span.call_site = span.timeline = None
     if (caller := core.callers.get(key) or core.locator.new_caller(key, frames, span)) is None:
         return
-    span.survivor = _find_survivor(frames, caller)
+    span.survivor = find_survivor(frames, caller)
     if caller.is_in_task:
         timeline = core.locator.timeline_here()
     else:
@@ -122,17 +115,6 @@ def locate(core: Any, span: Any) -> None:
     site = timeline and (caller.sites[timeline.kind] or core.locator.site_for(caller, timeline, span))
     if site is not None:
         span.call_site, span.timeline = site, timeline
-
-
-def _find_survivor(frames: list[FrameType], caller: Any) -> int:
-    """The depth of the deepest frame that an earlier call saw too. Those below it are marked for the next."""
-    if sys.gettrace() is not None:  # `f_trace` is a debugger's
-        return UNKNOWN
-    for at in range(caller.our_frames, len(frames)):
-        if frames[at].f_trace is not None:
-            return int(caller.depths[at])
-        frames[at].f_trace = seen_before
-    return NONE
 
 
 def exclude(core: Any, inside: Any, timeline: Timeline | None, start: int, end: int) -> None:

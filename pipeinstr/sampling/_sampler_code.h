@@ -30,7 +30,7 @@ typedef struct {
 /* One instruction of one function. */
 typedef struct {
     Position position;
-    int32_t first_line, order, opcode, is_coroutine, file_width, file_bytes, name_width, name_bytes;
+    int32_t first_line, order, opcode, is_coroutine, is_marked, file_width, file_bytes, name_width, name_bytes;
     char text[2 * 4 * MAX_NAME_CHARACTERS]; /* the file, then the name */
 } Place;
 
@@ -294,15 +294,16 @@ static void add_place_as_json(Text *text, const Place *place) {
         add_number(text, position.column), add_number(text, position.end_column);
     add_number(text, place->order);
     add_words(text, action_of(place->opcode));
-    add_words(text, place->is_coroutine ? "true]," : "false],");
+    add_words(text, place->is_coroutine ? "true," : "false,");
+    add_words(text, place->is_marked ? "true]," : "false],");
 }
 
 enum { NO_ROOM, CODE_HAS_GONE = -1 };
 
 /* The number of a place in the code that was identified as `identity`. */
 static int64_t place_number(Codes *codes, Address address, const PyCodeObject *code, uint64_t identity, int offset,
-                            bool may_add) {
-    uint64_t key = mix(identity, offset);
+                            bool is_marked, bool may_add) {
+    uint64_t key = mix(identity, 2 * offset + is_marked);
     uint32_t number = number_of(&codes->places, key);
     if (number || !may_add || codes->places.count >= MAX_PLACES) return number;
     if (copy_code(codes, address, code) != identity) {
@@ -310,6 +311,7 @@ static int64_t place_number(Codes *codes, Address address, const PyCodeObject *c
         return CODE_HAS_GONE;
     }
     locate(codes, address, code, offset);
+    codes->place.is_marked = is_marked;
     Text *text = &codes->places_as_json;
     size_t size = text->size;
     add_place_as_json(text, &codes->place);

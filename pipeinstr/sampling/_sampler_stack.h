@@ -21,6 +21,7 @@ typedef PyFrameObject RawFrame;
 /* What we need of a frame, in terms that are the same for every Python. */
 typedef struct {
     Address code, instruction, caller, generator;
+    Address frame_object, mark; /* the mark is that object's `f_trace`: see record/marks.py */
     bool is_marker;    /* it only marks where C called Python */
     bool may_be_root;  /* a generator that has just yielded has no caller either */
     bool is_inlined;   /* its caller must then be suspended */
@@ -75,6 +76,7 @@ static FrameCopy interpret(Address address, const RawFrame *raw) {
 #endif
 #if PY_VERSION_HEX >= 0x030b0000
     frame.caller = (Address)raw->previous;
+    frame.frame_object = (Address)raw->frame_obj;
     if (raw->owner == FRAME_OWNED_BY_GENERATOR) frame.generator = address - offsetof(PyCoroObject, cr_iframe);
 #endif
 #if PY_VERSION_HEX >= 0x030c0000
@@ -90,6 +92,7 @@ static FrameCopy interpret(Address address, const RawFrame *raw) {
     frame.instruction = (Address)Py_MAX(raw->f_lasti, 0);
     frame.caller = (Address)raw->f_back;
     frame.generator = (Address)raw->f_gen;
+    frame.mark = (Address)raw->f_trace;
     frame.may_be_root = raw->f_state == FRAME_EXECUTING;
     frame.has_ended = !is_live(raw, &PyFrame_Type);
 #endif
@@ -130,13 +133,18 @@ static bool copy_frames(Walk *walk, Address address) {
     return frame.may_be_root;
 }
 
-static bool copy_headers(Walk *walk, int count) {
-    struct iovec into[KEPT_FRAMES], from[KEPT_FRAMES];
+static bool copy_headers_and_marks(Walk *walk, int count) {
+    struct iovec into[2 * KEPT_FRAMES], from[2 * KEPT_FRAMES];
+    int pieces = 0;
     for (int i = 0; i < count; i++) {
-        into[i] = (struct iovec){&walk->headers[i], CODE_HEADER_BYTES};
-        from[i] = (struct iovec){(void *)walk->frames[i].code, CODE_HEADER_BYTES};
+        FrameCopy *frame = &walk->frames[i];
+        into[pieces] = (struct iovec){&walk->headers[i], CODE_HEADER_BYTES};
+        from[pieces++] = (struct iovec){(void *)frame->code, CODE_HEADER_BYTES};
+        if (!frame->frame_object) continue;
+        into[pieces] = (struct iovec){&frame->mark, sizeof frame->mark};
+        from[pieces++] = (struct iovec){(void *)(frame->frame_object + offsetof(PyFrameObject, f_trace)), sizeof frame->mark};
     }
-    return read_pieces(into, from, count);
+    return read_pieces(into, from, pieces);
 }
 
 enum { NOT_BEGUN = -1, OUTSIDE_THE_CODE = -2 };
@@ -158,7 +166,7 @@ static bool number_stack(Numbering *stacks, Codes *codes, Walk *walk, int64_t no
     struct { int kept_at, offset; uint64_t identity; } shown[KEPT_FRAMES];
     int count = 0, last_in_program = -1, first_import = -1;
     *stack = (StackCopy){0};
-    if (!copy_headers(walk, Py_MIN(walk->depth, KEPT_FRAMES))) return false;
+    if (!copy_headers_and_marks(walk, Py_MIN(walk->depth, KEPT_FRAMES))) return false;
     for (int level = walk->depth - 1; level >= 0; level--) {
         if (level >= INNER_FRAMES && level < walk->depth - OUTER_FRAMES) level = INNER_FRAMES - 1;
         const FrameCopy *frame = &walk->frames[kept_index(level)];
@@ -179,7 +187,7 @@ static bool number_stack(Numbering *stacks, Codes *codes, Walk *walk, int64_t no
         int kept_at = shown[at].kept_at;
         bool may_add = stacks->count < (at <= last_in_program + 1 ? MAX_STACKS : MAX_LIBRARY_STACKS);
         int64_t place = place_number(codes, walk->frames[kept_at].code, &walk->headers[kept_at], shown[at].identity,
-                                     shown[at].offset, may_add);
+                                     shown[at].offset, walk->frames[kept_at].mark != 0, may_add);
         if (place == CODE_HAS_GONE) return false;
         uint64_t key = (uint64_t)stack->number << 32 | place;
         uint32_t number = place == NO_ROOM ? 0 : number_of(stacks, key);

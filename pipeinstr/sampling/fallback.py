@@ -10,8 +10,9 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, chain, repeat, starmap, takewhile
-from operator import attrgetter
+from operator import attrgetter, is_not
 from sys import _current_frames, getswitchinterval, setswitchinterval  # bound now, since mocks must not run here
 from types import CodeType
 from typing import Any
@@ -201,31 +202,35 @@ class ThreadSampler(Tally):
         return next(map(getattr, map(threads.get, [ident]), ["_native_id"], [None]))
 
 
-def _stacks_by_thread() -> dict[int, list[tuple[tuple[CodeType, int], int]]]:
-    """For each frame, innermost first: its code and offset, and its id.
+def _stacks_by_thread() -> dict[int, list[tuple[tuple[CodeType, int], int, bool]]]:
+    """For each frame, innermost first: its code and offset, its id, and whether it is marked.
 
     A frame that returned while we held it would keep its variables, and their finalizers would run here. So all is read
     in one call into C, which the other threads cannot come between.
     """
     idents = starmap(_current_frames, [()])
     readings: list[Iterator[Any]] = [chain.from_iterable(idents), _each_frame(_PLACE_OF), _each_frame(id)]
-    threads, places, ids = map(list, map(readings.pop, (0, 0, 0)))  # popped, so that each is freed in that call too
-    return {ident: list(zip(places[at], ids[at], strict=True)) for at, ident in enumerate(threads)}
+    readings.append(_each_frame(attrgetter("f_trace"), partial(is_not, None)))
+    # Popped, so that each is freed in that call too.
+    threads, places, ids, marks = map(list, map(readings.pop, (0, 0, 0, 0)))
+    return {ident: list(zip(places[at], ids[at], marks[at], strict=True)) for at, ident in enumerate(threads)}
 
 
-def _each_frame(read: Callable[[Any], Any]) -> Iterator[list[Any]]:
-    """A list for each thread of what `read` gives for its frames. Nothing is looked at until this is iterated."""
+def _each_frame(*reads: Callable[[Any], Any]) -> Iterator[list[Any]]:
+    """A list for each thread of what `reads`, in turn, make of its frames. Nothing is read until this is iterated."""
     innermost = chain.from_iterable(map(dict.values, starmap(_current_frames, [()])))
     frame_then_names = map(chain, zip(innermost), repeat(repeat("f_back")))
-    callers = map(takewhile, repeat(bool), map(accumulate, frame_then_names, repeat(getattr)))
-    return map(list, map(map, repeat(read), callers))
+    stacks: Iterator[Any] = map(takewhile, repeat(bool), map(accumulate, frame_then_names, repeat(getattr)))
+    for read in reads:
+        stacks = map(map, repeat(read), stacks)
+    return map(list, stacks)
 
 
-def _frames_of(places: list[tuple[tuple[CodeType, int], int]]) -> tuple[Frames, int]:
+def _frames_of(places: list[tuple[tuple[CodeType, int], int, bool]]) -> tuple[Frames, int]:
     """The stack, and the id of the frame of its outermost coroutine."""
-    coroutine = next((frame_id for (code, _), frame_id in reversed(places) if code.co_flags & CO_COROUTINE), 0)
+    coroutine = next((frame_id for (code, _), frame_id, _ in reversed(places) if code.co_flags & CO_COROUTINE), 0)
     del places[_INNER_FRAMES:-_OUTER_FRAMES]
-    return tuple([frame_at(code, offset) for (code, offset), _ in reversed(places)]), coroutine
+    return tuple([frame_at(code, offset, is_marked) for (code, offset), _, is_marked in reversed(places)]), coroutine
 
 
 def _cpu_ns_of(native_id: int | None) -> int | None:

@@ -13,23 +13,25 @@ from pipeinstr.model.frames import CALLING, ITERATING, Frame
 
 CO_COROUTINE = 0x80
 _MAX_CODES = 20_000
-_codes: dict[int, tuple[ref[CodeType], dict[int, Frame]]] = {}  # by id, since hashing a code object is slow
+_codes: dict[
+    int, tuple[ref[CodeType], dict[tuple[int, bool], Frame]]
+] = {}  # by id, since hashing a code object is slow
 
 
 def frame_of(frame: FrameType) -> Frame:
     return frame_at(frame.f_code, frame.f_lasti)
 
 
-def frame_at(code: CodeType, offset: int) -> Frame:
+def frame_at(code: CodeType, offset: int, is_marked: bool = False) -> Frame:
     known = _codes.get(id(code))
     if known is None or known[0]() is not code:
         if len(_codes) >= _MAX_CODES:
             _codes.clear()
         known = _codes[id(code)] = ref(code), {}
-    by_offset = known[1]
-    if offset not in by_offset:
-        by_offset[offset] = _decode_frame(code, max(offset, 0))
-    return by_offset[offset]
+    frames = known[1]
+    if (offset, is_marked) not in frames:
+        frames[offset, is_marked] = _decode_frame(code, max(offset, 0))._replace(is_marked=is_marked)
+    return frames[offset, is_marked]
 
 
 def _decode_frame(code: CodeType, offset: int) -> Frame:

@@ -130,6 +130,20 @@ def test_a_sample_has_the_frames_that_python_reports(either):
     """)
 
 
+def test_a_sample_says_which_frames_are_marked(either):
+    either("""
+        def marked():
+            sys._getframe().f_trace = print
+            return only_looked_at()
+
+        def only_looked_at():
+            sys._getframe()
+            return wait_for(lambda sample: "wait_for" in names(sample))
+
+        assert [frame.function for frame in marked().frames if frame.is_marked] == ["marked"]
+    """)
+
+
 def test_samples_go_to_the_bucket_that_the_recorder_answers_with(either):
     either("""
         def first(): steps.get()
