@@ -59,6 +59,12 @@ class GapFact(NamedTuple):
     survivor: int
     resumes: bool
     is_open: bool
+    is_first: bool = False
+
+    @property
+    def start(self) -> tuple[object, ...]:
+        """What a gap has in common with the open one that it was until a call ended it."""
+        return self.where, self.has_start, self.before, self.was_measured, self.is_first
 
 
 class HoldFact(NamedTuple):

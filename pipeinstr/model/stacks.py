@@ -90,6 +90,7 @@ class Gap:
     total_ns: int = 0
     seen: list[StackSamples] = field(default_factory=list)
     own_ns: int = 0  # pipeinstr's, in these gaps and the calls before them. It is in no other figure
+    is_first: bool = False  # the earlier call was the first at its site
 
 
 @dataclass(slots=True)

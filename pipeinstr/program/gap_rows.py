@@ -35,10 +35,14 @@ class SiteRow(_Row):
         self.usual_top = None  # the tree for its calls, or None to ask `choose_top` each time
         self.number, self.operation = number, operation
         self.loop = loop  # the outermost that it is in, where warm-up calls are to be counted for each loop
+        self._has_had_a_call = False
 
     def add_following(self, was_measured: bool) -> GapRow:
-        gap = GapRow.opening(self.recording, self.where, True, self.number, was_measured)
-        self.children[was_measured] = gap
+        """The gap after its first call is kept apart, since a first pass often does more than the rest."""
+        is_first, self._has_had_a_call = not self._has_had_a_call, True
+        gap = GapRow.opening(self.recording, self.where, True, self.number, was_measured, is_first=is_first)
+        if not is_first:
+            self.children[was_measured] = gap
         return gap
 
 
@@ -53,10 +57,11 @@ class GapRow(_Row):
         before: int = NONE,
         was_measured: bool = True,
         bucket: int | None = None,
+        is_first: bool = False,
     ) -> GapRow:
         gap = GapRow(recording, where, bucket)
         gap.fact = GapFact(
-            gap.page_number, gap.id, where, has_start, before, was_measured, NONE, True, NONE, False, True
+            gap.page_number, gap.id, where, has_start, before, was_measured, NONE, True, NONE, False, True, is_first
         )
         recording.add_fact(gap.fact)
         return gap

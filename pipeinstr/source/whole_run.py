@@ -148,10 +148,10 @@ class _WholeRunReader:
     def _gaps(self) -> Iterator[Gap]:
         facts = self._facts(GapFact)
         sums = {fact.bucket: list(self._sums(fact.bucket)) for fact in facts}
-        open_gaps = {fact[2:6]: fact for fact in facts if fact.is_open}
+        open_gaps = {fact.start: fact for fact in facts if fact.is_open}
         for fact in facts:
             if not fact.is_open and not self._rows[fact.page].calls:  # the call that ends it has not ended yet
-                sums[open_gaps[fact[2:6]].bucket] += sums.pop(fact.bucket)
+                sums[open_gaps[fact.start].bucket] += sums.pop(fact.bucket)
         open_times: dict[int, list[int]] = defaultdict(list)
         for bucket, time_ns in self._captured.open_times:
             open_times[bucket].append(time_ns)
@@ -183,7 +183,8 @@ class _WholeRunReader:
             seen += _waits(awaiting, max(total_ns - sampled_ns, 0))
         sites, is_measured = [fact.before, fact.after], [fact.was_measured, fact.is_measured]
         count = max(row.calls + len(open_times), 1)
-        return Gap(fact.where, sites, is_measured, fact.survivor, fact.resumes, count, total_ns, seen, row.self_ns)
+        figures = count, total_ns, seen, row.self_ns
+        return Gap(fact.where, sites, is_measured, fact.survivor, fact.resumes, *figures, fact.is_first)
 
     def _callers(self) -> dict[str, Stack]:
         callers: dict[str, Stack] = {}
