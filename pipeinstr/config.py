@@ -23,6 +23,7 @@ class Config:
     strict: bool = False
     auto: bool = False
     targets: tuple[tuple[str, str | None], ...] = ()  # with their stages
+    own_code: tuple[str, ...] = ()
     layers: int = 0
     device_timing: str = "sync"
     trace: bool = False
@@ -92,6 +93,13 @@ def _targets(text: str) -> tuple[tuple[str, str | None], ...]:
     return tuple(targets.items())
 
 
+def _packages(text: str) -> tuple[str, ...]:
+    names = tuple(text.replace(",", " ").split())
+    if not all(name.isidentifier() for name in names):
+        raise ValueError("the names of top-level packages as they are imported, with commas between")
+    return names
+
+
 def _count(text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) < 19):
         raise ValueError("a whole number, 0 or more")
@@ -152,6 +160,7 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
     "INFER_BENCHMARK_USE_CACHE_FOR_READ": ("cache_reads", parse_switch),
     "INFER_BENCHMARK_STRICT": ("strict", parse_switch),
     "INFER_BENCHMARK_TARGETS": ("targets", _targets),
+    "INFER_BENCHMARK_OWN_CODE": ("own_code", _packages),
     "INFER_BENCHMARK_LAYERS": ("layers", _count),
     "INFER_BENCHMARK_DEVICE_TIMING": ("device_timing", _device_timing),
     "INFER_BENCHMARK_TRACE": ("trace", parse_switch),

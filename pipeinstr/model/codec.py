@@ -38,6 +38,7 @@ from pipeinstr.model.tree import MAX_DEPTH, Node, walk
 from pipeinstr.model.windows import SLOTS, Window
 
 _LIMIT = 1 << 63
+_SAMPLE_COLUMNS: dict[str, Any] = {"handed_from": int | None, "follows": bool | None}  # beside a gap's `seen`
 _TREE_KEY = re.compile(r"[^@]*(@[0-9]{1,9})?")
 
 
@@ -232,15 +233,22 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
     def samples(seen: list[StackSamples]) -> list[Any]:
         return [[indexes(s.stack), s.samples, s.time_ns, s.waiting and round(s.waiting, 4)] for s in seen]
 
+    def gap_row(gap: Gap) -> dict[str, Any]:
+        row = encode_fields(replace(gap, seen=[]), sparse=False) | {"seen": samples(gap.seen)}
+        for name in _SAMPLE_COLUMNS:
+            column = [getattr(seen, name) for seen in gap.seen]
+            if any(value is not None for value in column):
+                row[name] = column
+        return row
+
     return {
         "sampler": whole.sampler,
         "sites": [
             encode_fields(replace(site, stack=()), sparse=False) | {"stack": indexes(site.stack)}
             for site in whole.sites
         ],
-        "gaps": [
-            encode_fields(replace(gap, seen=[]), sparse=False) | {"seen": samples(gap.seen)} for gap in whole.gaps
-        ],
+        "gaps": list(map(gap_row, whole.gaps)),
+        "parts": {key: samples(seen) for key, seen in whole.parts.items()},
         "inside": {location: samples(seen) for location, seen in whole.inside.items()},
         "called_from": {path: indexes(stack) for path, stack in whole.called_from.items()},
         "listings": encode(whole.listings),
@@ -285,15 +293,23 @@ def _decode_whole_run(data: Any) -> WholeRun:
         found = decode_fields(Gap, {key: row[key] for key in row.keys() - {"sites", "survivor", "seen"}})
         _require(found.where in (MAIN, THREAD, TASK), "main, thread or task")
         _require(len(found.is_measured) == 2, "two values of is_measured")
-        return replace(found, sites=numbers[:2], survivor=numbers[2], seen=samples(row.get("seen")))  # type: ignore[no-any-return]
+        seen = samples(row.get("seen"))
+        for name in _SAMPLE_COLUMNS.keys() & row.keys():
+            for one, value in zip(seen, record(row[name], *[_SAMPLE_COLUMNS[name]] * len(seen)), strict=True):
+                setattr(one, name, value)
+        _require(all(one.handed_from is None or one.handed_from < len(sites) for one in seen), "the numbers of sites")
+        return replace(found, sites=numbers[:2], survivor=numbers[2], seen=seen)  # type: ignore[no-any-return]
 
     places = [_within(".places", place, row) for row in each(data.get("places"), list)]
     sites = [_within(".sites", site, row) for row in each(data.get("sites"), list)]
+    is_in_order = all(one.handed_from is None or one.handed_from < at for at, one in enumerate(sites))
+    _within(".sites", _require, is_in_order, "jobs that are handed from an earlier site")
     gaps = [_within(".gaps", gap, row) for row in each(data.get("gaps"), list)]
     inside = {key: _within(".inside", samples, rows) for key, rows in each(data.get("inside"), dict).items()}
+    parts = {key: _within(".parts", samples, rows) for key, rows in each(data.get("parts", {}), dict).items()}
     called_from = {key: _within(".called_from", stack, row) for key, row in each(data.get("called_from"), dict).items()}
     listings = _within(".listings", decode, list[Listing], data.get("listings", []))
-    return WholeRun(decode(str, data.get("sampler")), sites, gaps, inside, called_from, listings)
+    return WholeRun(decode(str, data.get("sampler")), sites, gaps, inside, parts, called_from, listings)
 
 
 _SPECIAL: dict[Any, Callable[[Any], Any]] = {

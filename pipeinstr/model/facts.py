@@ -29,7 +29,10 @@ class FileFact(NamedTuple):
 
 
 class SiteFact(NamedTuple):
-    """One stack from which one operation is called as an outermost call. Its page has the calls and their intervals."""
+    """One stack from which one operation is called as an outermost call. Its page has the calls and their intervals.
+
+    With no operation, it is a place where a job is handed to a pool of threads.
+    """
 
     page: int
     bucket: int
@@ -39,6 +42,7 @@ class SiteFact(NamedTuple):
     where: str
     is_job: bool
     first_ns: int  # since the recording began
+    handed_from: int | None
     frames: Frames
 
 

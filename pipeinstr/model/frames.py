@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,19 +14,24 @@ from pipeinstr.model.stacks import IMPORT, OWN
 CALLING, ITERATING = "call", "next"
 JOB_PREFIX = "job from site "  # and its number: see program/jobs.py
 
-_GENERATED = re.compile(r"[/\\](site|dist)-packages[/\\]|[/\\]torchinductor_|^<(frozen|eval_with_key|attrs|@)")
+_INSTALLED = re.compile(r".*[/\\](?:site|dist)-packages[/\\]([^/\\.]*)")
+_GENERATED = re.compile(r"[/\\]torchinductor_|^<(frozen|eval_with_key|attrs|@)")
 # What runs below these is a job of its own. The frames above are machinery, or after a fork the parent's.
 _JOB_RUNNERS = (
     *("/concurrent/futures/thread.py", "/concurrent/futures/process.py", "/multiprocessing/pool.py"),
-    "/socketserver.py",
+    *("/billiard/pool.py", "/loky/process_executor.py", "/socketserver.py"),
 )
 _JOB_RUNNER_FOLDER = "/gunicorn/workers"
-_STARTERS = ("/multiprocessing/process.py", "/asyncio/events.py", "/IPython/core/interactiveshell.py")
-_JOB_FUNCTIONS = ("run", "worker", "mapstar", "starmapstar", "_process_worker", "_process_chunk", "finish_request")
+_STARTERS = ("/process.py", "/asyncio/events.py", "/IPython/core/interactiveshell.py")
+_JOB_FUNCTIONS = (
+    *("run", "worker", "workloop", "mapstar", "starmapstar"),
+    *("_process_worker", "_process_chunk", "finish_request"),
+)
 _START_FUNCTIONS = ("_bootstrap", "_run", "run_code", "handle_request", "serve_forever")
-_LIBRARY_FRAMES = 12  # of a run of them, this many and the last are kept
-_MAX_DEPTH = 100
+_LIBRARY_FRAMES = 12  # of a run of them, this many of each package and the last are kept
+_MAX_LIBRARY_DEPTH, _MAX_DEPTH = 100, 200
 _MAX_FILES = 10_000
+_PYTHONS_FOLDERS = 2
 
 
 class Frame(NamedTuple):
@@ -60,10 +65,12 @@ class Origins:
     """Where one process had pipeinstr and the standard library, which tells whose code a frame is in."""
 
     own_folder: str  # each folder ends with a separator
-    library_folders: list[str]
+    library_folders: list[str]  # Python's library and its scripts, then packages that are installed elsewhere
     runs_a_command: bool  # python -c
     timing_lines: list[int]  # those of instrument/wrappers.py that a wrapper is at while its call is timed
+    own_packages: list[str] = field(default_factory=list)  # the user's, though they are installed
     _yours: dict[str, bool] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _packages: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def is_ours(self, file: str) -> bool:
         return file.startswith(self.own_folder)
@@ -71,13 +78,30 @@ class Origins:
     def is_yours(self, file: str) -> bool:
         answer = self._yours.get(file)
         if answer is None:
-            if file == "<string>":  # also what dataclasses and the like make
+            if installed := _INSTALLED.match(file):
+                answer = installed[1] in self.own_packages and not self.is_ours(file)
+            elif file == "<string>":  # also what dataclasses and the like make
                 answer = self.runs_a_command
             else:
                 answer = not file.startswith((self.own_folder, *self.library_folders)) and not _GENERATED.search(file)
             if len(self._yours) < _MAX_FILES:
                 self._yours[file] = answer
         return answer
+
+    def installed_package_of(self, file: str) -> str:
+        """Its name as it is imported. Nothing for the standard library's files, or for the user's."""
+        package = self._packages.get(file)
+        if package is None:
+            package = self._find_package(file)
+            if len(self._packages) < _MAX_FILES:
+                self._packages[file] = package
+        return package
+
+    def _find_package(self, file: str) -> str:
+        if installed := _INSTALLED.match(file):
+            return installed[1]
+        folder = next((folder for folder in self.library_folders[_PYTHONS_FOLDERS:] if file.startswith(folder)), "")
+        return os.path.basename(folder.rstrip(os.sep)).removesuffix(".py")
 
     def own_file(self, frame: Frame) -> str:
         """The frame's file as pipeinstr names it, such as `record/paths.py`. Nothing if it is not ours."""
@@ -104,7 +128,8 @@ class Origins:
         start, is_job = _beginning(frames, yours)
         last_yours = max((at for at in range(start, len(frames)) if yours[at]), default=start - 1)
         kept: list[Frame] = []
-        depths, library_frames = [-1] * start, 0
+        depths = [-1] * start
+        in_a_row: dict[str, int] = {}  # how many frames of each package have come since the user's last
         for at in range(start, len(frames)):
             frame = frames[at]
             is_import = frame.file.startswith("<frozen importlib")
@@ -112,14 +137,25 @@ class Origins:
             if is_hidden and at > last_yours:
                 kept.append(Frame("", IMPORT if is_import else OWN))
                 break
-            library_frames = 0 if yours[at] else library_frames + 1
-            is_shown = library_frames <= _LIBRARY_FRAMES or at + 1 == len(frames) or yours[at + 1]
-            if is_shown and not is_hidden and len(kept) < _MAX_DEPTH:
+            if yours[at]:
+                in_a_row.clear()
+                is_shown = len(kept) < _MAX_DEPTH
+            else:
+                package = self.installed_package_of(frame.file)
+                in_a_row[package] = in_a_row.get(package, 0) + 1
+                is_shown = in_a_row[package] <= _LIBRARY_FRAMES or at + 1 == len(frames) or yours[at + 1]
+                is_shown = is_shown and not is_hidden and len(kept) < _MAX_LIBRARY_DEPTH
+            if is_shown:
                 kept.append(frame)
             depths.append(len(kept) - 1)
         depths += [len(kept) - 1] * (len(frames) - len(depths))
         is_in_task = any(frames[at].is_coroutine and yours[at] for at in range(start, len(frames)))
         return Shortened(tuple(kept), depths, is_job, is_in_task)
+
+
+def handed_from(functions: Iterable[str]) -> int | None:
+    """For the names of a stack's functions: the site that handed this thread its job, if one did."""
+    return next((int(name.removeprefix(JOB_PREFIX)) for name in functions if name.startswith(JOB_PREFIX)), None)
 
 
 def _beginning(frames: Sequence[Frame], yours: list[bool]) -> tuple[int, bool]:

@@ -232,7 +232,8 @@ def _sum_by_site(shards: Sequence[Shard]) -> tuple[dict[TreeKey, Node], WholeRun
         whole, renumbered = shard.whole_run or WholeRun(), {NONE: NONE}
         for number, site in enumerate(whole.sites):
             operation = next((root.id for root in shard.calls_from(number)), 0)
-            renumbered[number] = numbers.setdefault((site.stack, site.where, operation), len(numbers))
+            giver = None if site.handed_from is None else renumbered.get(site.handed_from)
+            renumbered[number] = numbers.setdefault((site.stack, site.where, operation, giver), len(numbers))
         total.add(whole, renumbered)
         for key, top in shard.trees.items():
             tops.setdefault(TreeKey(key.phase, renumbered.get(key.site, NONE)), []).append(top)

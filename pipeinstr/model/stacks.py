@@ -37,7 +37,7 @@ class Place(NamedTuple):
     order: int = 0  # of two places in one function, the lower runs first
     is_yours: bool = False  # outside the standard library and site-packages
     text: str = ""  # what it calls, or else its source without strings and comments
-    is_call: bool = False
+    is_call: bool = False  # known for a library's place too
     repeats: bool = False  # it hands a function to `map` or `filter`
     loops: tuple[LoopPart, ...] = ()  # around it in this function, outermost first
     branches: tuple[tuple[int, int], ...] = ()  # the line of each `if` around it, and which arm it is in
@@ -62,11 +62,17 @@ class StackSamples:
     samples: int = 0
     time_ns: int = 0  # that they stand for
     waiting: float | None = None  # the part in which the thread was blocked
+    handed_from: int | None = None  # on a pool's thread: the site that handed it the job
+    # In a gap: whether it is in a frame that the earlier call was made from, and the later is not. None if unknown.
+    follows: bool | None = None
 
 
 @dataclass(slots=True)
 class CallSite:
-    """One stack from which one operation was called as an outermost call. Its calls have a tree of their own."""
+    """One stack from which one operation was called as an outermost call. Its calls have a tree of their own.
+
+    Or a stack from which jobs were handed to a pool of threads, which has no tree.
+    """
 
     stack: Stack = ()
     where: str = MAIN
@@ -75,6 +81,8 @@ class CallSite:
     first_ns: int = 0  # since the process began
     intervals: Histogram = field(default_factory=Histogram)  # from the start of each call to that of the next
     waiting: float | None = None
+    hands_over: bool = False
+    handed_from: int | None = None  # as for samples
 
 
 @dataclass(slots=True)
@@ -111,6 +119,8 @@ class WholeRun:
     gaps: list[Gap] = field(default_factory=list)
     # Samples of timed calls' own time, by the operation's location. These stacks begin in the operation's frame.
     inside: dict[str, list[StackSamples]] = field(default_factory=dict)
+    # The same in short, for the calls that are one row whatever they do. See `parts_key`.
+    parts: dict[str, list[StackSamples]] = field(default_factory=dict)
     # Where each inner call path was first called from, by its id, in the same way.
     called_from: dict[str, Stack] = field(default_factory=dict)
     listings: list[Listing] = field(default_factory=list)  # of the code that the sites are in
@@ -124,7 +134,8 @@ class WholeRun:
         self.sampler = self.sampler or other.sampler
         for number, site in enumerate(other.sites):
             if numbers[number] == len(self.sites):
-                self.sites.append(replace(site, calls=0, intervals=Histogram()))
+                handed_from = _renumbered(site.handed_from, numbers)
+                self.sites.append(replace(site, calls=0, intervals=Histogram(), handed_from=handed_from))
             self.sites[numbers[number]].calls += site.calls
             self.sites[numbers[number]].intervals.merge(site.intervals)
         for gap in other.gaps:
@@ -135,22 +146,34 @@ class WholeRun:
                 self.gaps.append(empty)
             twin.count, twin.total_ns = twin.count + gap.count, twin.total_ns + gap.total_ns
             twin.own_ns += gap.own_ns
-            twin.seen = summed([*twin.seen, *gap.seen])
+            seen = [replace(one, handed_from=_renumbered(one.handed_from, numbers)) for one in gap.seen]
+            twin.seen = summed([*twin.seen, *seen])
         for location, seen in other.inside.items():
             self.inside[location] = summed([*self.inside.get(location, ()), *seen])
+        for key, seen in other.parts.items():
+            self.parts[key] = summed([*self.parts.get(key, ()), *seen])
         self.called_from = other.called_from | self.called_from
         self.listings = self.listings + [listing for listing in other.listings if listing not in self.listings]
 
 
+def _renumbered(site: int | None, numbers: dict[int, int]) -> int | None:
+    return None if site is None else numbers[site]
+
+
 def summed(seen: list[StackSamples]) -> list[StackSamples]:
-    sums: dict[Stack, StackSamples] = {}
+    sums: dict[tuple[object, ...], StackSamples] = {}
     for one in seen:
-        total = sums.setdefault(one.stack, StackSamples(one.stack, waiting=one.waiting))
+        total = sums.setdefault((one.stack, one.handed_from, one.follows), replace(one, samples=0, time_ns=0))
         time = total.time_ns + one.time_ns
         if one.waiting is not None and total.waiting is not None and time:
             total.waiting = (total.waiting * total.time_ns + one.waiting * one.time_ns) / time
         total.samples, total.time_ns = total.samples + one.samples, time
     return list(sums.values())
+
+
+def parts_key(outermost: str, location: str) -> str:
+    """Two models may share their code, so the name of the outermost operation is in it, where that is known."""
+    return f"{outermost} > {location}"
 
 
 def held_prefix(route_id: int, is_long: bool) -> str:

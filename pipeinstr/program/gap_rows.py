@@ -26,6 +26,13 @@ class _Row(core.Path):
     def page(self, histogram: int, octave: int) -> memoryview:
         return self.recording.page(self.pages, self.page_number, histogram, octave)
 
+    def add_time(self, took_ns: int) -> None:
+        """For what the core does not count: a hand-over, the gap before one, and a gap that no call will end."""
+        row = self.page(ROW, 0)
+        row[ROW_WORDS.index("calls")] += 1
+        row[ROW_WORDS.index("total_ns")] += took_ns
+        core.update_mirror(row)
+
 
 class SiteRow(_Row):
     """One call site. Its number is NONE for all the calls that have none."""
@@ -83,10 +90,3 @@ class GapRow(_Row):
         self.recording.add_fact(gap.fact)
         self.children[key] = gap
         return gap
-
-    def add_time(self, took_ns: int) -> None:
-        """For an open gap that no call will end."""
-        row = self.page(ROW, 0)
-        row[ROW_WORDS.index("calls")] += 1
-        row[ROW_WORDS.index("total_ns")] += took_ns
-        core.update_mirror(row)

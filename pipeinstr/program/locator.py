@@ -9,6 +9,7 @@ fact. source/whole_run.py makes a WholeRun of the facts, the rows and the sample
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,14 +17,16 @@ from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.common.unpatched import time
 from pipeinstr.imports import source_files
 from pipeinstr.model.facts import REQUEST_AWAITS, CallerFact, FileFact, HoldFact, ProcessFact, SiteFact
-from pipeinstr.model.frames import Frames, Shortened
+from pipeinstr.model.frames import Frames, Shortened, handed_from
 from pipeinstr.model.roles import form_as_text
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import NONE
 from pipeinstr.program.gap_rows import SiteRow, new_bucket
+from pipeinstr.program.jobs import job_class
 from pipeinstr.program.origins import origins_here
 from pipeinstr.program.timelines import KINDS, Timeline, Timelines
 from pipeinstr.record.core import Span
+from pipeinstr.record.marks import find_survivor, live_frames
 from pipeinstr.record.paths import Operation, Path
 from pipeinstr.record.recorder import Probe, Recorder
 from pipeinstr.sampling.frames import frame_of
@@ -43,6 +46,7 @@ class Caller(NamedTuple):
     is_in_task: bool
     sites: list[SiteRow | None]  # by the kind of timeline
     stack: Shortened
+    handed_from: int | None
     kept_alive: tuple[object, ...]  # the objects whose addresses are in its key
 
 
@@ -53,7 +57,7 @@ class Locator(Probe):
     def __init__(self, recorder: Recorder, sampling: Sampling | None) -> None:
         """`sampling` is the process's own, if that began before there was a recorder."""
         self._recorder = recorder
-        self._origins = origins_here()
+        self._origins = origins_here(recorder.config.own_code)
         source_files.watch()
         sampling = sampling or self._new_sampling()
         self._began_unix_ns = sampling.began_unix_ns
@@ -78,15 +82,10 @@ class Locator(Probe):
     def new_caller(self, key: object, frames: list[FrameType], span: Span) -> Caller | None:
         """`frames` are innermost first."""
         try:
-            caller = self._caller_of(frames, span)
+            return self._add_caller(key, frames, span.site.key, span.is_stream)
         except Exception as error:
             warn_of_fault("find where a call was made from", error)
             return None
-        callers = self._recorder.callers
-        if len(callers) >= _MAX_CALLERS:
-            callers.clear()
-        callers[key] = caller
-        return caller
 
     def timeline_here(self) -> Timeline | None:
         try:
@@ -99,11 +98,12 @@ class Locator(Probe):
         return self._timelines.of_this_thread()
 
     def site_for(self, caller: Caller, timeline: Timeline, span: Span) -> SiteRow:
-        key = caller.stack.frames, span.site.op, timeline.where
+        key = caller.stack.frames, caller.handed_from, span.site.op, timeline.where
         with self._recorder.lock:
             site = self._sites.get(key)
             if site is None and len(self._sites) < _MAX_SITES:
-                site = self._sites[key] = self._new_site(caller.stack, timeline.where, span)
+                form = form_as_text(span.site.role, span.site.form)
+                site = self._sites[key] = self._new_site(caller, timeline.where, span.site.op.name, form)
             elif site is None:
                 site = self._timelines.nowhere[timeline.kind]
                 self._recorder.note(
@@ -125,6 +125,23 @@ class Locator(Probe):
         code = getattr(coroutine, "cr_code", None)
         if code is not None and self._origins.is_yours(code.co_filename) and not self._recorder.paused:
             self._timelines.follow(task, self._recorder.clock())
+
+    def hand_over(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """A job is being given to a pool of threads, outside any timed call. Returns what to give it instead."""
+        recorder = self._recorder
+        if self.sampler is None or recorder.paused or recorder.config.warmup:  # which is counted in timed calls
+            return function
+        frames = live_frames()
+        key = tuple([(id(frame.f_code), frame.f_lasti) for frame in frames])
+        caller = recorder.callers.get(key) or self._add_caller(key, frames, None, False)
+        if not any(self._origins.is_yours(frame.file) for frame in caller.stack.frames):
+            return function
+        timeline = self._timelines.here() if caller.is_in_task else self._timelines.of_this_thread()
+        site = caller.sites[timeline.kind] or self._hand_over_site(caller, timeline)
+        if site is None or timeline.call is not None:
+            return function
+        timeline.pass_through(site, find_survivor(frames, caller), recorder.clock())
+        return job_class(site.number)(function)
 
     def count_hold(self, route: Path, start: int, end: int, is_long: bool) -> None:
         """A request has kept its event loop to itself, a moment ago and on this thread."""
@@ -208,20 +225,21 @@ class Locator(Probe):
         for sentence in self._sampling.notes[:]:
             self._recorder.note(sentence)
         self._recorder.callers.clear()
-        self._sites: dict[tuple[Frames, Operation, str], SiteRow] = {}
+        self._sites: dict[tuple[Frames, int | None, Operation, str], SiteRow] = {}
+        self._hand_overs: dict[tuple[Frames, int | None, str], SiteRow] = {}
         self._holds: dict[tuple[int, bool], int] = {}
         self._files_seen = 0
         method = "" if self.sampler is None else self.sampler.method
         origins = self._origins
         arguments = origins.own_folder, origins.library_folders, origins.runs_a_command, origins.timing_lines
-        self._recorder.recording.add_fact(ProcessFact(method, self._began_unix_ns, arguments))
+        self._recorder.recording.add_fact(ProcessFact(method, self._began_unix_ns, (*arguments, origins.own_packages)))
 
-    def _caller_of(self, frames: list[FrameType], span: Span) -> Caller:
+    def _add_caller(self, key: object, frames: list[FrameType], site_key: object, is_stream: bool) -> Caller:
         origins = self._origins
         is_ours = [origins.is_ours(frame.f_code.co_filename) for frame in frames]
         our_frames = is_ours.index(False) if False in is_ours else len(frames)
         above = our_frames
-        if span.is_stream:  # its feeders are resumed from inside it
+        if is_stream:  # its feeders are resumed from inside it
             wrappers = (at for at in range(our_frames, len(frames)) if is_ours[at])
             above = max((at + 1 for at in wrappers if origins.is_timing(frame_of(frames[at]))), default=above)
         theirs = [at for at in reversed(range(above, len(frames))) if not is_ours[at]]
@@ -230,16 +248,31 @@ class Locator(Probe):
         for at in reversed(range(len(frames))):
             depth = depth_at.get(at, depth)
             depths.append(depth)
-        kept_alive = span.site.key, *(frame.f_code for frame in frames)
-        return Caller(our_frames, tuple(reversed(depths)), stack.is_in_task, [None] * len(KINDS), stack, kept_alive)
+        depths.reverse()
+        job = handed_from(frame.f_code.co_name for frame in frames)
+        kept_alive = site_key, *(frame.f_code for frame in frames)
+        caller = Caller(our_frames, tuple(depths), stack.is_in_task, [None] * len(KINDS), stack, job, kept_alive)
+        callers = self._recorder.callers
+        if len(callers) >= _MAX_CALLERS:
+            callers.clear()
+        callers[key] = caller
+        return caller
 
-    def _new_site(self, stack: Shortened, where: str, span: Span) -> SiteRow:
-        recording = self._recorder.recording
-        site = SiteRow(recording, where, len(self._sites), span.site.op.name, self._loop_for_warm_up(stack.frames))
+    def _hand_over_site(self, caller: Caller, timeline: Timeline) -> SiteRow | None:
+        key = caller.stack.frames, caller.handed_from, timeline.where
+        with self._recorder.lock:
+            if key not in self._hand_overs and len(self._hand_overs) < _MAX_SITES:
+                self._hand_overs[key] = self._new_site(caller, timeline.where)
+            site = caller.sites[timeline.kind] = self._hand_overs.get(key)
+        return site
+
+    def _new_site(self, caller: Caller, where: str, operation: str = "", form: str = "") -> SiteRow:
+        recording, stack = self._recorder.recording, caller.stack
+        number = len(self._sites) + len(self._hand_overs)
+        site = SiteRow(recording, where, number, operation, self._loop_for_warm_up(stack.frames))
         first_ns = max(self._recorder.clock() - self._began, 0)
-        operation = span.site.op.name, form_as_text(span.site.role, span.site.form)
-        fact = SiteFact(site.page_number, site.id, site.number, *operation, where, stack.is_job, first_ns, stack.frames)
-        recording.add_fact(fact)
+        origin = where, stack.is_job, first_ns, caller.handed_from, stack.frames
+        recording.add_fact(SiteFact(site.page_number, site.id, number, operation, form, *origin))
         return site
 
     def _loop_for_warm_up(self, frames: Frames) -> object:

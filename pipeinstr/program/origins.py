@@ -11,7 +11,7 @@ from pipeinstr.model.frames import Origins
 
 
 @cache
-def origins_here() -> Origins:
+def origins_here(own_packages: tuple[str, ...] = ()) -> Origins:
     own = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
     libraries = [os.path.dirname(os.__file__) + os.sep, os.path.join(sys.prefix, "bin") + os.sep]
-    return Origins(own + os.sep, libraries, sys.argv[:1] == ["-c"], sorted(wrappers.timing_lines()))
+    return Origins(own + os.sep, libraries, sys.argv[:1] == ["-c"], sorted(wrappers.timing_lines()), list(own_packages))

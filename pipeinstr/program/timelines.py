@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pipeinstr.sampling.start import Lane, Sampler
 
 KINDS = (MAIN, THREAD, TASK)
-_TAIL, _ENDED_AT = 1, 2  # of a lane's words: see sampling/tally.py
+_ANSWER, _TAIL, _ENDED_AT, _NO_ANSWER = 0, 1, 2, -1  # of a lane's words: see sampling/tally.py
 _MAX_TASKS = 10_000
 
 
@@ -35,6 +35,19 @@ class Timeline(core.Timeline):
         is_in_call = self.call is not None and self.gap is not None
         end = self.call_began if is_in_call else now - self.own_ns
         return max(end - self.last_end, 0) if self.has_start else 0
+
+    def pass_through(self, site: SiteRow, survivor: int, now: int) -> None:
+        """End the open gap and begin the next, as a call at `site` would that took no time."""
+        key = site, True, survivor, False
+        ended = self.open_gap.children.get(key) or self.open_gap.add_following(key)
+        ended.add_time(self.open_time(now))
+        site.add_time(0)
+        self.open_gap = site.children.get(True) or site.add_following(True)
+        self.last_end, self.has_start = now - self.own_ns, True
+        if self.lane is not None:
+            if self.lane.words[_ANSWER] == _NO_ANSWER:
+                self.lane.words[_ANSWER] = ended.id
+            self.lane.words[_TAIL] = self.open_gap.id
 
 
 class _ThisThread(thread._local):

@@ -51,17 +51,26 @@ class Reader:
     def _read(self, frame: Frame) -> ReadPlace:
         place = Place(frame.file, frame.function, frame.first_line, frame.line, frame.order)
         if not frame.file or not self._origins.is_yours(frame.file):
-            return ReadPlace(place)
+            if frame.column is None and frame.function == "forward":  # only its class tells one layer from another
+                place = place._replace(function=_qualified_name(frame, self._nodes_around(frame)))
+            return ReadPlace(place._replace(is_call=frame.action == CALLING))
         if frame.file not in self._shown_as:
             self._shown_as[frame.file] = source_files.cell_name(frame.file)
         place = place._replace(file=self._shown_as[frame.file], is_yours=True)
-        tree = None if frame.file in self._unread else self._files.tree_of(frame.file)
-        if tree is None:
+        nodes = self._nodes_around(frame)
+        if not nodes:
             return ReadPlace(place)
-        nodes: list[Any] = [tree]
-        while (inner := self._child_holding(nodes[-1], frame)) is not None:
-            nodes.append(inner)
+        if frame.column is None:
+            place = place._replace(function=_qualified_name(frame, nodes))
         return _read_source(frame, place, nodes)
+
+    def _nodes_around(self, frame: Frame) -> list[Any]:
+        """From the module inward. None without the source."""
+        tree = None if frame.file in self._unread else self._files.tree_of(frame.file)
+        nodes: list[Any] = [] if tree is None else [tree]
+        while nodes and (inner := self._child_holding(nodes[-1], frame)) is not None:
+            nodes.append(inner)
+        return nodes
 
     def _child_holding(self, node: ast.AST, frame: Frame) -> Any:
         if node not in self._children:
@@ -81,6 +90,15 @@ def outermost_loop(frames: Frames, origins: Origins, began_ns: int) -> tuple[str
             if part != FIRST_EVALUATION:
                 return frame.file, line, column
     return None
+
+
+def _qualified_name(frame: Frame, nodes: list[Any]) -> str:
+    """Python 3.10 keeps only a function's own name."""
+    scopes = [node for node in nodes if isinstance(node, _FUNCTIONS) and not isinstance(node, ast.Lambda)]
+    if not scopes or scopes[-1].name != frame.function:
+        return frame.function
+    outer = (node.name if isinstance(node, ast.ClassDef) else f"{node.name}.<locals>" for node in scopes[:-1])
+    return ".".join([*outer, frame.function])
 
 
 def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> ReadPlace:

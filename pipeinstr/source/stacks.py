@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Container
 
 from pipeinstr.model.frames import Frames, Origins
-from pipeinstr.model.stacks import OWN, REQUESTS, Stack
+from pipeinstr.model.stacks import IMPORT, OWN, REQUESTS, Place, Stack
 from pipeinstr.source.places import Reader
 
 # While code in these runs between two calls, the recorder takes the time out of the gap.
 _EXCLUDED_FOLDERS = ("record/", "program/", "launch/", "startup/", "imports/")
+# What code in these calls is the program's work, as when an adapter lets `fit` run without a row.
+_PASSING_ON = ("hooks/", "adapters/", "instrument/", "program/jobs.py")
+_LOOKING = ("evidence.py", "batch_sizes.py", "method_kinds.py", "method_code.py")  # but these only look at a model
 
 
 class StackReader:
@@ -20,23 +23,24 @@ class StackReader:
     def places_of(self, frames: Frames) -> Stack:
         return tuple([self._reader.read(frame).place for frame in frames])
 
-    def in_gap(self, frames: Frames) -> Stack | None:
+    def in_gap(self, frames: Frames) -> Frames | None:
         """What to keep of a sample between two calls. None if it is of time that the gap leaves out."""
-        ours = [at for at, frame in enumerate(frames) if self._origins.is_ours(frame.file)]
-        wrapper = next((at for at in ours if self._origins.is_timing(frames[at])), None)
+        origins = self._origins
+        ours = [at for at, frame in enumerate(frames) if origins.is_ours(frame.file)]
+        wrapper = next((at for at in ours if origins.is_timing(frames[at])), None)
         if any(frames[at].function.endswith("before_call") for at in ours):  # as when it waits for a device
-            return self.places_of(
-                self._origins.shorten(frames[: (ours[-1] if wrapper is None else wrapper) + 1]).frames
-            )
-        if wrapper is not None and not self._origins.runs_request(frames[wrapper]):
+            return origins.shorten(frames[: (ours[-1] if wrapper is None else wrapper) + 1]).frames
+        if wrapper is not None:
+            return origins.shorten(frames[: wrapper + 1]).frames if origins.runs_request(frames[wrapper]) else None
+        last_yours = max((at for at, frame in enumerate(frames) if origins.is_yours(frame.file)), default=-1)
+        files = [origins.own_file(frames[at]) for at in ours if at > last_yours]
+        if files and ours[-1] < len(frames) - 1 and all(map(_passes_on, files)):
+            return origins.shorten([frame for frame in frames if not origins.is_ours(frame.file)]).frames
+        if any(file.startswith(_EXCLUDED_FOLDERS) and not _passes_on(file) for file in files):
             return None
-        last_yours = max((at for at, frame in enumerate(frames) if self._origins.is_yours(frame.file)), default=-1)
-        files = [self._origins.own_file(frames[at]) for at in ours if at > last_yours]
-        if wrapper is None and any(file.startswith(_EXCLUDED_FOLDERS) for file in files):
-            return None
-        return self.places_of(self._origins.shorten(frames if wrapper is None else frames[: wrapper + 1]).frames)
+        return origins.shorten(frames).frames
 
-    def is_overhead(self, frames: Frames, kept: Stack) -> bool:
+    def is_overhead(self, frames: Frames, kept: Frames) -> bool:
         """Whether a sample in a gap found our own code at work, and not waiting for a device or serving a request."""
         if not kept or kept[-1].function != OWN:
             return False
@@ -75,3 +79,21 @@ class StackReader:
         last_theirs = max(at for at, ours in enumerate(is_ours) if not ours or not at)
         kept = [frame for at, frame in enumerate(frames[start:]) if at > last_theirs or not is_ours[at]]
         return self.places_of(self._origins.shorten(kept).frames)
+
+    def in_short(self, frames: Frames, start: int) -> Stack:
+        """Like `below`, with only what names a part: the user's frames, what those call, and the innermost few."""
+        origins = self._origins
+        theirs = [frame for frame in frames[start:] if not origins.is_ours(frame.file)]
+        if importing := [at for at, frame in enumerate(theirs) if frame.file.startswith("<frozen importlib")]:
+            return (*self.in_short(tuple(theirs[: importing[0]]), 0), Place("", IMPORT))
+        yours = [at for at, frame in enumerate(theirs) if origins.is_yours(frame.file)]
+        names = [frame.function.rpartition(".")[2] for frame in theirs]
+        layers = [at for at, name in enumerate(names) if name == "forward"]
+        public = [at for at, name in enumerate(names) if not name.startswith(("_", "<"))]
+        wanted = {0, *yours, max(yours, default=-1) + 1, *layers[-1:], *public[-1:], len(theirs) - 1}
+        places = self.places_of(tuple(frame for at, frame in enumerate(theirs) if at in wanted))
+        return tuple(place if place.is_yours else place._replace(line=place.first_line, order=0) for place in places)
+
+
+def _passes_on(own_file: str) -> bool:
+    return own_file.startswith(_PASSING_ON) and not own_file.endswith(_LOOKING)

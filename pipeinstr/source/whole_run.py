@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from pipeinstr.model.evidence import LoopOverInputs
@@ -17,31 +18,36 @@ from pipeinstr.model.facts import (
     ProcessFact,
     SiteFact,
 )
-from pipeinstr.model.frames import Frame, Frames, Origins
+from pipeinstr.model.frames import Frame, Frames, Origins, handed_from
+from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Role, form_from_text
 from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import (
+    NONE,
     REQUESTS,
     TASK,
     THREAD,
+    UNKNOWN,
     CallSite,
     Gap,
     Stack,
     StackSamples,
     WholeRun,
     held_prefix,
+    parts_key,
     summed,
 )
 from pipeinstr.model.tree import Node
 from pipeinstr.record.rows import COUNTER, PathName, read_pages
 from pipeinstr.source.files import SourceFiles
 from pipeinstr.source.listings import listings_of
+from pipeinstr.source.owners import with_adopted_packages, with_installed_folders
 from pipeinstr.source.passes import passes_are_independent
 from pipeinstr.source.places import Reader
 from pipeinstr.source.stacks import StackReader
 from pipeinstr.source.sums import Sum, Weight
 
-_MAX_STACKS = 3000
+_MAX_STACKS, _MAX_PARTS = 3000, 60
 _WORTH_READING = 0.02  # of the samples, for a file that was only ever seen being imported
 _FILES_NAMED = 3
 
@@ -67,21 +73,30 @@ class _WholeRunReader:
     def __init__(self, captured: Captured) -> None:
         self._captured = captured
         self._process = self._facts(ProcessFact)[-1]
-        self._origins = Origins(*self._process.origins)
         self._files = SourceFiles({fact.file: fact.digest for fact in self._facts(FileFact)}, self._process.began_ns)
-        self._reader = Reader(self._origins, self._files, self._files_not_worth_reading())
+        at_work, importing = self._frames_seen()
+        origins = with_installed_folders(Origins(*self._process.origins), {*importing, *(f.file for f in at_work)})
+        self._origins = with_adopted_packages(origins, at_work, self._model_calls(), self._files)
+        # A library that is checked out beside the script may have a thousand files, each seen once as it was imported.
+        unread = {file for file, share in importing.items() if share < _WORTH_READING} - {f.file for f in at_work}
+        self._reader = Reader(self._origins, self._files, unread)
+        self._site_stacks = [self._origins.shorten(fact.frames) for fact in self._facts(SiteFact)]
+        self._hand_overs = {fact.number for fact in self._facts(SiteFact) if not fact.operation}
         self._is_split = _operations_to_split(captured.paths)
         self._stacks = StackReader(self._origins, self._reader, self._is_split)
         self._rows = {fact.page: Node() for fact in captured.facts if isinstance(fact, SiteFact | GapFact)}
         read_pages(self._rows, captured.memory)
         self._inside: defaultdict[str, Weights] = defaultdict(lambda: defaultdict(Weight))
+        self._parts: defaultdict[str, Weights] = defaultdict(lambda: defaultdict(Weight))
 
     def add_to(self, shard: Shard) -> None:
         sites, gaps = [self._site(fact) for fact in self._facts(SiteFact)], list(self._gaps())
         self._add_calls_without_a_site()
         self._add_requests()
         inside = {location: _as_seen(weights) for location, weights in self._inside.items()}
-        whole = WholeRun(self._process.sampler, sites, gaps, inside, self._callers(), listings_of(sites, self._reader))
+        parts = {key: _largest_stacks(_as_seen(weights)) for key, weights in self._parts.items()}
+        listings = listings_of(sites, self._reader)
+        whole = WholeRun(self._process.sampler, sites, gaps, inside, parts, self._callers(), listings)
         _limit_stacks([*(gap.seen for gap in gaps), *inside.values()])
         shard.whole_run = whole
         shard.evidence += self._evidence()
@@ -98,32 +113,49 @@ class _WholeRunReader:
     def _sums(self, bucket: int) -> list[Sum]:
         return self._captured.sums.get(bucket, [])
 
-    def _files_not_worth_reading(self) -> set[str]:
-        """A library that is installed outside site-packages may have a thousand, each seen once as it was imported."""
-        at_work = {frame.file for site in self._facts(SiteFact) for frame in site.frames}
+    def _frames_seen(self) -> tuple[set[Frame], dict[str, float]]:
+        """The frames that ran outside imports, and the share of the samples in which each file was being imported."""
+        at_work = {frame for site in self._facts(SiteFact) for frame in site.frames}
         importing: Counter[str] = Counter()
         total = 0
         for one in (one for sums in self._captured.sums.values() for one in sums):
             files = [frame.file for frame in one.frames]
             start = next((at for at, file in enumerate(files) if file.startswith("<frozen importlib")), len(files))
-            at_work.update(files[:start])
+            at_work.update(one.frames[:start])
             importing.update(dict.fromkeys(files[start:], one.weight.time_ns))
             total += one.weight.time_ns
-        return {file for file, time in importing.items() if file not in at_work and time < _WORTH_READING * total}
+        return at_work, {file: time / (total or 1) for file, time in importing.items()}
+
+    def _model_calls(self) -> Iterator[Frames]:
+        for site in self._facts(SiteFact):
+            if site.operation and form_from_text(site.form)[0] is Role.STEP:
+                yield site.frames
+        handlers = {path.number for path in self._captured.paths if path.form == Role.HANDLER.value}
+        in_handlers = {path.id for path in self._captured.paths if path.parent in handlers and path.label == INFERENCE}
+        yield from (fact.frames for fact in self._facts(CallerFact) if fact.path_id in in_handlers)
 
     def _site(self, fact: SiteFact) -> CallSite:
         row, in_calls = self._rows[fact.page], Weight()
         for one in self._sums(fact.bucket):
-            self._add_inside(one.frames, one.weight)
+            self._add_inside(one.frames, one.weight, fact.operation)
             if one.frames and not one.is_awaiting:
                 in_calls.add(one.weight)
-        stack = self._stacks.places_of(fact.frames)
-        return CallSite(stack, fact.where, fact.is_job, row.calls, fact.first_ns, row.durations, in_calls.waiting)
+        stack = self._stacks.places_of(self._site_stacks[fact.number].frames)
+        site = CallSite(stack, fact.where, fact.is_job, row.calls, fact.first_ns, row.durations, in_calls.waiting)
+        site.hands_over, site.handed_from = not fact.operation, self._giver(fact.handed_from, before=fact.number)
+        return site
 
-    def _add_inside(self, frames: Frames, weight: Weight) -> None:
-        found = self._stacks.operation_around(frames) if any(self._is_split.values()) else None
-        if found is not None and self._is_split[found[0]]:
-            self._inside[found[0]][self._stacks.below(frames, found[1])].add(weight)
+    def _giver(self, number: int | None, before: int) -> int | None:
+        """A job that was handed over before a reset has the number of a site that is gone."""
+        return number if number in self._hand_overs and number < before else None
+
+    def _add_inside(self, frames: Frames, weight: Weight, outermost: str = "") -> None:
+        if found := self._stacks.operation_around(frames):
+            location, start = found
+            if self._is_split[location]:
+                self._inside[location][self._stacks.below(frames, start)].add(weight)
+            else:
+                self._parts[parts_key(outermost, location)][self._stacks.in_short(frames, start)].add(weight)
 
     def _add_calls_without_a_site(self) -> None:
         known = {fact.bucket for fact in self._captured.facts if isinstance(fact, SiteFact | GapFact | HoldFact)}
@@ -160,19 +192,26 @@ class _WholeRunReader:
                 yield self._gap(fact, sums[fact.bucket], open_times[fact.bucket])
 
     def _gap(self, fact: GapFact, sums: list[Sum], open_times: list[int]) -> Gap:
-        running: Weights = defaultdict(Weight)
-        awaiting: Weights = defaultdict(Weight)
+        survivor = fact.survivor
+        if survivor >= 0 and fact.after != NONE:  # it is a depth in the stack as the program shortened it
+            survivor = self._site_stacks[fact.after].depths[survivor]
+        running: list[StackSamples] = []
+        awaiting: list[StackSamples] = []
         overhead_ns = 0
         for frames, is_awaiting, weight in sums:
             is_timed = self._stacks.is_timed(frames)
             if is_timed:  # a request, or a call under one that runs on another thread or task
                 self._add_inside(frames, weight)
-            stack = None if is_timed and is_awaiting else self._stacks.in_gap(frames)
-            if stack is not None and self._stacks.is_overhead(frames, stack):
+            kept = None if is_timed and is_awaiting else self._stacks.in_gap(frames)
+            if kept is not None and self._stacks.is_overhead(frames, kept):
                 overhead_ns += weight.time_ns
-            elif stack is not None:
-                (awaiting if is_awaiting else running)[stack].add(weight)
-        row, seen = self._rows[fact.page], _as_seen(running)
+            elif kept is not None:
+                one = StackSamples(self._stacks.places_of(kept), weight.samples, weight.time_ns, weight.waiting)
+                one.handed_from = self._giver(handed_from(f.function for f in frames), before=len(self._site_stacks))
+                if survivor != UNKNOWN and fact.before != NONE:
+                    one.follows = any(frame.is_marked for frame in kept[survivor + 1 :])
+                (awaiting if is_awaiting else running).append(one)
+        row, seen = self._rows[fact.page], summed(running)
         sampled_ns, total_ns = sum(one.time_ns for one in seen), row.total_ns + sum(open_times)
         is_end_known = not fact.is_open or (fact.where != THREAD and bool(self._captured.open_times))
         if not (fact.has_start and is_end_known):
@@ -180,11 +219,11 @@ class _WholeRunReader:
         elif overhead_ns:
             total_ns -= min(overhead_ns, total_ns * overhead_ns // (sampled_ns + overhead_ns))
         if fact.where == TASK:  # whatever time it was not running, it was waiting
-            seen += _waits(awaiting, max(total_ns - sampled_ns, 0))
+            seen += _waits(summed(awaiting), max(total_ns - sampled_ns, 0))
         sites, is_measured = [fact.before, fact.after], [fact.was_measured, fact.is_measured]
         count = max(row.calls + len(open_times), 1)
         figures = count, total_ns, seen, row.self_ns
-        return Gap(fact.where, sites, is_measured, fact.survivor, fact.resumes, *figures, fact.is_first)
+        return Gap(fact.where, sites, is_measured, survivor, fact.resumes, *figures, fact.is_first)
 
     def _callers(self) -> dict[str, Stack]:
         callers: dict[str, Stack] = {}
@@ -197,7 +236,7 @@ class _WholeRunReader:
     def _evidence(self) -> Iterator[LoopOverInputs]:
         for fact in self._facts(SiteFact):
             role, _ = form_from_text(fact.form)
-            if role not in (Role.LOADING, Role.REQUEST):
+            if fact.operation and role not in (Role.LOADING, Role.REQUEST):
                 yours = [frame for frame in reversed(fact.frames) if frame.file and self._origins.is_yours(frame.file)]
                 are_independent = passes_are_independent((self._files.tree_of(f.file), f.line) for f in yours)
                 if are_independent is not None:
@@ -221,14 +260,17 @@ def _as_seen(weights: Weights) -> list[StackSamples]:
     return [StackSamples(stack, weight.samples, weight.time_ns, weight.waiting) for stack, weight in weights.items()]
 
 
-def _waits(awaiting: Weights, waited_ns: int) -> list[StackSamples]:
-    looks = sum(weight.samples for weight in awaiting.values())
+def _waits(awaiting: list[StackSamples], waited_ns: int) -> list[StackSamples]:
+    looks = sum(one.samples for one in awaiting)
     if not looks:
         return [StackSamples((), 0, waited_ns, 1.0)]
-    return [
-        StackSamples(stack, weight.samples, waited_ns * weight.samples // looks, 1.0)
-        for stack, weight in awaiting.items()
-    ]
+    return [replace(one, time_ns=waited_ns * one.samples // looks, waiting=1.0) for one in awaiting]
+
+
+def _largest_stacks(seen: list[StackSamples]) -> list[StackSamples]:
+    """The rest become one that has no stack."""
+    seen = sorted(seen, key=lambda one: -one.time_ns)
+    return summed([*seen[:_MAX_PARTS], *(replace(one, stack=()) for one in seen[_MAX_PARTS:])])
 
 
 def _limit_stacks(lists: list[list[StackSamples]]) -> None:
