@@ -44,7 +44,7 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        """One to three sentences: the largest cost with its share and place, and what to do next."""
+        """A few sentences: the largest cost with its share and place, and what to do next."""
         return self._overview.verdict
 
     def breakdown(self, entry: str | None = None) -> list[dict[str, Any]]:
@@ -53,7 +53,7 @@ class Report:
         `"(program)"` is the user's code outside all entry points. Raises ValueError for any other unknown name.
         """
         overview = self._overview
-        if entry == "(program)":
+        if entry == "(program)" or (entry is None and not overview.pipelines):
             return [cost.as_dict() for cost in overview.program]
         pipelines = [pipeline for pipeline in overview.pipelines if entry in (None, pipeline.name)]
         if entry is not None and not pipelines:
@@ -66,7 +66,7 @@ class Report:
         return [cost.as_dict() for cost in self._overview.background]
 
     def wall(self) -> dict[str, float]:
-        """The first process's run in ms: `imports`, `loading`, `work`, `other`, and their sum `total`."""
+        """The first process's run in ms: `imports`, `loading`, `work`, `idle`, `other`, and their sum `total`."""
         wall = self._overview.wall
         return {name: time / 1e6 for name, time in (*wall._asdict().items(), ("total", sum(wall)))}
 

@@ -1,8 +1,8 @@
 """Helpers shared by the tests."""
 
-import asyncio
 import contextlib
 import csv
+import inspect
 import os
 import signal
 import socket
@@ -219,6 +219,7 @@ class SampledRig(Rig):
         sampling = Sampling(False)
         sampling.sampler = self.sampler
         self.locator.use(sampling)
+        self.sees_all_threads = False  # if so, the threads that do not work leave samples of their waits
         self.reset()
 
     def _work(self, ms):
@@ -231,18 +232,38 @@ class SampledRig(Rig):
         self.sampler.look_at_tasks(self.clock(), 5_000_000)
 
     def _sample(self, ms, waiting):
-        live = [frame for frame, _ in traceback.walk_stack(sys._getframe(2))][::-1]
-        frames = tuple(frame_at(frame.f_code, frame.f_lasti, frame.f_trace is not None) for frame in live)
-        coroutine = 0
-        with contextlib.suppress(RuntimeError):
-            coroutine = id(asyncio.current_task().get_coro().cr_frame) if asyncio.current_task() else 0
+        seen = {threading.get_native_id(): (*_stack_from(sys._getframe(2)), waiting)}
+        for thread in threading.enumerate() if self.sees_all_threads else ():
+            if thread.native_id not in seen:
+                stack = _stack_at_wait(thread) if thread is threading.main_thread() else ((), 0)
+                seen[thread.native_id] = (*stack, True)
         for _ in range(ms):
             middle = self.clock() + 500_000
             self.sampler.settle_threads()
-            self.sampler.add_sample(
-                StackSample(middle, 1_000_000, threading.get_native_id(), frames, waiting, coroutine)
-            )
+            for thread, (frames, coroutine, is_waiting) in seen.items():
+                self.sampler.add_sample(StackSample(middle, 1_000_000, thread, frames, is_waiting, coroutine))
+            if len(seen) > 1 and not any(coroutine for _, coroutine, _ in seen.values()):
+                self.sampler.look_at_tasks(middle, 1_000_000)
             self.clock.work(1)
 
     def rows(self, entry=None):
         return {row["name"]: (row["stage"], round(row["ms"], 3)) for row in self.report().breakdown(entry) if row["ms"]}
+
+
+def _stack_from(innermost):
+    """With the id of its outermost coroutine's frame, or 0."""
+    live = [frame for frame, _ in traceback.walk_stack(innermost)][::-1]
+    frames = tuple(frame_at(frame.f_code, frame.f_lasti, frame.f_trace is not None) for frame in live)
+    return frames, next((id(frame) for frame in live if frame.f_code.co_flags & inspect.CO_COROUTINE), 0)
+
+
+def _stack_at_wait(thread):
+    """Once it is blocked in something other than starting a thread."""
+    deadline = time.monotonic() + 60
+    while True:
+        stack = _stack_from(sys._current_frames()[thread.ident])
+        names = [frame.function.rpartition(".")[2] for frame in stack[0][-4:]]
+        if names[-1] in ("wait", "select", "join", "_wait_for_tstate_lock") and "start" not in names:
+            return stack
+        assert time.monotonic() < deadline, names
+        time.sleep(0.0001)

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pipeinstr.analysis.entries.parts import MOST, Part, PartKind, parts_of
+from pipeinstr.analysis.entries.pieces import ENOUGH_SAMPLES, scaled
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.entries.sampled_rows import ENOUGH_SAMPLES, SampledRow, rows_beside, rows_of_thread, scaled
+from pipeinstr.analysis.entries.sampled_rows import SampledRow, rows_beside, rows_of_thread
 from pipeinstr.analysis.entries.whole_run import WORKERS, Background, Runner, WholeRunView
+from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.stacks import CallSite
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, portable, walk
@@ -29,6 +33,7 @@ class Cost:
     operation: str = ""  # its name without its callers
     defined_at: str = ""  # of a timed operation
     inside: str = ""  # as in "nearly all in iou"
+    parts: tuple[Part, ...] = ()
     is_loading: bool = False
     runner: Runner | None = None  # for a cost in the background
     rows: int = 1  # that it is the sum of
@@ -51,48 +56,67 @@ class Cost:
         name = self.name if with_callers else self.operation
         return name if place == UNKNOWN_LOCATION else f"{name} ({place})"
 
+    @property
+    def your_part(self) -> str | None:
+        """The line where most of a model's time goes to the user's own Python, if there is one."""
+        part = self.parts[0] if self.parts else None
+        if part is None or part.share <= MOST or part.kind is not PartKind.YOURS or not part.is_in_loop:
+            return None
+        return portable("", part.location, None)[1]
+
     def as_dict(self) -> dict[str, Any]:
         record = {key: getattr(self, key) for key in ("name", "location", "stage", "ms", "share", "sampled", "waiting")}
+        record["inside"] = [part.as_dict() for part in self.parts]
         if self.runner is not None:
             record["where"] = self.runner.name
         return record
 
 
-def costs_of(pipeline: Pipeline) -> list[Cost]:
-    """Self times per iteration, with Other among them. Shares are of elapsed time."""
+def costs_of(pipeline: Pipeline, less_ns: Mapping[Node, float] | None = None) -> list[Cost]:
+    """Own times per iteration, with Other among them. Shares are of elapsed time. `less_ns` is left out of both."""
     paths = list(walk(pipeline.steps))
     if pipeline.entry is not None:
         paths.append((pipeline.entry,))
+    less_ns, shares = less_ns or {}, pipeline.elapsed.own
+    if less_ns:
+        shares = {node: share * (1 - less_ns.get(node, 0) / (node.own_ns or 1)) for node, share in shares.items()}
+        left = sum(shares.values()) or 1
+        shares = {node: share / left for node, share in shares.items()}
     costs = []
     for path in paths:
         node = path[-1]
-        ms, stage = node.own_ns / pipeline.iters / NS_PER_MS, pipeline.staging.stages.get(node)
+        ms, stage = (node.own_ns - less_ns.get(node, 0)) / pipeline.iters / NS_PER_MS, pipeline.staging.stages.get(node)
         name = OTHER if node is pipeline.entry else path_name(path)
-        cost = Cost(name, node.location, stage, ms, pipeline.elapsed.own[node])
+        cost = Cost(name, pipeline.location_of(path), stage, ms, shares[node], is_queue=node.role is Role.QUEUE)
         if (row := pipeline.sampled.get(node)) is not None:
             name = " > ".join([*(caller.name for caller in path[:-1]), row.title])
-            costs.append(
-                replace(cost, name=name, sampled=True, waiting=row.waiting, operation=row.name, inside=row.inside)
-            )
+            costs.append(_of_row(replace(cost, name=name), row))
         elif ms or stage:
-            costs.append(_of_timed_call(cost, path, pipeline.sites.get(path[0].id)))
+            costs.append(_of_timed_call(cost, path, pipeline))
     return _largest_first(costs)
 
 
-def _of_timed_call(cost: Cost, path: tuple[Node, ...], site: CallSite | None) -> Cost:
-    """`site` is where the outermost call on the path is made."""
-    node = path[-1]
+def _of_row(cost: Cost, row: SampledRow) -> Cost:
+    return replace(cost, sampled=True, waiting=row.waiting, operation=row.name, inside=row.inside, parts=(*row.parts,))
+
+
+def _of_timed_call(cost: Cost, path: tuple[Node, ...], pipeline: Pipeline) -> Cost:
+    node, site = path[-1], pipeline.sites.get(path[0].id)
     if site is not None and len(path) == 1 and not node.children:
-        cost = replace(cost, waiting=site.waiting)
-    if site is not None and node.form is Form.HOOK:  # the user's line says more than the library's
-        cost = replace(cost, location=_called_at(site) or cost.location)
+        # A library's model or tokenizer waits only for threads of its own, which are computing.
+        is_computing = node.form is Form.HOOK and node.role is Role.STEP and site.waiting is not None
+        cost = replace(cost, waiting=0.0 if is_computing else site.waiting)
+    parts = parts_of(node.name, pipeline.inside.get(node, ()), is_model=cost.stage == INFERENCE)
+    # The names inside a library's model say little, unless they are those of its layers.
+    is_telling = bool(parts) and (cost.stage != INFERENCE or parts[0].is_layer or parts[0].kind is PartKind.YOURS)
     return replace(
         cost,
-        operation=node.name if cost.stage or node.role.is_wait else OTHER,
+        operation=node.name if cost.stage or node.role.is_wait or node in pipeline.unplaced else OTHER,
         defined_at=node.location,
+        inside=parts[0].phrase if is_telling and node.role is Role.STEP else "",
+        parts=tuple(parts),
         is_loading=node.role is Role.LOADING,
         is_remote=node.role is Role.REMOTE,
-        is_queue=node.role is Role.QUEUE,
     )
 
 
@@ -113,20 +137,11 @@ def by_operation(costs: list[Cost]) -> list[Cost]:
 def costs_of_rows(rows: list[SampledRow], whole_ns: float | None = None) -> list[Cost]:
     """Times are for the whole run."""
     whole = whole_ns or sum(row.time_ns for row in rows) or 1
-    return [
-        Cost(
-            row.name,
-            row.place.location,
-            row.stage,
-            row.time_ns / NS_PER_MS,
-            row.time_ns / whole,
-            sampled=True,
-            waiting=row.waiting,
-            operation=row.name,
-            inside=row.inside,
-        )
-        for row in rows
-    ]
+    costs = []
+    for row in rows:
+        cost = Cost(row.name, row.place.location, row.stage, row.time_ns / NS_PER_MS, row.time_ns / whole)
+        costs.append(_of_row(cost, row))
+    return costs
 
 
 def costs_of_setup(whole: WholeRunView) -> list[Cost]:
@@ -154,9 +169,10 @@ def costs_of_background(background: Background) -> list[Cost]:
                 own_ns[node.location] += time
             else:
                 ms = time / NS_PER_MS
-                timed.append(Cost(node.name, node.location, node.label, ms, time / whole, False, waiting, node.name))
+                location = (node.form is Form.HOOK and _called_at(step.site)) or node.location
+                timed.append(Cost(node.name, location, node.label, ms, time / whole, False, waiting, node.name))
     for location, time in own_ns.items():
-        rows += rows_beside(scaled(background.inside[location], time), (), is_placed=False)
+        rows += rows_beside(scaled(background.inside[location], time), ())
     costs = [*costs_of_rows(rows, whole), *by_operation(timed)]
     return [replace(cost, runner=background.runner) for cost in _largest_first(costs)]
 

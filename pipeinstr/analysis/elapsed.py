@@ -13,18 +13,23 @@ from pipeinstr.model.tree import Node, descend
 
 _ITERATIONS = 30
 _SLIGHT_OVERLAP = 0.005
-_SLIGHT_OVERLAP_WITH_BATCHES = 0.05  # a request that is woken from inside its batch overlaps the batch's end
+# A request that is woken from inside its batch overlaps the batch's end, and a job begins before its loop waits for it.
+_SLIGHT_OVERLAP_AT_HAND_OVERS = 0.05
 
 
 class PathShares:
-    """Each call path's part of the time of `roots`: `own` without what it calls, and `whole` with it."""
+    """Each call path's part of the time of `roots`: `own` without what it calls, and `whole` with it.
 
-    def __init__(self, roots: Sequence[Node]) -> None:
+    `in_jobs` are the steps of a loop that ran on other threads, and so are the ones that can overlap.
+    """
+
+    def __init__(self, roots: Sequence[Node], in_jobs: Iterable[Node] = ()) -> None:
         nodes, total = list(descend(roots)), sum(root.total_ns for root in roots) or 1
         spans: dict[Node, int] = {}
         for node in reversed(nodes):
             spans[node] = max(node.own_ns + sum(spans[child] for child in node.children) - node.overlap_ns, 0)
         seen = _overlaps_seen(nodes) if any(node.overlap_ns for node in nodes) else {}
+        seen |= dict.fromkeys(in_jobs, 1.0)
         scales = dict.fromkeys(roots, 1.0)
         for node in nodes:
             left = {child: float(spans[child]) for child in node.children}
@@ -44,8 +49,8 @@ class PathShares:
 class Elapsed(PathShares):
     """The shares of an entry point's End-to-End, by stage too."""
 
-    def __init__(self, roots: Sequence[Node], stages: Mapping[Node, str | None]) -> None:
-        super().__init__(roots)
+    def __init__(self, roots: Sequence[Node], stages: Mapping[Node, str | None], in_jobs: Iterable[Node] = ()) -> None:
+        super().__init__(roots, in_jobs)
         by_stage: dict[str, list[Node]] = {stage: [] for stage in (*STAGES, "other")}
         for node in self.own:
             by_stage[stages.get(node) or "other"].append(node)
@@ -57,7 +62,8 @@ class Elapsed(PathShares):
 def is_side_by_side(roots: Sequence[Node]) -> bool:
     """Whether calls overlap enough for a reader to see that shares and times differ."""
     nodes = list(descend(roots))
-    slight = _SLIGHT_OVERLAP_WITH_BATCHES if any(node.role is Role.BATCH for node in nodes) else _SLIGHT_OVERLAP
+    has_hand_overs = any(node.role is Role.BATCH or (node.overlap_ns and not node.id) for node in nodes)
+    slight = _SLIGHT_OVERLAP_AT_HAND_OVERS if has_hand_overs else _SLIGHT_OVERLAP
     return sum(node.overlap_ns for node in nodes) > slight * sum(root.total_ns for root in roots)
 
 

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.entries.unknown_models import target_for
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Form, Role
@@ -38,19 +39,48 @@ def as_notes(code: NoteCode, texts: Iterable[str]) -> list[Note]:
     return [Note(code, text) for text in texts]
 
 
+def how_to_sample(run: Run) -> str:
+    if not run.repeats:
+        return "set INFER_BENCHMARK_SAMPLING=1"
+    if run.auto:
+        return "unset INFER_BENCHMARK_ITERS"
+    return "unset INFER_BENCHMARK_ITERS and set INFER_BENCHMARK_SAMPLING=1"
+
+
 def model_notes(pipelines: list[Pipeline]) -> Iterator[str]:
     if guessed := [node.name for pipeline in pipelines for node in pipeline.staging.guessed]:
         yield (
             f"Nothing is labelled inference, so this was taken for it: {listed(guessed)}. "
             f"To choose yourself, use {_MARK_INFERENCE}."
         )
+    for pipeline in pipelines:
+        yield from _on_untimed_models(pipeline)
     has_model = any(p.staging.has_inference for p in pipelines)  # then a route without one is no surprise
     without = (p for p in pipelines if p.steps and not (p.staging.has_inference or p.is_repeat))
-    if names := [p.name for p in without if not (has_model and p.is_request)]:
+    modelless = [p for p in without if not (has_model and p.is_request)]
+    if names := [p.name for p in modelless if not p.unplaced]:
         yield (
             f"No inference operation was found in {listed(names)}, so unlabelled steps count as preprocessing. "
             f"Mark the model's call with {_MARK_INFERENCE} or add_inference_operations(name)."
         )
+    if names := [p.name for p in modelless if p.unplaced]:
+        yield (
+            f"No inference operation was found in {listed(names)}, so its steps have no stage. "
+            "If one is the model, name it with --target module:function=inference."
+        )
+
+
+def _on_untimed_models(pipeline: Pipeline) -> Iterator[str]:
+    rows = [row for row in pipeline.sampled.values() if row.stage == INFERENCE]
+    if rows:
+        target = target_for(max(rows, key=lambda row: row.time_ns).pieces)
+        how = (
+            f"use --target {target}"
+            if target
+            else "call it from a function, and use --target module:function=inference"
+        )
+        totals = "" if pipeline.are_passes_counted else " The passes could not be counted, so the tables give totals."
+        yield f"{listed(row.name for row in rows)} is taken for the model by its name.{totals} To time it, {how}."
 
 
 def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:

@@ -21,7 +21,7 @@ from pipeinstr.analysis.notes import (
     stage_notes,
 )
 from pipeinstr.analysis.operations import path_records
-from pipeinstr.analysis.verdict import verdict
+from pipeinstr.analysis.verdict import Verdict, verdict_without_entry_points
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import WARMUP, Run
 from pipeinstr.model.tree import Node, descend
@@ -83,8 +83,21 @@ class Overview:
 
     @cached_property
     def verdict(self) -> str:
-        is_misused = any(finding.explains_inference for finding in self.findings)
-        return verdict(self._whole, self.program, self.background, self.wall, self.sampler, is_misused)
+        if self._verdict is None:
+            return verdict_without_entry_points(self.program, any(shard.is_lost for shard in self.run.shards))
+        return self._verdict.text
+
+    @property
+    def is_largest_cost_elsewhere(self) -> bool:
+        """Than in the main entry point."""
+        return self._verdict is not None and self._verdict.is_about_elsewhere
+
+    @cached_property
+    def _verdict(self) -> Verdict | None:
+        if not self.pipelines or not self.pipelines[0].end_to_end_ns:
+            return None
+        findings = find([Case(self.pipelines[0], self.run, self.background, bool(self.sampler))])
+        return Verdict(self._whole, self.program, self.background, self.wall, findings)
 
     def operations(self) -> list[dict[str, Any]]:
         return path_records(self.roots, self.stages)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pipeinstr.analysis.entries.pieces import StackTime
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.entries.sampled_rows import StackTime, rows_beside, rows_of_thread
+from pipeinstr.analysis.entries.sampled_rows import rows_beside, rows_of_thread
 from pipeinstr.model import labels
 from pipeinstr.model.run import Run
 from pipeinstr.model.stacks import held_prefix

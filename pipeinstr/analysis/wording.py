@@ -6,6 +6,9 @@ from collections.abc import Iterable
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS
 
+# Not "other", which in a stage table means something else.
+WALL_WORDS = {"imports": "imports", "loading": "loading", "work": "work", "idle": "idle", "other": "the rest"}
+
 
 def listed(names: Iterable[str], most: int = 5) -> str:
     distinct = list(dict.fromkeys(names))

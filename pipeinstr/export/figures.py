@@ -40,7 +40,7 @@ def figures_of(run: Run) -> Figures:
         return figures
     view = WholeRunView(run)
     outside_loops = [(shard, shard.tree(MEASURED).children) for shard in view.rest.shards]
-    for pipeline in view.pipelines:
+    for pipeline in (pipeline for pipeline in view.pipelines if pipeline.are_passes_counted):
         entry = as_text(pipeline.name)
         for node in descend(pipeline.roots):
             if node not in pipeline.sampled:

@@ -252,7 +252,8 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
         "inside": {location: samples(seen) for location, seen in whole.inside.items()},
         "called_from": {path: indexes(stack) for path, stack in whole.called_from.items()},
         "listings": encode(whole.listings),
-        "places": [[*place[:-2], *(list(map(list, rows)) for rows in place[-2:])] for place in places],
+        "places": [[*place[:9], list(map(list, place.loops)), list(map(list, place.branches))] for place in places],
+        "in_generators": [at for place, at in places.items() if place.is_generator],
     }
 
 
@@ -270,7 +271,8 @@ def _decode_whole_run(data: Any) -> WholeRun:
     def place(row: Any) -> Place:
         *plain, loops, branches = record(row, str, str, int, int, int, bool, str, bool, bool, None, None)
         loops = tuple(LoopPart(*record(loop, int, int, int)) for loop in each(loops, list))
-        return Place._make([*plain, loops, tuple(tuple(record(branch, int, int)) for branch in each(branches, list))])
+        branches = tuple(tuple(record(branch, int, int)) for branch in each(branches, list))
+        return Place._make([*plain, loops, branches, False])
 
     def stack(indexes: Any) -> Stack:
         _require(all(type(at) is int and 0 <= at < len(places) for at in each(indexes, list)), "indexes of places")
@@ -301,6 +303,8 @@ def _decode_whole_run(data: Any) -> WholeRun:
         return replace(found, sites=numbers[:2], survivor=numbers[2], seen=seen)  # type: ignore[no-any-return]
 
     places = [_within(".places", place, row) for row in each(data.get("places"), list)]
+    in_generators = set(_within(".in_generators", stack, data.get("in_generators", [])))
+    places = [one._replace(is_generator=True) if one in in_generators else one for one in places]
     sites = [_within(".sites", site, row) for row in each(data.get("sites"), list)]
     is_in_order = all(one.handed_from is None or one.handed_from < at for at, one in enumerate(sites))
     _within(".sites", _require, is_in_order, "jobs that are handed from an earlier site")

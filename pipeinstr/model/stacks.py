@@ -41,6 +41,7 @@ class Place(NamedTuple):
     repeats: bool = False  # it hands a function to `map` or `filter`
     loops: tuple[LoopPart, ...] = ()  # around it in this function, outermost first
     branches: tuple[tuple[int, int], ...] = ()  # the line of each `if` around it, and which arm it is in
+    is_generator: bool = False  # its function is one
 
     @property
     def code(self) -> tuple[str, str, int]:

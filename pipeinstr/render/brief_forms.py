@@ -18,7 +18,7 @@ from pipeinstr.render import entry_tables
 from pipeinstr.render.cells import LATENCY_COLUMNS, SMALLEST_SHARE, latency_cells
 from pipeinstr.render.entry_facts import batch_sizes, has_timed_iterations, unit_of_work
 from pipeinstr.render.subjects import EntrySubject, RunSubject
-from pipeinstr.render.table import ColumnKind, Table, readable_number
+from pipeinstr.render.table import ColumnKind, Table, file_and_line, readable_number
 
 _MAX_FINDINGS = 3
 _MAX_STREAMS = 5
@@ -68,6 +68,18 @@ def _cut_detail(pipeline: Pipeline, count: int) -> Table:
     if len(rest) <= 1:  # its sum would take as much room
         return table
     return replace(table, rows=[*kept, table.row_of_sums(rest, "row")])
+
+
+def outside_table(run: RunSubject) -> Iterator[Table]:
+    """Only where the program's largest cost is in it."""
+    overview = run.overview
+    if run.max_outside_rows and overview.program and (overview.is_largest_cost_elsewhere or not overview.pipelines):
+        costs = [cost for cost in overview.program[: run.max_outside_rows] if cost.share >= SMALLEST_SHARE]
+        rows = [[cost.name, file_and_line(cost.location), cost.ms, cost.share] for cost in costs]
+        columns = {"Operation": ColumnKind.TEXT, "Location": ColumnKind.TEXT}
+        columns |= {"Total (ms)": ColumnKind.TIME, "Share": ColumnKind.SHARE}
+        title = "Outside the Entry Points" if overview.pipelines else "Your Code"
+        yield Table(title, columns, rows, "the largest rows, sampled, without imports")
 
 
 def latency_and_throughput_line(entry: EntrySubject) -> Iterator[str]:

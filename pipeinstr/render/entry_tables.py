@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
+from pipeinstr.analysis.costs import costs_of
 from pipeinstr.analysis.elapsed import Elapsed, is_side_by_side
 from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows
 from pipeinstr.analysis.operations import mean_ms
@@ -16,6 +17,7 @@ from pipeinstr.render.table import ColumnKind, Table, readable_number
 
 PER_ITER = "Avg Time Per Iter (ms)"
 PER_INSTANCE = "Avg Time Per Instance (ms)"
+_ROWS_LOOKED_INTO, _WORTH_LOOKING_INTO = 3, 0.1
 _FIGURES = {PER_ITER: ColumnKind.TIME, PER_INSTANCE: ColumnKind.TIME, "Share": ColumnKind.SHARE}
 
 
@@ -29,6 +31,18 @@ def detail_table(entry: EntrySubject) -> Iterator[Table]:
 
 def summary_table(entry: EntrySubject) -> Iterator[Table]:
     yield _summary_of(entry.pipeline)
+
+
+def inside_table(entry: EntrySubject) -> Iterator[Table]:
+    """The largest parts of the largest rows."""
+    rows = []
+    for cost in costs_of(entry.pipeline)[:_ROWS_LOOKED_INTO]:
+        if cost.share >= _WORTH_LOOKING_INTO and not all(part.is_own for part in cost.parts):
+            rows += [[cost.name, part.name, part.location, part.kind.value, part.share] for part in cost.parts]
+    if rows:
+        columns = {"Operation": ColumnKind.TEXT, "Part": ColumnKind.TEXT, "Location": ColumnKind.LOCATION}
+        columns |= {"Code": ColumnKind.TEXT, "Share": ColumnKind.SHARE}
+        yield Table("Inside the Rows", columns, rows, "shares of each row, by samples")
 
 
 def latency_table(entry: EntrySubject) -> Iterator[Table]:
@@ -101,6 +115,8 @@ def _size_caption(pipeline: Pipeline) -> str:
     batch_size = readable_number(pipeline.batch_size)
     instances = readable_number(pipeline.instances)
     sizes = f"Iters {pipeline.iters:,}, Batch Size {batch_size}, Instances {instances}"
+    if not pipeline.are_passes_counted:
+        sizes = "totals, since its passes could not be counted"
     return f"{pipeline.name}: {sizes}{side_by_side_remark(pipeline.roots)}"
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pipeinstr.analysis import costs
 from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.entries.pipelines import Pipeline
-from pipeinstr.analysis.wording import counted, duration, listed
+from pipeinstr.analysis.wording import WALL_WORDS, counted, duration, listed
 from pipeinstr.model.labels import WAIT_COUNTERS
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render.cells import SMALLEST_SHARE, share
@@ -120,7 +120,7 @@ def machine_table(run: RunSubject) -> Iterator[Table]:
 def wall_line(run: RunSubject) -> Iterator[str]:
     overview = run.overview
     if overview.sampler or overview.run.auto:
-        parts = [f"{name} {duration(time)}" for name, time in overview.wall._asdict().items() if time]
+        parts = [f"{WALL_WORDS[name]} {duration(time)}" for name, time in overview.wall._asdict().items() if time]
         if parts:
             yield f"The whole run took {duration(sum(overview.wall))}: {', '.join(parts)}."
 

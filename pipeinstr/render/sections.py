@@ -52,6 +52,7 @@ ENTRY_POINT: list[Section[EntrySubject]] = [
     Section(BRIEF | FULL, entry_tables.detail_table, brief=brief_forms.detail_table),
     Section(EVERYWHERE, entry_tables.summary_table, page=entry_forms.stages),
     Section(PAGE, page=entry_forms.source),
+    Section(FULL | PAGE, entry_tables.inside_table),
     Section(PAGE, page=entry_forms.call_tree),
     Section(PAGE, page=entry_forms.operations),
     Section(BRIEF | FULL, serving.throughput_line, brief_lines=brief_forms.latency_and_throughput_line),
@@ -69,7 +70,7 @@ ENTRY_POINT: list[Section[EntrySubject]] = [
 CLOSING: list[Section[RunSubject]] = [
     Section(FULL, serving.all_processes_tables),
     Section(FULL | PAGE, run_tables.setup_table),
-    Section(FULL | PAGE, run_tables.outside_table),
+    Section(EVERYWHERE, run_tables.outside_table, brief=brief_forms.outside_table),
     Section(FULL | PAGE, run_tables.background_table),
     Section(PAGE, run_tables.called_once_table),
     Section(BRIEF, brief_lines=run_tables.wall_line),  # the full report has it in CONCLUSION

@@ -18,6 +18,7 @@ Result = TypeVar("Result")
 class RunSubject:
     overview: Overview
     with_stages: bool = True  # False in the call-tree view alone
+    max_outside_rows: int = 10  # for the brief report
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS
 from pipeinstr.analysis.operations import by_operation, mean_ms
 from pipeinstr.analysis.overview import Overview
-from pipeinstr.model.run import Run
 from pipeinstr.render.call_tree_tables import call_tree_view
 from pipeinstr.render.entry_tables import totals_of, warmup_of
 from pipeinstr.render.sections import CLOSING, CONCLUSION, ENTRY_POINT, OPENING, as_full_blocks
@@ -17,6 +16,7 @@ NOTHING_KNOWN_RAN = (
     "transformers, onnxruntime, scikit-learn, Keras, JAX or openai). Name its functions with "
     "INFER_BENCHMARK_TARGETS=module:qualname."
 )
+NO_MODEL_SEEN = "If one of these calls is the model, name it with --target module:function=inference to get stages."
 CALLS_MISSING = "pipeinstr: there are no figures, since calls are missing. The notes say why."
 NO_DATA = "pipeinstr: no data, since no timed call has run. Put @benchmark.timeit on the predictor and its steps."
 TREE_PARTS = ("operations", "detail", "summary")
@@ -42,7 +42,7 @@ def report_blocks(overview: Overview, stage_view: bool, tree_parts: tuple[str, .
     if tree_parts:
         blocks += call_tree_view(overview.call_trees, tree_parts)
     if not blocks:
-        blocks.append(_why_nothing(overview.run))
+        blocks.append(_why_nothing(overview))
     if not stage_view and tree_parts not in (TREE_PARTS, ()):  # the caller asked for single tables
         return blocks
     if any(isinstance(block, GroupHeading) for block in blocks):
@@ -73,9 +73,12 @@ def _stage_view(overview: Overview) -> list[ReportBlock]:
     return blocks
 
 
-def _why_nothing(run: Run) -> str:
+def _why_nothing(overview: Overview) -> str:
+    run = overview.run
     if any(shard.is_lost or shard.running_left_out for shard in run.shards):
         return CALLS_MISSING
+    if overview.program:
+        return NO_MODEL_SEEN
     return NOTHING_KNOWN_RAN if run.auto else NO_DATA
 
 

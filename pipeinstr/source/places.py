@@ -9,6 +9,7 @@ import ast
 import copy
 from bisect import bisect_right
 from collections.abc import Container, Iterator
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from pipeinstr.source.files import SourceFiles
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_MODEL_METHODS = ("forward", "predict", "infer", "generate", "transcribe")
 _MAX_TEXT = 60
 _LONG_BODY = 16
 
@@ -51,7 +53,9 @@ class Reader:
     def _read(self, frame: Frame) -> ReadPlace:
         place = Place(frame.file, frame.function, frame.first_line, frame.line, frame.order)
         if not frame.file or not self._origins.is_yours(frame.file):
-            if frame.column is None and frame.function == "forward":  # only its class tells one layer from another
+            if frame.column is None and frame.function.startswith(
+                _MODEL_METHODS
+            ):  # its class names a layer or a target
                 place = place._replace(function=_qualified_name(frame, self._nodes_around(frame)))
             return ReadPlace(place._replace(is_call=frame.action == CALLING))
         if frame.file not in self._shown_as:
@@ -104,6 +108,7 @@ def _qualified_name(frame: Frame, nodes: list[Any]) -> str:
 def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> ReadPlace:
     """`nodes` hold the frame's position, from the module inward."""
     start = max((at + 1 for at, node in enumerate(nodes[:-1]) if isinstance(node, _FUNCTIONS)), default=1)
+    place = place._replace(is_generator=_yields(nodes[start - 1]))
     nodes = nodes[start:]
     loops, branches, blocks = [], [], []
     for node, inner in zip(nodes, [*nodes[1:], None], strict=False):
@@ -118,14 +123,25 @@ def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> ReadPlace:
     call = _call_at(nodes, frame)
     statement = next((node for node in reversed(nodes) if isinstance(node, ast.stmt)), nodes[0] if nodes else None)
     # In `model(x / 255)`, the division is no part of the model.
-    pairs = pairwise(nodes)
-    statement = next((b for a, b in reversed(list(pairs)) if isinstance(a, ast.Call) and b is not a.func), statement)
+    arguments = [inner for node, inner in pairwise(nodes) if isinstance(node, ast.Call) and inner is not node.func]
+    statement = next((node for node in reversed(arguments) if not isinstance(node, ast.JoinedStr)), statement)
     text = source_of(statement) if call is None else _name_of(call.func)
     if call is not None and isinstance(nodes[-1], ast.Await):
         text = f"await {text}"
     is_mapping = call is not None and any(_name_of(c.func) in ("map", "filter") for c in _calls_in(call.args))
     place = place._replace(text=text, is_call=call is not None, repeats=is_mapping)
     return ReadPlace(place._replace(loops=tuple(loops), branches=tuple(branches)), tuple(blocks))
+
+
+@lru_cache(maxsize=256)
+def _yields(function: ast.AST) -> bool:
+    pending = list(ast.iter_child_nodes(function)) if isinstance(function, _FUNCTIONS) else []
+    for node in pending:
+        if isinstance(node, ast.Yield | ast.YieldFrom):
+            return True
+        if not isinstance(node, _FUNCTIONS):
+            pending += ast.iter_child_nodes(node)
+    return False
 
 
 def _located(node: ast.AST) -> Iterator[Any]:

@@ -21,7 +21,13 @@ class StackReader:
         self._origins, self._reader, self._locations = origins, reader, locations
 
     def places_of(self, frames: Frames) -> Stack:
-        return tuple([self._reader.read(frame).place for frame in frames])
+        """A function that calls itself counts once, at its innermost call, so that its steps keep their order."""
+        places = [self._reader.read(frame).place for frame in frames]
+        return tuple([place for at, place in enumerate(places) if not _calls_itself(places, at)])
+
+    def depth_in_places(self, frames: Frames, depth: int) -> int:
+        places = [self._reader.read(frame).place for frame in frames]
+        return depth - sum(_calls_itself(places, at) for at in range(depth))
 
     def in_gap(self, frames: Frames) -> Frames | None:
         """What to keep of a sample between two calls. None if it is of time that the gap leaves out."""
@@ -93,6 +99,14 @@ class StackReader:
         wanted = {0, *yours, max(yours, default=-1) + 1, *layers[-1:], *public[-1:], len(theirs) - 1}
         places = self.places_of(tuple(frame for at, frame in enumerate(theirs) if at in wanted))
         return tuple(place if place.is_yours else place._replace(line=place.first_line, order=0) for place in places)
+
+
+def _calls_itself(places: list[Place], at: int) -> bool:
+    place = places[at]
+    if not (place.is_yours and place.is_call and at + 1 < len(places) and places[at + 1].code == place.code):
+        return False
+    name = place.function.rpartition(".")[2]
+    return place.text in (name, f"self.{name}") and not place.loops
 
 
 def _passes_on(own_file: str) -> bool:

@@ -194,7 +194,8 @@ class _WholeRunReader:
     def _gap(self, fact: GapFact, sums: list[Sum], open_times: list[int]) -> Gap:
         survivor = fact.survivor
         if survivor >= 0 and fact.after != NONE:  # it is a depth in the stack as the program shortened it
-            survivor = self._site_stacks[fact.after].depths[survivor]
+            shortened = self._site_stacks[fact.after]
+            survivor = self._stacks.depth_in_places(shortened.frames, shortened.depths[survivor])
         running: list[StackSamples] = []
         awaiting: list[StackSamples] = []
         overhead_ns = 0

@@ -1,40 +1,25 @@
-"""Finds the loops that one process made its outermost calls from, with their passes and the time between the calls."""
+"""Gives all the time of one process to its loops, or else leaves it outside."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from enum import Enum, auto
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cmp_to_key
+from itertools import takewhile
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.sampled_rows import StackTime, scaled
+from pipeinstr.analysis.entries.order import parting, your_parting
+from pipeinstr.analysis.entries.passes import Flow, LoopId, LoopKind, Move, call_at, function_of
+from pipeinstr.analysis.entries.pieces import StackTime, has_enough_samples, scaled, time_of, your_depths
+from pipeinstr.analysis.entries.stages import assign_stages
+from pipeinstr.analysis.entries.unknown_models import find_unknown_models
+from pipeinstr.analysis.entries.waits import is_waiting, waits_for_a_job
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, Shard, TreeKey
-from pipeinstr.model.stacks import FIRST_EVALUATION, HEAD, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun
+from pipeinstr.model.stacks import HEAD, MAIN, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun
 from pipeinstr.model.tree import Node
 
-# In place of a column, for the loops that are not written as one.
-_FUNCTION = -1  # a function that a pool, a server or an event loop calls again and again
-_CALL = -2  # a call that repeats a function, as DataFrame.apply does
-_UNREAD = -3  # a loop somewhere in a function whose source is not on disk
-
-
-class LoopId(NamedTuple):
-    file: str
-    line: int
-    column: int
-    name: str = ""  # of the function or the call
-
-    @property
-    def is_function(self) -> bool:
-        return self.column == _FUNCTION
-
-
-class _Move(Enum):
-    """What the code did between two calls, if no loop went round."""
-
-    MOVED_ON = auto()
-    BEGAN_ANEW = auto()
+_WORTH_FOLLOWING = 0.05  # of a job's time, for a loop's wait for it
 
 
 class Step(NamedTuple):
@@ -44,6 +29,10 @@ class Step(NamedTuple):
     site: CallSite
     node: Node
     stack: Stack = ()  # from the frame of the outermost loop on
+
+    @property
+    def is_in_job(self) -> bool:
+        return self.site.handed_from is not None
 
 
 class GapInLoop(NamedTuple):
@@ -55,16 +44,28 @@ class GapInLoop(NamedTuple):
     is_last: bool  # it begins in the loop and ends outside
 
 
-@dataclass
+@dataclass(eq=False)
 class Loop:
     id: LoopId  # the innermost that holds all the calls
     shard: Shard
-    steps: list[Step]
-    passes: float = 0
+    where: str
+    steps: list[Step]  # in their order in a pass
+    untimed_models: list[Stack] = field(default_factory=list)  # from the frame of the outermost loop on
+    above: Stack = ()  # the frames before that, for the first of them
+    hand_overs: dict[int, Stack] = field(default_factory=dict)  # by site, for the jobs that it waits for
+    in_jobs: list[StackTime] = field(default_factory=list)
+    site_order: list[int] = field(default_factory=list)  # all its sites, with those that hand over
+    in_step: set[LoopId] = field(default_factory=set)  # it, and the loops that take its items one by one
+    passes: float = 0  # 0 if they could not be counted
     starts: int = 0  # how often it was entered, on any thread or task
     between: list[GapInLoop] = field(default_factory=list)
+    idle_ns: float = 0  # which is taken out of those
     own_ns: int = 0  # pipeinstr's own time, from its first call to its last
     scale: float = 1  # of the gaps, where the process went on after they were last written down
+
+    @property
+    def pieces(self) -> list[StackTime]:
+        return [piece for gap in self.between for piece in gap.pieces]
 
 
 @dataclass
@@ -76,126 +77,203 @@ class Layout:
     outside: dict[str, list[StackTime]]  # by where it ran
 
 
-def lay_out(shard: Shard, whole: WholeRun) -> Layout:
-    return _LoopFinder(shard, whole).lay_out()
+def lay_out(shard: Shard, whole: WholeRun, inference_names: Collection[str], has_a_model: bool) -> Layout:
+    """`has_a_model` says that some timed call of the run is one."""
+    return _LoopFinder(shard, whole, inference_names, has_a_model).lay_out()
 
 
 class _LoopFinder:
-    def __init__(self, shard: Shard, whole: WholeRun) -> None:
-        self._shard, self._whole = shard, whole
-        tops = (shard.trees.get(TreeKey(MEASURED, number)) for number in range(len(whole.sites)))
-        self._steps = {
-            number: Step(number, site, top.children[0])
-            for number, (site, top) in enumerate(zip(whole.sites, tops, strict=True))
-            if top is not None and top.children
-        }
-        self._unwritten: set[LoopId] = set()  # the loops that only the order of the calls shows
-        self._repeated = {id(gap): self._loop_repeated_in(gap) for gap in whole.gaps}
-        self._find_repeated_functions()
+    def __init__(self, shard: Shard, whole: WholeRun, inference_names: Collection[str], has_a_model: bool) -> None:
+        self._shard, self._whole, self._names, self._has_a_model = shard, whole, inference_names, has_a_model
+        self._steps: dict[int, Step] = {}
+        for number, site in enumerate(whole.sites):
+            top = shard.trees.get(TreeKey(MEASURED, number))
+            if top is not None and top.children:
+                self._steps[number] = Step(number, site, top.children[0])
+        self._pieces = {id(gap): _pieces_of(gap) for gap in whole.gaps}
+        self._all_pieces = [piece for pieces in self._pieces.values() for piece in pieces]
+        calls = dict.fromkeys((step.site.stack, step.node.id) for step in self._steps.values())
+        hand_overs = dict.fromkeys(site.stack for site in whole.sites if site.hands_over)
+        self._flow = Flow(
+            whole, [*(stack for stack, _ in calls), *hand_overs], (piece.stack for piece in self._all_pieces)
+        )
+        self._waited_for = self._hand_overs_waited_for()
 
     def lay_out(self) -> Layout:
-        members: dict[LoopId, list[Step]] = {}
-        batches = {
-            step.number for step in self._steps.values() if step.node.role is Role.BATCH
-        }  # each is an entry point
-        for step in (step for step in self._steps.values() if step.number not in batches):
-            for outermost, depth in self._loops_around(step.site.stack, is_call=True)[:1]:
-                members.setdefault(outermost, []).append(step._replace(stack=step.site.stack[depth:]))
-        loops = {
-            outermost: Loop(self._entry_loop(work), self._shard, sorted(steps, key=_position))
-            for outermost, steps in members.items()
-            if (work := [step for step in steps if step.node.role is not Role.LOADING])
-        }
-        loop_of = {step.number: outermost for outermost, loop in loops.items() for step in loop.steps}
-        for outermost, loop in loops.items():  # a site whose calls were all warm-up still bounds its gaps
-            for number, site in enumerate(self._whole.sites):
-                around = [found for found, _ in self._loops_around(site.stack, is_call=True)[:1]]
-                if around == [outermost] and number not in batches:
-                    loop_of[number] = outermost
+        loops = self._loops_of_timed_calls()
+        self._add_untimed_models(loops)
+        self._waited_for = {number: loop for number, loop in self._waited_for.items() if loop in loops}
+        loop_of = self._sites_by_loop(loops)
+        for outermost, loop in loops.items():
+            self._add_jobs(loop, outermost)
+            loop.in_step = self._loops_in_step(loop)
             self._count_passes(loop, {number for number, found in loop_of.items() if found == outermost})
         outside: dict[str, list[StackTime]] = {}
         for gap in self._whole.gaps:
             outside.setdefault(gap.where, []).extend(self._share_out(gap, loops, loop_of))
-        others = [step for step in self._steps.values() if step.number not in loop_of]
-        return Layout(list(loops.values()), others, outside)
+        taken = {step.number for loop in loops.values() for step in loop.steps}
+        return Layout(list(loops.values()), [step for n, step in self._steps.items() if n not in taken], outside)
 
-    def _loops_around(self, stack: Stack, is_call: bool = False) -> list[tuple[LoopId, int]]:
-        """Outermost first, each with the depth of its frame. A call that makes a loop's iterable is not in it."""
-        found: dict[LoopId, int] = {}
-        for depth, place in enumerate(stack):
-            if place.is_yours:
-                function = LoopId(place.file, place.first_line, _FUNCTION, place.function)
-                if function in self._unwritten and not any(above.is_yours for above in stack[:depth]):
-                    found.setdefault(function, depth)
-                if is_call and (unread := function._replace(column=_UNREAD)) in self._unwritten:
-                    found.setdefault(unread, depth)
-                for line, column, part in place.loops:
-                    if not (is_call and part == FIRST_EVALUATION):
-                        found.setdefault(LoopId(place.file, line, column), depth)
-                if (call := LoopId(place.file, place.line, _CALL, place.text)) in self._unwritten:
-                    found.setdefault(call, depth)
-        return list(found.items())
+    def _outermost(self, stack: Stack, is_call: bool = True) -> tuple[LoopId, int] | None:
+        return next(iter(self._flow.loops_around(stack, is_call)), None)
 
-    def _loop_repeated_in(self, gap: Gap) -> LoopId | _Move:
-        """The loop that went round between two calls, if one did."""
-        if gap.resumes:
-            return _Move.MOVED_ON
-        if NONE in gap.sites:
-            return _Move.BEGAN_ANEW
-        before, after = (self._whole.sites[number].stack for number in gap.sites)
-        depth = gap.survivor
-        if depth == UNKNOWN:
-            parts = (at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1])
-            depth = next(parts, max((at for at, place in enumerate(after) if place.loops), default=len(after) - 1))
-        if not 0 <= depth < min(len(before), len(after)) or before[depth].code != after[depth].code:
-            return _Move.BEGAN_ANEW
-        was, now = before[depth], after[depth]
-        is_other_arm = any((line, 1 - arm) in was.branches for line, arm in now.branches)
-        # One place may call several operations in turn, as in `for step in steps: x = step(x)`.
-        if (now.order > was.order and not is_other_arm) or (before == after and gap.sites[1] > gap.sites[0]):
-            return _Move.MOVED_ON
-        # Making a loop's iterable again means that a loop around it went round.
-        inside = (loop for loop in now.loops if loop[2] != FIRST_EVALUATION)
-        common = [loop for loop in inside if any(loop[:2] == other[:2] for other in was.loops)]
-        if common and not (now.repeats and now == was):
-            return LoopId(now.file, *common[-1][:2])
-        caller = next((place for place in reversed(after[: depth + 1]) if place.is_yours), None)
-        if caller is None:
-            return _Move.BEGAN_ANEW
-        if caller is now and not now.text:
-            loop = LoopId(now.file, now.first_line, _UNREAD, now.function)
-        else:
-            loop = LoopId(caller.file, caller.line, _CALL, caller.text)
-        self._unwritten.add(loop)
-        return loop
+    def _hand_overs_waited_for(self) -> dict[int, LoopId]:
+        """A loop that only hands jobs out, or a library that does, leaves each job an entry point of its own."""
+        waits: dict[LoopId, float] = {}
+        hand_overs = {
+            n: site for n, site in enumerate(self._whole.sites) if site.hands_over and site.handed_from is None
+        }
+        for piece in self._all_pieces if hand_overs else ():
+            is_wait = waits_for_a_job(piece) or any(waits_at(piece, site.stack) for site in hand_overs.values())
+            if is_wait and (found := self._outermost(piece.stack, is_call=False)):
+                waits[found[0]] = waits.get(found[0], 0) + piece.time_ns
+        waited_for = {}
+        for number, site in hand_overs.items():
+            found = self._outermost(site.stack)
+            if found is None or found[0].is_a_librarys or found[0] not in waits:
+                continue
+            is_timed = any(step.site.handed_from == number for step in self._steps.values())
+            job_ns = time_of(piece for piece in self._all_pieces if piece.handed_from == number)
+            if is_timed or waits[found[0]] >= _WORTH_FOLLOWING * job_ns:
+                waited_for[number] = found[0]
+        return waited_for
 
-    def _find_repeated_functions(self) -> None:
-        starts: dict[LoopId, int] = {}
+    def _whole_stack(self, stack: Stack, handed_from: int | None) -> Stack:
+        """A job that a loop waits for is as if it ran where it was handed over."""
+        if handed_from is not None and handed_from in self._waited_for:
+            return self._whole.sites[handed_from].stack + stack
+        return stack
+
+    def _loops_of_timed_calls(self) -> dict[LoopId, Loop]:
+        """By the outermost loop that they are in. Each batch is an entry point of its own."""
+        members: dict[LoopId, list[Step]] = {}
+        for step in self._steps.values():
+            site = replace(step.site, stack=self._whole_stack(step.site.stack, step.site.handed_from))
+            if site.handed_from is not None and site.handed_from in self._waited_for:
+                site.where, site.is_job = self._whole.sites[site.handed_from].where, False
+            else:
+                site.handed_from = None
+            if step.node.role is not Role.BATCH and (found := self._outermost(site.stack)):
+                members.setdefault(found[0], []).append(Step(step.number, site, step.node, site.stack[found[1] :]))
+        loops = {}
+        for outermost, steps in members.items():
+            if work := [step for step in steps if step.node.role is not Role.LOADING]:
+                steps.sort(key=lambda step: cmp_to_key(self._compare)(step.number))
+                loops[outermost] = Loop(self._entry_loop(work), self._shard, steps[0].site.where, steps)
+        return loops
+
+    def _add_untimed_models(self, loops: dict[LoopId, Loop]) -> None:
+        """Give each loop its own. One that no timed call shares a loop with makes an entry point."""
+        groups: dict[tuple[LoopId | None, str], list[StackTime]] = {}
         for gap in self._whole.gaps:
-            if self._repeated[id(gap)] is _Move.BEGAN_ANEW and gap.sites[1] != NONE:
-                site = self._whole.sites[gap.sites[1]]
-                place = next((place for place in site.stack if place.is_yours), None)
-                if place is not None and place.function != "<module>":
-                    function = LoopId(place.file, place.first_line, _FUNCTION, place.function)
-                    starts[function] = starts.get(function, 0) + gap.count + site.is_job
-        self._unwritten |= {function for function, count in starts.items() if count > 1}
+            for piece in self._pieces[id(gap)]:
+                stack = self._whole_stack(piece.stack, piece.handed_from)
+                where = gap.where if stack is piece.stack else self._whole.sites[piece.handed_from or 0].where
+                found = self._outermost(stack)
+                groups.setdefault((found and found[0], where), []).append(piece._replace(stack=stack))
+        timed = [self._whole_stack(site.stack, site.handed_from) for site in self._whole.sites if not site.hands_over]
+        for (outermost, where), pieces in groups.items():
+            loop = None if outermost is None else loops.get(outermost)
+            if not has_enough_samples(pieces) or (outermost is None and self._has_a_model):
+                continue
+            staging = assign_stages([step.node for step in loop.steps] if loop else [], self._names)
+            has_a_model = staging.has_local_model if loop else self._has_a_model
+            for call in find_unknown_models(pieces, timed, has_a_model):
+                if outermost is None:
+                    self._flow.add_loop(self._stand_in_for_a_loop(call, where))
+                around = self._flow.loops_around(call, is_call=True)
+                if not around:
+                    continue
+                first, depth = around[0]
+                own = loops.setdefault(first, Loop(first, self._shard, where, []))
+                own.untimed_models.append(call[depth:])
+                own.above = own.above or call[:depth]
+
+    def _stand_in_for_a_loop(self, call: Stack, where: str) -> LoopId:
+        """Where no loop is written: a thread's or a worker's function, a call that calls back, or the call itself."""
+        depths = your_depths(call)
+        if call[depths[0]].function != "<module>" and (where != MAIN or self._shard.process.is_worker):
+            return function_of(call[depths[0]])
+        repeating = [depth for depth in depths[:-1] if call[depth].repeats or not call[depth + 1].is_yours]
+        repeating = [
+            depth
+            for depth in repeating
+            if call[depth].function != "<module>" or call[depth].text not in ("main", "app", "cli")
+        ]
+        if repeating:
+            return call_at(call[repeating[-1]], LoopKind.CALLBACK)
+        return call_at(call[-1], LoopKind.ONE_CALL)
 
     def _entry_loop(self, steps: list[Step]) -> LoopId:
-        first, *rest = ([loop for loop, _ in self._loops_around(step.site.stack, is_call=True)] for step in steps)
+        """The innermost loop that holds all the calls, and whose passes are the program's."""
+        stacks = [
+            self._whole.sites[step.site.handed_from].stack if step.site.handed_from is not None else step.site.stack
+            for step in steps
+        ]
+        first, *rest = ([loop for loop, _ in self._flow.loops_around(stack, is_call=True)] for stack in stacks)
         common = [loop for loop in first if all(loop in others for others in rest)]
-        # A loop over a remote call's chunks reads one reply, which is one pass of the loop around it.
-        remote = (step.site.stack for step in steps if step.node.role is Role.REMOTE)
-        heads = {(p.file, *at) for stack in remote for p in stack for *at, part in p.loops if part == HEAD}
-        common = [loop for loop in common if loop[:3] not in heads] or common
-        if common[0].is_function and any(step.site.is_job for step in steps):
+        if common[0].kind is LoopKind.FUNCTION and any(step.site.is_job for step in steps):
             return common[0]
-        # A loop over the steps themselves is one pass of the loop around it.
-        stacks = [step.site.stack for step in steps if not step.node.is_stream]
-        return common[-2] if len(common) > 1 and len(set(stacks)) < len(stacks) else common[-1]
+        yours = [loop for loop in common if not loop.is_a_librarys]
+        if not yours:
+            return ([loop for loop in common if loop.kind is LoopKind.CALLBACK] or common)[-1]
+        if common[0].kind is LoopKind.CALLBACK and all(loop in self._flow.over_steps for loop in yours):
+            return common[0]
+        return ([loop for loop in yours if not self._is_part_of_a_pass(loop, steps)] or yours[:1])[-1]
+
+    def _is_part_of_a_pass(self, loop: LoopId, steps: list[Step]) -> bool:
+        """As a loop over the steps themselves is, and one that reads the chunks of one reply."""
+        at_head = [step for step in steps if _is_at_head(step.site.stack, loop)]
+        if loop in self._flow.over_steps or any(step.node.role is Role.REMOTE for step in at_head):
+            return True
+        is_timed_stream = any(step.node.is_stream and _is_at_head(step.site.stack[-1:], loop) for step in at_head)
+        hand_overs = (site.stack for site in self._whole.sites if site.hands_over and not _is_at_head(site.stack, loop))
+        if any(loop in dict(self._flow.loops_around(stack, is_call=True)) for stack in hand_overs):
+            return False
+        return len(at_head) == len(steps) and not is_timed_stream and loop not in self._flow.call_for_each_item
+
+    def _compare(self, one: int, other: int) -> int:
+        """Two sites, by their order in a pass. Where one line runs both, it is that of their first calls."""
+        sites = self._whole.sites
+        stacks = [self._whole_stack(sites[number].stack, sites[number].handed_from) for number in (one, other)]
+        is_earlier = your_parting(*stacks).is_earlier
+        if is_earlier is None:
+            return one - other
+        return -1 if is_earlier else 1
+
+    def _sites_by_loop(self, loops: dict[LoopId, Loop]) -> dict[int, LoopId]:
+        """Those on the loop's own thread or task. A site whose calls were all warm-up still bounds its gaps."""
+        loop_of = {}
+        for number, site in enumerate(self._whole.sites):
+            is_batch = number in self._steps and self._steps[number].node.role is Role.BATCH
+            found = self._outermost(site.stack)
+            if found and found[0] in loops and not is_batch and site.handed_from not in self._waited_for:
+                loop_of[number] = found[0]
+        return loop_of
+
+    def _loops_in_step(self, loop: Loop) -> set[LoopId]:
+        """A loop over a generator goes round with the loop in that generator."""
+        stack = loop.steps[0].site.stack if loop.steps else ()
+        around = [found for found, _ in self._flow.loops_around(stack, is_call=True)]
+        outer = around[: around.index(loop.id)] if loop.id in around else []
+        return {loop.id, *takewhile(lambda found: _is_at_head(stack, found), reversed(outer))}
+
+    def _add_jobs(self, loop: Loop, outermost: LoopId) -> None:
+        sites_in_jobs = {step.number for step in loop.steps if step.is_in_job}
+        for number in (number for number, found in self._waited_for.items() if found == outermost):
+            stack = self._whole.sites[number].stack
+            loop.hand_overs[number] = stack = stack[dict(self._flow.loops_around(stack, True))[outermost] :]
+            for gap in self._whole.gaps:
+                for piece in (piece for piece in self._pieces[id(gap)] if piece.handed_from == number):
+                    before = gap.sites[0]
+                    is_same_job = before in sites_in_jobs and (piece.follows or gap.survivor >= 0)
+                    latest = before if is_same_job else number
+                    loop.in_jobs.append(piece._replace(stack=stack + piece.stack, is_in_job=True, after_site=latest))
 
     def _count_passes(self, loop: Loop, sites: set[int]) -> None:
+        loop.site_order = sorted(sites | {step.number for step in loop.steps}, key=cmp_to_key(self._compare))
         for gap in self._whole.gaps:
-            if gap.sites[1] in sites and gap.is_measured[1] and self._begins_pass(gap, loop.id, sites):
+            if gap.sites[1] in sites and gap.is_measured[1] and self._flow.begins_pass(gap, loop.id, sites):
                 loop.passes += gap.count
             if gap.sites[1] in sites and gap.sites[0] not in sites:
                 loop.starts += gap.count
@@ -205,58 +283,88 @@ class _LoopFinder:
         if seen := sum(step.site.calls for step in steps):
             loop.scale = max(sum(step.node.calls for step in steps) / seen, 1)
         loop.passes *= loop.scale
-        # A generator that the loop runs over is asked once more than there are passes.
-        heads = [step for step in loop.steps if any((*loop.id[1:3], HEAD) in place.loops for place in step.stack)]
-        streams = (step.node for step in heads if step.node.is_stream and step.node.role is not Role.REMOTE)
-        loop.passes = max((node.yields for node in streams), default=0) or loop.passes or 1
-
-    def _begins_pass(self, gap: Gap, entry: LoopId, sites: set[int]) -> bool:
-        repeated = self._repeated[id(gap)]
-        around = [loop for loop, _ in self._loops_around(self._whole.sites[gap.sites[1]].stack, is_call=True)]
-        if gap.resumes or entry not in around:  # the latter is a loading call in a loop around it
-            return False
-        if gap.sites[0] not in sites or repeated is _Move.BEGAN_ANEW:
-            return True
-        if repeated is _Move.MOVED_ON:
-            return self._enters(gap, entry)
-        before, after = (self._whole.sites[number].stack for number in gap.sites)
-        if before == after and gap.sites[0] != gap.sites[1]:
-            return True
-        return repeated in around[: around.index(entry) + 1] or self._enters(gap, entry)
-
-    def _enters(self, gap: Gap, entry: LoopId) -> bool:
-        before, after = (dict(self._loops_around(self._whole.sites[n].stack, is_call=True)) for n in gap.sites)
-        return entry in after and (entry not in before or 0 <= gap.survivor < after[entry])
+        at_head = [step for step in loop.steps if _is_at_head(step.stack, loop.id)]
+        streams = [step.node for step in at_head if step.node.is_stream and step.node.role is not Role.REMOTE]
+        if streams:  # a generator that the loop runs over is asked once more than there are passes
+            loop.passes = max(node.yields for node in streams) or loop.passes
+        elif loop.id in self._flow.over_steps and all(step.node.calls == 1 for step in loop.steps):
+            loop.passes = 1
+        if loop.steps or (loop.id.kind is LoopKind.ONE_CALL and loop.where == MAIN):
+            loop.passes = loop.passes or 1
+        elif not loop.hand_overs:
+            loop.passes = 0
 
     def _share_out(self, gap: Gap, loops: dict[LoopId, Loop], loop_of: dict[int, LoopId]) -> Iterator[StackTime]:
         """Gives each loop its part of the gap, and yields the rest."""
         before, after = (loop_of.get(number) for number in gap.sites)
-        pieces = scaled(gap.seen, gap.total_ns) if gap.seen else [StackTime((), gap.total_ns, 0, None)]
-        whole_in = None
-        if before is not None and before == after and (gap.resumes or self._repeated[id(gap)] is not _Move.BEGAN_ANEW):
-            depth = dict(self._loops_around(self._whole.sites[gap.sites[1]].stack, is_call=True))[before]
-            whole_in = (before, depth) if gap.survivor == UNKNOWN or gap.survivor >= depth else None
-        if whole_in is None and gap.where == TASK:  # a task lives no longer than its function
-            inner = after or before
-            whole_in = (inner, 0) if inner is not None and inner.is_function else None
+        whole_in = self._loop_that_holds(gap, before, after)
         parts: dict[LoopId, list[StackTime]] = {}
-        for piece in pieces:
-            around = self._loops_around(piece.stack)
+        for piece in self._pieces[id(gap)]:
+            if piece.handed_from in self._waited_for:
+                continue
+            around = self._flow.loops_around(piece.stack)
             found = next((pair for pair in around if pair[0] in loops), None) or whole_in
             if found is None:
                 yield piece
-            else:
-                is_around = bool(piece.stack) and loops[found[0]].id not in (*dict(around), found[0])
-                parts.setdefault(found[0], []).append(
-                    piece._replace(stack=piece.stack[found[1] :], is_around=is_around)
-                )
+                continue
+            outermost, depth = found
+            loop = loops[outermost]
+            labelled = piece._replace(
+                stack=piece.stack[depth:],
+                is_around=bool(piece.stack) and loop.id != outermost and loop.in_step.isdisjoint(dict(around)),
+                is_first=bool(loop.site_order) and (gap.is_first or (before != outermost and loop.starts == 1)),
+                after_site=self._latest_site_in_pass(gap, piece, loop),
+            )
+            parts.setdefault(outermost, []).append(labelled)
         for outermost, part in parts.items():
-            is_measured = [
-                flag or found != outermost for flag, found in zip(gap.is_measured, (before, after), strict=True)
-            ]
+            sides = zip(gap.is_measured, (before, after), strict=True)
+            is_measured = [flag or found != outermost for flag, found in sides]
             is_edge = not before == after == outermost
             loops[outermost].between.append(GapInLoop(part, is_measured, is_edge, is_edge and before == outermost))
 
+    def _loop_that_holds(self, gap: Gap, before: LoopId | None, after: LoopId | None) -> tuple[LoopId, int] | None:
+        """The loop that all of a gap is in, whatever its samples show, with the depth of its frame."""
+        if before is not None and before == after and self._flow.move_in(gap) is not Move.BEGAN_ANEW:
+            depth = dict(self._flow.loops_around(self._whole.sites[gap.sites[1]].stack, is_call=True))[before]
+            if gap.survivor == UNKNOWN or gap.survivor >= depth:
+                return before, depth
+        inner = after or before
+        if gap.where == TASK and inner is not None and inner.kind is LoopKind.FUNCTION:  # a task ends with its function
+            return inner, 0
+        return None
 
-def _position(step: Step) -> tuple[list[int], int]:
-    return [place.order for place in step.stack], step.number
+    def _latest_site_in_pass(self, gap: Gap, piece: StackTime, loop: Loop) -> int | None:
+        before, after = gap.sites
+        if before not in loop.site_order:
+            return NONE if after in loop.site_order else None
+        if after not in loop.site_order or piece.follows or not self._flow.begins_pass(gap, loop.id, {before}):
+            return before
+        # The next pass has begun if the piece is in a new frame that the later call is made from. That does not hold
+        # where one frame runs both the loop and its list of steps, since there each step has new frames.
+        stack = self._whole.sites[after].stack
+        over_steps = [depth for found, depth in self._flow.loops_around(stack, True) if found in self._flow.over_steps]
+        is_in_new_frame = parting(piece.stack, stack).shared > gap.survivor + 1
+        return NONE if piece.follows is False and is_in_new_frame and gap.survivor not in over_steps else None
+
+
+def waits_at(piece: StackTime, hand_over: Stack) -> bool:
+    """Whether it waits in the very call that handed a job over, and in no step of the user's below that."""
+    depths = your_depths(hand_over)
+    is_there = len(your_depths(piece.stack)) == len(depths) and your_parting(piece.stack, hand_over) == (
+        len(depths),
+        None,
+    )
+    return is_there and is_waiting(piece)
+
+
+def _pieces_of(gap: Gap) -> list[StackTime]:
+    return scaled(gap.seen, gap.total_ns) if gap.seen else [StackTime((), gap.total_ns, 0, None)]
+
+
+def _is_at_head(stack: Stack, loop: LoopId) -> bool:
+    """The innermost frame decides, since before Python 3.12 a comprehension is in two."""
+    for place in reversed(stack):
+        for line, column, part in place.loops:
+            if (place.file, line, column) == (loop.file, loop.line, loop.column):
+                return part == HEAD
+    return False

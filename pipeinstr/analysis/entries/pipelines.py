@@ -9,13 +9,14 @@ from functools import cached_property
 from typing import Any
 
 from pipeinstr.analysis.elapsed import Elapsed
-from pipeinstr.analysis.entries.sampled_rows import SampledRow, StackTime
+from pipeinstr.analysis.entries.pieces import StackTime, last_of_yours
+from pipeinstr.analysis.entries.sampled_rows import SampledRow
 from pipeinstr.analysis.entries.stages import Staging, assign_stages, label_of, looks_like_inference
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
-from pipeinstr.model.roles import Role
+from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.run import Shard
-from pipeinstr.model.stacks import CallSite
+from pipeinstr.model.stacks import CallSite, Stack
 from pipeinstr.model.tree import Node, descend, path_name, walk
 
 NS_PER_MS = 1_000_000
@@ -27,6 +28,7 @@ class EntryKind(Enum):
 
     LOOP = auto()  # a loop in the user's source
     JOB = auto()  # an untimed function of the user's that a pool, a thread or an event loop calls again and again
+    ONE_CALL = auto()  # an untimed call into a library, in no loop, that is or holds the model
     CALL = auto()  # a timed function
     REQUEST = auto()
     BATCH = auto()
@@ -46,8 +48,13 @@ class Pipeline:
     instances: float
     setup: list[Node] = field(default_factory=list)
     sampled: dict[Node, SampledRow] = field(default_factory=dict)  # the nodes below it that stand for sampled rows
-    sites: dict[int, CallSite] = field(default_factory=dict)  # of a loop's steps, by id
+    sites: dict[int, CallSite] = field(default_factory=dict)  # of its outermost calls, by id
     pieces: list[StackTime] = field(default_factory=list)  # of a loop: its timed calls and sampled rows, by stack
+    inside: dict[Node, list[StackTime]] = field(default_factory=dict)  # the own time of timed calls that are one row
+    called_from: dict[Node, Stack] = field(default_factory=dict)  # for inner calls, from their caller's frame on
+    in_jobs: set[Node] = field(default_factory=set)  # the steps of a loop that ran on a pool's threads
+    are_passes_counted: bool = True  # or else `iters` is 1, and the times are totals
+    idle_ns: int = 0  # between a loop's passes
     parts: list[tuple[Shard, Pipeline]] = field(default_factory=list)  # of a loop, in each process
     shards: list[Shard] = field(default_factory=list)  # the run's, without the calls that went to a loop or to set-up
     call_sites: set[tuple[str, int]] = field(default_factory=set)  # its own, each as a shard's id and a number there
@@ -60,7 +67,7 @@ class Pipeline:
     @property
     def is_loop(self) -> bool:
         """Its entry point was not timed itself, but found from the stacks of its steps."""
-        return self.kind in (EntryKind.LOOP, EntryKind.JOB)
+        return self.kind in (EntryKind.LOOP, EntryKind.JOB, EntryKind.ONE_CALL)
 
     @property
     def is_request(self) -> bool:
@@ -86,15 +93,26 @@ class Pipeline:
 
     @cached_property
     def elapsed(self) -> Elapsed:
-        return Elapsed(self.roots, self.staging.stages)
+        return Elapsed(self.roots, self.staging.stages, self.in_jobs)
 
     @cached_property
     def detail(self) -> list[tuple[str, Node]]:
-        """The paths that have a stage, by their name below the entry point."""
-        staged = ((path_name(path), path[-1]) for path in walk(self.steps) if self.staging.stages[path[-1]])
-        return [
-            (name, node) for name, node in staged if node.role is not Role.HANDLER or node.self_ns or not node.children
-        ]
+        """The paths that have a stage, by their name below the entry point, and the steps that could get none."""
+        rows = []
+        for path in walk(self.steps):
+            node = path[-1]
+            is_empty_handler = node.role is Role.HANDLER and node.children and not node.self_ns
+            if (self.staging.stages[node] and not is_empty_handler) or node in self.unplaced:
+                rows.append((path_name(path), node))
+        return rows
+
+    @cached_property
+    def unplaced(self) -> set[Node]:
+        """The steps whose time is Other, since it is not known on which side of a model they are."""
+        rows = {node for node, row in self.sampled.items() if row.stage is None and not row.is_queue}
+        if self.is_request:  # the framework and the middleware are on both sides
+            rows -= set(self.steps)
+        return rows | self.staging.unplaced
 
     @cached_property
     def queues(self) -> list[Node]:
@@ -113,7 +131,7 @@ class Pipeline:
     @property
     def untimed_ns(self) -> int:
         """The part of Other that nothing explains."""
-        return self.summary_ns["Other"] - self.queue_ns - self.delegated_ns
+        return self.summary_ns["Other"] - self.queue_ns - self.delegated_ns - sum(n.own_ns for n in self.unplaced)
 
     @property
     def is_batch(self) -> bool:
@@ -139,6 +157,18 @@ class Pipeline:
         summary = {stage.capitalize(): by_stage[stage] for stage in STAGES}
         summary |= {"Core": sum(summary.values()), "Other": by_stage[None], END_TO_END: self.end_to_end_ns}
         return summary | {name: time for name, time in (("Overlap", overlap), ("Queue", self.queue_ns)) if time}
+
+    def location_of(self, path: tuple[Node, ...]) -> str:
+        """For a library's function, the user's line that leads to it says more than its place in the library."""
+        node = path[-1]
+        if node in self.sampled or not (node.form is Form.HOOK or "-packages" in node.location):
+            return node.location
+        for caller in (*reversed(path), *self.roots[:1]):
+            site = self.sites.get(caller.id)
+            place = last_of_yours(self.called_from.get(caller) or (site.stack if site else ()))
+            if place is not None:
+                return place.location
+        return node.location
 
     def detail_rows(self) -> list[tuple[Any, ...]]:
         return [self._row(name, node.own_ns) for name, node in self.detail]

@@ -1,44 +1,51 @@
-"""Turns sampled stacks into rows: one for each call or line, with a stage by its position beside the model call."""
+"""Sorts pieces into rows: one for each step or line, with a stage by its position beside the model's call."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
-from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
-from pipeinstr.model.stacks import HEAD, IMPORT, OWN, Place, Stack, StackSamples
+from pipeinstr.analysis.entries.order import parting, stage_beside, your_parting
+from pipeinstr.analysis.entries.parts import Part, parts_of
+from pipeinstr.analysis.entries.pieces import StackTime, last_name, time_of, waiting_part, your_depths
+from pipeinstr.analysis.entries.step_names import (
+    StepCall,
+    is_anonymous,
+    is_wrapper,
+    name_by_number,
+    name_of_function,
+    name_of_line,
+    passes_work_on,
+    step_call,
+    with_its_class,
+)
+from pipeinstr.analysis.entries.unknown_models import is_inside
+from pipeinstr.analysis.entries.waits import lock_waited_for
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.stacks import Place, Stack, StackSamples
 from pipeinstr.model.tree import UNKNOWN_LOCATION, portable
 
-ENOUGH_SAMPLES = 10
 FRAMEWORK = "framework"
-_MOST, _NEARLY_ALL = 0.5, 0.85
 _LOOK_THROUGH = 0.9
 _IN_FRAMEWORK = re.compile(r"[/\\](starlette|fastapi|flask|django[/\\](core|utils))[/\\]")
 _FRAMEWORK_STACK = (Place(UNKNOWN_LOCATION, ""),)
-_LIBRARYS, _CALLED_BY_YOURS, _YOURS, _IMPORTS = range(4)  # how much a name inside a row tells
 _DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__")
-
-
-class StackTime(NamedTuple):
-    """The part of a measured time that one stack stands for."""
-
-    stack: Stack
-    time_ns: float
-    samples: int
-    waiting: float | None
-    is_around: bool = False  # it is in a loop around the entry point
+_RUNS_THE_REST = re.compile(r"_*(main|run|cli|start|serve|worker|loop|demo)(_(main|loop|forever))?")
+_ROW_ORDER = {PREPROCESSING: 0, INFERENCE: 1}
 
 
 @dataclass(eq=False)
 class SampledRow:
     name: str
-    place: Place
+    place: Place  # the line that runs it, or the beginning of a function that no line of the user's names
     stage: str | None
     is_around: bool = False
-    pieces: list[StackTime] = field(default_factory=list)  # their stacks begin at `place`
+    is_queue: bool = False
+    pieces: list[StackTime] = field(default_factory=list)  # their stacks begin at the line that runs it
 
     @property
     def title(self) -> str:
@@ -47,31 +54,27 @@ class SampledRow:
     @property
     def name_without_line(self) -> str:
         """The same wherever the code moves. A row that has no source text is named by its line."""
-        return self.place.function if self.name == _by_line(self.place) else self.name
+        return self.place.function if self.name == name_by_number(self.place) else self.name
 
     @property
     def time_ns(self) -> float:
-        return sum(piece.time_ns for piece in self.pieces)
+        return time_of(self.pieces)
 
     @property
     def waiting(self) -> float | None:
-        known = [(piece.time_ns, piece.waiting) for piece in self.pieces if piece.waiting is not None]
-        total = sum(time for time, _ in known)
-        return min(sum(time * part for time, part in known) / total, 1) if total else None
+        return waiting_part(self.pieces)
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return parts_of(self.name, self.pieces)
 
     @property
     def inside(self) -> str:
         """What takes the time, as in "nearly all in iou", or nothing if no one thing does."""
-        time_in: Counter[tuple[int, int, str]] = Counter()
-        for piece in self.pieces:
-            time_in.update(dict.fromkeys(_names_inside(piece.stack), piece.time_ns))
-        own_name = self.name.rpartition(".")[2]
-        large = [name for name, time in time_in.items() if time > _MOST * self.time_ns]
-        found = max((name for name in large if name[2].rpartition(".")[2] != own_name), default=None)
-        if found is None or sum(piece.samples for piece in self.pieces) < ENOUGH_SAMPLES:
+        if not self.parts or not self.parts[0].phrase:
             return ""
-        inside = f"{'nearly all' if time_in[found] >= _NEARLY_ALL * self.time_ns else 'most'} in {found[2]}"
-        return inside + (self._largest_step() if found[2].rpartition(".")[2] in _DATASET_METHODS else "")
+        is_dataset = last_name(self.parts[0].name) in _DATASET_METHODS
+        return self.parts[0].phrase + (self._largest_step() if is_dataset else "")
 
     def _largest_step(self) -> str:
         """That a loader spends its time in the dataset is no news, so name the step there."""
@@ -82,68 +85,59 @@ class SampledRow:
         return f": {row.time_ns / self.time_ns:.0%} in {named}" + (f", {inside}" if (inside := row.inside) else "")
 
 
-def scaled(seen: Iterable[StackSamples], total_ns: float) -> list[StackTime]:
-    """Samples say only how a measured time splits."""
-    seen = list(seen)
-    scale = total_ns / (sum(one.time_ns for one in seen) or 1)
-    return [StackTime(one.stack, one.time_ns * scale, one.samples, one.waiting) for one in seen]
+class _Sorted(NamedTuple):
+    """A piece with its step and its stage."""
+
+    piece: StackTime
+    call: StepCall
+    stage: str | None
+    shares_its_line: bool = False  # with a model's call
+
+    @property
+    def line(self) -> Place:
+        return self.piece.stack[self.call.depth]
+
+    @property
+    def function(self) -> Place | None:
+        depth = self.call.function_depth
+        return None if depth is None or is_wrapper(self.piece.stack[depth]) else self.piece.stack[depth]
 
 
-def stage_beside(stack: Stack, model_call: Stack | None) -> str | None:
-    """By the first frame where the two part. With no model call, all is preprocessing."""
-    if model_call is None:
-        return PREPROCESSING
-    for ours, theirs in zip(stack, model_call, strict=False):
-        if ours.code != theirs.code:
-            return None
-        if ours.order != theirs.order:
-            heads = {loop[:2] for loop in ours.loops if loop.part == HEAD}
-            is_head = any(loop[:2] in heads and loop.part != HEAD for loop in theirs.loops)
-            return PREPROCESSING if is_head or ours.order < theirs.order else POSTPROCESSING
-    return None
+def rows_beside(
+    pieces: Iterable[StackTime], calls: Sequence[Stack], is_placed: bool = True, untimed_models: Sequence[Stack] = ()
+) -> list[SampledRow]:
+    """All stacks begin in the same frame. The functions that hold one of `calls` are looked through.
 
-
-def rows_beside(pieces: Iterable[StackTime], model_calls: Sequence[Stack], is_placed: bool = True) -> list[SampledRow]:
-    """All stacks begin in the same frame. The functions that hold one of `model_calls` are looked through.
-
-    Pieces that are in our own code, or that have no stack, get no row.
+    The first of those is the model's, if rows are to be placed. Pieces in our own code or with no stack get no row.
     """
-    rows: dict[tuple[object, ...], SampledRow] = {}
-    first_call = model_calls[0] if model_calls else None
+    all_sorted = []
     for piece in pieces:
-        stack = piece.stack
-        if not stack or stack[-1].function == OWN:
+        if not piece.stack or piece.is_ours:
             continue
-        shared = max((_shared_frames(stack, call) for call in model_calls), default=1) or 1
-        depth = max((at for at in range(shared) if stack[at].is_yours), default=shared - 1)
-        stage = stage_beside(stack, first_call) if is_placed else None
-        _add(rows, piece, depth, stage)
-    return sorted(rows.values(), key=lambda row: (row.stage != PREPROCESSING, row.place.line, row.place.order))
+        depth, shares_its_line = _deepest_shared(piece.stack, calls)
+        if any(is_inside(piece.stack, model) for model in untimed_models):
+            all_sorted.append(_Sorted(piece, StepCall(depth, None, True), INFERENCE))
+        else:
+            stage = stage_beside(piece, calls[0]) if is_placed and calls else None
+            all_sorted.append(_Sorted(piece, step_call(piece.stack, depth), stage, shares_its_line))
+    rows = _rows_of(_with_usual_stages(all_sorted))
+    return sorted(rows, key=lambda row: (_ROW_ORDER.get(row.stage or "", 2), row.place.line, row.place.order))
 
 
 def rows_of_thread(pieces: Sequence[StackTime]) -> list[SampledRow]:
-    """Rows for code with no model call in it. A function that takes nearly all the time is looked through,
-    unless it is a step of a loop.
-    """
+    """Rows for code with no model call in it, largest first. A function such as `main` is looked through."""
     pieces = [piece._replace(stack=_from_first_of_interest(piece.stack)) for piece in pieces]
-    pieces = [piece for piece in pieces if piece.stack and piece.stack[-1].function != OWN]
-    busy = sum(piece.time_ns * (1 - (piece.waiting or 0)) for piece in pieces)
+    pieces = [piece for piece in pieces if piece.stack and not piece.is_ours]
     through: Stack = ()
-    while True:
-        depth = len(through)
-        deeper: Counter[Stack] = Counter()
-        for piece in pieces:
-            if piece.stack[:depth] == through and any(place.is_yours for place in piece.stack[depth + 1 :]):
-                deeper[piece.stack[: depth + 1]] += piece.time_ns * (1 - (piece.waiting or 0))  # type: ignore[assignment]
-        largest = max(deeper, key=deeper.__getitem__, default=None)
-        if largest is None or deeper[largest] <= _LOOK_THROUGH * busy or largest[-1].loops:
-            break
-        through = largest
-    rows: dict[tuple[object, ...], SampledRow] = {}
+    while (deeper := _call_to_look_through(pieces, through)) is not None:
+        through = deeper
+    all_sorted = []
     for piece in pieces:
         depth = next((at for at, place in enumerate(through) if piece.stack[at : at + 1] != (place,)), len(through))
-        _add(rows, piece, min(depth, len(piece.stack) - 1), None)
-    return sorted(rows.values(), key=lambda row: -row.time_ns)
+        depth = min(depth, len(piece.stack) - 1)
+        depth = max((at for at in your_depths(piece.stack) if at <= depth), default=depth)
+        all_sorted.append(_Sorted(piece, step_call(piece.stack, depth), None))
+    return sorted(_rows_of(all_sorted), key=lambda row: -row.time_ns)
 
 
 def without_framework(seen: Iterable[StackSamples]) -> list[StackSamples]:
@@ -166,72 +160,107 @@ def rows_around_handler(pieces: Sequence[StackTime]) -> list[SampledRow]:
     """A row for each line of the user's middleware, and one for the framework. See `without_framework`."""
     yours = [piece for piece in pieces if piece.stack != _FRAMEWORK_STACK]
     theirs = [piece for piece in pieces if piece.stack == _FRAMEWORK_STACK]
-    rows = rows_beside(yours, (), is_placed=False)
+    rows = rows_beside(yours, ())
     if theirs:
         rows.append(SampledRow(FRAMEWORK, _FRAMEWORK_STACK[0], None, pieces=theirs))
     return rows
-
-
-def _add(rows: dict[tuple[object, ...], SampledRow], piece: StackTime, depth: int, stage: str | None) -> None:
-    stack = piece.stack
-    # Before Python 3.12 a comprehension has a frame of its own.
-    while not stack[depth].is_call and stack[depth + 1 :] and stack[depth + 1].function.endswith("comp>"):
-        depth += 1
-    place, name = stack[depth], _name_of(stack[depth:])
-    row = rows.setdefault(
-        (place.file, place.line, name, stage, piece.is_around), SampledRow(name, place, stage, piece.is_around)
-    )
-    row.pieces.append(piece._replace(stack=stack[depth:]))
-
-
-def _name_of(stack: Stack) -> str:
-    place, callee = stack[0], stack[1] if len(stack) > 1 else None
-    called = "" if callee is None or callee.function == IMPORT else callee.function.rpartition("<locals>.")[2]
-    if place.is_call:
-        # A variable may hold any function, and its name says more.
-        is_variable = callee is not None and callee.is_yours and place.text.isidentifier() and called.isidentifier()
-        return called if is_variable and not called.startswith("__") and called != "wrapper" else place.text
-    is_function = callee is not None and callee.is_yours and called.isidentifier() and not called.startswith("__")
-    if place.text and not (is_function and "(" in place.text):
-        return place.text
-    return called if called and not called.startswith("<") else _by_line(place)
-
-
-def _by_line(place: Place) -> str:
-    return f"{place.function} line {place.line}"
 
 
 def marked_as_sampled(name: str) -> str:
     return f"{name} (sampled)"
 
 
-def _names_inside(stack: Stack) -> list[tuple[int, int, str]]:
-    """The functions below the first place, each after its rank and its depth."""
-    names = []
-    for depth, place in enumerate(stack[1:], 1):
-        name = place.function.rpartition("<locals>.")[2]
-        last = name.rpartition(".")[2]
-        if place.function == IMPORT:
-            names.append((_IMPORTS, 0, "imports"))
-        elif not last.startswith("<") and (place.is_yours or not last.startswith("_")):
-            names.append((_YOURS if place.is_yours else _LIBRARYS, depth, name))
-    last_yours = max((at for at, place in enumerate(stack) if place.is_yours), default=0)
-    if last_yours and stack[last_yours].is_call:
-        names.append((_CALLED_BY_YOURS, 0, stack[last_yours].text))
-    return names
+def _deepest_shared(stack: Stack, calls: Sequence[Stack]) -> tuple[int, bool]:
+    """The depth of the deepest frame that one of `calls` is made from too, and whether from the same place there."""
+    shared, is_earlier = max((your_parting(stack, call) for call in calls), key=_sharing, default=(0, False))
+    if shared:
+        return your_depths(stack)[shared - 1], is_earlier is None
+    return max(max((parting(stack, call).shared for call in calls), default=0) - 1, 0), False
 
 
-def _shared_frames(stack: Stack, call: Stack) -> int:
-    """How many of the frames are the very ones that the call is made from."""
-    for depth, (ours, theirs) in enumerate(zip(stack, call, strict=False)):
-        if ours.code != theirs.code:
-            return depth
-        if ours.order != theirs.order:
-            return depth + 1
-    return min(len(stack), len(call))
+def _sharing(found: tuple[int, bool | None]) -> tuple[int, bool]:
+    return found[0], found[1] is None
+
+
+def _with_usual_stages(all_sorted: list[_Sorted]) -> list[_Sorted]:
+    """Only some of a step's samples may show when it ran. The rest go with most of those."""
+    times: defaultdict[object, Counter[str]] = defaultdict(Counter)
+    for one in all_sorted:
+        if one.stage in (PREPROCESSING, POSTPROCESSING) and one.function is not None:
+            times[one.function.code][one.stage] += round(one.piece.time_ns)
+    placed = []
+    for one in all_sorted:
+        if one.stage is None and one.function is not None and times[one.function.code]:
+            one = one._replace(stage=times[one.function.code].most_common(1)[0][0])
+        placed.append(one)
+    return placed
+
+
+def _rows_of(all_sorted: list[_Sorted]) -> list[SampledRow]:
+    functions_run: defaultdict[Place, set[str]] = defaultdict(set)
+    for one in all_sorted:
+        if one.function is not None:
+            functions_run[one.line].add(one.function.function)
+    rows: dict[tuple[object, ...], SampledRow] = {}
+    for one in all_sorted:
+        piece, depth, stage = one.piece, one.call.depth, one.stage
+        lock = None if stage == INFERENCE else lock_waited_for(piece)
+        if lock is not None:
+            depth = your_depths(piece.stack)[-1]
+            name, place, stage = lock, piece.stack[depth], None
+        else:
+            name, place = _name_and_place(one, runs_several=one.shares_its_line or len(functions_run[one.line]) > 1)
+        key = place.file, place.line, name, stage, piece.is_around
+        row = rows.setdefault(key, SampledRow(name, place, stage, piece.is_around, is_queue=lock is not None))
+        row.pieces.append(piece._replace(stack=piece.stack[depth:]))
+    for row in rows.values():
+        row.name = with_its_class(row.name, max(row.pieces, key=lambda piece: piece.time_ns).stack)
+    return list(rows.values())
+
+
+def _name_and_place(one: _Sorted, runs_several: bool) -> tuple[str, Place]:
+    line, function = one.line, one.function
+    by_line = name_of_line(one.piece.stack[one.call.depth :]), line
+    if function is None:
+        return by_line
+    own_name, called = last_name(function.function), last_name(line.text.removeprefix("await "))
+    if not runs_several and line.is_call and own_name == called:
+        return by_line
+    if not runs_several and one.call.is_direct:
+        # A variable may hold any function, whose own name says more.
+        is_variable = line.text.isidentifier() and own_name != "__call__"
+        return (name_of_function(function), line) if is_variable else by_line
+    if not (runs_several or line.is_call or function.is_generator):
+        return (name_of_function(function), line) if "(" in line.text or not line.text else by_line
+    return name_of_function(function), function._replace(line=function.first_line, order=line.order)
+
+
+def _call_to_look_through(pieces: list[StackTime], through: Stack) -> Stack | None:
+    """The next call below `through` that takes nearly all the time, and is no step but only runs the steps."""
+    depth = len(through)
+    deeper: defaultdict[Stack, list[StackTime]] = defaultdict(list)
+    for piece in pieces:
+        if piece.stack[:depth] == through and any(place.is_yours for place in piece.stack[depth + 1 :]):
+            deeper[piece.stack[: depth + 1]].append(piece)
+    weights = {call: sum(piece.busy_ns for piece in below) for call, below in deeper.items()}
+    call = max(weights, key=weights.__getitem__, default=None)
+    if call is None or weights[call] <= _LOOK_THROUGH * sum(piece.busy_ns for piece in pieces):
+        return None
+    place, stack = call[-1], max(deeper[call], key=lambda piece: piece.busy_ns).stack
+    if not place.is_yours or passes_work_on(stack, depth):
+        return call
+    if place.loops or last_name(place.function) in _DATASET_METHODS:
+        return None
+    steps = {
+        piece.stack[depth + 2].code
+        for piece in deeper[call]
+        if piece.stack[depth + 2 :] and piece.stack[depth + 2].is_yours and not is_anonymous(piece.stack[depth + 2])
+    }
+    is_driver = place.function == "<module>" or _RUNS_THE_REST.fullmatch(last_name(place.text)) or len(steps) > 1
+    return call if is_driver else None
 
 
 def _from_first_of_interest(stack: Stack) -> Stack:
     """A loader's worker may run no code of the user's at all."""
-    datasets = (at for at, place in enumerate(stack) if place.function.rpartition(".")[2] in _DATASET_METHODS)
+    datasets = (at for at, place in enumerate(stack) if last_name(place.function) in _DATASET_METHODS)
     return stack[next((at for at, place in enumerate(stack) if place.is_yours), next(datasets, 0)) :]

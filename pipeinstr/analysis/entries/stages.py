@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.names import is_named_like_inference
@@ -15,10 +15,25 @@ from pipeinstr.model.tree import Node, descend
 class Staging:
     stages: dict[Node, str | None]  # None for a sub-pipeline or a wait, whose own time is Other
     guessed: list[Node]  # taken for inference without a label
+    by_position: set[Node] = field(default_factory=set)  # those whose stage is neither a label nor that of a caller
+    unplaced: set[Node] = field(default_factory=set)  # steps that have no stage, since there is no model to go by
 
     @property
     def has_inference(self) -> bool:
         return INFERENCE in self.stages.values()
+
+    @property
+    def has_local_model(self) -> bool:
+        return self.has_inference and not any(node.role is Role.REMOTE for node in self.guessed)
+
+    def place(self, step: Node, stage: str) -> None:
+        for node in descend([step]) if step in self.by_position else ():
+            if node in self.by_position:
+                self.stages[node] = stage
+
+    def leave_unplaced(self) -> None:
+        self.unplaced.update(self.by_position)
+        self.stages.update(dict.fromkeys(self.by_position))
 
 
 def label_of(node: Node, inference_names: Collection[str]) -> str | None:
@@ -29,11 +44,16 @@ def looks_like_inference(node: Node) -> bool:
     return node.has_parameters or is_named_like_inference(node.name)
 
 
-def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) -> Staging:
-    """The stage of each of `siblings`, which make up one iteration, and of all below them."""
+def assign_stages(siblings: Sequence[Node], inference_names: Collection[str], has_a_model: bool = False) -> Staging:
+    """The stage of each of `siblings`, which make up one iteration, and of all below them.
+
+    `has_a_model` says that there is one beside them, which is not timed.
+    """
     nodes = list(descend(siblings))
     labels = {node: label for node in nodes if (label := label_of(node, inference_names))}
-    guessed = [] if INFERENCE in labels.values() else _guess_inference(siblings, labels) or _stand_ins(nodes)
+    guessed = (
+        [] if has_a_model or INFERENCE in labels.values() else _guess_inference(siblings, labels) or _stand_ins(nodes)
+    )
     labels.update(dict.fromkeys(guessed, INFERENCE))
 
     holds_inference: set[Node] = set()
@@ -42,17 +62,20 @@ def assign_stages(siblings: Sequence[Node], inference_names: Collection[str]) ->
             holds_inference.add(node)
 
     stages: dict[Node, str | None] = {}
-    families: list[tuple[Sequence[Node], str | None]] = [(siblings, None)]
+    without_label: set[Node] = set()
+    families: list[tuple[Sequence[Node], str | None, bool]] = [(siblings, None, False)]
     while families:
-        family, inherited = families.pop()
+        family, inherited, is_labelled = families.pop()
         by_position = PREPROCESSING
         for node in family:
             stage = labels.get(node) or inherited or (None if node in holds_inference else by_position)
             if node in holds_inference:
                 by_position = POSTPROCESSING
             stages[node] = None if node.role.is_wait else stage
-            families.append((node.children, stage))
-    return Staging(stages, guessed)
+            if stages[node] and not (is_labelled or node in labels):
+                without_label.add(node)
+            families.append((node.children, stage, is_labelled or node in labels))
+    return Staging(stages, guessed, without_label)
 
 
 def _stand_ins(nodes: list[Node]) -> list[Node]:

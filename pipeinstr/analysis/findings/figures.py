@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pipeinstr.analysis.entries.pipelines import END_TO_END
 from pipeinstr.analysis.findings.case import Case
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
+from pipeinstr.analysis.notes import how_to_sample
 from pipeinstr.analysis.processes import wall_ns
-from pipeinstr.analysis.verdict import how_to_sample
 from pipeinstr.analysis.wording import listed
 from pipeinstr.model.roles import Role
 from pipeinstr.model.stacks import NONE, OWN
@@ -27,6 +27,7 @@ def untimed(case: Case) -> Iterator[Finding]:
     if pipeline.is_repeat or (pipeline.is_request and case.is_sampled):
         return
     other = pipeline.elapsed.stages["other"] - pipeline.elapsed.queue - pipeline.elapsed.delegated
+    other -= pipeline.elapsed.of(pipeline.unplaced)
     remedy = "Time more of the code with @benchmark.timeit or INFER_BENCHMARK_TARGETS"
     remedy += "." if case.is_sampled else f", or {how_to_sample(case.run)}."
     if pipeline.steps and other - case.share(_own_ns(case)) >= _UNTIMED_SHARE:

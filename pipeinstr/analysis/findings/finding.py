@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from pipeinstr.analysis.costs import Cost
+from pipeinstr.model.labels import INFERENCE
+
 _MATTERS, _EXPLAINS = 0.02, 0.25
 
 
@@ -14,6 +17,7 @@ class FindingKind:
     _: KW_ONLY
     always_matters: bool = False  # it changes the results or the figures, however little time it takes
     is_about_the_model: bool = False  # it slows the model, so it is to be mended before looking for a faster one
+    is_about_its_row: bool = False  # it says why the row at its location is slow
     needs_stages: bool = True  # it makes no sense beside the call-tree view alone
 
 
@@ -36,9 +40,13 @@ class Finding:
         """Whether a brief report has room for it."""
         return self.kind.always_matters or (self.share or 0) >= _MATTERS
 
-    @property
-    def explains_inference(self) -> bool:
-        return self.kind.is_about_the_model and (self.share or 0) >= _EXPLAINS
+    def explains(self, cost: Cost) -> bool:
+        """Whether its remedy is the next step, when `cost` is the largest."""
+        if (self.share or 0) < _EXPLAINS or not self.remedy:
+            return False
+        if self.kind.is_about_the_model:
+            return cost.stage == INFERENCE
+        return self.kind.is_about_its_row and self.location == cost.location
 
     def as_dict(self) -> dict[str, Any]:
         return {"code": self.kind.code, "text": self.text, "share": self.share, "location": self.location}

@@ -13,7 +13,7 @@ from pipeinstr.model.roles import Role
 from pipeinstr.model.stacks import Stack
 from pipeinstr.model.tree import Node, descend
 
-RELOAD = FindingKind("reload")
+RELOAD = FindingKind("reload", is_about_its_row=True)
 AUTOGRAD = FindingKind("autograd")
 TRAIN_MODE = FindingKind("train-mode", always_matters=True)
 KV_CACHE_OFF = FindingKind("kv-cache-off", is_about_the_model=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from pipeinstr.analysis.entries.pipelines import NS_PER_MS
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, EntryKind
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.iterations import extremes
@@ -18,7 +18,7 @@ from pipeinstr.model.run import Shard
 COLD_START = FindingKind("cold-start")
 THREADS = FindingKind("threads", is_about_the_model=True)
 RECOMPILES = FindingKind("recompiles", is_about_the_model=True)
-GC = FindingKind("gc")
+GC = FindingKind("gc", is_about_its_row=True)
 
 _COLD_RATIO, _VERY_COLD_RATIO, _PAST_THE_SLOWEST, _COLD_SHARE = 2, 10, 1.5, 0.1
 _COLD_REQUEST_NS = 50 * NS_PER_MS  # a framework's own first request takes several milliseconds
@@ -92,6 +92,9 @@ def recompiles(case: Case) -> Iterator[Finding]:
 
 def gc(case: Case) -> Iterator[Finding]:
     collecting_ns = sum(_collecting_ns(case, shard) for shard in case.run.shards)
+    if case.pipeline.kind is EntryKind.JOB:  # a pool's worker may collect between its jobs
+        processes = [part for _, part in case.pipeline.parts]
+        collecting_ns -= sum(max(wall_ns(part) - part.end_to_end_ns, 0) for part in processes)
     # It is known only for the whole period, which for a timed entry point may hold much else.
     period = case.pipeline.end_to_end_ns if case.is_written_loop else wall_ns(case.pipeline)
     share = min(collecting_ns / max(period, case.pipeline.end_to_end_ns, 1), 1)

@@ -7,27 +7,24 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pipeinstr.analysis.costs import Cost
-from pipeinstr.analysis.entries.sampled_rows import SampledRow, StackTime, rows_of_thread
+from pipeinstr.analysis.entries.pieces import StackTime, waiting_part
+from pipeinstr.analysis.entries.sampled_rows import rows_of_thread
+from pipeinstr.analysis.entries.step_names import IN_LOADER
+from pipeinstr.analysis.entries.waits import is_name_of_rest
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import descend
 
-STARVED = FindingKind("starved")
+STARVED = FindingKind("starved", is_about_its_row=True)
 REMOTE_WAIT = FindingKind("remote-wait")
 
 _A_FIFTH = 0.2
 _MOSTLY = 0.5
 _CALLS_IN_TURN = 3
-_LOADER = re.compile(r"torch[/\\]utils[/\\]data[/\\]")
 _FETCHER = re.compile(r"torch[/\\]utils[/\\]data[/\\]_utils[/\\]fetch\.py$")
 _QUEUE = re.compile(r"[/\\](queues?|pool|futures[/\\]_base)\.py$")
-# What a thread calls when it has nothing to do until a request, a frame or its next turn comes.
-_IDLE = re.compile(
-    r"(^|[._])(sleep|wait|recv|receive|accept|listen|poll|select|serve|input|grab|capture|consume|next)\w*$"
-    r"|(^|\.)(read|readline|get|put|join|result|acquire)$|^(for|while|with) "
-)
 
 
 class _Cause(NamedTuple):
@@ -39,12 +36,12 @@ class _Cause(NamedTuple):
 
 def starved(case: Case) -> Iterator[Finding]:
     for row in case.pipeline.sampled.values():
-        in_loader = [piece for piece in row.pieces if any(_LOADER.search(place.file) for place in piece.stack)]
+        in_loader = [piece for piece in row.pieces if any(IN_LOADER.search(place.file) for place in piece.stack)]
         pieces = in_loader or [piece for piece in row.pieces if _is_taking_from_a_queue(piece)]
         share = case.share(sum(piece.time_ns for piece in pieces))
         if share < _A_FIFTH:
             continue
-        waiting = SampledRow("", row.place, None, pieces=pieces).waiting
+        waiting = waiting_part(pieces)
         if any(_FETCHER.search(place.file) for piece in pieces for place in piece.stack):
             cause: _Cause | None = _loader_without_workers(pieces)
         elif in_loader and waiting is not None and share * waiting < _A_FIFTH:
@@ -117,14 +114,14 @@ def _blocked_producer(case: Case, is_loader: bool) -> _Cause | None:
 
 
 def _is_idle(cost: Cost) -> bool:
-    return cost.sampled and bool(_IDLE.search(cost.name))
+    return cost.sampled and is_name_of_rest(cost.name)
 
 
 def _spends(cost: Cost) -> str:
     assert cost.runner is not None
     who = "Its workers spend" if cost.is_in_workers else f"The {cost.runner.name} spends"
     sentence = f"{who} {percent(cost.share)} in {cost.name}"
-    if ":" in cost.location and not _LOADER.search(cost.location):
+    if ":" in cost.location and not IN_LOADER.search(cost.location):
         sentence += f" ({short(cost.location)})"
     return f"{sentence}, {cost.inside}" if cost.inside else sentence
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.whole_run import Wall
-from pipeinstr.analysis.wording import duration
+from pipeinstr.analysis.wording import WALL_WORDS, duration
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.labels import QUEUE_TIME
 from pipeinstr.model.roles import Role
@@ -42,7 +42,7 @@ def whole_run_bar(wall: Wall) -> str:
     for name, time in wall._asdict().items():
         if time:
             share = time / sum(wall)
-            parts.append((LegendItem(name, name.capitalize(), f"{duration(time)}, {share:.1%}"), share))
+            parts.append((LegendItem(name, WALL_WORDS[name].capitalize(), f"{duration(time)}, {share:.1%}"), share))
     return _bar(parts) + legend(item for item, _ in parts)
 
 

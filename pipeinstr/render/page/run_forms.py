@@ -29,7 +29,7 @@ def whole_run(run: RunSubject, limits: PageLimits) -> str:
     where = " in its first process" if len(shards) > 1 else ""
     about = f"It took {duration(sum(overview.wall))}{where}. Work is the time in entry points."
     if not overview.sampler:
-        about += " Imports are part of Other, since nothing was sampled."
+        about += " Imports are part of the rest, since nothing was sampled."
     return section_html("The Whole Run", about, charts.whole_run_bar(overview.wall))
 
 

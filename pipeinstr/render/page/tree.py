@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import mean_ms
-from pipeinstr.model.roles import Form
-from pipeinstr.model.tree import UNKNOWN_LOCATION, Node
+from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, walk
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
 from pipeinstr.render.page import charts
 from pipeinstr.render.page.document import OperationCell, left_out, table_html
@@ -33,6 +32,7 @@ class CallPaths:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self._elapsed = pipeline.elapsed
+        self._path_to = {path[-1]: path for path in walk(pipeline.roots)}
         self._paths = list(self._walk())
         self.cells = [path.cell for path in self._paths]
         self.rows = [[path.node.name, path.cell.share, *self._figures(path.node)] for path in self._paths]
@@ -107,11 +107,7 @@ class CallPaths:
         return family[::-1]
 
     def _location(self, node: Node) -> str:
-        """For a library's function that a loop calls, the user's line says more than the library's."""
-        site = self._pipeline.sites.get(node.id) if node.form is Form.HOOK else None
-        stack = site.stack if site else ()
-        yours = [place.location for place in stack if place.is_yours]
-        location = file_and_line(yours[-1] if yours else node.location)
+        location = file_and_line(self._pipeline.location_of(self._path_to[node]))
         if location == UNKNOWN_LOCATION:
             return ""
         if node.name.endswith(f" {location}"):  # the cell would say it twice

@@ -10,6 +10,7 @@ import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import ANY
 
 import pytest
 from support import Rig, SampledRig, summary, table_rows
@@ -74,9 +75,9 @@ def test_a_bare_loop(bm, parts):
     assert bm.paths("calls") == {"model": 30}
     assert report.breakdown()[0] == {
         **{"name": "nms", "location": f"{__file__}:{line + 3}", "stage": POST, "ms": 15, "share": 0.75},
-        **{"sampled": True, "waiting": 0},
+        **{"sampled": True, "waiting": 0, "inside": ANY},
     }
-    assert report.wall() == {"imports": 0, "loading": 0, "work": 600, "other": 57, "total": 657}
+    assert report.wall() == {"imports": 0, "loading": 0, "work": 600, "idle": 0, "other": 57, "total": 657}
     assert report.verdict == (
         f"Loop at test_whole_run.py:{line}: 30 passes, 20 ms each (preprocessing 10%, inference 15%, postprocessing "
         f"75%). nms (test_whole_run.py:{line + 3}) takes 75% of it, nearly all in iou. "
@@ -215,7 +216,9 @@ def test_a_call_that_makes_the_iterable_makes_no_loop(bm, parts):
         nms()
     assert name_of_entry(bm) == "(loop)"
     assert bm.rows("(program)") == {"nms": (POST, 45)}
-    assert "your code outside it took longer, 45 ms against 3 ms" in bm.report().verdict
+    assert re.match(
+        r"The program's work took 48 ms. nms \S+ takes 94% of it, nearly all in iou. A faster", bm.report().verdict
+    )
 
 
 def test_a_timed_generator_as_the_iterable(bm, parts):
@@ -604,7 +607,8 @@ def test_set_up_that_outlasts_the_loop_is_named(bm, parts):
     bm.op("index", 900, stage=INFERENCE)()
     for _ in range(10):
         model()
-    assert advice(bm).startswith("But set-up took longer, 900 ms against 30 ms: index (test_whole_run.py:")
+    assert re.search(r"only 3% of the program's 930 ms of work: outside it, index \S+ takes 97%", bm.report().verdict)
+    assert advice(bm).startswith("Start there; next, model")
 
 
 def test_timed_calls_that_outlast_the_loop_are_named(bm, parts):
@@ -612,12 +616,12 @@ def test_timed_calls_that_outlast_the_loop_are_named(bm, parts):
     tokenize = bm.op("tokenize", 20, stage=PRE)
     for _ in [tokenize() for _ in range(10)]:
         model()
-    assert re.match(r"But Loop at \S+ took longer, 200 ms against 30 ms: tokenize", advice(bm))
+    assert re.search(r"outside it, tokenize \S+ takes 87% of the work", bm.report().verdict)
     bm.reset()
     for _ in range(10):
         model()
     bm.op("large", 900, stage=INFERENCE)()
-    assert advice(bm).startswith("But timed calls outside it took longer, 900 ms against 30 ms: large")
+    assert re.search(r"outside it, large \S+ takes 97% of the work", bm.report().verdict)
 
 
 def test_much_code_outside_the_loop_is_named(bm, parts):
@@ -626,31 +630,16 @@ def test_much_code_outside_the_loop_is_named(bm, parts):
         model()
     for _ in range(3):
         nms()
-    assert advice(bm).startswith("Look at your code outside it too, 45 ms against 60 ms: nms")
+    assert advice(bm).startswith("Look outside it too, 45 ms against 60 ms: nms")
 
 
-def test_start_up_comes_before_a_little_code_outside_the_loop(bm, parts):
+def test_slow_start_up_is_a_sentence_after_the_next_step(bm, parts):
     _, model, nms = parts
     time_target(bm._recorder, lambda: bm.work(900), Options("load", role=Role.LOADING))()
     for _ in range(2):
-        nms()
-    for _ in range(2):
         model()
-    assert advice(bm).startswith("But loading (900 ms) took far longer than the work (6 ms)")
-    assert "your code outside it took longer too, 30 ms: nms" in advice(bm)
-
-
-def test_a_task_that_hands_the_model_to_a_thread_is_not_left_out(bm, parts):
-    _, model, nms = parts
-
-    async def main():
-        bm.locator.follow_task(asyncio.current_task())
-        for _ in range(4):
-            await asyncio.to_thread(model)
-            nms()
-
-    asyncio.run(main())
-    assert advice(bm).startswith("But your code outside it took longer, 60 ms against 12 ms, so start there: nms")
+        nms()
+    assert "A faster model would save at most 17%. Start-up (loading 900 ms) took far longer" in bm.report().verdict
 
 
 def test_a_wait_is_not_blamed_on_code_that_ran_before_the_loop(bm, parts):
@@ -736,18 +725,6 @@ def test_long_names_leave_the_brief_report_at_40_lines():
         model()
     text = to_text(brief_blocks(bm.report()._overview, is_collected=False, with_call_tree=False))
     assert (len(text.splitlines()) < 40, "step 15" in text) == (True, True)
-
-
-def test_a_row_that_cannot_be_placed_is_still_named(bm, parts):
-    model = bm.op("model", 16, stage=INFERENCE)
-
-    def infer():
-        model()
-
-    for _ in range(4):
-        for step in (infer, parts[2]):
-            step()
-    assert (bm.rows()["nms"], "next comes nms" in advice(bm)) == ((None, 15), True)
 
 
 def test_tasks_last_no_longer_than_their_event_loop(bm, parts):

@@ -160,7 +160,10 @@ def starved_by(name, place, waiting, loop_waits=True):
     return "".join(finding.text for finding in starved(Case(Overview(run).pipelines[0], run, [producer], True)))
 
 
-QUEUE, LOADER = Place("/lib/queue.py", "Queue.get"), Place("/lib/torch/utils/data/dataloader.py", "__next__")
+QUEUE, LOADER = (
+    Place("/lib/multiprocessing/pool.py", "IMapIterator.next"),
+    Place("/lib/torch/utils/data/dataloader.py", "__next__"),
+)
 
 
 def test_a_producer_that_waits_for_storage_starves_the_loop():
@@ -212,7 +215,7 @@ def test_a_loader_with_workers_that_is_not_waited_for_is_not_said_to_have_none()
     assert starved_by("decode", LOADER, 0, loop_waits=False) == ""
 
 
-@pytest.mark.parametrize(("is_padded", "advice"), [(True, "how the model is used"), (False, "Work on the model")])
+@pytest.mark.parametrize(("is_padded", "advice"), [(True, "sort the inputs by length"), (False, "Work on the model")])
 def test_the_verdict_heeds_a_large_finding_on_the_model(bm, is_padded, advice):
     bm.op("predict", 0, bm.op("net", 9, lambda: is_padded and count_tokens(bm), stage="inference"))()
     assert advice in bm.report().verdict

@@ -1,0 +1,161 @@
+"""The time of a loop's passes: without warm-up and idle time, and with its jobs in place of the wait for them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from functools import cmp_to_key
+from typing import NamedTuple
+
+from pipeinstr.analysis.entries.loops import GapInLoop, Layout, Loop, waits_at
+from pipeinstr.analysis.entries.order import stage_beside, your_parting
+from pipeinstr.analysis.entries.passes import LoopKind
+from pipeinstr.analysis.entries.pieces import StackTime, time_of, your_places
+from pipeinstr.analysis.entries.stages import assign_stages
+from pipeinstr.analysis.entries.waits import (
+    is_at_rest,
+    is_waiting,
+    waits_for_a_job,
+    waits_for_a_message,
+    waits_for_a_producer,
+)
+from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
+from pipeinstr.model.roles import Role
+from pipeinstr.model.run import Shard
+from pipeinstr.model.stacks import MAIN, NONE, Stack
+from pipeinstr.model.tree import descend
+
+_NEVER_CAME = 0.8
+_FEEDING = 0.5  # of a loop's wait, for which a producer must have worked
+
+
+class PassTime(NamedTuple):
+    pieces: list[StackTime]
+    for_a_thread: list[StackTime]  # what is left of the waits for jobs, once those are taken out
+    overlap_ns: float  # the time of jobs beyond the wait for them
+
+
+def model_calls_of(loop: Loop, inference_names: Collection[str]) -> list[Stack]:
+    """In their order in a pass."""
+    staging = assign_stages([step.node for step in loop.steps], inference_names, has_a_model=bool(loop.untimed_models))
+    timed = [step.stack for step in loop.steps if INFERENCE in map(staging.stages.get, descend([step.node]))]
+    return sorted([*timed, *loop.untimed_models], key=cmp_to_key(_by_position))
+
+
+def take_out_idle_time(loop: Loop, layouts: list[tuple[Shard, Layout]]) -> None:
+    """It is the wait at the head of a pass for the next job, unless that is being made all the while."""
+    calls = [*(step.stack for step in loop.steps if step.node.role is not Role.LOADING), *loop.untimed_models]
+    first_call = min(calls, key=cmp_to_key(_by_position))
+    from_outside, from_producers = [], []
+    for piece in loop.pieces:
+        if not is_waiting(piece):
+            continue
+        is_at_head = stage_beside(piece, first_call) == PREPROCESSING or _is_between_callbacks(loop, piece)
+        if waits_for_a_producer(piece):
+            from_producers += [piece] if is_at_head else []
+        elif waits_for_a_message(piece, first_call) and (is_at_head or piece.stack[-1].branches):
+            from_outside.append(piece)
+    if from_producers and _work_beside(loop, layouts) < _FEEDING * time_of(from_producers) / max(loop.starts, 1):
+        from_outside += from_producers
+    idle = set(map(id, from_outside))
+    loop.idle_ns = time_of(from_outside)
+    for gap in loop.between:
+        gap.pieces[:] = [piece for piece in gap.pieces if id(piece) not in idle]
+
+
+def pass_time(loop: Loop, model_calls: list[Stack]) -> PassTime:
+    pieces = list(measured_pieces(loop, loop.between, model_calls))
+    if not loop.hand_overs:
+        return PassTime(pieces, [], 0)
+    job_ns = dict.fromkeys(loop.hand_overs, 0.0)
+    for piece in loop.in_jobs:
+        job_ns[piece.handed_from or 0] += piece.time_ns
+    for step in loop.steps:
+        if step.site.handed_from is not None:
+            job_ns[step.site.handed_from] += step.node.total_ns
+    # A wait is for the jobs of its own line. One that is on no such line is for those that have none.
+    waits: dict[Stack, list[StackTime]] = {}
+    rest = []
+    for piece in pieces:
+        line = next((your_places(stack) for stack in loop.hand_overs.values() if waits_at(piece, stack)), None)
+        if line is not None and not _is_submit(line):
+            waits.setdefault(line, []).append(piece)
+        elif waits_for_a_job(piece):
+            waits.setdefault((), []).append(piece)
+        else:
+            rest.append(piece)
+    jobs_ns: dict[Stack, float] = {}
+    for number, stack in loop.hand_overs.items():
+        line = your_places(stack) if your_places(stack) in waits else ()
+        jobs_ns[line] = jobs_ns.get(line, 0) + job_ns[number]
+    left_over, overlap_ns = [], sum(time for line, time in jobs_ns.items() if line not in waits)
+    for line, its_waits in waits.items():
+        waited, worked = time_of(its_waits), jobs_ns.get(line, 0)
+        if not worked:  # it is a wait for something else
+            rest += its_waits
+        elif waited > worked:
+            left_over += [piece._replace(time_ns=piece.time_ns * (1 - worked / waited)) for piece in its_waits]
+        else:
+            overlap_ns += worked - waited
+    return PassTime(rest + [_with_side(piece, loop, model_calls) for piece in loop.in_jobs], left_over, overlap_ns)
+
+
+def measured_pieces(loop: Loop, gaps: list[GapInLoop], model_calls: list[Stack]) -> Iterator[StackTime]:
+    """What follows the model belongs to the pass before a gap, and what precedes it to the pass after."""
+    for gap in gaps:
+        for piece in gap.pieces:
+            piece = _with_side(piece, loop, model_calls)
+            stage = None
+            if piece.stack:
+                stage = stage_beside(piece, model_calls[0]) if model_calls else PREPROCESSING
+            if not all(gap.is_measured) and (stage is None or not gap.is_measured[stage != POSTPROCESSING]):
+                continue
+            if gap.is_last and model_calls and stage == PREPROCESSING and (piece.waiting or 0) >= _NEVER_CAME:
+                continue  # it waited for an input that never came
+            if not (gap.is_edge and piece.is_ours):
+                yield piece._replace(time_ns=piece.time_ns * loop.scale)
+
+
+def _with_side(piece: StackTime, loop: Loop, model_calls: list[Stack]) -> StackTime:
+    model = next((step for step in loop.steps if model_calls and step.stack is model_calls[0]), None)
+    if piece.after_site is None or model is None:
+        return piece
+    # On the loop's own thread, a model in a job is called where that job is handed over.
+    is_beside_job = model.site.handed_from is not None and not piece.is_in_job
+    order: list[int | None] = [NONE, *loop.site_order]
+    is_after = order.index(piece.after_site) >= order.index(model.site.handed_from if is_beside_job else model.number)
+    return piece._replace(side=POSTPROCESSING if is_after else PREPROCESSING)
+
+
+def _by_position(one: Stack, other: Stack) -> int:
+    is_earlier = your_parting(one, other).is_earlier
+    if is_earlier is None:
+        return 0
+    return -1 if is_earlier else 1
+
+
+def _is_submit(line: Stack) -> bool:
+    """Giving a job may wait for a moment, while a thread starts. The job is waited for elsewhere."""
+    return line[-1].text.endswith(".submit")
+
+
+def _is_between_callbacks(loop: Loop, piece: StackTime) -> bool:
+    """As in `channel.start_consuming()`, which waits for a message and then calls the user's function."""
+    return loop.id.kind is LoopKind.CALLBACK and [place.line for place in your_places(piece.stack)][-1:] == [
+        loop.id.line
+    ]
+
+
+def _work_beside(loop: Loop, layouts: list[tuple[Shard, Layout]]) -> float:
+    """The time for which the launch's other threads, tasks and processes had something to do."""
+    work = 0.0
+    for shard, layout in layouts:
+        is_beside = {where: shard is not loop.shard or not where == loop.where == MAIN for where in layout.outside}
+        pieces = [piece for where, outside in layout.outside.items() if is_beside[where] for piece in outside]
+        steps = [step for step in layout.other_steps if is_beside.get(step.site.where, True)]
+        for other in layout.loops:
+            if other.id != loop.id and is_beside.get(other.where, True):
+                pieces += other.pieces
+                steps += other.steps
+        work += time_of(piece for piece in pieces if piece.stack and not is_at_rest(piece))
+        work += sum(step.node.total_ns for step in steps if step.node.role is not Role.LOADING)
+    return work

@@ -1,0 +1,127 @@
+"""Puts sampled rows into an entry point's tree, as shares of the own time of the call or the loop that they are in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from pipeinstr.analysis.entries.order import stage_beside
+from pipeinstr.analysis.entries.pieces import StackTime, has_enough_samples, scaled
+from pipeinstr.analysis.entries.pipelines import Pipeline
+from pipeinstr.analysis.entries.sampled_rows import (
+    SampledRow,
+    marked_as_sampled,
+    rows_around_handler,
+    rows_beside,
+    without_framework,
+)
+from pipeinstr.analysis.entries.stages import Staging
+from pipeinstr.analysis.entries.unknown_models import find_unknown_models
+from pipeinstr.model.labels import INFERENCE, POOL_WAIT, PREPROCESSING
+from pipeinstr.model.roles import Role
+from pipeinstr.model.stacks import REQUESTS, Stack, StackSamples, WholeRun, parts_key
+from pipeinstr.model.tree import Node, descend, walk
+
+
+def add_rows(pipeline: Pipeline, parent: Node, rows: list[SampledRow]) -> None:
+    if not has_enough_samples(piece for row in rows for piece in row.pieces):
+        return
+    nodes = {}
+    exact_ns, given_ns = 0.0, 0
+    for row in rows:
+        exact_ns += row.time_ns  # rounded as a sum, or a few nanoseconds would be left over as Other
+        time = min(round(exact_ns) - given_ns, parent.own_ns)
+        given_ns += time
+        node = Node(marked_as_sampled(row.title), row.place.location, row.stage, total_ns=time, self_ns=time)
+        if row.is_queue:
+            node.role = Role.QUEUE
+        parent.self_ns -= time
+        nodes[node], pipeline.staging.stages[node] = row, row.stage
+    pipeline.sampled |= nodes
+    timed = parent.children[:]
+    first = [node for node in nodes if node.label == PREPROCESSING]
+    untimed_models = [node for node in nodes if node.label == INFERENCE]
+    at = sum(pipeline.staging.stages.get(node) == PREPROCESSING for node in timed)
+    last = [node for node in nodes if node.label not in (PREPROCESSING, INFERENCE)]
+    parent.children[:] = [*first, *timed[:at], *untimed_models, *timed[at:], *last]
+
+
+def place_timed_steps(staging: Staging, steps: Iterable[tuple[Node, Stack]], model_call: Stack) -> None:
+    """Their order among the timed calls does not say where they are beside a model that is not timed."""
+    for node, stack in steps:
+        stage = stage_beside(StackTime(stack, 0, 0, None), model_call)
+        if stage is not None:
+            staging.place(node, stage)
+
+
+class OwnTimes:
+    """The samples inside the timed calls of all processes."""
+
+    def __init__(self, wholes: list[WholeRun]) -> None:
+        self._wholes = wholes
+        self._in_requests = without_framework(self._inside(REQUESTS))
+
+    def split(self, pipeline: Pipeline) -> None:
+        """Give an entry point and each sub-pipeline rows for the time that they spend outside their timed calls."""
+        stages = pipeline.staging.stages
+        for path in list(walk(pipeline.steps if pipeline.is_loop else pipeline.roots)):
+            node = path[-1]
+            if node in pipeline.sampled or node.role.is_wait:
+                continue
+            seen = self._inside(node.location)
+            if node.role is Role.REQUEST:
+                add_rows(pipeline, node, rows_around_handler(_own_pieces(node, self._in_requests)))
+            elif seen and (
+                node.role is Role.HANDLER or (stages.get(node) is None and node not in pipeline.staging.unplaced)
+            ):
+                add_rows(pipeline, node, self._rows_of(pipeline, node, _own_pieces(node, seen)))
+            else:
+                keys = parts_key(path[0].name, node.location), parts_key("", node.location)
+                parts = [one for whole in self._wholes for key in keys for one in whole.parts.get(key, ())]
+                if parts or seen:
+                    pipeline.inside[node] = scaled(parts or seen, node.own_ns)
+        for path in walk(pipeline.roots):
+            if (stack := self._called_from(path[-1])) is not None:
+                pipeline.called_from[path[-1]] = stack
+
+    def _inside(self, location: str) -> list[StackSamples]:
+        return [one for whole in self._wholes for one in whole.inside.get(location, ())]
+
+    def _called_from(self, node: Node) -> Stack | None:
+        return next((stack for whole in self._wholes if (stack := whole.called_from.get(str(node.id)))), None)
+
+    def _rows_of(self, pipeline: Pipeline, node: Node, pieces: list[StackTime]) -> list[SampledRow]:
+        staging = pipeline.staging
+        models = [child for child in node.children if INFERENCE in map(staging.stages.get, descend([child]))]
+        # A request hands its work to a batch where it enqueues it.
+        queues = [child for child in node.children if child.role is Role.QUEUE]
+        callers = [caller for model in models for caller in (queues if model.role is Role.BATCH else [model])]
+        calls = [stack for caller in callers if (stack := self._called_from(caller))]
+        if models:  # where one is called from another thread or task, there is nothing to place the rows by
+            return rows_beside(pieces, calls)
+        steps = [(child, stack) for child in node.children if (stack := self._called_from(child))]
+        untimed = find_unknown_models(pieces, [stack for _, stack in steps], staging.has_inference)
+        if untimed and has_enough_samples(pieces):
+            place_timed_steps(staging, steps, untimed[0])
+            staging.stages[node] = None
+            return rows_beside(pieces, untimed, untimed_models=untimed)
+        stage = staging.stages.get(node) or PREPROCESSING
+        return [row if row.is_queue else replace(row, stage=stage) for row in rows_beside(pieces, ())]
+
+
+def _own_pieces(node: Node, seen: list[StackSamples]) -> list[StackTime]:
+    """While a call is in a queue or a batch, samples find it waiting in its own code. That is not its own time."""
+    own = node.own_ns
+    waited = sum(c.total_ns for c in node.children if c.role in (Role.QUEUE, Role.BATCH) and c.name != POOL_WAIT)
+    if not waited:
+        return scaled(seen, own)
+    pieces = scaled(seen, own + waited)
+    # The wait is in one place or few, so the longest waits give it up first.
+    for at in sorted(range(len(pieces)), key=lambda at: -pieces[at].time_ns * (pieces[at].waiting or 0)):
+        piece = pieces[at]
+        if taken := min(waited, piece.time_ns * (piece.waiting or 0)):
+            left = piece.time_ns - taken
+            pieces[at] = piece._replace(time_ns=left, samples=round(piece.samples * left / piece.time_ns))
+            waited -= round(taken)
+    total = sum(piece.time_ns for piece in pieces)
+    return [piece._replace(time_ns=piece.time_ns * own / total) for piece in pieces if piece.time_ns]
