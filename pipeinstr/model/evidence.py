@@ -68,7 +68,7 @@ class Gradients(Evidence):
     is_gone: bool = False  # it did not at the latest look, as after a warm-up
 
     kind = "gradients"
-    saved_as: ClassVar = {"model": "subject", "is_gone": "amount"}
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "is_gone": "amount"}
 
     def together_with(self, other: Gradients) -> Gradients:
         return other if self.is_gone else self
@@ -81,7 +81,7 @@ class TrainingMode(Evidence):
     is_gone: bool = False
 
     kind = "training mode"
-    saved_as: ClassVar = {"model": "subject", "layer": "detail", "is_gone": "amount"}
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "layer": "detail", "is_gone": "amount"}
 
     def together_with(self, other: TrainingMode) -> TrainingMode:
         return other if self.is_gone else self
@@ -93,7 +93,7 @@ class SlowDtype(Evidence):
     dtype: str
 
     kind = "slow dtype"
-    saved_as: ClassVar = {"model": "subject", "dtype": "detail"}
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "dtype": "detail"}
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class NoKvCache(Evidence):
     model: str
 
     kind = "no kv cache"
-    saved_as: ClassVar = {"model": "subject"}
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject"}
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,7 @@ class Threads(Evidence):
 
     kind = "threads"
     scope = Scope.OPERATION
-    saved_as: ClassVar = {"runtime": "subject", "count": "amount"}
+    saved_as: ClassVar[dict[str, str]] = {"runtime": "subject", "count": "amount"}
 
     def together_with(self, other: Threads) -> Threads:
         return replace(self, count=max(self.count, other.count))
@@ -132,7 +132,7 @@ class LoopOverInputs(Evidence):
     feeds_back: bool  # a pass depends on an earlier one's result
 
     kind = "independent passes"
-    saved_as: ClassVar = {"feeds_back": "amount"}
+    saved_as: ClassVar[dict[str, str]] = {"feeds_back": "amount"}
 
     def together_with(self, other: LoopOverInputs) -> LoopOverInputs:
         return self if self.feeds_back else other
@@ -147,7 +147,7 @@ class Loads(Evidence):
 
     kind = "loads"
     scope = Scope.PROCESS
-    saved_as: ClassVar = {"loader": "subject", "source": "detail", "count": "amount", "again": "again"}
+    saved_as: ClassVar[dict[str, str]] = {"loader": "subject", "source": "detail", "count": "amount", "again": "again"}
     is_a_sum = True
 
     @property
@@ -171,7 +171,7 @@ class Recompiles(Evidence):
     count: int = 1
 
     kind = "recompiles"
-    saved_as: ClassVar = {"count": "amount"}
+    saved_as: ClassVar[dict[str, str]] = {"count": "amount"}
     is_a_sum = True
 
     def followed_by(self, later: Recompiles) -> Recompiles:
@@ -183,7 +183,7 @@ class RecompilingTime(Evidence):
     time_ns: int
 
     kind = "recompile ns"
-    saved_as: ClassVar = {"time_ns": "amount"}
+    saved_as: ClassVar[dict[str, str]] = {"time_ns": "amount"}
     is_a_sum = True
 
     def followed_by(self, later: RecompilingTime) -> RecompilingTime:
@@ -197,7 +197,7 @@ class CollectorTime(Evidence):
     time_ns: int
 
     kind = "gc ns"
-    saved_as: ClassVar = {"time_ns": "amount"}
+    saved_as: ClassVar[dict[str, str]] = {"time_ns": "amount"}
     is_a_sum = True
 
     def followed_by(self, later: CollectorTime) -> CollectorTime:

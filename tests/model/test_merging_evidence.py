@@ -1,6 +1,7 @@
 """How sightings combine: in one process, across processes, and through a file."""
 
 import json
+import typing
 
 import pytest
 
@@ -51,6 +52,11 @@ def test_each_kind_is_saved_as_it_was_read(kind):
     row = {"kind": kind, "operation": "net", "subject": "", "detail": "", "amount": 0, "site": 2}
     row |= {key: used[key] for key in KINDS[kind].saved_as.values()}
     assert json.loads(runfile.dumps(read(row)))["shards"][0]["evidence"] == [row]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_kind_has_a_bare_class_var_which_python_3_10_cannot_evaluate(kind):
+    assert typing.ClassVar not in typing.get_type_hints(KINDS[kind]).values()
 
 
 def test_a_kind_from_a_later_release_is_ignored():
