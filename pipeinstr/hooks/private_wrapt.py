@@ -23,9 +23,19 @@ _BESIDE_US = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__f
 
 def resolve(root: Any, path: str) -> Any:
     """The value at a dotted path. If there is none, Python's own AttributeError says which name is missing."""
+    value = root
+    for name in path.split("."):
+        value = _attribute(value, name)
+    return value
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    # wrapt would import the module that a string names, and give a class's descriptor in place of its value.
+    if isinstance(owner, str | type):
+        return getattr(owner, name)
     resolve_path = _patches().resolve_path
     try:
-        _, _, value = resolve_path(root, path)
+        _, _, value = resolve_path(owner, name)
     except AttributeError as error:
         cause = error.__cause__
         if isinstance(cause, AttributeError):  # wrapt 2 has put its own error in front

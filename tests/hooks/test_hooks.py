@@ -50,6 +50,29 @@ def test_methods_behind_descriptors_and_the_end_of_an_iteration(auto):
     }
 
 
+def test_a_target_on_the_object_that_a_class_property_gives(auto, tmp_path):
+    registry = """
+        import library
+        class classproperty:
+            def __get__(self, instance, owner): return model
+        class Registry:
+            default = classproperty()
+        model = library.Model()
+        """
+    write_script(tmp_path / "registry.py", registry)
+    program = "import registry; registry.Registry.default.step(1)"
+    report = auto(program, INFER_BENCHMARK_TARGETS="registry:Registry.default.step")
+    assert list(paths_of(report)) == ["Registry.default.step"]
+
+
+def test_a_string_on_the_way_to_a_target_is_not_taken_for_a_module(script, tmp_path):
+    write_script(tmp_path / "settings.py", "model = 'resnet'")
+    write_script(tmp_path / "resnet.py", "print('imported')")
+    done = script("import settings", INFER_BENCHMARK="auto", INFER_BENCHMARK_TARGETS="settings:model.predict")
+    assert done.stdout == ""
+    assert "there is no predict" in " ".join(done.stderr.split())
+
+
 def test_a_method_of_a_type_in_c(auto):
     pytest.importorskip("cv2")
     report = auto("import cv2; print(cv2.VideoCapture().read())", INFER_BENCHMARK_TARGETS="cv2:VideoCapture.read")
