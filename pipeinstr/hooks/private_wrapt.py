@@ -55,7 +55,9 @@ def _patches() -> Any:
     sys.modules.setdefault(f"{__name__}._wrappers", ModuleType("_wrappers"))
     # Its import hooks bring importlib.metadata and some 40 other modules, and we have our own.
     sys.modules.setdefault(f"{__name__}.importer", _UnusedModule("importer"))
-    return import_module(f"{__name__}.patches")
+    patches = import_module(f"{__name__}.patches")
+    sys.modules.pop(f"{__name__}.importer", None)  # a program that searches its modules would find any name in it
+    return patches
 
 
 def _find_package() -> list[str]:

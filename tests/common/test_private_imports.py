@@ -122,6 +122,11 @@ def test_wrapt_is_loaded_by_the_first_hook_and_under_a_name_of_ours(script, libr
     assert script(*parts).stdout == "[]\n[]\n"
 
 
+def test_loading_wrapt_leaves_no_module_that_has_every_name(script, library):
+    search = "print([name for name, module in sys.modules.copy().items() if hasattr(module, 'on_reload')])"
+    assert script("import library, sys", search, **HOOKED).stdout == "[]\n"
+
+
 def test_loading_wrapt_adds_nothing_of_the_standard_library(script, library):
     """With a second thread, whatever it imported would stay in `sys.modules`."""
     program = """
