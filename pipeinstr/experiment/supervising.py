@@ -46,7 +46,7 @@ def supervise(command: list[str], environment: dict[str, str], folder: Path, tim
         elif code < 0:
             outcome.failure = f"killed: signal {-code} ({signal.strsignal(-code)})"
         elif code > 0:
-            cause = last_words(log, copy) or f"see {log}"
+            cause = last_words(log, copy) or "it printed nothing"
             outcome.failure = f"exit code {code}: {cause}"
         else:
             outcome.run = _new_run_in(folder, earlier)

@@ -44,7 +44,7 @@ def failure_of(tmp_path, monkeypatch):
         ("sys.exit('no more frames')", "exit code 1: no more frames"),
         ("benchmark.collect(); sys.exit('after a report')", "exit code 1: after a report"),
         ("print('giving up', end='', flush=True); sys.exit(3)", "exit code 3: giving up"),
-        ("sys.exit(3)", "exit code 3: see {log}"),
+        ("sys.exit(3)", "exit code 3: it printed nothing"),
         (WITH_A_LOGGER + "sys.exit('no more frames')", "exit code 1: INFO no more frames"),
         ("benchmark.collect(); os.kill(os.getpid(), signal.SIGKILL)", "killed: signal 9 (Killed)"),
     ],
@@ -53,7 +53,7 @@ def failure_of(tmp_path, monkeypatch):
 def test_after_timed_calls(failure_of, tmp_path, ending, cause):
     log = tmp_path / "output.log"
     failure = failure_of(write_script(tmp_path / "program.py", TIMED_CALLS, ending), INFER_BENCHMARK_TYPO=1)
-    assert failure.replace("Killed: 9", "Killed") == cause.format(log=log)  # as macOS names it
+    assert failure.replace("Killed: 9", "Killed") == cause  # as macOS names it
     assert "Summary Data" in log.read_text()
     assert "pipeinstr: warning" in log.read_text()
 
