@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from pipeinstr.model.evidence import Evidence
+from pipeinstr.model.evidence import Evidence, Loads
 
 _MAX_OF_A_KIND = 200
 
@@ -41,5 +41,10 @@ class EvidenceLog:
 def _make_room(kept: dict[tuple[Any, ...], Evidence]) -> bool:
     if len(kept) < _MAX_OF_A_KIND:
         return True
-    oldest = next((key for key, piece in list(kept.items()) if piece.is_disposable), None)
-    return oldest is not None and kept.pop(oldest, None) is not None
+    # Only loads make way, the rarest first. The newer half is spared, since it has had no time to be repeated.
+    older_half = list(kept.items())[: _MAX_OF_A_KIND // 2]
+    counts = {key: piece.count for key, piece in older_half if isinstance(piece, Loads)}
+    if not counts:
+        return False
+    rarest = min(counts, key=counts.__getitem__)
+    return kept.pop(rarest, None) is not None

@@ -42,6 +42,18 @@ def test_what_is_loaded_again_and_again_is_kept_among_thousands_that_are_loaded_
     assert len(log.pieces()) <= 200
 
 
+@pytest.mark.parametrize("epochs", [2, 3])
+def test_what_is_loaded_again_and_again_is_kept_after_hundreds_that_were_repeated(epochs):
+    log = EvidenceLog()
+    for number in [*range(200)] * epochs:
+        log.add(Loads("load", f"input {number}"))
+    for number in range(200, 700):
+        log.add(Loads("load", f"input {number}"))
+        log.add(Loads("load", "the model"))
+    assert Loads("load", "the model", 500) in log.pieces()
+    assert len(log.pieces()) <= 200
+
+
 def read(*rows):
     return runfile.from_document({"pipeinstr_format": 2, "shards": [{"evidence": list(rows)}]}, "a test")
 
