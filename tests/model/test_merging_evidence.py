@@ -1,6 +1,7 @@
 """How sightings combine: in one process, across processes, and through a file."""
 
 import json
+import typing
 
 import pytest
 
@@ -41,6 +42,18 @@ def test_what_is_loaded_again_and_again_is_kept_among_thousands_that_are_loaded_
     assert len(log.pieces()) <= 200
 
 
+@pytest.mark.parametrize("epochs", [2, 3])
+def test_what_is_loaded_again_and_again_is_kept_after_hundreds_that_were_repeated(epochs):
+    log = EvidenceLog()
+    for number in [*range(200)] * epochs:
+        log.add(Loads("load", f"input {number}"))
+    for number in range(200, 700):
+        log.add(Loads("load", f"input {number}"))
+        log.add(Loads("load", "the model"))
+    assert Loads("load", "the model", 500) in log.pieces()
+    assert len(log.pieces()) <= 200
+
+
 def read(*rows):
     return runfile.from_document({"pipeinstr_format": 2, "shards": [{"evidence": list(rows)}]}, "a test")
 
@@ -51,6 +64,11 @@ def test_each_kind_is_saved_as_it_was_read(kind):
     row = {"kind": kind, "operation": "net", "subject": "", "detail": "", "amount": 0, "site": 2}
     row |= {key: used[key] for key in KINDS[kind].saved_as.values()}
     assert json.loads(runfile.dumps(read(row)))["shards"][0]["evidence"] == [row]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_kind_has_a_bare_class_var_which_python_3_10_cannot_evaluate(kind):
+    assert typing.ClassVar not in typing.get_type_hints(KINDS[kind]).values()
 
 
 def test_a_kind_from_a_later_release_is_ignored():
