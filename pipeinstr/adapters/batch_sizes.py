@@ -67,6 +67,11 @@ def count_batch(call: Call, inputs: Any) -> None:
         call.count(EMPTY_SLOTS, asked - size)
 
 
+def first_argument(args: tuple[Any, ...], kwargs: dict[str, Any], *keywords: str) -> Any:
+    """By position, or else under one of the names that it has in a library's methods."""
+    return args[0] if args else next((kwargs[keyword] for keyword in keywords if keyword in kwargs), None)
+
+
 def rows_given(_: Any, /, *args: Any, **kwargs: Any) -> int:
     """The rows of a method's first argument, or 0 where only reading it would tell."""
     if args:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import Any
@@ -26,7 +27,10 @@ def around(target: str, manager: Manager, *, in_subclasses: bool = False, is_opt
 
 
 def choosing(function: Function, placement: Placement, choose: Choose) -> Function:
-    """`function`, but with `choose` asked at each call. Its caller is three frames above `choose`."""
+    """`function`, but with `choose` asked at each call. Its caller is three frames above `choose`.
+
+    A generator function stays one, and so `choose` is asked at its first step.
+    """
     recorder, target = placement.recorder, placement.target
 
     def choose_safely(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Function | None:
@@ -40,7 +44,13 @@ def choosing(function: Function, placement: Placement, choose: Choose) -> Functi
         chosen = None if torch_guard.is_tracing() else chooser.run(args, kwargs)
         return (chosen or function)(*args, **kwargs)
 
-    return disguise(wrapper, function)
+    def generator_wrapper(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        chosen = None if torch_guard.is_tracing() else chooser.run(args, kwargs)
+        steps = (chosen or function)(*args, **kwargs)
+        del args, kwargs  # the function decides how long its arguments live
+        return (yield from steps)
+
+    return disguise(generator_wrapper if inspect.isgeneratorfunction(function) else wrapper, function)
 
 
 def _inside(manager: Manager, function: Function, placement: Placement) -> Function:

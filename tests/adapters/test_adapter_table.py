@@ -1,6 +1,7 @@
 """What a row of the table gives, and that an adapter which fails leaves its library as it was."""
 
 import importlib
+import inspect
 import sys
 import types
 
@@ -18,6 +19,7 @@ class Model:
     def __init__(self, path=None): pass
     def predict(self, rows): return len(rows)
     def fit(self, rows): load("checkpoint"); self.predict(rows)
+    def stream(self, rows): yield from rows
 class Tuned(Model):
     def predict(self, rows): return super().predict(rows)
 class Heir(Model): pass
@@ -73,6 +75,14 @@ def test_one_row_is_a_whole_adapter(bm, library):
         f"{name}.Model.predict": ("inference", 1, 3),
         f"{name}.Model.predict #2": ("inference", 1, 1),
     }
+
+
+def test_a_prediction_that_yields_stays_a_generator_function(bm, library):
+    name = library.__name__
+    install_adapter(Patcher(bm._recorder), Adapter(name, None, predicts=[f"{name}.core:Model.stream"]))
+    assert inspect.isgeneratorfunction(library.Model.stream)
+    assert list(library.Model().stream([1, 2])) == [1, 2]
+    assert paths_of(bm.report(), "stage", "calls", "items") == {f"{name}.Model.stream": ("inference", 1, 2)}
 
 
 def test_patches_that_stand_together_are_rolled_back_whole(bm, library, install_file):
