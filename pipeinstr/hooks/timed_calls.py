@@ -45,6 +45,7 @@ class Timing:
     after: Callable[..., None] | None = None  # gets a Call, the result, then the arguments
     unless_staged: bool = False  # not inside an operation that has a stage
     is_load: bool = False
+    names_its_source: Callable[..., bool] | None = None  # whether a load's arguments say what it loads
 
 
 def timed(target: str, *, only_in_subclasses: bool = False, is_optional: bool = False, **timing: Any) -> Patch:
@@ -57,12 +58,15 @@ def patch_for(hook: Hook) -> Patch:
     return timed(hook.target, name=hook.name, stage=hook.stage, items=hook.items, counters=hook.counters)
 
 
-def timed_load(target: str, name: Name = None, *, in_subclasses: bool = True) -> Patch:
+def timed_load(
+    target: str, name: Name = None, *, in_subclasses: bool = True, names_its_source: Callable[..., bool] | None = None
+) -> Patch:
     """Times what loads a model. Such a call is no iteration, and a version that lacks the target is no misfit.
 
-    A function as `name` gives None for a call that is not to be timed.
+    A function as `name` gives None for a call that is not to be timed. A call for which `names_its_source` is false
+    is never taken for a repeated load.
     """
-    wrap = partial(_wrap, Timing(target, name=name, is_load=True))
+    wrap = partial(_wrap, Timing(target, name=name, is_load=True, names_its_source=names_its_source))
     return Patch(target, wrap, in_subclasses=in_subclasses, is_optional=True)
 
 
@@ -130,7 +134,7 @@ class _HookSite(Site):
             options = replace(options, form=Form.HOOK)
         super().__init__(recorder, location, options, self._before if timing.before else None)
         if timing.is_load:
-            self.prepare = count_load
+            self.prepare = self._count_load
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self.recorder.token, self._timing.target, self._method_name, self.op.name, self.op.location)
@@ -164,6 +168,12 @@ class _HookSite(Site):
                     for name, amount in timing.counters(result, *args, **kwargs).items():
                         self.recorder.count(str(name), amount)
         return super().take_result(span, result, args, kwargs)
+
+    def _count_load(self, span: Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        names_its_source = self._timing.names_its_source
+        with noting_misfit(self.recorder, self._timing.target):
+            if names_its_source is None or names_its_source(*args, **kwargs):
+                count_load(span, args, kwargs)
 
     def _before(self, span: Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         with noting_misfit(self.recorder, self._timing.target):
