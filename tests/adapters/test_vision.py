@@ -14,6 +14,7 @@ def test_ultralytics_agrees_with_its_own_timing(auto, tmp_path):
         import json, os, sys, numpy as np, torch, ultralytics
         from ultralytics import YOLO
         def tick(frame, event, _):
+            if frame.f_code.co_name == "__getattr__": return  # our look at the model runs it too, as our own time
             if event == "c_call" and frame.f_code.co_filename.startswith(ultralytics.__path__[0]): work(1)
         time.perf_counter, time.time = lambda: now / 1e9, lambda: 0.0  # by the second, it gives up on a slow NMS
         torch.manual_seed(0)
@@ -34,6 +35,27 @@ def test_ultralytics_agrees_with_its_own_timing(auto, tmp_path):
     assert ours == pytest.approx(speed)
     assert min(ours.values()) > 0
     assert paths_of(report, "items")["DetectionPredictor"] == 5
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("ultralytics"), reason="run by `make test-vision`")
+def test_what_only_the_first_prediction_does_is_loading(auto, tmp_path):
+    program = """
+        import numpy as np
+        from ultralytics import YOLO
+        model = YOLO("yolo11n.yaml")
+        for _ in range(3):
+            model(np.zeros((64, 64, 3), "uint8"), imgsz=64)
+        """
+    report = auto(program, compare=False, YOLO_CONFIG_DIR=tmp_path, YOLO_VERBOSE=0)
+    work = paths_of(report, "calls")
+    loading = {path: calls for path, calls in paths_of(report, "calls", loading=True).items() if path not in work}
+    assert set(work.values()) == {3}
+    assert loading == {
+        "YOLO()": 1,
+        "DetectionPredictor()": 1,
+        "ultralytics.setup_model": 1,
+        "DetectionPredictor > ultralytics.warmup": 1,
+    }
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("diffusers"), reason="needs diffusers")
