@@ -48,9 +48,9 @@ test-pythons:
 test-vision: .venv-vision/done
 	.venv-vision/bin/pytest --quiet tests/adapters/test_vision.py
 
-# These libraries take about 1 GB, so they too have an environment of their own.
+# These libraries take about 2 GB, so they too have an environment of their own.
 test-libraries: .venv-libraries/done
-	.venv-libraries/bin/python $(PYTEST) $(patsubst %,tests/adapters/test_%.py,boosters jax keras)
+	.venv-libraries/bin/python $(PYTEST) $(patsubst %,tests/adapters/test_%.py,boosters catboost ctranslate2 faiss jax keras openvino spacy)
 
 # Older versions, and packages that clash with those of $(VENV).
 test-versions: .venv-versions/done
@@ -93,5 +93,6 @@ $(VENV)/dev.done: $(VENV)/demo.done
 .venv-libraries/done: $(VENV)/demo.done
 	rm -f .venv-libraries/lib/*/site-packages/borrowed.pth
 	$(call environment,$(PYTHON),.venv-libraries,libraries)
+	.venv-libraries/bin/python -m pip install --quiet --no-deps --group libraries-no-deps
 	echo $(abspath $(VENV))/lib/*/site-packages > $$(echo .venv-libraries/lib/*/site-packages)/borrowed.pth
 	touch $@

@@ -116,6 +116,57 @@ ADAPTERS = (
         loads={"lightgbm.basic:Booster.model_from_string": "lightgbm.model_from_string"},
         files=["lightgbm"],
     ),
+    Adapter(
+        "catboost",
+        ("1.2.10", "1.2.10"),
+        is_eager=True,
+        trains=[
+            "catboost.core:CatBoost.fit",
+            "catboost.core:CatBoost.grid_search",
+            "catboost.core:CatBoost.randomized_search",
+            "catboost.core:CatBoost.select_features",
+            "catboost.core:train",
+            "catboost.core:cv",
+        ],
+        loads={"catboost.core:CatBoost.load_model": "catboost.load_model"},
+        files=["catboost"],
+    ),
+    Adapter(
+        "ctranslate2",
+        ("4.9.5", "4.9.5"),
+        constructors=[
+            "ctranslate2._ext:Translator",
+            "ctranslate2._ext:Generator",
+            "ctranslate2._ext:Encoder",
+            "ctranslate2._ext:Whisper",
+        ],
+        files=["ctranslate2"],
+    ),
+    Adapter("openvino", ("2026.5.1", "2026.5.1"), files=["openvino"]),
+    Adapter(
+        "spacy",
+        ("3.8.21", "3.8.21"),
+        is_eager=True,
+        trains=[
+            "spacy.language:Language.initialize",
+            "spacy.language:Language.update",
+            "spacy.language:Language.rehearse",
+            "spacy.language:Language.evaluate",
+        ],
+        loads={
+            "spacy:load": "spacy.load",
+            "spacy:blank": "spacy.blank",
+            "spacy.util:load_model_from_path": "spacy.load",  # which a model's own package calls
+            "spacy.language:Language.from_disk": "spacy.from_disk",
+        },
+        files=["spacy"],
+    ),
+    Adapter(
+        "faiss",
+        ("1.16.1", "1.16.1"),
+        loads={"faiss:read_index": "faiss.read_index", "faiss:read_index_binary": "faiss.read_index_binary"},
+        files=["faiss"],
+    ),
     # RapidOCR 3, on any of its engines. Each of its three models is loaded by the first call that needs it.
     Adapter(
         "rapidocr",

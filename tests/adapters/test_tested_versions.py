@@ -5,7 +5,7 @@ from project_file import pyproject
 from pipeinstr.adapters.table import ADAPTERS
 
 TESTED_VERSIONS = {name: versions for adapter in ADAPTERS for name, versions in adapter.tested_versions.items()}
-PACKAGES = {"scikit_learn": "sklearn", "xgboost_cpu": "xgboost"}
+PACKAGES = {"faiss_cpu": "faiss", "scikit_learn": "sklearn", "xgboost_cpu": "xgboost"}
 
 
 def test_every_adapter_states_its_versions():
@@ -14,7 +14,7 @@ def test_every_adapter_states_its_versions():
 
 def test_the_newest_tested_version_is_the_pinned_one():
     groups = pyproject()["dependency-groups"]
-    pins = "\n".join(str(pin) for group in ("demo", "dev", "libraries") for pin in groups[group])
+    pins = "\n".join(str(pin) for group in ("demo", "dev", "libraries", "libraries-no-deps") for pin in groups[group])
     for name, version in re.findall(r"^(\w+)==([\d.]+)", pins.replace("-", "_"), re.MULTILINE):
         assert TESTED_VERSIONS.get(PACKAGES.get(name, name), [version])[-1] == version, name
 
