@@ -3,6 +3,7 @@
 A launch's time is its true one, times noise of its own, times the machine's speed, which wanders between launches.
 """
 
+import itertools
 import math
 import random
 from collections import Counter
@@ -17,7 +18,7 @@ MAX_PAIRS, LAUNCHES = 30, 6
 
 def launches(rng, noise, entries):
     """A function from a slowdown of the last entry point to the next launch."""
-    speed = 0.0
+    speed, clock = 0.0, itertools.count()
 
     def launch(slowdown):
         nonlocal speed
@@ -30,7 +31,8 @@ def launches(rng, noise, entries):
             pipelines[Key(False, str(number))] = SimpleNamespace(
                 name=str(number), end_to_end_ns=time, instances=1, entry=None, steps=(), is_request=False
             )
-        return SimpleNamespace(whole=pipelines, run=SimpleNamespace(shards=[SimpleNamespace(whole_run=True)]))
+        run = SimpleNamespace(started_ns=next(clock), shards=[SimpleNamespace(whole_run=True)])
+        return SimpleNamespace(whole=pipelines, run=run)
 
     return launch
 

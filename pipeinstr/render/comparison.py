@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from pipeinstr.analysis.compare.changes import Change, Comparison
-from pipeinstr.analysis.compare.gate import ERRORS, MEAN, Check, Gate, Verdict
+from pipeinstr.analysis.compare.gate import ERRORS, MEAN, Check, Gate, Verdict, verdict_on
 from pipeinstr.analysis.compare.ratios import Ratio
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.table import (
@@ -131,6 +131,11 @@ def _why_inconclusive(gate: Gate, check: Check) -> str:
         return "The requests no longer reach a model, so they may be refused: check the replies."
     if gate.rules.max_pairs:
         return "The launches vary too much to tell: raise --max-pairs or --threshold, or make each launch longer."
+    if check.with_drift is not None and verdict_on(check.ratio, gate.rules.threshold) is Verdict.SLOWER:
+        return (
+            "The machine may have drifted that much between the two sets: pipeinstr ab launches both in turn, which "
+            "cancels drift."
+        )
     is_single = min(len(check.match.base), len(check.match.new)) < 2
     cause = "One launch cannot tell a change from noise" if is_single else "The launches vary too much to tell"
     return f"{cause}: pipeinstr ab makes launches until it is clear."

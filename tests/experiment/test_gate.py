@@ -211,6 +211,36 @@ def test_pairs_catch_a_slowdown(entries):
     assert SIMULATION["simulate"](SIMULATION["in_pairs"], 100, 0.15, 0.05, entries)[0]["slower"] >= 0.95
 
 
+@pytest.mark.parametrize("entries", [1, 10])
+def test_sets_do_not_cry_wolf_on_a_drifting_machine(entries):
+    assert SIMULATION["simulate"](SIMULATION["one_after_the_other"], 1000, 0, 0.05, entries)[0]["slower"] < 0.05
+
+
+@pytest.mark.parametrize(("slowdown", "noise", "caught"), [(0.15, 0.05, 0.55), (0.3, 0.05, 0.95)])
+def test_sets_still_catch_a_slowdown(slowdown, noise, caught):
+    assert SIMULATION["simulate"](SIMULATION["one_after_the_other"], 500, slowdown, noise)[0]["slower"] >= caught
+
+
+def sets_of(scales, new_ms, starts=range(12)):
+    base, new = (side({"embed": [ms]}, scales) for ms in (100, new_ms))
+    for launch, start in zip(base + new, starts, strict=True):
+        launch.run.started_ns = start
+    return Gate(base, new, Rules())
+
+
+STEADY, UNSTEADY = (0.99, 1, 1.01) * 2, (0.96, 1, 1.04) * 2
+
+
+def test_a_rise_that_drift_could_explain_is_inconclusive():
+    line = verdict_line(sets_of(UNSTEADY, 109))
+    assert line.startswith("Verdict: inconclusive.") and "may have drifted" in line
+    assert sets_of(UNSTEADY, 115).verdict is sets_of(STEADY, 107).verdict is Verdict.SLOWER
+
+
+def test_saved_launches_that_took_turns_need_no_margin_for_drift():
+    assert sets_of(UNSTEADY, 109, starts=[0, 3, 4, 7, 8, 11, 1, 2, 5, 6, 9, 10]).verdict is Verdict.SLOWER
+
+
 PROGRAM = """
 import sys
 benchmark._recorder.clock = time.perf_counter_ns  # it was started before the clock was faked

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
 from pipeinstr.analysis.compare.changes import Comparison, compare_entry, differences
 from pipeinstr.analysis.compare.matching import Launch, Match, Matching, match
-from pipeinstr.analysis.compare.ratios import Ratio, has_share_risen, ratio_of_means, ratio_of_pairs
+from pipeinstr.analysis.compare.ratios import Ratio, has_share_risen, ratio_of_means, ratio_of_pairs, with_drift
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.wording import listed
@@ -65,6 +66,7 @@ class Check(NamedTuple):
     ratio: Ratio
     confidence: float
     verdict: Verdict
+    with_drift: Ratio | None = None  # the wider interval that has to show a change, if the sides did not take turns
 
 
 class _CallCounts(NamedTuple):
@@ -83,6 +85,15 @@ class Gate:
     @cached_property
     def matching(self) -> Matching:
         return match(self.base, self.new, bool(self.rules.max_pairs))
+
+    @cached_property
+    def took_turns(self) -> bool:
+        """Whether the sides' launches alternated, so that a drift of the machine reached both alike."""
+        if self.rules.max_pairs:
+            return True
+        starts = sorted((launch.run.started_ns, at) for at, side in enumerate((self.base, self.new)) for launch in side)
+        turns = sum(earlier != later for (_, earlier), (_, later) in pairwise(starts))
+        return turns >= max(len(self.base), len(self.new), 2)
 
     @cached_property
     def checks(self) -> list[Check]:
@@ -152,9 +163,12 @@ class Gate:
         base, new = ([METRICS[metric](pipeline) for pipeline in side] for side in (found.base, found.new))
         ratio = self.rules.ratio_of(base, new, confidence)
         verdict = verdict_on(ratio, self.rules.threshold)
+        widened = None if self.took_turns else with_drift(ratio, base, new)
+        if verdict is Verdict.SLOWER and widened is not None:
+            verdict = verdict_on(widened, self.rules.threshold)
         if found.skips_model and not verdict.fails:
             verdict = Verdict.INCONCLUSIVE
-        return Check(found, found.name, metric, fmean(base), fmean(new), ratio, confidence, verdict)
+        return Check(found, found.name, metric, fmean(base), fmean(new), ratio, confidence, verdict, widened)
 
 
 def confidences(checks: int, rules: Rules) -> list[float]:

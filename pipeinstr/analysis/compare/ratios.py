@@ -10,6 +10,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+# Saved launches cannot show how far the machine drifted between two sets, so a margin is assumed. It grows with their
+# spread, since a machine that is steady within each set is likely to be steady between them. benchmarks/gate.py has the
+# rates that these two figures give.
+_DRIFT_IN_DEVIATIONS = 3
+_MOST_DRIFT = 0.1
+
 
 class Ratio(NamedTuple):
     estimate: float | None = None
@@ -35,6 +41,15 @@ def ratio_of_pairs(base: Sequence[float], new: Sequence[float], confidence: floa
     logs = np.log(np.divide(new, base))
     estimate = math.exp(logs.mean())
     return _around(estimate, _margin([logs], confidence)) if len(logs) > 1 else Ratio(estimate)
+
+
+def with_drift(ratio: Ratio, base: Sequence[float], new: Sequence[float]) -> Ratio:
+    """The interval of `ratio_of_means`, widened for sets that were made one after the other."""
+    if ratio.estimate is None or ratio.high is None:
+        return ratio
+    deviation = math.sqrt(sum(np.var(side, ddof=1) / np.mean(side) ** 2 for side in (base, new)) / 2)
+    drift = min(_DRIFT_IN_DEVIATIONS * deviation, _MOST_DRIFT)
+    return _around(ratio.estimate, math.hypot(math.log(ratio.high / ratio.estimate), drift))
 
 
 def has_share_risen(base: Sequence[tuple[int, int]], new: Sequence[tuple[int, int]], confidence: float) -> bool:
