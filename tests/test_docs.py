@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, clean_environment, free_port, run_python
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-CODES_BY_VERDICT = {"same or faster": 0, "slower": 1, "more errors": 1, "inconclusive": 3}
+CODES_BY_VERDICT = {"same": 0, "faster": 0, "slower": 1, "more errors": 1, "inconclusive": 3}
 
 
 def blocks(page, language):

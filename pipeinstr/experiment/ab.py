@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pipeinstr.analysis.compare.gate import Gate, Rules
 from pipeinstr.analysis.compare.matching import Launch
+from pipeinstr.analysis.compare.whole_work import is_measured
 from pipeinstr.experiment.launching import LaunchOptions, launch_folder
 from pipeinstr.experiment.supervising import remove_launches, supervise
 
@@ -57,15 +58,15 @@ class AbTest:
         return self.gate
 
     def _launch(self, side: str, folder: Path) -> Launch:
-        outcome = supervise(self.commands[side], self.options.environment(folder), folder)
+        outcome = supervise(self.commands[side], self.options.environment(folder), folder, hashes_output=True)
         where = f"Its output is in {outcome.log}" if self.output else "Pass -o DIR to keep its output"
         if outcome.failure is not None:
             raise ValueError(f"the {side} command failed, with {outcome.failure}. {where}.")
         if outcome.run is not None:
-            launch = Launch(outcome.run)
-            if launch.whole:
+            launch = Launch(outcome.run, outcome.printed)
+            if is_measured(launch):
                 return launch
         raise ValueError(
             f"nothing was measured in the {side} command. It must run a Python that has pipeinstr, and call a model, a "
-            f"timed function or a --target. {where}."
+            f"timed function or a --target, or else work for a few seconds. {where}."
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from pipeinstr.analysis.compare.matching import Launch
+from pipeinstr.analysis.compare.whole_work import is_measured
 from pipeinstr.common import own_files, stderr
 from pipeinstr.launch.output_folder import run_file_in
 from pipeinstr.model.runfile import BadFile
@@ -24,7 +25,7 @@ def saved_launches(path: Path, other_side: Path) -> list[Launch]:
                 raise
             stderr.warn(f"{file} is left out, since pipeinstr did not write it.")
             continue
-        if not launch.whole:
+        if not is_measured(launch):
             raise BadFile(file, "it holds no measured calls")
         by_shards[frozenset(shard.id for shard in launch.run.shards)] = launch
     return list(by_shards.values())

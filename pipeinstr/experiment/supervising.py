@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
+from pipeinstr.analysis.compare.printed import line_hashes
 from pipeinstr.common import own_files, stderr
 from pipeinstr.experiment.last_words import last_words
 from pipeinstr.experiment.launching import numbered_folders
@@ -30,17 +34,29 @@ class Outcome:
     peak_bytes: int  # resident in its largest process, or 0 if that is unknown
     failure: str | None = None  # the cause
     run: Run | None = None  # None if it failed or saved nothing
+    printed: Sequence[int] | None = None  # the hashes of its standard output's lines, if they were asked for
 
 
-def supervise(command: list[str], environment: dict[str, str], folder: Path, timeout_s: float | None = None) -> Outcome:
-    """Run a launch to its end. `folder` is the output folder that `environment` names."""
+def supervise(
+    command: list[str],
+    environment: dict[str, str],
+    folder: Path,
+    timeout_s: float | None = None,
+    hashes_output: bool = False,
+) -> Outcome:
+    """Run a launch to its end. `folder` is the output folder that `environment` names.
+
+    With `hashes_output`, its standard error follows its standard output in the log, and is not mixed with it.
+    """
     if os.name != "posix":
         raise ValueError("this command needs Linux or macOS")
     log = own_files.place_for(folder / _LOG)
     earlier = _run_in(folder)
     with tempfile.NamedTemporaryFile(prefix="pipeinstr-stderr-") as copy:
-        code, peak_bytes = _run_to_end(command, environment | {stderr.COPY_VARIABLE: copy.name}, log, timeout_s)
-        outcome = Outcome(log, peak_bytes)
+        environment = environment | {stderr.COPY_VARIABLE: copy.name}
+        with _new_log(log) as output, _added_afterwards(output) if hashes_output else nullcontext(output) as errors:
+            code, peak_bytes = _run_to_end(command, environment, output, errors, timeout_s)
+            outcome = Outcome(log, peak_bytes, printed=_hashes_of(log) if hashes_output else None)
         if code is None:
             outcome.failure = f"timeout: still running after {timeout_s:g} s"
         elif code < 0:
@@ -60,21 +76,44 @@ def remove_launches(parent: Path) -> None:
         remove_report(launch)
 
 
+@contextmanager
+def _new_log(log: Path) -> Iterator[IO[bytes]]:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("wb", buffering=0) as output:
+        output.write(own_files.LOG_FIRST_LINE.encode())
+        yield output
+
+
+@contextmanager
+def _added_afterwards(output: IO[bytes]) -> Iterator[IO[bytes]]:
+    """A file that is added to `output` in the end, also after Ctrl-C. A pipe would make the launch wait for us."""
+    with tempfile.TemporaryFile(prefix="pipeinstr-errors-") as held:
+        try:
+            yield held
+        finally:
+            held.seek(0)
+            output.write(b"\n")  # the last line may be open
+            shutil.copyfileobj(held, output)
+
+
+def _hashes_of(log: Path) -> Sequence[int]:
+    with log.open("rb") as output:
+        output.seek(len(own_files.LOG_FIRST_LINE))
+        return line_hashes(output)
+
+
 def _run_to_end(
-    command: list[str], environment: dict[str, str], log: Path, timeout_s: float | None
+    command: list[str], environment: dict[str, str], output: IO[bytes], errors: IO[bytes], timeout_s: float | None
 ) -> tuple[int | None, int]:
     """The exit code, or None after a timeout, and the peak resident bytes."""
-    log.parent.mkdir(parents=True, exist_ok=True)
     deadline = time.monotonic() + (timeout_s or float("inf"))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:  # a closed terminal would leave the launch running
         signal.signal(signal.SIGHUP, signal.default_int_handler)
-    with log.open("wb", buffering=0) as output:
-        output.write(own_files.LOG_FIRST_LINE.encode())
-        # In a group of its own, so that its workers end with it.
-        process = subprocess.Popen(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True
-        )
+    # In a group of its own, so that its workers end with it.
+    process = subprocess.Popen(
+        command, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=errors, start_new_session=True
+    )
     try:
         while True:
             ended_pid, status, usage = os.wait4(process.pid, os.WNOHANG)

@@ -1,4 +1,5 @@
 import json
+import re
 import runpy
 import shlex
 import signal
@@ -135,7 +136,7 @@ WARM_UP, SHORT, LONG = (f"for _ in range({n}):\n    net({ms})\n" for n, ms in ((
 @pytest.mark.parametrize(("loops", "added"), [(WARM_UP + SHORT + LONG, 1), (LONG + SHORT, 0)], ids=["added", "swapped"])
 def test_loops_over_one_model_are_told_apart(tmp_path, loops, added):
     found = Gate(looping(tmp_path, NET + SHORT + LONG), looping(tmp_path, NET + loops, "b.py"), Rules())
-    assert [check.ratio.estimate for check in found.checks] == pytest.approx([1, 1])
+    assert [check.ratio.estimate for check in found.checks if check.match] == pytest.approx([1, 1])
     assert len(found.matching.added) == added
 
 
@@ -237,6 +238,33 @@ def test_a_rise_that_drift_could_explain_is_inconclusive():
     assert sets_of(UNSTEADY, 115).verdict is sets_of(STEADY, 107).verdict is Verdict.SLOWER
 
 
+def test_a_lesser_entry_point_whose_rise_may_be_drift_does_not_pass():
+    base, new = (
+        [side({"embed": [1000], "search": [ms * x]}, [1])[0] for x in (0.97, 1, 1.03) * 2] for ms in (100, 108)
+    )
+    found = Gate(base, new, Rules())
+    assert (found.verdict, found.deciding.name) == (Verdict.INCONCLUSIVE, "search")
+
+
+@pytest.mark.parametrize(
+    ("scales", "new_ms", "word"), [(STEADY, 50, "faster"), (STEADY, 95, "same"), (UNSTEADY, 90.5, "same")]
+)
+def test_faster_takes_a_whole_interval_past_the_threshold(scales, new_ms, word):
+    found = sets_of(scales, new_ms)
+    assert verdict_line(found).startswith(f"Verdict: {word}.")
+    assert ("That is 2.00 times as fast (1.98 to 2.02)." in verdict_line(found)) == (word == "faster")
+    data = json.loads(render_gate(found, ("a", "b"), "json"))
+    assert (data["verdict"], data["faster"]) == ("same or faster", word == "faster")
+
+
+def test_pairs_go_on_until_a_large_gain_shows():
+    assert SIMULATION["simulate"](SIMULATION["in_pairs"], 100, -0.2)[0]["faster"] >= 0.95
+
+
+def test_pairs_catch_a_slowdown_outside_the_entry_points():
+    assert SIMULATION["simulate"](SIMULATION["in_pairs"], 100, 0.15, script="rest")[0]["slower"] >= 0.85
+
+
 def test_saved_launches_that_took_turns_need_no_margin_for_drift():
     assert sets_of(UNSTEADY, 109, starts=[0, 3, 4, 7, 8, 11, 1, 2, 5, 6, 9, 10]).verdict is Verdict.SLOWER
 
@@ -245,6 +273,8 @@ PROGRAM = """
 import sys
 benchmark._recorder.clock = time.perf_counter_ns  # it was started before the clock was faked
 print(sys.argv[1], file=open("order.txt", "a"))
+print("at", time.time_ns(), "\\nlabel", sys.argv[1])
+print(sys.argv[1], file=sys.stderr)
 if sys.argv[1] == "fail": raise KeyError("no model")
 if sys.argv[1] == "hang": time.sleep(60)
 if sys.argv[1] != "idle":
@@ -268,11 +298,15 @@ def ab(tmp_path):
 def test_ab_stops_once_it_is_clear(ab, tmp_path):
     done = ab("10 $HOME", "12", "-o", "out", "--format", "json", code=1)
     assert json.loads(done.stdout)["checks"][0]["ratio"] == pytest.approx(1.2)
+    assert json.loads(done.stdout)["output_difference"] == {"only_in_base": 1, "only_in_new": 1, "first_line": 2}
+    assert "label" not in done.stdout + done.stderr
+    assert re.search(r"label 12\n+12\n", (tmp_path / "out/new/launch-1/output.log").read_text())
     assert "4 of at most 30" in done.stderr
     order = (tmp_path / "order.txt").read_text().splitlines()
     assert [sorted(order[at : at + 2]) for at in range(0, len(order), 2)] == [["10 $HOME", "12"]] * 4
     assert sorted(order[::2]) == ["10 $HOME"] * 2 + ["12"] * 2
-    ab("10", "10", "-o", "out", "--max-pairs", 2, code=0)
+    printed = ab("10", "10", "-o", "out", "--max-pairs", 2, code=0).stdout
+    assert "Verdict: same." in printed and "differs" not in printed
     assert sorted(path.name for path in (tmp_path / "out/new").iterdir()) == ["launch-1", "launch-2"]
 
 

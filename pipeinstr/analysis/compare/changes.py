@@ -26,7 +26,7 @@ _CONDITIONS: dict[str, Callable[[Process], Sequence[str]]] = {
 
 @dataclass(frozen=True)
 class Change:
-    """Times are ms per instance, averaged over launches."""
+    """Times are ms, averaged over launches: per instance for an entry point, and per launch for a whole script."""
 
     name: str
     base: float
@@ -50,16 +50,22 @@ class Comparison:
 
     @property
     def largest_rise(self) -> tuple[str, float]:
-        """Where, and by how much. An operation that only moved to another path is set off against its old row."""
-        rises = {change.name: change.contribution for change in self.operations}
-        for old in self.removed:
-            namesakes = [new for new in self.added if new.rpartition(" > ")[2] == old.rpartition(" > ")[2]]
-            for new in namesakes[:1]:
-                rises[new] += rises[old]
+        """Where, and by how much."""
+        rises = net_rises(self.operations, self.added, self.removed)
         overlap = sum(stage.contribution for stage in self.stages if stage.name == "Overlap")
         rest = self.end_to_end.contribution + overlap - sum(change.contribution for change in self.operations)
         rises |= {f"{self.pipeline} itself": rest, "calls that no longer overlap": -overlap}
         return max(rises.items(), key=lambda rise: rise[1])
+
+
+def net_rises(changes: list[Change], added: list[str], removed: list[str]) -> dict[str, float]:
+    """An operation that only moved to another path is set off against its old row."""
+    rises = {change.name: change.contribution for change in changes}
+    for old in removed:
+        namesakes = [new for new in added if new.rpartition(" > ")[2] == old.rpartition(" > ")[2]]
+        for new in namesakes[:1]:
+            rises[new] += rises[old]
+    return rises
 
 
 def compare_entry(found: Match, ratio_of: RatioOf) -> Comparison:
@@ -76,9 +82,9 @@ def compare_entry(found: Match, ratio_of: RatioOf) -> Comparison:
     return Comparison(
         found.name,
         (len(base), len(new)),
-        _change(END_TO_END, summaries, ratio_of),
-        _largest_first([_change(stage, summaries, ratio_of) for stage in stages]),
-        _largest_first([_change(path, details, ratio_of) for path in before | after]),
+        change_of(END_TO_END, summaries, ratio_of),
+        largest_first([change_of(stage, summaries, ratio_of) for stage in stages]),
+        largest_first([change_of(path, details, ratio_of) for path in before | after]),
         [path for path in after if path not in before],
         [path for path in before if path not in after],
     )
@@ -104,16 +110,16 @@ def _per_instance(pipeline: Pipeline, times: dict[str, int]) -> dict[str, float]
     return {name: time / pipeline.instances / NS_PER_MS for name, time in times.items()}
 
 
-def _change(name: str, sides: list[list[dict[str, float]]], ratio_of: RatioOf) -> Change:
+def change_of(name: str, sides: list[list[dict[str, float]]], ratio_of: RatioOf) -> Change:
     base, new = ([launch.get(name, 0.0) for launch in side] for side in sides)
     return Change(name, math.fsum(base) / len(base), math.fsum(new) / len(new), ratio_of(base, new))
 
 
-def _largest_first(changes: list[Change]) -> list[Change]:
+def largest_first(changes: list[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: -abs(change.contribution))
 
 
-def differences(base_runs: Sequence[Run], new_runs: Sequence[Run], main: Match) -> Iterator[str]:
+def differences(base_runs: Sequence[Run], new_runs: Sequence[Run], main: Match | None) -> Iterator[str]:
     def describe(runs: Sequence[Run], pipelines: list[Pipeline]) -> dict[str, set[str]]:
         processes = [shard.process for run in runs for shard in run.shards if shard.trees]
         facts = {what: {fact for p in processes for fact in read(p)} for what, read in _CONDITIONS.items()}
@@ -124,7 +130,7 @@ def differences(base_runs: Sequence[Run], new_runs: Sequence[Run], main: Match) 
             "entry point": {"a loop" if p.kind is EntryKind.LOOP else p.name for p in pipelines},
         }
 
-    before, after = describe(base_runs, main.base), describe(new_runs, main.new)
+    before, after = describe(base_runs, main.base if main else []), describe(new_runs, main.new if main else [])
     for what in before:
         if before[what] != after[what]:
             was, now = (

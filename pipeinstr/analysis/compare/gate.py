@@ -1,4 +1,4 @@
-"""Judges whether a change made a program worse: in any entry point's time or tail, or in its share of errors.
+"""Judges whether a change made a program worse: in an entry point's time, tail or errors, or in a script's whole work.
 
 One launch is one sample: its iterations share its luck, and are not independent. All the checks share one chance of a
 false alarm, and so do all the looks of a test that may stop early.
@@ -11,25 +11,37 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from pipeinstr.analysis.compare.changes import Comparison, compare_entry, differences
+from pipeinstr.analysis.compare.changes import Change, Comparison, compare_entry, differences
 from pipeinstr.analysis.compare.matching import Launch, Match, Matching, match
+from pipeinstr.analysis.compare.printed import OutputDifference, output_difference
 from pipeinstr.analysis.compare.ratios import Ratio, has_share_risen, ratio_of_means, ratio_of_pairs, with_drift
+from pipeinstr.analysis.compare.whole_work import (
+    LEAST_CHANGE_MS,
+    START_UP,
+    WHOLE_WORK,
+    WholeWork,
+    is_service,
+    start_up_ms,
+    tells_imports_from_work,
+)
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.operations import percentile_ms
 from pipeinstr.analysis.wording import listed
 from pipeinstr.model.tree import path_name, walk
 
-MEAN, P99, ERRORS = "mean", "p99", "errors"
+MEAN, P99, ERRORS, WORK = "mean", "p99", "errors", "work"
 METRICS: dict[str, Callable[[Pipeline], float]] = {
     MEAN: lambda pipeline: pipeline.end_to_end_ns / pipeline.instances / NS_PER_MS,
     P99: lambda pipeline: percentile_ms(pipeline.latencies, 99) or 0.0,
 }
 FEWEST_PAIRS = 4
 _RISK, _RISK_IN_PAIRS = 0.05, 0.025  # that an interval misses. Half of that is a false alarm
+_RISK_OF_WHOLE_WORK = 0.1  # its share of that. It is small, so that the entry points' checks keep their power
+_SURE_OF_START_UP = 0.99
 _ENOUGH_FOR_P99 = 100
 _MORE_ERRORS = 1.05  # times the base's share. The threshold is for time, and must not let errors through
 
@@ -56,9 +68,9 @@ class Rules(NamedTuple):
 
 
 class Check(NamedTuple):
-    """One figure of one entry point: ms, or for errors a share of the calls."""
+    """One figure of one entry point, or a script's whole work: ms, or for errors a share of the calls."""
 
-    match: Match
+    match: Match | None  # None for the whole work
     name: str  # of the entry point, or of the call path that raises
     metric: str
     base: float
@@ -66,7 +78,19 @@ class Check(NamedTuple):
     ratio: Ratio
     confidence: float
     verdict: Verdict
-    with_drift: Ratio | None = None  # the wider interval that has to show a change, if the sides did not take turns
+    is_main: bool
+    threshold: float = 0
+    is_faster: bool = False
+    may_be_drift: bool = False  # it would be slower, had the sides taken turns
+
+    @property
+    def looks_slower(self) -> bool:
+        return self.new > (1 + self.threshold) * self.base
+
+    @property
+    def looks_much_faster(self) -> bool:
+        """By so much that more launches are likely to show it."""
+        return self.base > (1 + 2 * self.threshold) * self.new
 
 
 class _CallCounts(NamedTuple):
@@ -96,48 +120,90 @@ class Gate:
         return turns >= max(len(self.base), len(self.new), 2)
 
     @cached_property
+    def whole_work(self) -> WholeWork | None:
+        """None unless it is judged."""
+        is_asked_for = MEAN in self.rules.metrics or not self.matching.matches
+        if is_asked_for and self._tells_imports_from_work and not any(map(is_service, (*self.base, *self.new))):
+            return WholeWork(self.base, self.new, self.matching.matches)
+        return None
+
+    @cached_property
+    def start_up(self) -> Change | None:
+        """It is reported, and never judged."""
+        if not self._tells_imports_from_work:
+            return None
+        base, new = ([start_up_ms(launch) for launch in side] for side in (self.base, self.new))
+        return Change(START_UP, fmean(base), fmean(new), self.rules.ratio_of(base, new))
+
+    @property
+    def has_start_up_changed(self) -> bool:
+        if self.start_up is None or abs(self.start_up.contribution) < LEAST_CHANGE_MS:
+            return False
+        base, new = ([start_up_ms(launch) for launch in side] for side in (self.base, self.new))
+        if min(len(base), len(new)) > 1 and (min(base) > max(new) == 0 or min(new) > max(base) == 0):
+            return True  # there is no ratio to nothing
+        ratios = (self._ratios(*sides, _SURE_OF_START_UP)[1] for sides in ((base, new), (new, base)))
+        return any(verdict_on(ratio, self.rules.threshold) is Verdict.SLOWER for ratio in ratios)
+
+    @cached_property
+    def output_difference(self) -> OutputDifference | None:
+        base, new = ([one.printed for one in side if one.printed is not None] for side in (self.base, self.new))
+        return output_difference(base, new)
+
+    @cached_property
     def checks(self) -> list[Check]:
-        """Those of the main entry points first."""
-        times = [(found, metric) for found in self.matching.matches for metric in self.rules.metrics]
-        errors = [(found, *counts) for found in self.matching.matches for counts in _error_counts(found)]
-        first, *others = confidences(len(times) + len(errors), self.rules)
-        checks = [self._check_time(*times[0], first), *(self._check_time(*its, others[0]) for its in times[1:])]
-        for found, name, *sides in errors:
-            base, new = (sum(errors for errors, _ in side) / sum(calls for _, calls in side) for side in sides)
-            is_more = new > _MORE_ERRORS * base and has_share_risen(sides[0], sides[1], others[0])
-            verdict = Verdict.MORE_ERRORS if is_more else Verdict.SAME_OR_FASTER
-            checks.append(
-                Check(found, name, ERRORS, base, new, Ratio(new / base if base else None), others[0], verdict)
-            )
-        return checks
+        """Those of the main entry points first. Raises ValueError if there is nothing to compare."""
+        if self.whole_work is None:
+            if not self.matching.matches:
+                raise ValueError("some launches have no timed call, and the others are not of a script under auto")
+            return self._entry_checks(1)
+        if not self.matching.matches:
+            return [self._check_whole_work(self.whole_work, confidences(1, self.rules)[0])]
+        confidence = confidences(1, self.rules, _RISK_OF_WHOLE_WORK)[0]
+        return [*self._entry_checks(1 - _RISK_OF_WHOLE_WORK), self._check_whole_work(self.whole_work, confidence)]
 
     @property
     def deciding(self) -> Check:
-        """The first that fails; or else one of a main entry point that is inconclusive; or else the first."""
-        unclear = (check for check in self.checks if check.match.is_main and check.verdict is Verdict.INCONCLUSIVE)
-        return next((check for check in self.checks if check.verdict.fails), None) or next(unclear, self.checks[0])
+        """The first that fails; or else that keeps the gate from passing; or else that is faster; or else the first."""
+        failing = (check for check in self.checks if check.verdict.fails)
+        unclear = (check for check in self.checks if check.verdict is Verdict.INCONCLUSIVE and _must_pass(check))
+        faster = (check for check in self.checks if check.is_faster)
+        return next(chain(failing, unclear, faster, self.checks))
 
     @property
     def verdict(self) -> Verdict:
         return self.deciding.verdict
 
     @property
+    def is_faster(self) -> bool:
+        return self.deciding.is_faster
+
+    @property
     def is_clear(self) -> bool:
-        """Whether to make no more launches. A lesser entry point that looks worse has to be settled too."""
+        """Whether to make no more launches. A lesser check that looks worse has to be settled too, as has a gain."""
 
         def is_open(check: Check) -> bool:
             if check.metric == ERRORS:
                 return check.new > _MORE_ERRORS * check.base
-            matters = check.match.is_main or check.new > (1 + self.rules.threshold) * check.base
-            return matters and check.verdict is Verdict.INCONCLUSIVE and not check.match.skips_model
+            if self.skips_model(check):
+                return False
+            if check.verdict is Verdict.INCONCLUSIVE:
+                return check.is_main or check.looks_slower
+            return check.is_main and check.looks_much_faster and not self.is_faster
 
         return len(self.base) >= FEWEST_PAIRS and (self.verdict.fails or not any(map(is_open, self.checks)))
 
+    def skips_model(self, check: Check) -> bool:
+        """Whether the new side may be quick only because it no longer does the work."""
+        if check.match is None:
+            return not self.matching.matches and bool(self.matching.removed)
+        return check.match.skips_model
+
     @cached_property
     def comparisons(self) -> list[Comparison]:
-        """In detail: the main entry points, and any other that is slower."""
-        slower = [check.match for check in self.checks if check.verdict is Verdict.SLOWER]
-        return [self.comparison_of(found) for found in self.matching.matches if found.is_main or found in slower]
+        """In detail: the main entry points, and any other that is slower or gives the verdict."""
+        shown = [check.match for check in self.checks if check.verdict is Verdict.SLOWER or check is self.deciding]
+        return [self.comparison_of(found) for found in self.matching.matches if found.is_main or found in shown]
 
     def comparison_of(self, found: Match) -> Comparison:
         return compare_entry(found, self.rules.ratio_of)
@@ -145,7 +211,7 @@ class Gate:
     @property
     def warnings(self) -> list[str]:
         runs = [[launch.run for launch in side] for side in (self.base, self.new)]
-        warnings = list(differences(runs[0], runs[1], self.matching.matches[0]))
+        warnings = list(differences(runs[0], runs[1], next(iter(self.matching.matches), None)))
         for side, names in (("base", self.matching.removed), ("new side", self.matching.added)):
             if names:
                 warnings.append(f"Not compared, since only the {side} has it: {listed(names)}.")
@@ -154,28 +220,84 @@ class Gate:
         ids = [{shard.id for run in side for shard in run.shards} for side in runs]
         if ids[0] & ids[1]:
             warnings.append("Warning: some launches are on both sides. Check the two paths.")
-        tails = [check.match for check in self.checks if check.metric == P99]
+        tails = [check.match for check in self.checks if check.match and check.metric == P99]
         if short := [m.name for m in tails if any(p.latencies.count < _ENOUGH_FOR_P99 for p in (*m.base, *m.new))]:
             warnings.append(f"With under {_ENOUGH_FOR_P99} iterations, p99 is the slowest one: {listed(short)}.")
+        if not self._tells_imports_from_work and any(run.auto for side in runs for run in side):
+            warnings.append("Only entry points are judged: the whole work needs launches with samples and no trace.")
         return warnings
 
-    def _check_time(self, found: Match, metric: str, confidence: float) -> Check:
+    @cached_property
+    def _tells_imports_from_work(self) -> bool:
+        return all(map(tells_imports_from_work, (*self.base, *self.new)))
+
+    def _entry_checks(self, share_of_risk: float) -> list[Check]:
+        times = [(found, metric) for found in self.matching.matches for metric in self.rules.metrics]
+        errors = [(found, *counts) for found in self.matching.matches for counts in _error_counts(found)]
+        first, *others = confidences(len(times) + len(errors), self.rules, share_of_risk)
+        checks = [self._check_entry(*times[0], first), *(self._check_entry(*its, others[0]) for its in times[1:])]
+        for found, name, *sides in errors:
+            base, new = (sum(errors for errors, _ in side) / sum(calls for _, calls in side) for side in sides)
+            is_more = new > _MORE_ERRORS * base and has_share_risen(sides[0], sides[1], others[0])
+            verdict = Verdict.MORE_ERRORS if is_more else Verdict.SAME_OR_FASTER
+            ratio = Ratio(new / base if base else None)
+            checks.append(Check(found, name, ERRORS, base, new, ratio, others[0], verdict, found.is_main))
+        return checks
+
+    def _check_entry(self, found: Match, metric: str, confidence: float) -> Check:
         base, new = ([METRICS[metric](pipeline) for pipeline in side] for side in (found.base, found.new))
+        return self._check_time(found, metric, base, new, confidence, self.rules.threshold)
+
+    def _check_whole_work(self, work: WholeWork, confidence: float) -> Check:
+        threshold = max(self.rules.threshold, LEAST_CHANGE_MS / (fmean(work.base) or 1))
+        check = self._check_time(None, WORK, work.base, work.new, confidence, threshold)
+        # With other instances it has the benefit of the doubt, which is no gain.
+        return check._replace(is_faster=check.is_faster and work.has_same_instances)
+
+    def _check_time(
+        self, found: Match | None, metric: str, base: list[float], new: list[float], confidence: float, threshold: float
+    ) -> Check:
+        ratio, widened = self._ratios(base, new, confidence)
+        verdict = verdict_on(ratio, threshold)
+        may_be_drift = verdict is Verdict.SLOWER and verdict_on(widened, threshold) is not Verdict.SLOWER
+        check = Check(
+            found,
+            WHOLE_WORK if found is None else found.name,
+            metric,
+            fmean(base),
+            fmean(new),
+            ratio,
+            confidence,
+            Verdict.INCONCLUSIVE if may_be_drift else verdict,
+            is_main=not self.matching.matches if found is None else found.is_main,
+            threshold=threshold,
+            is_faster=_is_gain(ratio, threshold) and _is_gain(widened, 0),
+            may_be_drift=may_be_drift,
+        )
+        if self.skips_model(check) and not check.verdict.fails:
+            return check._replace(verdict=Verdict.INCONCLUSIVE, is_faster=False)
+        return check
+
+    def _ratios(self, base: list[float], new: list[float], confidence: float) -> tuple[Ratio, Ratio]:
+        """The ratio as measured, and with the wider interval that has to leave out 1 before a change is claimed."""
         ratio = self.rules.ratio_of(base, new, confidence)
-        verdict = verdict_on(ratio, self.rules.threshold)
-        widened = None if self.took_turns else with_drift(ratio, base, new)
-        if verdict is Verdict.SLOWER and widened is not None:
-            verdict = verdict_on(widened, self.rules.threshold)
-        if found.skips_model and not verdict.fails:
-            verdict = Verdict.INCONCLUSIVE
-        return Check(found, found.name, metric, fmean(base), fmean(new), ratio, confidence, verdict, widened)
+        return ratio, ratio if self.took_turns else with_drift(ratio, base, new)
 
 
-def confidences(checks: int, rules: Rules) -> list[float]:
+def _must_pass(check: Check) -> bool:
+    """A lesser check that is merely noisy lets the gate pass."""
+    return check.is_main or check.may_be_drift or (check.metric == WORK and check.looks_slower)
+
+
+def _is_gain(ratio: Ratio, threshold: float) -> bool:
+    return ratio.high is not None and ratio.high * (1 + threshold) < 1
+
+
+def confidences(checks: int, rules: Rules, share_of_risk: float = 1) -> list[float]:
     """The first check gets half of the risk, and the rest share the other half."""
     looks = max(rules.max_pairs - FEWEST_PAIRS + 1, 1)
     # Successive looks share most of their data, so n of them are like about 1 + 2 ln n that are independent.
-    risk = _RISK_IN_PAIRS / (1 + 2 * math.log(looks)) if rules.max_pairs else _RISK
+    risk = share_of_risk * (_RISK_IN_PAIRS / (1 + 2 * math.log(looks)) if rules.max_pairs else _RISK)
     return [1 - risk] if checks == 1 else [1 - risk / 2, *[1 - risk / 2 / (checks - 1)] * (checks - 1)]
 
 

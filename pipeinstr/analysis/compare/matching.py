@@ -33,10 +33,15 @@ Entries = dict[Key, Pipeline]  # of one launch, the main one first
 @dataclass
 class Launch:
     run: Run
+    printed: Sequence[int] | None = None  # the hashes of its standard output's lines, if `ab` made it
+
+    @cached_property
+    def overview(self) -> Overview:
+        return Overview(self.run)
 
     @cached_property
     def whole(self) -> Entries:
-        return _by_key(Overview(self.run).pipelines)
+        return _by_key(self.overview.pipelines)
 
     @cached_property
     def timed_calls(self) -> Entries:
@@ -66,7 +71,7 @@ class Match(NamedTuple):
 
 
 class Matching(NamedTuple):
-    matches: list[Match]  # the main ones first
+    matches: list[Match]  # the main ones first. There are none if some launch has no entry point
     removed: list[str]
     added: list[str]
 
@@ -77,6 +82,9 @@ def match(base: Sequence[Launch], new: Sequence[Launch], in_pairs: bool) -> Matc
         olds, news = [launch.whole for launch in base], [launch.whole for launch in new]
     else:
         olds, news = [launch.timed_calls for launch in base], [launch.timed_calls for launch in new]
+    if not all((*olds, *news)):
+        before, after = _all_of(olds), _all_of(news)
+        return Matching([], [] if after else _names_of(before), [] if before else _names_of(after))
     keys_in_base = _keys_in_base(_all_of(olds), _all_of(news))
     news = [{keys_in_base[key]: pipeline for key, pipeline in launch.items()} for launch in news]
     before, after = _all_of(olds), _all_of(news)
@@ -101,6 +109,10 @@ def match(base: Sequence[Launch], new: Sequence[Launch], in_pairs: bool) -> Matc
 
 def _all_of(side: list[Entries]) -> Entries:
     return {key: pipeline for launch in side for key, pipeline in launch.items()}
+
+
+def _names_of(entries: Entries) -> list[str]:
+    return [pipeline.name for pipeline in entries.values()]
 
 
 def _usual_main(side: list[Entries]) -> Key:

@@ -7,16 +7,18 @@ from collections.abc import Sequence
 
 from pipeinstr.analysis.compare.changes import Comparison
 from pipeinstr.analysis.compare.gate import Gate, Verdict
-from pipeinstr.analysis.compare.matching import Launch
+from pipeinstr.analysis.compare.matching import Launch, Match
 from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.render.comparison import (
     added_or_removed,
     gate_notes,
     gate_tables,
+    largest_changes,
     time_checks,
     verdict_reasons,
     verdict_title,
+    verdict_word,
 )
 from pipeinstr.render.page.document import MAX_ROWS, blocks_html, document, notes_html, section_html, table_html, text
 from pipeinstr.render.page.intervals import Interval, intervals_html
@@ -34,7 +36,7 @@ def comparison_page(gate: Gate, sides: tuple[str, str]) -> str:
         notes_html(gate_notes(gate)),
         _what_was_compared(gate, sides),
         _checks(gate),
-        _changes(gate.comparison_of(gate.deciding.match), gate.rules.threshold),
+        _changes(gate),
         blocks_html(gate_tables(gate)),
     ]
     return document(verdict_title(gate), "".join(parts), PLOT_STYLES)
@@ -47,8 +49,10 @@ def _what_was_compared(gate: Gate, sides: tuple[str, str]) -> str:
         about = f"They ran in {counted(len(gate.base), 'pair')} of launches, in random order. Each pair is one sample."
     else:
         rows = [["Folder", *sides]]
-        about = "Each launch is one sample. A machine that drifted between the two sets can pass for a change."
-    main = gate.matching.matches[0]
+        about = "Each launch is one sample."
+        if not gate.took_turns:
+            about += " The machine may have drifted between the two sets, so a change has to clear 1 by a margin."
+    main = next(iter(gate.matching.matches), Match([], [], is_main=True))
     base = _facts(gate.base, main.base, with_program=not is_paired)  # a command says it already
     new = _facts(gate.new, main.new, with_program=not is_paired)
     for name in base:
@@ -88,12 +92,12 @@ def _checks(gate: Gate) -> str:
     checks = time_checks(gate)
     css = {Verdict.SLOWER: "worse", Verdict.SAME_OR_FASTER: "fine"}
     intervals = [
-        Interval(f"{check.name}: {check.metric}", check.ratio, check.verdict.value, css.get(check.verdict, ""))
+        Interval(f"{check.name}: {check.metric}", check.ratio, verdict_word(check), css.get(check.verdict, ""))
         for check in checks[:MAX_ROWS]
     ]
     about = (
         "New time over base time, on a logarithmic scale. It is slower if the dot is past the dashed threshold and the "
-        "whole bar is past 1, and the same or faster if the whole bar is within the threshold."
+        "whole bar is past 1, the same if the whole bar is within the threshold, and faster if it is as far below 1."
     )
     if any(check.ratio.low is None for check in checks):
         about += " A bar needs two launches a side."
@@ -104,7 +108,19 @@ def _checks(gate: Gate) -> str:
     return section_html("Intervals", about, intervals_html(intervals, gate.rules.threshold))
 
 
-def _changes(comparison: Comparison, threshold: float) -> str:
+def _changes(gate: Gate) -> str:
+    if gate.deciding.match is not None:
+        return _changes_in_entry(gate.comparison_of(gate.deciding.match), gate.rules.threshold)
+    changes = largest_changes(gate, gate.whole_work) if gate.whole_work else []
+    intervals = [Interval(change.name, change.ratio, f"{change.contribution:+,.3f} ms") for change in changes]
+    about = (
+        "In the whole work, by time per launch, largest change first. These 95% intervals explain the verdict, and do "
+        "not decide it."
+    )
+    return section_html("Where the Time Changed", about, intervals_html(intervals, gate.rules.threshold))
+
+
+def _changes_in_entry(comparison: Comparison, threshold: float) -> str:
     """Of the operations, or of the stages if the sides have no operation in common."""
     has_ratios = any(change.ratio.estimate for change in comparison.operations)
     candidates = comparison.operations if has_ratios else comparison.stages
