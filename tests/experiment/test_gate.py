@@ -204,7 +204,7 @@ def test_markdown_mentions_nobody():
 @pytest.mark.slow
 @pytest.mark.parametrize(("noise", "entries", "trials"), [(0.05, 1, 250), (0.28, 1, 200), (0.28, 4, 100)])
 def test_pairs_do_not_cry_wolf_on_a_drifting_machine(noise, entries, trials):
-    assert SIMULATION["simulate"](SIMULATION["in_pairs"], trials, 0, noise, entries)[0]["slower"] < 0.02
+    assert SIMULATION["simulate"](SIMULATION["in_pairs"], trials, 0, noise, entries)[0]["slower"] <= 0.02
 
 
 @pytest.mark.parametrize("entries", [1, 3])

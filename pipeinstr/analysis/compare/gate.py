@@ -40,7 +40,9 @@ METRICS: dict[str, Callable[[Pipeline], float]] = {
 }
 FEWEST_PAIRS = 4
 _RISK, _RISK_IN_PAIRS = 0.05, 0.025  # that an interval misses. Half of that is a false alarm
-_RISK_OF_WHOLE_WORK = 0.1  # its share of that. It is small, so that the entry points' checks keep their power
+# Shares of that, where a script's whole work is judged. The entry points keep nearly all, and so their power. A little
+# is left unused, since a stricter check that is looked at after every pair overspends its share.
+_RISK_OF_ENTRIES, _RISK_OF_WHOLE_WORK = 0.9, 0.05
 _SURE_OF_START_UP = 0.99
 _ENOUGH_FOR_P99 = 100
 _MORE_ERRORS = 1.05  # times the base's share. The threshold is for time, and must not let errors through
@@ -160,7 +162,7 @@ class Gate:
         if not self.matching.matches:
             return [self._check_whole_work(self.whole_work, confidences(1, self.rules)[0])]
         confidence = confidences(1, self.rules, _RISK_OF_WHOLE_WORK)[0]
-        return [*self._entry_checks(1 - _RISK_OF_WHOLE_WORK), self._check_whole_work(self.whole_work, confidence)]
+        return [*self._entry_checks(_RISK_OF_ENTRIES), self._check_whole_work(self.whole_work, confidence)]
 
     @property
     def deciding(self) -> Check:

@@ -92,7 +92,12 @@ def _checks(gate: Gate) -> str:
     checks = time_checks(gate)
     css = {Verdict.SLOWER: "worse", Verdict.SAME_OR_FASTER: "fine"}
     intervals = [
-        Interval(f"{check.name}: {check.metric}", check.ratio, verdict_word(check), css.get(check.verdict, ""))
+        Interval(
+            f"{check.name}: {check.metric}" if check.match else check.name,
+            check.ratio,
+            verdict_word(check),
+            css.get(check.verdict, ""),
+        )
         for check in checks[:MAX_ROWS]
     ]
     about = (
