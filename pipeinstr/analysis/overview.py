@@ -84,8 +84,13 @@ class Overview:
     @cached_property
     def verdict(self) -> str:
         if self._verdict is None:
-            return verdict_without_entry_points(self.program, any(shard.is_lost for shard in self.run.shards))
+            return verdict_without_entry_points(self.program, self.background, any(s.is_lost for s in self.run.shards))
         return self._verdict.text
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether there is anything to show, if only samples."""
+        return bool(self.pipelines or self.program or self.background)
 
     @property
     def is_largest_cost_elsewhere(self) -> bool:

@@ -147,8 +147,8 @@ class Verdict:
             return "Run it for longer, or time more of its steps with @benchmark.timeit"
         if largest.stage == INFERENCE and (part := largest.your_part) is not None:
             return f"That is your own code, so start at {part}"
-        if remedy := next((finding.remedy for finding in self._findings if finding.explains(largest)), ""):
-            return remedy.rstrip(".")
+        if finding := next((finding for finding in self._findings if finding.explains(largest)), None):
+            return f"{finding.kind.slows_the_model} {finding.remedy}".strip().rstrip(".")
         if largest.is_remote:
             return "That is the network and the server, so make fewer or smaller calls, or more at once"
         if main.is_request and largest.sampled and largest.operation == FRAMEWORK:
@@ -167,9 +167,15 @@ class Verdict:
         return _saving(model)
 
 
-def verdict_without_entry_points(program: list[Cost], is_lost: bool) -> str:
-    if is_lost or not program:
+def verdict_without_entry_points(program: list[Cost], background: list[Cost], is_lost: bool) -> str:
+    if is_lost or not (program or background):
         return "Nothing was measured."
+    busiest = max(background, key=lambda cost: cost.busy_ms, default=None)
+    if busiest is not None and busiest.busy_ms > max((cost.busy_ms for cost in program), default=0):
+        whose = (
+            "the workers' time" if busiest.is_in_workers else f"the time of {busiest.runner and busiest.runner.name}"
+        )
+        return f"No model call was seen. {_takes(busiest, whose)}."
     return f"No model call was seen. {_takes(by_operation(program)[0], 'the time in your own code')}."
 
 

@@ -38,7 +38,7 @@ from pipeinstr.model.tree import MAX_DEPTH, Node, walk
 from pipeinstr.model.windows import SLOTS, Window
 
 _LIMIT = 1 << 63
-_SAMPLE_COLUMNS: dict[str, Any] = {"handed_from": int | None, "follows": bool | None}  # beside a gap's `seen`
+_SAMPLE_COLUMNS: dict[str, Any] = {"handed_from": int | None, "follows": bool | None, "rank": int | None}
 _TREE_KEY = re.compile(r"[^@]*(@[0-9]{1,9})?")
 
 
@@ -233,13 +233,13 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
     def samples(seen: list[StackSamples]) -> list[Any]:
         return [[indexes(s.stack), s.samples, s.time_ns, s.waiting and round(s.waiting, 4)] for s in seen]
 
+    def columns(seen: list[StackSamples]) -> dict[str, list[Any]]:
+        """What else is known of the samples, each as a list beside theirs."""
+        every = {name: [getattr(one, name) for one in seen] for name in _SAMPLE_COLUMNS}
+        return {name: column for name, column in every.items() if any(value is not None for value in column)}
+
     def gap_row(gap: Gap) -> dict[str, Any]:
-        row = encode_fields(replace(gap, seen=[]), sparse=False) | {"seen": samples(gap.seen)}
-        for name in _SAMPLE_COLUMNS:
-            column = [getattr(seen, name) for seen in gap.seen]
-            if any(value is not None for value in column):
-                row[name] = column
-        return row
+        return encode_fields(replace(gap, seen=[]), sparse=False) | {"seen": samples(gap.seen)} | columns(gap.seen)
 
     return {
         "sampler": whole.sampler,
@@ -250,6 +250,8 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
         "gaps": list(map(gap_row, whole.gaps)),
         "parts": {key: samples(seen) for key, seen in whole.parts.items()},
         "inside": {location: samples(seen) for location, seen in whole.inside.items()},
+        "inside_columns": {location: columns(seen) for location, seen in whole.inside.items()},
+        "ranks": whole.ranks,
         "called_from": {path: indexes(stack) for path, stack in whole.called_from.items()},
         "listings": encode(whole.listings),
         "places": [[*place[:9], list(map(list, place.loops)), list(map(list, place.branches))] for place in places],
@@ -282,6 +284,13 @@ def _decode_whole_run(data: Any) -> WholeRun:
         decoded = (record(row, None, int, int, float | None) for row in each(rows, list))
         return [StackSamples(stack(indexes), *rest) for indexes, *rest in decoded]
 
+    def with_columns(seen: list[StackSamples], columns: Any) -> list[StackSamples]:
+        for name in _SAMPLE_COLUMNS.keys() & each(columns, dict).keys():
+            for one, value in zip(seen, record(columns[name], *[_SAMPLE_COLUMNS[name]] * len(seen)), strict=True):
+                setattr(one, name, value)
+        _require(all(one.handed_from is None or one.handed_from < len(sites) for one in seen), "the numbers of sites")
+        return seen
+
     def site(row: Any) -> CallSite:
         fields = {key: value for key, value in each(row, dict).items() if key != "stack"}
         found = decode_fields(CallSite, fields)
@@ -295,11 +304,7 @@ def _decode_whole_run(data: Any) -> WholeRun:
         found = decode_fields(Gap, {key: row[key] for key in row.keys() - {"sites", "survivor", "seen"}})
         _require(found.where in (MAIN, THREAD, TASK), "main, thread or task")
         _require(len(found.is_measured) == 2, "two values of is_measured")
-        seen = samples(row.get("seen"))
-        for name in _SAMPLE_COLUMNS.keys() & row.keys():
-            for one, value in zip(seen, record(row[name], *[_SAMPLE_COLUMNS[name]] * len(seen)), strict=True):
-                setattr(one, name, value)
-        _require(all(one.handed_from is None or one.handed_from < len(sites) for one in seen), "the numbers of sites")
+        seen = with_columns(samples(row.get("seen")), row)
         return replace(found, sites=numbers[:2], survivor=numbers[2], seen=seen)  # type: ignore[no-any-return]
 
     places = [_within(".places", place, row) for row in each(data.get("places"), list)]
@@ -310,10 +315,13 @@ def _decode_whole_run(data: Any) -> WholeRun:
     _within(".sites", _require, is_in_order, "jobs that are handed from an earlier site")
     gaps = [_within(".gaps", gap, row) for row in each(data.get("gaps"), list)]
     inside = {key: _within(".inside", samples, rows) for key, rows in each(data.get("inside"), dict).items()}
+    for key, seen in inside.items():
+        _within(".inside_columns", with_columns, seen, each(data.get("inside_columns", {}), dict).get(key, {}))
+    ranks = _within(".ranks", decode, dict[str, int], data.get("ranks", {}))
     parts = {key: _within(".parts", samples, rows) for key, rows in each(data.get("parts", {}), dict).items()}
     called_from = {key: _within(".called_from", stack, row) for key, row in each(data.get("called_from"), dict).items()}
     listings = _within(".listings", decode, list[Listing], data.get("listings", []))
-    return WholeRun(decode(str, data.get("sampler")), sites, gaps, inside, parts, called_from, listings)
+    return WholeRun(decode(str, data.get("sampler")), sites, gaps, inside, parts, called_from, listings, ranks)
 
 
 _SPECIAL: dict[Any, Callable[[Any], Any]] = {

@@ -31,7 +31,7 @@ class FileFact(NamedTuple):
 class SiteFact(NamedTuple):
     """One stack from which one operation is called as an outermost call. Its page has the calls and their intervals.
 
-    With no operation, it is a place where a job is handed to a pool of threads.
+    With no operation, it is a place where a job is handed to a pool of threads, or a library starts a task.
     """
 
     page: int
@@ -64,11 +64,12 @@ class GapFact(NamedTuple):
     resumes: bool
     is_open: bool
     is_first: bool = False
+    handed_from: int | None = None  # for the first gap of a task that is a job
 
     @property
     def start(self) -> tuple[object, ...]:
         """What a gap has in common with the open one that it was until a call ended it."""
-        return self.where, self.has_start, self.before, self.was_measured, self.is_first
+        return self.where, self.has_start, self.before, self.was_measured, self.is_first, self.handed_from
 
 
 class HoldFact(NamedTuple):

@@ -66,6 +66,7 @@ class StackSamples:
     handed_from: int | None = None  # on a pool's thread: the site that handed it the job
     # In a gap: whether it is in a frame that the earlier call was made from, and the later is not. None if unknown.
     follows: bool | None = None
+    rank: int | None = None  # of two in one process, the lower was first seen earlier
 
 
 @dataclass(slots=True)
@@ -84,6 +85,7 @@ class CallSite:
     waiting: float | None = None
     hands_over: bool = False
     handed_from: int | None = None  # as for samples
+    rank: int | None = None  # that of the first sample in its calls
 
 
 @dataclass(slots=True)
@@ -125,6 +127,7 @@ class WholeRun:
     # Where each inner call path was first called from, by its id, in the same way.
     called_from: dict[str, Stack] = field(default_factory=dict)
     listings: list[Listing] = field(default_factory=list)  # of the code that the sites are in
+    ranks: dict[str, int] = field(default_factory=dict)  # of the first sample in each inner call, by its location
 
     @property
     def samples(self) -> int:
@@ -136,7 +139,7 @@ class WholeRun:
         for number, site in enumerate(other.sites):
             if numbers[number] == len(self.sites):
                 handed_from = _renumbered(site.handed_from, numbers)
-                self.sites.append(replace(site, calls=0, intervals=Histogram(), handed_from=handed_from))
+                self.sites.append(replace(site, calls=0, intervals=Histogram(), handed_from=handed_from, rank=None))
             self.sites[numbers[number]].calls += site.calls
             self.sites[numbers[number]].intervals.merge(site.intervals)
         for gap in other.gaps:
@@ -147,7 +150,7 @@ class WholeRun:
                 self.gaps.append(empty)
             twin.count, twin.total_ns = twin.count + gap.count, twin.total_ns + gap.total_ns
             twin.own_ns += gap.own_ns
-            seen = [replace(one, handed_from=_renumbered(one.handed_from, numbers)) for one in gap.seen]
+            seen = [replace(one, handed_from=_renumbered(one.handed_from, numbers), rank=None) for one in gap.seen]
             twin.seen = summed([*twin.seen, *seen])
         for location, seen in other.inside.items():
             self.inside[location] = summed([*self.inside.get(location, ()), *seen])
@@ -161,6 +164,10 @@ def _renumbered(site: int | None, numbers: dict[int, int]) -> int | None:
     return None if site is None else numbers[site]
 
 
+def earliest(*ranks: int | None) -> int | None:
+    return min((rank for rank in ranks if rank is not None), default=None)
+
+
 def summed(seen: list[StackSamples]) -> list[StackSamples]:
     sums: dict[tuple[object, ...], StackSamples] = {}
     for one in seen:
@@ -169,6 +176,7 @@ def summed(seen: list[StackSamples]) -> list[StackSamples]:
         if one.waiting is not None and total.waiting is not None and time:
             total.waiting = (total.waiting * total.time_ns + one.waiting * one.time_ns) / time
         total.samples, total.time_ns = total.samples + one.samples, time
+        total.rank = earliest(total.rank, one.rank)
     return list(sums.values())
 
 

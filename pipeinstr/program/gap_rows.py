@@ -65,11 +65,11 @@ class GapRow(_Row):
         was_measured: bool = True,
         bucket: int | None = None,
         is_first: bool = False,
+        handed_from: int | None = None,
     ) -> GapRow:
         gap = GapRow(recording, where, bucket)
-        gap.fact = GapFact(
-            gap.page_number, gap.id, where, has_start, before, was_measured, NONE, True, NONE, False, True, is_first
-        )
+        start, end = (where, has_start, before, was_measured), (NONE, True, NONE, False)
+        gap.fact = GapFact(gap.page_number, gap.id, *start, *end, True, is_first, handed_from)
         recording.add_fact(gap.fact)
         return gap
 

@@ -122,26 +122,20 @@ class Locator(Probe):
     def follow_task(self, task: Any) -> None:
         """A task has just been made, so its first gap can be measured too."""
         coroutine = task.get_coro() if hasattr(task, "get_coro") else None  # a task factory may give any future
-        code = getattr(coroutine, "cr_code", None)
-        if code is not None and self._origins.is_yours(code.co_filename) and not self._recorder.paused:
-            self._timelines.follow(task, self._recorder.clock())
+        code, recorder = getattr(coroutine, "cr_code", None), self._recorder
+        if code is None or recorder.paused:
+            return
+        is_yours, job = self._origins.is_yours(code.co_filename), None
+        # A task that is started for one of the user's, by a library, is a job like a pool's.
+        if self._timelines.of_running_task() is not None and recorder.current.get() is None:
+            job = recorder.as_own_time(self._site_of_job, is_yours)
+        if is_yours or job is not None:
+            self._timelines.follow(task, recorder.clock(), job)
 
     def hand_over(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A job is being given to a pool of threads, outside any timed call. Returns what to give it instead."""
-        recorder = self._recorder
-        if self.sampler is None or recorder.paused or recorder.config.warmup:  # which is counted in timed calls
-            return function
-        frames = live_frames()
-        key = tuple([(id(frame.f_code), frame.f_lasti) for frame in frames])
-        caller = recorder.callers.get(key) or self._add_caller(key, frames, None, False)
-        if not any(self._origins.is_yours(frame.file) for frame in caller.stack.frames):
-            return function
-        timeline = self._timelines.here() if caller.is_in_task else self._timelines.of_this_thread()
-        site = caller.sites[timeline.kind] or self._hand_over_site(caller, timeline)
-        if site is None or timeline.call is not None:
-            return function
-        timeline.pass_through(site, find_survivor(frames, caller), recorder.clock())
-        return job_class(site.number)(function)
+        site = None if self._recorder.paused else self._site_of_job(False)
+        return function if site is None else job_class(site)(function)
 
     def count_hold(self, route: Path, start: int, end: int, is_long: bool) -> None:
         """A request has kept its event loop to itself, a moment ago and on this thread."""
@@ -250,6 +244,8 @@ class Locator(Probe):
             depths.append(depth)
         depths.reverse()
         job = handed_from(frame.f_code.co_name for frame in frames)
+        if job is None:
+            job = self._job_here()
         kept_alive = site_key, *(frame.f_code for frame in frames)
         caller = Caller(our_frames, tuple(depths), stack.is_in_task, [None] * len(KINDS), stack, job, kept_alive)
         callers = self._recorder.callers
@@ -257,6 +253,29 @@ class Locator(Probe):
             callers.clear()
         callers[key] = caller
         return caller
+
+    def _site_of_job(self, is_your_task: bool) -> int | None:
+        """Note that a job is handed over here. One that a library's job starts belongs to the same site as that."""
+        recorder = self._recorder
+        if self.sampler is None or recorder.config.warmup:  # which is counted in timed calls
+            return None
+        frames = live_frames()
+        key = self._job_here(), *[(id(frame.f_code), frame.f_lasti) for frame in frames]
+        caller = recorder.callers.get(key) or self._add_caller(key, frames, None, False)
+        files = [frame.file for frame in caller.stack.frames]
+        yours = [at for at, file in enumerate(files) if self._origins.is_yours(file)]
+        if not yours or (is_your_task and not any(map(self._origins.installed_package_of, files[yours[-1] :]))):
+            return caller.handed_from
+        timeline = self._timelines.here() if caller.is_in_task else self._timelines.of_this_thread()
+        site = caller.sites[timeline.kind] or self._hand_over_site(caller, timeline)
+        if site is None or timeline.call is not None:
+            return None
+        timeline.pass_through(site, find_survivor(frames, caller), recorder.clock())
+        return site.number
+
+    def _job_here(self) -> int | None:
+        task = self._timelines.of_running_task()
+        return None if task is None else task.handed_from
 
     def _hand_over_site(self, caller: Caller, timeline: Timeline) -> SiteRow | None:
         key = caller.stack.frames, caller.handed_from, timeline.where

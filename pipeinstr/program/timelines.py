@@ -27,6 +27,7 @@ class Timeline(core.Timeline):
     def __init__(self, where: str, lane: Lane | None) -> None:
         self.where, self.kind, self.lane = where, KINDS.index(where), lane
         self.task: ref[Any] | None = None
+        self.handed_from: int | None = None  # for a task that is a job: the site that it was started from
         if lane is not None:
             self.use_lane(lane.words)
 
@@ -88,14 +89,18 @@ class Timelines:
 
     def known_here(self) -> Timeline:
         """Likewise, but no task gets one by this."""
-        return (self._tasks.get(id(current_task())) if self._tasks else None) or self.of_this_thread()
+        return self.of_running_task() or self.of_this_thread()
 
-    def follow(self, task: Any, start: int | None) -> Timeline | None:
+    def of_running_task(self) -> Timeline | None:
+        return self._tasks.get(id(current_task())) if self._tasks else None
+
+    def follow(self, task: Any, start: int | None, handed_from: int | None = None) -> Timeline | None:
         """`start` is when the task was made, if that is known."""
         key = id(task)
         if key in self._tasks or len(self._tasks) >= _MAX_TASKS:  # an eager task runs before its maker has it
             return self._tasks.get(key)
         timeline = Timeline(TASK, None if self._sampler is None else self._sampler.task_lane(task.get_coro()))
+        timeline.handed_from = handed_from
         self._restart(timeline, start)
         timeline.task = ref(task, partial(self._tasks.pop, key))  # in case it is dropped before it ends
         self._tasks[key] = timeline
@@ -128,8 +133,11 @@ class Timelines:
             (TASK, False): GapRow.opening(recording, TASK, False),
             (TASK, True): GapRow.opening(recording, TASK, True),
         }
+        self._recording = recording
+        self._first_gaps_of_jobs: dict[int, GapRow] = {}
         for timeline in self._all():
             timeline.last_starts.clear()
+            timeline.handed_from = None
             timeline.gap, timeline.call_site = None, self.nowhere[timeline.kind]
             self._restart(timeline, began if timeline.call is None else self._clock())
 
@@ -142,9 +150,17 @@ class Timelines:
     def _restart(self, timeline: Timeline, start: int | None) -> None:
         timeline.has_start = start is not None
         timeline.last_end = (start or 0) - timeline.own_ns
-        timeline.open_gap = self._first_gaps[timeline.where, timeline.has_start]
+        timeline.open_gap = self._first_gap_of(timeline)
         if timeline.lane is not None:
             timeline.lane.words[_TAIL] = (timeline.open_gap if timeline.call is None else timeline.call_site).id
+
+    def _first_gap_of(self, timeline: Timeline) -> GapRow:
+        site = timeline.handed_from
+        if site is None:
+            return self._first_gaps[timeline.where, timeline.has_start]
+        if site not in self._first_gaps_of_jobs:
+            self._first_gaps_of_jobs[site] = GapRow.opening(self._recording, TASK, True, handed_from=site)
+        return self._first_gaps_of_jobs[site]
 
     def _end_task(self, task: Any) -> None:
         timeline = self._tasks.pop(id(task), None)

@@ -24,7 +24,7 @@ _THE_REST = "For every table and note, set INFER_BENCHMARK_REPORT=full."
 def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -> Sequence[ReportBlock | Lines]:
     """`is_collected` says that `collect` asked for it, which shows Operation Info and all of Detail as PaddleX does."""
     run = RunSubject(overview)
-    if overview.run.warming_up or not (overview.pipelines or overview.program):
+    if overview.run.warming_up or not overview.has_rows:
         return report_blocks(overview, True, TREE_PARTS if with_call_tree else ())
     if not overview.pipelines:
         lines = [*as_brief_lines(CLOSING, run), NO_MODEL_SEEN]

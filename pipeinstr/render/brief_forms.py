@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from pipeinstr.analysis.batches import size_counts
+from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.notes import model_notes
 from pipeinstr.analysis.operations import percentile_ms
@@ -74,12 +75,23 @@ def outside_table(run: RunSubject) -> Iterator[Table]:
     """Only where the program's largest cost is in it."""
     overview = run.overview
     if run.max_outside_rows and overview.program and (overview.is_largest_cost_elsewhere or not overview.pipelines):
-        costs = [cost for cost in overview.program[: run.max_outside_rows] if cost.share >= SMALLEST_SHARE]
-        rows = [[cost.name, file_and_line(cost.location), cost.ms, cost.share] for cost in costs]
-        columns = {"Operation": ColumnKind.TEXT, "Location": ColumnKind.TEXT}
-        columns |= {"Total (ms)": ColumnKind.TIME, "Share": ColumnKind.SHARE}
         title = "Outside the Entry Points" if overview.pipelines else "Your Code"
-        yield Table(title, columns, rows, "the largest rows, sampled, without imports")
+        yield _largest_costs(title, overview.program[: run.max_outside_rows])
+
+
+def background_table(run: RunSubject) -> Iterator[Table]:
+    """Only where there is no entry point to show."""
+    if run.overview.background and not run.overview.pipelines:
+        costs = sorted(run.overview.background, key=lambda cost: -cost.busy_ms)
+        yield _largest_costs("Threads and Workers", costs[: run.max_outside_rows])
+
+
+def _largest_costs(title: str, costs: list[Cost]) -> Table:
+    large = [cost for cost in costs if cost.share >= SMALLEST_SHARE]
+    rows = [[cost.name, file_and_line(cost.location), cost.ms, cost.share] for cost in large]
+    columns = {"Operation": ColumnKind.TEXT, "Location": ColumnKind.TEXT}
+    columns |= {"Total (ms)": ColumnKind.TIME, "Share": ColumnKind.SHARE}
+    return Table(title, columns, rows, "the largest rows, sampled, without imports")
 
 
 def latency_and_throughput_line(entry: EntrySubject) -> Iterator[str]:

@@ -33,7 +33,7 @@ _LIMITS = [
 
 
 def report_page(overview: Overview) -> str:
-    if not overview.pipelines and not overview.program:
+    if not overview.has_rows:
         return document("No measured calls", blocks_html(whole_report(overview)))
     run = RunSubject(overview)
     entries = [EntrySubject(overview, pipeline) for pipeline in overview.pipelines]

@@ -128,7 +128,7 @@ def wall_line(run: RunSubject) -> Iterator[str]:
 def conclusion(run: RunSubject) -> Iterator[ReportBlock]:
     """The verdict, which speaks of stages. The call-tree view names its largest operation instead."""
     overview = run.overview
-    if run.with_stages and (overview.pipelines or overview.program):
+    if run.with_stages and overview.has_rows:
         yield from wall_line(run)
         yield Conclusion(overview.verdict)
     elif overview.pipelines:

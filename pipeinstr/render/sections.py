@@ -71,7 +71,7 @@ CLOSING: list[Section[RunSubject]] = [
     Section(FULL, serving.all_processes_tables),
     Section(FULL | PAGE, run_tables.setup_table),
     Section(EVERYWHERE, run_tables.outside_table, brief=brief_forms.outside_table),
-    Section(FULL | PAGE, run_tables.background_table),
+    Section(EVERYWHERE, run_tables.background_table, brief=brief_forms.background_table),
     Section(PAGE, run_tables.called_once_table),
     Section(BRIEF, brief_lines=run_tables.wall_line),  # the full report has it in CONCLUSION
     Section(EVERYWHERE, serving.streams_table, brief_lines=brief_forms.stream_lines),

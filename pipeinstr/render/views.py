@@ -77,7 +77,7 @@ def _why_nothing(overview: Overview) -> str:
     run = overview.run
     if any(shard.is_lost or shard.running_left_out for shard in run.shards):
         return CALLS_MISSING
-    if overview.program:
+    if overview.has_rows:
         return NO_MODEL_SEEN
     return NOTHING_KNOWN_RAN if run.auto else NO_DATA
 

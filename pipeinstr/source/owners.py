@@ -14,8 +14,12 @@ from pipeinstr.common.interrupts import ignoring
 from pipeinstr.model.frames import Frame, Frames, Origins
 from pipeinstr.source.files import SourceFiles
 
-# These call models for others, in workers that run none of the user's code.
-_NEVER_ADOPTED = ("joblib", "sklearn", "torch", "transformers", "litserve", "dask", "distributed", "ray", "pyspark")
+# In a process of one of these, there may be none of the user's code.
+_RUN_OTHERS_CODE = (
+    *("joblib", "sklearn", "torch", "transformers", "dask", "distributed", "ray", "pyspark", "celery", "billiard"),
+    *("litserve", "uvicorn", "gunicorn", "hypercorn", "flask", "ipykernel", "pytest", "_pytest", "pip"),
+)
+_PARSE_ARGUMENTS = ("click", "typer", "fire", "absl", "hydra")
 _REAL_WORK = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.While)
 
 
@@ -30,19 +34,29 @@ def with_installed_folders(origins: Origins, files: Iterable[str]) -> Origins:
     return replace(origins, library_folders=[*origins.library_folders, *sorted(found)])
 
 
-def with_adopted_packages(
-    origins: Origins, at_work: Iterable[Frame], calls: Iterable[Frames], files: SourceFiles
-) -> Origins:
+def with_adopted_packages(origins: Origins, at_work: set[Frames], calls: list[Frames], files: SourceFiles) -> Origins:
     """A program that is installed whole has no code outside site-packages. Then what calls the model is the user's.
 
-    `at_work` are the frames that ran outside imports, and `calls` the stacks of the model's calls.
+    `at_work` are the stacks that were seen outside imports, and `calls` those of timed calls. Where there is none of
+    those, it is the package that was started.
     """
-    if any(origins.is_yours(frame.file) and not _is_stub(frame, files) for frame in at_work):
+    frames = {frame for stack in at_work for frame in stack}
+    if any(origins.is_yours(frame.file) and not _is_stub(frame, files) for frame in frames):
         return origins
-    callers = {origins.installed_package_of(stack[-1].file) for stack in calls if stack}
-    adopted = sorted(callers - {"", *_NEVER_ADOPTED})
+    packages = {origins.installed_package_of(stack[-1].file) for stack in calls if stack}
+    if not calls:
+        packages = {_first_package(origins, stack) for stack in at_work}
+    adopted = sorted(packages - {"", *_RUN_OTHERS_CODE})
     folders = [folder for folder in origins.library_folders if Path(folder).stem not in adopted]
     return replace(origins, library_folders=folders, own_packages=[*origins.own_packages, *adopted])
+
+
+def _first_package(origins: Origins, stack: Frames) -> str:
+    """Nothing for a thread, which any library may have started."""
+    if stack and stack[0].file.endswith("threading.py"):
+        return ""
+    packages = (origins.installed_package_of(frame.file) for frame in stack)
+    return next((package for package in packages if package not in ("", *_PARSE_ARGUMENTS)), "")
 
 
 @cache

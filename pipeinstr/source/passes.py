@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Iterable, Iterator
 
 from pipeinstr.source.places import COMPREHENSIONS
@@ -11,6 +12,7 @@ _LOOPS = (ast.For, ast.While, ast.AsyncFor)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _Step = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr
 _STORING_METHODS = ("append", "extend", "insert", "update", "add", "copy_")
+_MAPS = re.compile(r"\w*(map|apply|filter)\w*|vectorize|transform|sorted")
 _CACHE_ARGUMENTS = ("past_key_values", "cache", "kv_cache", "cache_position", "start_pos", "input_pos")
 
 
@@ -20,10 +22,12 @@ def passes_are_independent(lines: Iterable[tuple[ast.AST | None, int]]) -> bool 
     `lines` are the module and the line of each of the user's frames, innermost first.
     They are read as far as the first that is in a loop.
     """
+    is_mapped = False
     for tree, line in lines:
         if tree is None:
             return None
         around = _nodes_around(tree, line)
+        is_mapped |= any(isinstance(node, ast.Call) and _MAPS.fullmatch(_called_name(node)) for node in around)
         if any(isinstance(node, ast.Call) and _is_given_a_cache(node) for node in around):
             return False
         start = max((at for at, node in enumerate(around) if isinstance(node, _FUNCTIONS)), default=0)
@@ -38,7 +42,7 @@ def passes_are_independent(lines: Iterable[tuple[ast.AST | None, int]]) -> bool 
                 return None
         if loop:
             return True
-    return True
+    return is_mapped or None  # a library that calls a function back may act on each result
 
 
 def _nodes_around(tree: ast.AST, line: int) -> list[ast.AST]:
@@ -110,6 +114,10 @@ def _changed_by(step: _Step) -> Iterator[str]:
         while isinstance(target, ast.Subscript):
             target = target.value
         yield from _names_in(target)
+
+
+def _called_name(call: ast.Call) -> str:
+    return call.func.id if isinstance(call.func, ast.Name) else _method_of(call)
 
 
 def _method_of(node: ast.AST | None) -> str:

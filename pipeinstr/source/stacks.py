@@ -57,6 +57,9 @@ class StackReader:
     def is_timed(self, frames: Frames) -> bool:
         return any(self._origins.is_timing(frame) for frame in frames if self._origins.is_ours(frame.file))
 
+    def is_in_inner_call(self, frames: Frames) -> bool:
+        return sum(self._origins.is_timing(frame) for frame in frames if self._origins.is_ours(frame.file)) > 1
+
     def without_ours(self, frames: Frames) -> Stack:
         theirs = [frame for frame in frames if not self._origins.is_ours(frame.file)]
         return self.places_of(self._origins.shorten(theirs).frames)

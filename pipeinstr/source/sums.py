@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pipeinstr.model.frames import Frame, Frames
+from pipeinstr.model.stacks import earliest
 
 
 @dataclass(slots=True)
@@ -16,12 +17,14 @@ class Weight:
     time_ns: int = 0
     waiting_ns: int = 0
     known_ns: int = 0  # the part of the time for which it is known whether the thread waited
+    rank: int | None = None  # stacks are numbered in the order in which they were first seen
 
     def add(self, other: Weight) -> None:
         self.samples += other.samples
         self.time_ns += other.time_ns
         self.waiting_ns += other.waiting_ns
         self.known_ns += other.known_ns
+        self.rank = earliest(self.rank, other.rank)
 
     @property
     def waiting(self) -> float | None:
@@ -52,6 +55,8 @@ def read_sums(data: bytes, recording_id: str | None = None) -> dict[int, list[Su
 
     sums: dict[int, list[Sum]] = defaultdict(list)
     for at in range(0, len(numbers), 7):
-        bucket, stack, is_awaiting, *weight = numbers[at : at + 7]
-        sums[bucket].append(Sum(stack_of(stack), bool(is_awaiting), Weight(*weight)))
+        bucket, stack, is_awaiting, samples, time, waiting, known = numbers[at : at + 7]
+        sums[bucket].append(
+            Sum(stack_of(stack), bool(is_awaiting), Weight(samples, time, waiting, known, stack or None))
+        )
     return dict(sums)

@@ -74,19 +74,22 @@ class _WholeRunReader:
         self._captured = captured
         self._process = self._facts(ProcessFact)[-1]
         self._files = SourceFiles({fact.file: fact.digest for fact in self._facts(FileFact)}, self._process.began_ns)
-        at_work, importing = self._frames_seen()
-        origins = with_installed_folders(Origins(*self._process.origins), {*importing, *(f.file for f in at_work)})
-        self._origins = with_adopted_packages(origins, at_work, self._model_calls(), self._files)
+        at_work, importing = self._stacks_seen()
+        files_at_work = {frame.file for stack in at_work for frame in stack}
+        origins = with_installed_folders(Origins(*self._process.origins), {*importing, *files_at_work})
+        self._origins = with_adopted_packages(origins, at_work, list(self._model_calls()), self._files)
         # A library that is checked out beside the script may have a thousand files, each seen once as it was imported.
-        unread = {file for file, share in importing.items() if share < _WORTH_READING} - {f.file for f in at_work}
+        unread = {file for file, share in importing.items() if share < _WORTH_READING} - files_at_work
         self._reader = Reader(self._origins, self._files, unread)
-        self._site_stacks = [self._origins.shorten(fact.frames) for fact in self._facts(SiteFact)]
+        self._sites = self._facts(SiteFact)
+        self._site_stacks = [self._origins.shorten(fact.frames) for fact in self._sites]
         self._hand_overs = {fact.number for fact in self._facts(SiteFact) if not fact.operation}
         self._is_split = _operations_to_split(captured.paths)
         self._stacks = StackReader(self._origins, self._reader, self._is_split)
         self._rows = {fact.page: Node() for fact in captured.facts if isinstance(fact, SiteFact | GapFact)}
         read_pages(self._rows, captured.memory)
         self._inside: defaultdict[str, Weights] = defaultdict(lambda: defaultdict(Weight))
+        self._ranks: dict[str, int] = {}
         self._parts: defaultdict[str, Weights] = defaultdict(lambda: defaultdict(Weight))
 
     def add_to(self, shard: Shard) -> None:
@@ -96,7 +99,7 @@ class _WholeRunReader:
         inside = {location: _as_seen(weights) for location, weights in self._inside.items()}
         parts = {key: _largest_stacks(_as_seen(weights)) for key, weights in self._parts.items()}
         listings = listings_of(sites, self._reader)
-        whole = WholeRun(self._process.sampler, sites, gaps, inside, parts, self._callers(), listings)
+        whole = WholeRun(self._process.sampler, sites, gaps, inside, parts, self._callers(), listings, self._ranks)
         _limit_stacks([*(gap.seen for gap in gaps), *inside.values()])
         shard.whole_run = whole
         shard.evidence += self._evidence()
@@ -113,15 +116,15 @@ class _WholeRunReader:
     def _sums(self, bucket: int) -> list[Sum]:
         return self._captured.sums.get(bucket, [])
 
-    def _frames_seen(self) -> tuple[set[Frame], dict[str, float]]:
-        """The frames that ran outside imports, and the share of the samples in which each file was being imported."""
-        at_work = {frame for site in self._facts(SiteFact) for frame in site.frames}
+    def _stacks_seen(self) -> tuple[set[Frames], dict[str, float]]:
+        """The stacks that ran outside imports, and the share of the samples in which each file was being imported."""
+        at_work = {site.frames for site in self._facts(SiteFact)}
         importing: Counter[str] = Counter()
         total = 0
         for one in (one for sums in self._captured.sums.values() for one in sums):
             files = [frame.file for frame in one.frames]
             start = next((at for at, file in enumerate(files) if file.startswith("<frozen importlib")), len(files))
-            at_work.update(one.frames[:start])
+            at_work.add(one.frames[:start])
             importing.update(dict.fromkeys(files[start:], one.weight.time_ns))
             total += one.weight.time_ns
         return at_work, {file: time / (total or 1) for file, time in importing.items()}
@@ -142,6 +145,7 @@ class _WholeRunReader:
                 in_calls.add(one.weight)
         stack = self._stacks.places_of(self._site_stacks[fact.number].frames)
         site = CallSite(stack, fact.where, fact.is_job, row.calls, fact.first_ns, row.durations, in_calls.waiting)
+        site.rank = in_calls.rank
         site.hands_over, site.handed_from = not fact.operation, self._giver(fact.handed_from, before=fact.number)
         return site
 
@@ -152,6 +156,8 @@ class _WholeRunReader:
     def _add_inside(self, frames: Frames, weight: Weight, outermost: str = "") -> None:
         if found := self._stacks.operation_around(frames):
             location, start = found
+            if weight.rank is not None and self._stacks.is_in_inner_call(frames):
+                self._ranks[location] = min(self._ranks.get(location, weight.rank), weight.rank)
             if self._is_split[location]:
                 self._inside[location][self._stacks.below(frames, start)].add(weight)
             else:
@@ -196,6 +202,9 @@ class _WholeRunReader:
         if survivor >= 0 and fact.after != NONE:  # it is a depth in the stack as the program shortened it
             shortened = self._site_stacks[fact.after]
             survivor = self._stacks.depth_in_places(shortened.frames, shortened.depths[survivor])
+        task_job = fact.handed_from
+        if fact.where == TASK and fact.before != NONE:
+            task_job = self._sites[fact.before].handed_from
         running: list[StackSamples] = []
         awaiting: list[StackSamples] = []
         overhead_ns = 0
@@ -207,8 +216,9 @@ class _WholeRunReader:
             if kept is not None and self._stacks.is_overhead(frames, kept):
                 overhead_ns += weight.time_ns
             elif kept is not None:
-                one = StackSamples(self._stacks.places_of(kept), weight.samples, weight.time_ns, weight.waiting)
-                one.handed_from = self._giver(handed_from(f.function for f in frames), before=len(self._site_stacks))
+                one = _samples_of(self._stacks.places_of(kept), weight)
+                job = handed_from(frame.function for frame in frames) if task_job is None else task_job
+                one.handed_from = self._giver(job, before=len(self._sites))
                 if survivor != UNKNOWN and fact.before != NONE:
                     one.follows = any(frame.is_marked for frame in kept[survivor + 1 :])
                 (awaiting if is_awaiting else running).append(one)
@@ -258,7 +268,11 @@ def _operations_to_split(paths: Iterable[PathName]) -> dict[str, bool]:
 
 
 def _as_seen(weights: Weights) -> list[StackSamples]:
-    return [StackSamples(stack, weight.samples, weight.time_ns, weight.waiting) for stack, weight in weights.items()]
+    return [_samples_of(stack, weight) for stack, weight in weights.items()]
+
+
+def _samples_of(stack: Stack, weight: Weight) -> StackSamples:
+    return StackSamples(stack, weight.samples, weight.time_ns, weight.waiting, rank=weight.rank)
 
 
 def _waits(awaiting: list[StackSamples], waited_ns: int) -> list[StackSamples]:

@@ -71,7 +71,7 @@ def _entry_of(parts: list[tuple[Loop, Layout]], run: Run) -> Pipeline:
         stacks = {step.node.id: step.stack for step in reversed(all_steps)}
         place_timed_steps(staging, [(node, stacks[node.id]) for node in steps if node.id in stacks], calls[0])
     if calls:
-        rows = rows_beside(pieces, calls, untimed_models=untimed_models)
+        rows = rows_beside(pieces, calls, untimed_models=untimed_models, passes=iters)
     else:
         rows = _rows_without_a_model(pieces, [step.stack for step in all_steps], staging, run.auto)
     add_rows(pipeline, entry, rows + _wait_for_a_thread(for_a_thread))

@@ -7,7 +7,7 @@ from functools import cmp_to_key
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.loops import GapInLoop, Layout, Loop, waits_at
-from pipeinstr.analysis.entries.order import stage_beside, your_parting
+from pipeinstr.analysis.entries.order import compared_with_model, stage_beside, your_parting
 from pipeinstr.analysis.entries.passes import LoopKind
 from pipeinstr.analysis.entries.pieces import StackTime, time_of, your_places
 from pipeinstr.analysis.entries.stages import assign_stages
@@ -30,7 +30,7 @@ _FEEDING = 0.5  # of a loop's wait, for which a producer must have worked
 
 class PassTime(NamedTuple):
     pieces: list[StackTime]
-    for_a_thread: list[StackTime]  # what is left of the waits for jobs, once those are taken out
+    for_a_thread: list[StackTime]  # what is left of the waits for a pool's jobs, once those are taken out
     overlap_ns: float  # the time of jobs beyond the wait for them
 
 
@@ -87,13 +87,16 @@ def pass_time(loop: Loop, model_calls: list[Stack]) -> PassTime:
     for number, stack in loop.hand_overs.items():
         line = your_places(stack) if your_places(stack) in waits else ()
         jobs_ns[line] = jobs_ns.get(line, 0) + job_ns[number]
-    left_over, overlap_ns = [], sum(time for line, time in jobs_ns.items() if line not in waits)
+    left_over: list[StackTime] = []
+    overlap_ns = sum(time for line, time in jobs_ns.items() if line not in waits)
     for line, its_waits in waits.items():
         waited, worked = time_of(its_waits), jobs_ns.get(line, 0)
         if not worked:  # it is a wait for something else
             rest += its_waits
         elif waited > worked:
-            left_over += [piece._replace(time_ns=piece.time_ns * (1 - worked / waited)) for piece in its_waits]
+            for piece in its_waits:
+                left = piece._replace(time_ns=piece.time_ns * (1 - worked / waited))
+                (left_over if waits_for_a_job(piece) else rest).append(left)
         else:
             overlap_ns += worked - waited
     return PassTime(rest + [_with_side(piece, loop, model_calls) for piece in loop.in_jobs], left_over, overlap_ns)
@@ -117,7 +120,11 @@ def measured_pieces(loop: Loop, gaps: list[GapInLoop], model_calls: list[Stack])
 
 def _with_side(piece: StackTime, loop: Loop, model_calls: list[Stack]) -> StackTime:
     model = next((step for step in loop.steps if model_calls and step.stack is model_calls[0]), None)
-    if piece.after_site is None or model is None:
+    if model is None:
+        return piece
+    [piece] = compared_with_model([piece], model.node, model.site.rank)
+    # One line may hand over the model's job and others, in any order.
+    if piece.after_site is None or (piece.is_in_job and piece.after_site == model.site.handed_from):
         return piece
     # On the loop's own thread, a model in a job is called where that job is handed over.
     is_beside_job = model.site.handed_from is not None and not piece.is_in_job

@@ -127,22 +127,38 @@ class _LoopFinder:
             is_wait = waits_for_a_job(piece) or any(waits_at(piece, site.stack) for site in hand_overs.values())
             if is_wait and (found := self._outermost(piece.stack, is_call=False)):
                 waits[found[0]] = waits.get(found[0], 0) + piece.time_ns
-        waited_for = {}
+        waited_for: dict[int, LoopId] = {}
         for number, site in hand_overs.items():
             found = self._outermost(site.stack)
             if found is None or found[0].is_a_librarys or found[0] not in waits:
                 continue
-            is_timed = any(step.site.handed_from == number for step in self._steps.values())
+            family = self._with_inner_hand_overs(number)
+            is_timed = any(step.site.handed_from in family for step in self._steps.values())
             job_ns = time_of(piece for piece in self._all_pieces if piece.handed_from == number)
             if is_timed or waits[found[0]] >= _WORTH_FOLLOWING * job_ns:
-                waited_for[number] = found[0]
+                waited_for |= dict.fromkeys(family, found[0])
         return waited_for
+
+    def _with_inner_hand_overs(self, number: int) -> list[int]:
+        """A job may hand jobs over in turn. Those sites come later."""
+        family = [number]
+        for later, site in enumerate(self._whole.sites):
+            if site.hands_over and site.handed_from in family:
+                family.append(later)
+        return family
 
     def _whole_stack(self, stack: Stack, handed_from: int | None) -> Stack:
         """A job that a loop waits for is as if it ran where it was handed over."""
-        if handed_from is not None and handed_from in self._waited_for:
-            return self._whole.sites[handed_from].stack + stack
+        while handed_from is not None and handed_from in self._waited_for:
+            site = self._whole.sites[handed_from]
+            stack, handed_from = site.stack + stack, site.handed_from
         return stack
+
+    def _first_giver(self, number: int) -> int:
+        """The site on the loop's own thread or task that a job goes back to."""
+        while (giver := self._whole.sites[number].handed_from) is not None:
+            number = giver
+        return number
 
     def _loops_of_timed_calls(self) -> dict[LoopId, Loop]:
         """By the outermost loop that they are in. Each batch is an entry point of its own."""
@@ -150,6 +166,7 @@ class _LoopFinder:
         for step in self._steps.values():
             site = replace(step.site, stack=self._whole_stack(step.site.stack, step.site.handed_from))
             if site.handed_from is not None and site.handed_from in self._waited_for:
+                site.handed_from = self._first_giver(site.handed_from)
                 site.where, site.is_job = self._whole.sites[site.handed_from].where, False
             else:
                 site.handed_from = None
@@ -168,7 +185,11 @@ class _LoopFinder:
         for gap in self._whole.gaps:
             for piece in self._pieces[id(gap)]:
                 stack = self._whole_stack(piece.stack, piece.handed_from)
-                where = gap.where if stack is piece.stack else self._whole.sites[piece.handed_from or 0].where
+                where = (
+                    gap.where
+                    if stack is piece.stack
+                    else self._whole.sites[self._first_giver(piece.handed_from or 0)].where
+                )
                 found = self._outermost(stack)
                 groups.setdefault((found and found[0], where), []).append(piece._replace(stack=stack))
         timed = [self._whole_stack(site.stack, site.handed_from) for site in self._whole.sites if not site.hands_over]
@@ -259,16 +280,23 @@ class _LoopFinder:
         return {loop.id, *takewhile(lambda found: _is_at_head(stack, found), reversed(outer))}
 
     def _add_jobs(self, loop: Loop, outermost: LoopId) -> None:
-        sites_in_jobs = {step.number for step in loop.steps if step.is_in_job}
-        for number in (number for number, found in self._waited_for.items() if found == outermost):
-            stack = self._whole.sites[number].stack
-            loop.hand_overs[number] = stack = stack[dict(self._flow.loops_around(stack, True))[outermost] :]
-            for gap in self._whole.gaps:
-                for piece in (piece for piece in self._pieces[id(gap)] if piece.handed_from == number):
-                    before = gap.sites[0]
-                    is_same_job = before in sites_in_jobs and (piece.follows or gap.survivor >= 0)
-                    latest = before if is_same_job else number
-                    loop.in_jobs.append(piece._replace(stack=stack + piece.stack, is_in_job=True, after_site=latest))
+        sites = {number: self._whole.sites[number] for number, found in self._waited_for.items() if found == outermost}
+        depths = {}
+        for number, site in sites.items():
+            if site.handed_from is None:
+                depths[number] = dict(self._flow.loops_around(site.stack, is_call=True))[outermost]
+                loop.hand_overs[number] = site.stack[depths[number] :]
+        inner_hand_overs = [site.stack for site in sites.values() if site.handed_from is not None]
+        timed = {step.number for step in loop.steps if step.is_in_job}
+        for gap in self._whole.gaps if sites else ():
+            for piece in self._pieces[id(gap)]:
+                if piece.handed_from not in sites or _waits_for_inner_jobs(piece, gap.where, inner_hand_overs):
+                    continue
+                giver = self._first_giver(piece.handed_from)
+                is_same_job = gap.sites[0] in timed and (piece.follows or gap.survivor >= 0)
+                stack = self._whole_stack(piece.stack, piece.handed_from)[depths[giver] :]
+                latest = gap.sites[0] if is_same_job else giver
+                loop.in_jobs.append(piece._replace(stack=stack, handed_from=giver, is_in_job=True, after_site=latest))
 
     def _count_passes(self, loop: Loop, sites: set[int]) -> None:
         loop.site_order = sorted(sites | {step.number for step in loop.steps}, key=cmp_to_key(self._compare))
@@ -355,6 +383,13 @@ def waits_at(piece: StackTime, hand_over: Stack) -> bool:
         None,
     )
     return is_there and is_waiting(piece)
+
+
+def _waits_for_inner_jobs(piece: StackTime, where: str, hand_overs: list[Stack]) -> bool:
+    """Their time is counted, so the wait for them is not. A library's task waits for little else."""
+    if where == TASK and is_waiting(piece) and not your_depths(piece.stack):
+        return True
+    return (waits_for_a_job(piece) and bool(hand_overs)) or any(waits_at(piece, stack) for stack in hand_overs)
 
 
 def _pieces_of(gap: Gap) -> list[StackTime]:

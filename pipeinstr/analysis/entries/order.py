@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pieces import StackTime, your_places
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.stacks import HEAD, Stack
+from pipeinstr.model.tree import Node
+
+SURELY_SAMPLED_NS = 4_000_000
 
 
 class Parting(NamedTuple):
@@ -35,11 +39,19 @@ def your_parting(ours: Stack, theirs: Stack) -> Parting:
 
 def stage_beside(piece: StackTime, model_call: Stack) -> str | None:
     """Where one line runs both, as `chain.invoke(x)` does, it goes by when it ran, or else by the library's code."""
-    is_earlier = your_parting(piece.stack, model_call).is_earlier
+    shared, is_earlier = your_parting(piece.stack, model_call)
     if is_earlier is None and piece.side is not None:
         return piece.side
-    if is_earlier is None:
+    # The library's code does not say when it calls which function of the user's.
+    if is_earlier is None and not 0 < shared < len(your_places(piece.stack)):
         is_earlier = parting(piece.stack, model_call).is_earlier
     if is_earlier is None:
         return None
     return PREPROCESSING if is_earlier else POSTPROCESSING
+
+
+def compared_with_model(pieces: Iterable[StackTime], model: Node, model_rank: int | None) -> Iterator[StackTime]:
+    """The first pass shows the order of the steps that are too long for the sampler to miss."""
+    is_sure = model_rank is not None and model.total_ns >= SURELY_SAMPLED_NS * model.calls
+    for piece in pieces:
+        yield piece._replace(is_seen_first=piece.rank < (model_rank or 0)) if is_sure and piece.rank else piece

@@ -130,7 +130,8 @@ class Flow:
         if is_same_place and survivor > depth:  # the call that this frame is in has not returned
             if is_at_head:
                 return loops[-1] if goes_back else Move.MOVED_ON
-            return self._move_in_a_call(now, calls_back=len(your_places(after)) > shared, goes_back=goes_back)
+            callbacks = [[place.code for place in your_places(stack)[shared : shared + 1]] for stack in (before, after)]
+            return self._move_in_a_call(now, repeats=bool(callbacks[1]) and (goes_back or callbacks[0] == callbacks[1]))
         if loops and not (now.repeats and is_same_place):
             # Of two loops in one frame, the outer goes round when a list of steps or an iterable begins again.
             begins_again = is_at_head or (is_same_place and goes_back and loops[-1] in self.over_steps)
@@ -145,8 +146,9 @@ class Flow:
             return self._add(call_at(now, LoopKind.WRITTEN))
         return self._add(call_at(now, LoopKind.CALLBACK)) if goes_back else Move.MOVED_ON
 
-    def _move_in_a_call(self, place: Place, calls_back: bool, goes_back: bool) -> LoopId | Move:
-        if calls_back and goes_back:
+    def _move_in_a_call(self, place: Place, repeats: bool) -> LoopId | Move:
+        """`repeats` says that it has called a function of the user's again."""
+        if repeats:
             return self._add(call_at(place, LoopKind.CALLBACK))
         self._add(call_at(place, LoopKind.ONE_CALL))
         return Move.MOVED_ON

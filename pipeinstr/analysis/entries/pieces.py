@@ -21,12 +21,14 @@ class StackTime(NamedTuple):
     waiting: float | None
     handed_from: int | None = None  # as for the samples
     follows: bool | None = None
+    rank: int | None = None
     # Labels, which only a loop's pieces get:
     is_around: bool = False  # it is in a loop around the entry point
     is_first: bool = False  # it may be in the first pass
     is_in_job: bool = False  # it ran on a pool's thread, which the loop waited for
     after_site: int | None = None  # that of the latest call in its pass, or NONE before the first. None if unknown
     side: str | None = None  # the stage that this gives it
+    is_seen_first: bool | None = None  # before the model was. None if the model's first call may have had no sample
 
     @property
     def is_ours(self) -> bool:
@@ -42,7 +44,7 @@ def scaled(seen: Iterable[StackSamples], total_ns: float) -> list[StackTime]:
     seen = list(seen)
     scale = total_ns / (sum(one.time_ns for one in seen) or 1)
     return [
-        StackTime(one.stack, one.time_ns * scale, one.samples, one.waiting, one.handed_from, one.follows)
+        StackTime(one.stack, one.time_ns * scale, one.samples, one.waiting, one.handed_from, one.follows, one.rank)
         for one in seen
     ]
 

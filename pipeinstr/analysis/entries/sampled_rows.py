@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.order import parting, stage_beside, your_parting
+from pipeinstr.analysis.entries.order import SURELY_SAMPLED_NS, parting, stage_beside, your_parting
 from pipeinstr.analysis.entries.parts import Part, parts_of
 from pipeinstr.analysis.entries.pieces import StackTime, last_name, time_of, waiting_part, your_depths
 from pipeinstr.analysis.entries.step_names import (
@@ -35,6 +35,7 @@ _IN_FRAMEWORK = re.compile(r"[/\\](starlette|fastapi|flask|django[/\\](core|util
 _FRAMEWORK_STACK = (Place(UNKNOWN_LOCATION, ""),)
 _DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__")
 _RUNS_THE_REST = re.compile(r"_*(main|run|cli|start|serve|worker|loop|demo)(_(main|loop|forever))?")
+_SIDES = (PREPROCESSING, POSTPROCESSING)
 _ROW_ORDER = {PREPROCESSING: 0, INFERENCE: 1}
 
 
@@ -104,7 +105,11 @@ class _Sorted(NamedTuple):
 
 
 def rows_beside(
-    pieces: Iterable[StackTime], calls: Sequence[Stack], is_placed: bool = True, untimed_models: Sequence[Stack] = ()
+    pieces: Iterable[StackTime],
+    calls: Sequence[Stack],
+    is_placed: bool = True,
+    untimed_models: Sequence[Stack] = (),
+    passes: int = 0,
 ) -> list[SampledRow]:
     """All stacks begin in the same frame. The functions that hold one of `calls` are looked through.
 
@@ -120,7 +125,7 @@ def rows_beside(
         else:
             stage = stage_beside(piece, calls[0]) if is_placed and calls else None
             all_sorted.append(_Sorted(piece, step_call(piece.stack, depth), stage, shares_its_line))
-    rows = _rows_of(_with_usual_stages(all_sorted))
+    rows = _rows_of(_with_stages_by_step(all_sorted, passes))
     return sorted(rows, key=lambda row: (_ROW_ORDER.get(row.stage or "", 2), row.place.line, row.place.order))
 
 
@@ -182,18 +187,27 @@ def _sharing(found: tuple[int, bool | None]) -> tuple[int, bool]:
     return found[0], found[1] is None
 
 
-def _with_usual_stages(all_sorted: list[_Sorted]) -> list[_Sorted]:
-    """Only some of a step's samples may show when it ran. The rest go with most of those."""
-    times: defaultdict[object, Counter[str]] = defaultdict(Counter)
+def _with_stages_by_step(all_sorted: list[_Sorted], passes: int) -> list[_Sorted]:
+    """Where a sample does not show when it ran, the others in its step may."""
+    by_step: defaultdict[object, list[_Sorted]] = defaultdict(list)
     for one in all_sorted:
-        if one.stage in (PREPROCESSING, POSTPROCESSING) and one.function is not None:
-            times[one.function.code][one.stage] += round(one.piece.time_ns)
-    placed = []
-    for one in all_sorted:
-        if one.stage is None and one.function is not None and times[one.function.code]:
-            one = one._replace(stage=times[one.function.code].most_common(1)[0][0])
-        placed.append(one)
-    return placed
+        if one.function is not None:
+            by_step[one.function.code].append(one)
+    stages = {step: _stage_of_step(its, passes) for step, its in by_step.items()}
+    return [
+        one._replace(stage=stages[one.function.code]) if one.function and not one.stage else one for one in all_sorted
+    ]
+
+
+def _stage_of_step(all_sorted: list[_Sorted], passes: int) -> str | None:
+    times = {stage: time_of(one.piece for one in all_sorted if one.stage == stage) for stage in _SIDES}
+    if any(times.values()):
+        return max(times, key=times.__getitem__)
+    seen_first = {one.piece.is_seen_first for one in all_sorted}
+    if True in seen_first:
+        return PREPROCESSING
+    is_long = passes > 0 and time_of(one.piece for one in all_sorted) >= SURELY_SAMPLED_NS * passes
+    return POSTPROCESSING if is_long and False in seen_first else None
 
 
 def _rows_of(all_sorted: list[_Sorted]) -> list[SampledRow]:

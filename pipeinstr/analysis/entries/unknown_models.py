@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from pipeinstr.analysis.entries.order import parting
 from pipeinstr.analysis.entries.pieces import StackTime, last_name, short_name, your_depths, your_places
@@ -27,6 +27,8 @@ _IS_A_MODEL = re.compile(
     rf"(?!(load|get|build|create|make|init|save|train|fit|export|convert|compile|read) )(\w+ )*{_MODEL}"
 )
 _RUNS_IT = re.compile(r"run|invoke|encode|process|apply|call|score|sample|chat|act|pipe|tag")
+_INSIDE_A_MODEL = re.compile(r"predict( \w+)*|forward|inference|score samples|decision function")
+_TRAINS = re.compile(r"\b(fit|train|learn|cross val\w*)\b")
 _YOUR_MODEL = re.compile(r"((run|call|apply) )?(model|net|network)|(\w+ )*(forward|infer|inference)")
 _STANDARD = re.compile(r"^<|[/\\]lib[/\\](python\d[^/\\]*[/\\])?(?!.*-packages[/\\])", re.IGNORECASE)
 _MODULE = re.compile(r".*-packages[/\\](.*?)([/\\]__init__)?\.py")
@@ -37,32 +39,10 @@ def find_unknown_models(pieces: Iterable[StackTime], timed_calls: list[Stack], h
 
     A call with a timed call or another such call inside it is a pipeline, and no model.
     """
-    in_libraries: Counter[Stack] = Counter()
-    in_your_code: Counter[Stack] = Counter()
-    has_steps: set[Stack] = set()
-    for piece in pieces:
-        if not piece.stack or piece.stack[-1].function in (IMPORT, OWN):
-            continue
-        depths = your_depths(piece.stack)
-        for depth in depths:
-            call, below = piece.stack[: depth + 1], piece.stack[depth + 1 :]
-            if not (below and below[0].is_yours):
-                if _runs_a_librarys_model(call[-1], below, has_a_model):
-                    in_libraries[call] += piece.samples
-            elif not has_a_model and call[-1].is_call:
-                words = words_in(last_name(call[-1].text))
-                if _YOUR_MODEL.fullmatch(words) or words.startswith("predict"):
-                    in_your_code[call] += piece.samples
-                if words.startswith("predict") and any(p.is_yours and not is_anonymous(p) for p in below[1:]):
-                    has_steps.add(call)
-    found = [call for call, samples in in_libraries.items() if samples >= _FEWEST_SAMPLES]
-    if not found:
-        found = [call for call, samples in in_your_code.items() if samples >= _FEWEST_SAMPLES and call not in has_steps]
-        found = [
-            call
-            for call in found
-            if not any(other != call and is_inside(call, other) and _is_a_network(other) for other in found)
-        ]
+    seen = [piece for piece in pieces if piece.stack and piece.stack[-1].function not in (IMPORT, OWN)]
+    found = _often(seen, lambda place, below: _runs_a_librarys_model(place, below, has_a_model))
+    if not found and not has_a_model:
+        found = _often(seen, _leads_to_a_librarys_model) or _your_models(seen)
     found = [call for call in found if not any(is_inside(timed, call) for timed in timed_calls)]
     return [call for call in found if not any(len(other) > len(call) and is_inside(other, call) for other in found)]
 
@@ -82,13 +62,50 @@ def target_for(pieces: Iterable[StackTime]) -> str | None:
     return None
 
 
+def _often(pieces: list[StackTime], is_model: Callable[[Place, Stack], bool]) -> list[Stack]:
+    """The user's calls for which most samples say so. `is_model` gets a call's place and the frames below it."""
+    all_samples: Counter[Stack] = Counter()
+    in_model: Counter[Stack] = Counter()
+    for piece in pieces:
+        for depth in your_depths(piece.stack):
+            call = piece.stack[: depth + 1]
+            all_samples[call] += piece.samples
+            if is_model(call[-1], piece.stack[depth + 1 :]):
+                in_model[call] += piece.samples
+    return [call for call, count in in_model.items() if count >= max(_FEWEST_SAMPLES, all_samples[call] / 2)]
+
+
+def _your_models(pieces: list[StackTime]) -> list[Stack]:
+    """The outermost call of a network, whose layers may be called `forward` too."""
+    found = _often(pieces, _runs_your_model)
+    networks = [call for call in found if _is_a_network(call)]
+    return [call for call in found if not any(len(call) > len(other) and is_inside(call, other) for other in networks)]
+
+
+def _runs_your_model(place: Place, below: Stack) -> bool:
+    """A `predict` that has steps of its own is a pipeline."""
+    if not (place.is_call and below and below[0].is_yours):
+        return False
+    words = words_in(last_name(place.text))
+    has_steps = any(inner.is_yours and not is_anonymous(inner) for inner in below[1:])
+    return bool(_YOUR_MODEL.fullmatch(words)) or (words.startswith("predict") and not has_steps)
+
+
+def _leads_to_a_librarys_model(place: Place, below: Stack) -> bool:
+    """As `mixture.score(x)` does, whose own name says too little."""
+    if not place.is_call or any(inner.is_yours for inner in below) or _TRAINS.search(words_in(place.text)):
+        return False
+    names = (words_in(last_name(inner.function)) for inner in below if not _STANDARD.search(inner.file))
+    return any(_INSIDE_A_MODEL.fullmatch(name) for name in names)
+
+
 def _is_a_network(call: Stack) -> bool:
     """Its layers may be called `forward` too."""
     return bool(re.fullmatch(r"model|net|network|forward", words_in(last_name(call[-1].text))))
 
 
 def _runs_a_librarys_model(place: Place, below: Stack, has_a_model: bool) -> bool:
-    if below and _STANDARD.search(below[0].file):
+    if below and (below[0].is_yours or _STANDARD.search(below[0].file)):
         return False
     if not place.is_call:  # a loop over what the model yields
         return bool(below) and bool(_SURE.fullmatch(words_in(last_name(below[0].function))))

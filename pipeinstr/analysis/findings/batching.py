@@ -11,9 +11,9 @@ from pipeinstr.model.labels import EMPTY_SLOTS, INFERENCE, PADDED_TOKENS, PAST_T
 from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import Node, descend
 
-BATCH_OF_ONE = FindingKind("batch-of-one", is_about_the_model=True)
-SMALL_BATCHES = FindingKind("small-batches", is_about_the_model=True)
-PADDING = FindingKind("padding", is_about_the_model=True)
+BATCH_OF_ONE = FindingKind("batch-of-one", slows_the_model="It gets one input at a time.")
+SMALL_BATCHES = FindingKind("small-batches", slows_the_model="Its batches are partly empty.")
+PADDING = FindingKind("padding", slows_the_model="Much of its input is padding.")
 
 _MANY_CALLS = 16
 _WAITS_FOR_INPUT = 0.1

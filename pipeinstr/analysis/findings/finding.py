@@ -16,7 +16,7 @@ class FindingKind:
     code: str  # as users see it
     _: KW_ONLY
     always_matters: bool = False  # it changes the results or the figures, however little time it takes
-    is_about_the_model: bool = False  # it slows the model, so it is to be mended before looking for a faster one
+    slows_the_model: str = ""  # a short sentence on how, if so. It is to be mended before looking for a faster one
     is_about_its_row: bool = False  # it says why the row at its location is slow
     needs_stages: bool = True  # it makes no sense beside the call-tree view alone
 
@@ -44,7 +44,7 @@ class Finding:
         """Whether its remedy is the next step, when `cost` is the largest."""
         if (self.share or 0) < _EXPLAINS or not self.remedy:
             return False
-        if self.kind.is_about_the_model:
+        if self.kind.slows_the_model:
             return cost.stage == INFERENCE
         return self.kind.is_about_its_row and self.location == cost.location
 

@@ -16,8 +16,8 @@ from pipeinstr.model.tree import Node, descend
 RELOAD = FindingKind("reload", is_about_its_row=True)
 AUTOGRAD = FindingKind("autograd")
 TRAIN_MODE = FindingKind("train-mode", always_matters=True)
-KV_CACHE_OFF = FindingKind("kv-cache-off", is_about_the_model=True)
-SLOW_DTYPE = FindingKind("slow-dtype", is_about_the_model=True)
+KV_CACHE_OFF = FindingKind("kv-cache-off", slows_the_model="It generates without its cache.")
+SLOW_DTYPE = FindingKind("slow-dtype", slows_the_model="Its weights are of a slow type.")
 
 _Setting = TypeVar("_Setting", Gradients, TrainingMode)
 _RELOADS = 3

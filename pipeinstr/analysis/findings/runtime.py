@@ -16,8 +16,8 @@ from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.run import Shard
 
 COLD_START = FindingKind("cold-start")
-THREADS = FindingKind("threads", is_about_the_model=True)
-RECOMPILES = FindingKind("recompiles", is_about_the_model=True)
+THREADS = FindingKind("threads", slows_the_model="Its threads compete for cores.")
+RECOMPILES = FindingKind("recompiles", slows_the_model="It is compiled again and again.")
 GC = FindingKind("gc", is_about_its_row=True)
 
 _COLD_RATIO, _VERY_COLD_RATIO, _PAST_THE_SLOWEST, _COLD_SHARE = 2, 10, 1.5, 0.1
