@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from pipeinstr.analysis.entries.parts import MOST, Part, PartKind, parts_of
+from pipeinstr.analysis.entries.parts import MOST, Part, PartKind, parts_of, phrase_for
 from pipeinstr.analysis.entries.pieces import ENOUGH_SAMPLES, scaled
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import SampledRow, rows_beside, rows_of_thread
@@ -113,7 +113,7 @@ def _of_timed_call(cost: Cost, path: tuple[Node, ...], pipeline: Pipeline) -> Co
         cost,
         operation=node.name if cost.stage or node.role.is_wait or node in pipeline.unplaced else OTHER,
         defined_at=node.location,
-        inside=parts[0].phrase if is_telling and node.role is Role.STEP else "",
+        inside=phrase_for(parts) if is_telling and node.role is Role.STEP else "",
         parts=tuple(parts),
         is_loading=node.role is Role.LOADING,
         is_remote=node.role is Role.REMOTE,

@@ -11,6 +11,7 @@ from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.model.labels import POSTPROCESSING
 from pipeinstr.model.names import words_in
+from pipeinstr.model.stacks import MAIN
 
 _MODEL = r"(model|models|net|network|weights|checkpoint|ckpt|engine|pipeline|llm|predictor|detector|tokenizer)"
 _PREPARES_A_MODEL = re.compile(
@@ -38,7 +39,8 @@ class Elsewhere:
 
 def elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall) -> Elsewhere:
     main, *others = whole.pipelines
-    costs = [cost for other in others if not other.is_repeat for cost in _for_the_whole_run(other)]
+    others = [other for other in others if not (other.is_repeat or _ran_beside(other, main))]
+    costs = [cost for other in others for cost in _for_the_whole_run(other)]
     start_up: dict[str, float] = {}
     if not main.is_request:  # a service starts once, and its main thread waits for as long as it runs
         loading_ns = sum(cost.ms for cost in program if _prepares_a_model(cost)) * NS_PER_MS
@@ -50,6 +52,16 @@ def elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall) -> Elsewhere
     found = Elsewhere(costs, busy_ns(main.roots), start_up)
     found.costs = by_operation([replace(cost, share=cost.ms * NS_PER_MS / (found.work_ns or 1)) for cost in costs])
     return found
+
+
+def _ran_beside(other: Pipeline, main: Pipeline) -> bool:
+    """Then it did not add to the run, and may only have waited for the main entry point. Routes take turns."""
+    if other.entry is None or main.entry is None or (other.is_request and main.is_request):
+        return False
+    start, end = other.entry.started_ns, other.entry.ended_ns
+    in_common = min(end, main.entry.ended_ns) - max(start, main.entry.started_ns)
+    places = {site.where for pipeline in (main, other) for site in pipeline.sites.values()}
+    return 2 * in_common > end - start and places != {MAIN}
 
 
 def _for_the_whole_run(pipeline: Pipeline) -> list[Cost]:

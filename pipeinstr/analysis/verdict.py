@@ -70,7 +70,8 @@ class Verdict:
     def is_about_elsewhere(self) -> bool:
         """Whether the program's largest cost lies outside its main entry point."""
         in_main_ns = self._costs[0].share * self.elsewhere.main_ns * self._steady_ns / self._main.end_to_end_ns
-        return any(cost.ms * NS_PER_MS > max(in_main_ns, _WORTH_SAYING_NS) for cost in self.elsewhere.costs[:1])
+        others = [cost for cost in self.elsewhere.costs[:1] if cost.operation != self._costs[0].operation]
+        return any(cost.ms * NS_PER_MS > max(in_main_ns, _WORTH_SAYING_NS) for cost in others)
 
     def _on_the_main_entry_point(self) -> Iterator[str]:
         main, costs = self._main, self._costs

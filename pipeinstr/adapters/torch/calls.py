@@ -34,6 +34,7 @@ from pipeinstr.record.recorder import Recorder
 
 _TARGET = "torch.nn.Module.__call__"
 _TRANSFORM_PACKAGES = ("torch.nn.modules", "torchvision.transforms", "torchaudio.transforms", "timm.data", "kornia")
+_TRANSFORM_WORDS = ("normaliz", "resize", "crop", "totensor", "augment", "process", "resample", "spectrogram", "nms")
 
 
 class _Plan(NamedTuple):
@@ -242,7 +243,7 @@ class _ModuleCalls:
         return self._timed[key]
 
     def _describe(self, module: Any) -> tuple[ModelName, bool]:
-        """Its name, and whether it is a model rather than a library's transform."""
+        """Its name, and whether it is a model rather than a transform."""
         if id(module) not in self._described:
             inner = getattr(module, "_orig_mod", module)
             weights = sum(torch_modules.size_of(parameter) for parameter in inner.parameters())
@@ -275,7 +276,9 @@ def _inside(module: Any, levels: int) -> Scope:
 
 
 def _is_transform(module: Any) -> bool:
-    return all(type(part).__module__.startswith(_TRANSFORM_PACKAGES) for part in module.modules())
+    """For a module without weights: whether it is a library's, or named like a step around a model."""
+    is_a_librarys = all(type(part).__module__.startswith(_TRANSFORM_PACKAGES) for part in module.modules())
+    return is_a_librarys or any(word in type(module).__name__.lower() for word in _TRANSFORM_WORDS)
 
 
 def _is_fx_tracing() -> bool:

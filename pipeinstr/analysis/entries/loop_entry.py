@@ -149,7 +149,7 @@ def _instances(steps: list[Node], staging: Staging, iters: int, run: Run) -> flo
         if step.items and not is_read_off:
             return step.items
     inputs = (node.items for node in descend(steps) if node.items and staging.stages[node] == INFERENCE)
-    return iters * (run.batch_size or 0) or next(inputs, 0) or iters
+    return iters * (run.batch_size or 0) or max(next(inputs, 0), iters)  # a model may be run in only some passes
 
 
 def _rows_without_a_model(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.entries.order import parting, your_parting
 from pipeinstr.analysis.entries.passes import Flow, LoopId, LoopKind, Move, call_at, function_of
-from pipeinstr.analysis.entries.pieces import StackTime, has_enough_samples, scaled, time_of, your_depths
+from pipeinstr.analysis.entries.pieces import StackTime, has_enough_samples, scaled, time_of, your_depths, your_places
 from pipeinstr.analysis.entries.stages import assign_stages
 from pipeinstr.analysis.entries.unknown_models import find_unknown_models
 from pipeinstr.analysis.entries.waits import is_waiting, waits_for_a_job
@@ -92,11 +92,8 @@ class _LoopFinder:
                 self._steps[number] = Step(number, site, top.children[0])
         self._pieces = {id(gap): _pieces_of(gap) for gap in whole.gaps}
         self._all_pieces = [piece for pieces in self._pieces.values() for piece in pieces]
-        calls = dict.fromkeys((step.site.stack, step.node.id) for step in self._steps.values())
-        hand_overs = dict.fromkeys(site.stack for site in whole.sites if site.hands_over)
-        self._flow = Flow(
-            whole, [*(stack for stack, _ in calls), *hand_overs], (piece.stack for piece in self._all_pieces)
-        )
+        operations = {number: step.node.id for number, step in self._steps.items()}
+        self._flow = Flow(whole, operations, (piece.stack for piece in self._all_pieces))
         self._waited_for = self._hand_overs_waited_for()
 
     def lay_out(self) -> Layout:
@@ -118,7 +115,7 @@ class _LoopFinder:
         return next(iter(self._flow.loops_around(stack, is_call)), None)
 
     def _hand_overs_waited_for(self) -> dict[int, LoopId]:
-        """A loop that only hands jobs out, or a library that does, leaves each job an entry point of its own."""
+        """A loop that only hands jobs out leaves each an entry point of its own."""
         waits: dict[LoopId, float] = {}
         hand_overs = {
             n: site for n, site in enumerate(self._whole.sites) if site.hands_over and site.handed_from is None
@@ -130,14 +127,27 @@ class _LoopFinder:
         waited_for: dict[int, LoopId] = {}
         for number, site in hand_overs.items():
             found = self._outermost(site.stack)
-            if found is None or found[0].is_a_librarys or found[0] not in waits:
-                continue
             family = self._with_inner_hand_overs(number)
+            if (
+                found is None
+                or found[0] not in waits
+                or (found[0].is_a_librarys and self._run_one_function(site, family))
+            ):
+                continue
             is_timed = any(step.site.handed_from in family for step in self._steps.values())
             job_ns = time_of(piece for piece in self._all_pieces if piece.handed_from == number)
             if is_timed or waits[found[0]] >= _WORTH_FOLLOWING * job_ns:
                 waited_for |= dict.fromkeys(family, found[0])
         return waited_for
+
+    def _run_one_function(self, hand_over: CallSite, family: list[int]) -> bool:
+        """As with `pool.map(handle, inputs)`, where that function is a better entry point than the call."""
+        stacks = [site.stack for site in self._whole.sites if site.handed_from in family]
+        stacks += [piece.stack for piece in self._all_pieces if piece.handed_from in family and piece.samples]
+        functions = {your_places(stack)[0].code for stack in stacks if your_places(stack)}
+        is_in_library = any("-packages" in place.file for place in hand_over.stack[your_depths(hand_over.stack)[-1] :])
+        calls_outside = any(not your_places(s.site.stack) for s in self._steps.values() if s.site.handed_from in family)
+        return not is_in_library or (len(functions) == 1 and not calls_outside)
 
     def _with_inner_hand_overs(self, number: int) -> list[int]:
         """A job may hand jobs over in turn. Those sites come later."""

@@ -19,7 +19,7 @@ from pipeinstr.analysis.entries.pieces import (
 from pipeinstr.analysis.entries.step_names import is_anonymous, is_wrapper, name_of_function
 from pipeinstr.model.stacks import IMPORT, Place, Stack
 
-MOST, _NEARLY_ALL = 0.5, 0.85
+_LARGE, MOST, _NEARLY_ALL = 0.25, 0.5, 0.85
 _MAX_PARTS, _SMALLEST = 5, 0.01
 
 
@@ -38,13 +38,6 @@ class Part(NamedTuple):
     is_layer: bool
     is_in_loop: bool  # most of it is at lines in a loop of the user's
 
-    @property
-    def phrase(self) -> str:
-        """As in "nearly all in iou", or nothing if it is not most of the row."""
-        if self.is_own or self.share <= MOST:
-            return ""
-        return f"{'nearly all' if self.share >= _NEARLY_ALL else 'most'} in {self.name}"
-
     def as_dict(self) -> dict[str, Any]:
         return {"name": self.name, "location": self.location, "share": self.share, "kind": self.kind.value}
 
@@ -52,7 +45,7 @@ class Part(NamedTuple):
 def parts_of(row_name: str, pieces: Sequence[StackTime], is_model: bool = False) -> list[Part]:
     """Largest first. Their stacks begin at the row's line, or in the function of a timed call.
 
-    A function that has most of the row in one that it calls is looked into.
+    A function is looked into if most of the row is in one or two that it calls.
     """
     total = time_of(pieces)
     if not total or not has_enough_samples(pieces):
@@ -65,6 +58,8 @@ def parts_of(row_name: str, pieces: Sequence[StackTime], is_model: bool = False)
         for length in range(1, len(path) + 1):
             time_below[path[:length]] += piece.time_ns  # type: ignore[assignment]
     opened = {path[:-1] for path, time in time_below.items() if time > MOST * total}
+    large = Counter(path[:-1] for path, time in time_below.items() if time >= _LARGE * total)
+    opened |= {path for path, count in large.items() if count > 1}
     groups: dict[str, list[StackTime]] = {}
     for piece, path in zip(seen, paths, strict=True):
         length = max((length for length in range(len(path)) if path[:length] in opened), default=0)
@@ -76,6 +71,16 @@ def parts_of(row_name: str, pieces: Sequence[StackTime], is_model: bool = False)
         parts.append(Part(name, _location(name, group), share, _kind(group), is_own, by_layer, in_loop > MOST * share))
     parts.sort(key=lambda part: -part.share)
     return [part for part in parts[:_MAX_PARTS] if part.share >= _SMALLEST]
+
+
+def phrase_for(parts: Sequence[Part]) -> str:
+    """As in "nearly all in iou". Nothing unless one or two parts are most of the row."""
+    largest = [part for part in parts[:2] if not part.is_own]
+    if largest and largest[0].share > MOST:
+        return f"{'nearly all' if largest[0].share >= _NEARLY_ALL else 'most'} in {largest[0].name}"
+    if len(largest) == 2 and largest[1].share >= _LARGE and not largest[0].is_layer:
+        return " and ".join(f"{part.share:.0%} in {part.name}" for part in largest)
+    return ""
 
 
 def _path(stack: Stack, row_name: str) -> tuple[str, ...]:

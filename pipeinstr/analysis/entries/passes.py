@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.order import parting
 from pipeinstr.analysis.entries.pieces import your_depths, your_places
 from pipeinstr.analysis.entries.step_names import is_anonymous
-from pipeinstr.model.stacks import FIRST_EVALUATION, HEAD, NONE, UNKNOWN, Gap, Place, Stack, WholeRun
+from pipeinstr.model.stacks import BODY, FIRST_EVALUATION, HEAD, NONE, UNKNOWN, Gap, Place, Stack, WholeRun
 
 
 class LoopKind(Enum):
@@ -49,13 +49,20 @@ def call_at(place: Place, kind: LoopKind) -> LoopId:
 
 
 class Flow:
-    """`calls` are the stacks that each operation is called from, and `sampled` those seen between the calls."""
+    """`operations` has the id of each site's, where that is known. `sampled` are the stacks seen between the calls."""
 
-    def __init__(self, whole: WholeRun, calls: Sequence[Stack], sampled: Iterable[Stack]) -> None:
+    def __init__(self, whole: WholeRun, operations: Mapping[int, int], sampled: Iterable[Stack]) -> None:
         self._whole = whole
         self._unwritten: set[LoopId] = set()  # the loops that only the order of the calls shows
         self._around: dict[tuple[Stack, bool], list[tuple[LoopId, int]]] = {}
-        self.over_steps = _loops_over_steps(calls, sampled)
+        self.over_steps = _loops_over_steps(whole, operations, sampled)
+        self._with_calls_in_body = {
+            LoopId(LoopKind.WRITTEN, place.file, loop.line, loop.column)
+            for site in whole.sites
+            for place in site.stack
+            for loop in place.loops
+            if loop.part == BODY
+        }
         self.call_for_each_item: set[LoopId] = set()  # at their heads, as a loop over a `map` does
         self._moves = {id(gap): self._move_in(gap) for gap in whole.gaps}
         self._find_repeated_functions()
@@ -129,7 +136,8 @@ class Flow:
         is_at_head = is_same_place and bool(common) and common[-1].part == HEAD
         if is_same_place and survivor > depth:  # the call that this frame is in has not returned
             if is_at_head:
-                return loops[-1] if goes_back else Move.MOVED_ON
+                # Calls in the body count the passes better, since making one item may take many calls.
+                return loops[-1] if goes_back and loops[-1] not in self._with_calls_in_body else Move.MOVED_ON
             callbacks = [[place.code for place in your_places(stack)[shared : shared + 1]] for stack in (before, after)]
             return self._move_in_a_call(now, repeats=bool(callbacks[1]) and (goes_back or callbacks[0] == callbacks[1]))
         if loops and not (now.repeats and is_same_place):
@@ -174,20 +182,26 @@ def _guess_survivor(before: Stack, after: Stack) -> int:
     return next(parts, max((at for at, place in enumerate(after) if place.loops), default=len(after) - 1))
 
 
-def _loops_over_steps(calls: Sequence[Stack], sampled: Iterable[Stack]) -> set[LoopId]:
-    """The loops in which one line runs different steps, as in `for step in steps: x = step(x)`."""
+def _loops_over_steps(whole: WholeRun, operations: Mapping[int, int], sampled: Iterable[Stack]) -> set[LoopId]:
+    """The loops in which one line runs different steps in turn, as in `for step in steps: x = step(x)`."""
+    repeats: Counter[int] = Counter()
+    for gap in whole.gaps:
+        if gap.sites[0] == gap.sites[1]:
+            repeats[gap.sites[0]] += gap.count
+    # A model that is called again and again, and then replaced by another, is no step in a list.
+    in_turn = {(site.stack, operations.get(n)) for n, site in enumerate(whole.sites) if 2 * repeats[n] <= site.calls}
+    between = dict.fromkeys(_down_to_yours(stack) for stack in sampled)
     found = set()
-    others = [*calls, *dict.fromkeys(_down_to_yours(stack) for stack in sampled)]
-    for number, call in enumerate(calls):
-        looping = [depth for depth, place in enumerate(call) if place.is_yours and place.loops]
-        if not looping:
+    for number, site in enumerate(whole.sites):
+        call = site.stack
+        depth = max((depth for depth in your_depths(call) if call[depth].loops), default=None)
+        if depth is None or (call[depth].loops[-1].part == HEAD and not call[depth].is_call):
             continue
-        depth = looping[-1]
-        if call[depth].is_call or call[depth].loops[-1].part != HEAD:
-            for at, other in enumerate(others):
-                if at != number and _runs_another_step(call, other, depth, is_timed=at < len(calls)):
-                    found.add(LoopId(LoopKind.WRITTEN, call[depth].file, *call[depth].loops[-1][:2]))
-                    break
+        timed = (stack for stack, operation in in_turn if (stack, operation) != (call, operations.get(number)))
+        if any(_runs_another_step(call, other, depth, is_timed=True) for other in timed) or any(
+            _runs_another_step(call, other, depth, is_timed=False) for other in between
+        ):
+            found.add(LoopId(LoopKind.WRITTEN, call[depth].file, *call[depth].loops[-1][:2]))
     return found
 
 

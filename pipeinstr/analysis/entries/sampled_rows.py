@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.order import SURELY_SAMPLED_NS, parting, stage_beside, your_parting
-from pipeinstr.analysis.entries.parts import Part, parts_of
+from pipeinstr.analysis.entries.parts import Part, parts_of, phrase_for
 from pipeinstr.analysis.entries.pieces import StackTime, last_name, time_of, waiting_part, your_depths
 from pipeinstr.analysis.entries.step_names import (
     StepCall,
@@ -72,10 +72,9 @@ class SampledRow:
     @property
     def inside(self) -> str:
         """What takes the time, as in "nearly all in iou", or nothing if no one thing does."""
-        if not self.parts or not self.parts[0].phrase:
-            return ""
-        is_dataset = last_name(self.parts[0].name) in _DATASET_METHODS
-        return self.parts[0].phrase + (self._largest_step() if is_dataset else "")
+        phrase = phrase_for(self.parts)
+        is_dataset = phrase and last_name(self.parts[0].name) in _DATASET_METHODS
+        return phrase + (self._largest_step() if is_dataset else "")
 
     def _largest_step(self) -> str:
         """That a loader spends its time in the dataset is no news, so name the step there."""

@@ -26,10 +26,11 @@ _MODEL = r"(model|net|network|nlp|llm|predictor|classifier|detector|recognizer|t
 _IS_A_MODEL = re.compile(
     rf"(?!(load|get|build|create|make|init|save|train|fit|export|convert|compile|read) )(\w+ )*{_MODEL}"
 )
-_RUNS_IT = re.compile(r"run|invoke|encode|process|apply|call|score|sample|chat|act|pipe|tag")
+_RUNS_IT = re.compile(r"run|invoke|encode|process|apply|call|score|sample|chat|act|activate|pipe|tag")
+_NETWORK = r"model|net|network|(gpt|bert|llama|transformer|resnet|unet|mlp|cnn|rnn|lstm)( \d)*"
 _INSIDE_A_MODEL = re.compile(r"predict( \w+)*|forward|inference|score samples|decision function")
 _TRAINS = re.compile(r"\b(fit|train|learn|cross val\w*)\b")
-_YOUR_MODEL = re.compile(r"((run|call|apply) )?(model|net|network)|(\w+ )*(forward|infer|inference)")
+_YOUR_MODEL = re.compile(rf"((run|call|apply) )?({_NETWORK})|(\w+ )*(forward|infer|inference)")
 _STANDARD = re.compile(r"^<|[/\\]lib[/\\](python\d[^/\\]*[/\\])?(?!.*-packages[/\\])", re.IGNORECASE)
 _MODULE = re.compile(r".*-packages[/\\](.*?)([/\\]__init__)?\.py")
 
@@ -101,7 +102,7 @@ def _leads_to_a_librarys_model(place: Place, below: Stack) -> bool:
 
 def _is_a_network(call: Stack) -> bool:
     """Its layers may be called `forward` too."""
-    return bool(re.fullmatch(r"model|net|network|forward", words_in(last_name(call[-1].text))))
+    return bool(re.fullmatch(rf"{_NETWORK}|forward", words_in(last_name(call[-1].text))))
 
 
 def _runs_a_librarys_model(place: Place, below: Stack, has_a_model: bool) -> bool:
