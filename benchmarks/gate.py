@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 from pipeinstr.analysis.compare.gate import Gate, Rules
 from pipeinstr.analysis.compare.matching import Key
-from pipeinstr.analysis.entries.whole_run import Wall
+from pipeinstr.analysis.entries.account import Wall
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.stacks import WholeRun
 

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pipeinstr.analysis.entries.account import WORKERS, Account, Background, Runner
 from pipeinstr.analysis.entries.parts import MOST, Part, PartKind, parts_of, phrase_for
 from pipeinstr.analysis.entries.pieces import ENOUGH_SAMPLES, scaled
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import SampledRow, rows_beside, rows_of_thread
-from pipeinstr.analysis.entries.whole_run import WORKERS, Background, Runner, WholeRunView
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.stacks import CallSite
@@ -144,12 +144,12 @@ def costs_of_rows(rows: list[SampledRow], whole_ns: float | None = None) -> list
     return costs
 
 
-def costs_of_setup(whole: WholeRunView) -> list[Cost]:
+def costs_of_setup(account: Account) -> list[Cost]:
     """Times are for the whole run. Loading is left out."""
-    nodes = [node for node in whole.setup if node.role is not Role.LOADING]
+    nodes = [node for node in account.setup if node.role is not Role.LOADING]
     total, costs = sum(node.total_ns for node in nodes) or 1, []
     for node in nodes:
-        site = whole.sites.get(node.id)
+        site = account.sites.get(node.id)
         location = (site is not None and _called_at(site)) or node.location
         time = node.total_ns
         costs.append(Cost(node.name, location, node.label, time / NS_PER_MS, time / total, operation=node.name))

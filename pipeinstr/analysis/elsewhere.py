@@ -6,9 +6,9 @@ import re
 from dataclasses import dataclass, replace
 
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of, costs_of_setup
+from pipeinstr.analysis.entries.account import Account, Wall, busy_ns
 from pipeinstr.analysis.entries.pieces import last_name
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.model.labels import POSTPROCESSING
 from pipeinstr.model.names import words_in
 from pipeinstr.model.stacks import MAIN
@@ -37,8 +37,8 @@ class Elsewhere:
         return self.main_ns + self.time_ns
 
 
-def elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall) -> Elsewhere:
-    main, *others = whole.pipelines
+def elsewhere(account: Account, program: list[Cost], wall: Wall) -> Elsewhere:
+    main, *others = account.pipelines
     others = [other for other in others if not (other.is_repeat or _ran_beside(other, main))]
     costs = [cost for other in others for cost in _for_the_whole_run(other)]
     start_up: dict[str, float] = {}
@@ -48,7 +48,7 @@ def elsewhere(whole: WholeRunView, program: list[Cost], wall: Wall) -> Elsewhere
         outside = [cost for cost in program if not _prepares_a_model(cost)]
         # What ran at the same time as the entry points did not add to the run.
         scale = min((wall.other - loading_ns) / (sum(cost.ms for cost in outside) * NS_PER_MS or 1), 1)
-        costs += [replace(cost, ms=cost.ms * max(scale, 0)) for cost in outside] + costs_of_setup(whole)
+        costs += [replace(cost, ms=cost.ms * max(scale, 0)) for cost in outside] + costs_of_setup(account)
     found = Elsewhere(costs, busy_ns(main.roots), start_up)
     found.costs = by_operation([replace(cost, share=cost.ms * NS_PER_MS / (found.work_ns or 1)) for cost in costs])
     return found

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 
-from pipeinstr.analysis.entries.whole_run import Wall
+from pipeinstr.analysis.entries.account import Wall
 from pipeinstr.analysis.findings import Finding
 from pipeinstr.analysis.findings.figures import ERRORS
 from pipeinstr.analysis.findings.slowdown import SLOWDOWN

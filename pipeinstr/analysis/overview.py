@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from pipeinstr.analysis.costs import Cost, costs_of_background, costs_of_rows
+from pipeinstr.analysis.entries.account import Account, Wall
 from pipeinstr.analysis.entries.outermost import reported_operations
 from pipeinstr.analysis.entries.pipelines import Pipeline, find_pipelines
-from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView
 from pipeinstr.analysis.findings import Case, Finding, find
 from pipeinstr.analysis.notes import (
     Note,
@@ -35,8 +35,8 @@ class Overview:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.roots, self._selection_notes = reported_operations(run)  # the timed calls alone
-        self._whole = WholeRunView(run)
-        self.pipelines, self.setup = self._whole.pipelines, self._whole.setup
+        self._account = Account(run)
+        self.pipelines, self.setup = self._account.pipelines, self._account.setup
         self._warmup_roots = run.tree(WARMUP).children
         self.sampler = next((s.whole_run.sampler for s in run.shards if s.whole_run and s.whole_run.sampler), "")
 
@@ -71,15 +71,15 @@ class Overview:
 
     @cached_property
     def program(self) -> list[Cost]:
-        return costs_of_rows(self._whole.program_rows())
+        return costs_of_rows(self._account.program_rows())
 
     @cached_property
     def background(self) -> list[Cost]:
-        return [cost for background in self._whole.background for cost in costs_of_background(background)]
+        return [cost for background in self._account.background for cost in costs_of_background(background)]
 
     @cached_property
     def wall(self) -> Wall:
-        return self._whole.wall()
+        return self._account.wall()
 
     @cached_property
     def verdict(self) -> str:
@@ -102,7 +102,7 @@ class Overview:
         if not self.pipelines or not self.pipelines[0].end_to_end_ns:
             return None
         findings = find([Case(self.pipelines[0], self.run, self.background, bool(self.sampler))])
-        return Verdict(self._whole, self.program, self.background, self.wall, findings)
+        return Verdict(self._account, self.program, self.background, self.wall, findings)
 
     def operations(self) -> list[dict[str, Any]]:
         return path_records(self.roots, self.stages)

@@ -11,9 +11,9 @@ from dataclasses import replace
 from pipeinstr.analysis.costs import OTHER, Cost, by_operation, costs_of
 from pipeinstr.analysis.elapsed import is_side_by_side
 from pipeinstr.analysis.elsewhere import Elsewhere, elsewhere
+from pipeinstr.analysis.entries.account import Account, Wall, busy_ns
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, EntryKind, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
-from pipeinstr.analysis.entries.whole_run import Wall, WholeRunView, busy_ns
 from pipeinstr.analysis.findings.finding import Finding
 from pipeinstr.analysis.first_pass import one_off_ns
 from pipeinstr.analysis.notes import how_to_sample
@@ -42,17 +42,17 @@ class Verdict:
     """`program` is the costs of the code outside all entry points, and `findings` are the main entry point's."""
 
     def __init__(
-        self, whole: WholeRunView, program: list[Cost], background: list[Cost], wall: Wall, findings: list[Finding]
+        self, account: Account, program: list[Cost], background: list[Cost], wall: Wall, findings: list[Finding]
     ) -> None:
-        self._whole, self._wall, self._findings = whole, wall, findings
-        self._is_sampled = any(shard.whole_run and shard.whole_run.sampler for shard in whole.run.shards)
-        self._main = main = whole.pipelines[0]
+        self._account, self._wall, self._findings = account, wall, findings
+        self._is_sampled = any(shard.whole_run and shard.whole_run.sampler for shard in account.run.shards)
+        self._main = main = account.pipelines[0]
         self._feeders = [] if main.is_request else background or program  # a server's workers feed nothing
         self._one_off = one_off_ns(main)
         self._steady_ns = main.end_to_end_ns - sum(self._one_off.values())
         self._all_costs = costs_of(main, less_ns=self._one_off)
         self._costs = by_operation(self._all_costs)
-        self.elsewhere = elsewhere(whole, program, wall) if self._is_sampled else Elsewhere([], 0, {})
+        self.elsewhere = elsewhere(account, program, wall) if self._is_sampled else Elsewhere([], 0, {})
 
     @property
     def text(self) -> str:
@@ -81,7 +81,7 @@ class Verdict:
             busy = f"they keep the event loop busy for {duration(_period_ns(main))}"
             largest = f"They mostly wait for each other, since {busy}: {_takes(costs[0], 'that')}"
         next_step = self._next_step(costs)
-        full = of_a_full_server(self._whole, largest, costs[0])
+        full = of_a_full_server(self._account, largest, costs[0])
         if full is not None and not (costs[0].is_queue and main.batches and full[0] == largest):
             largest, next_step = full
         yield from (self._headline(), largest, next_step)
@@ -124,12 +124,12 @@ class Verdict:
         """A share says what a change could save only if the total leaves no time out."""
         main, wall = self._main, self._wall
         if costs[0].is_queue:
-            return queue_advice(main, costs, self._whole)
+            return queue_advice(main, costs, self._account)
         model = min(_share_of(self._all_costs, INFERENCE) * main.end_to_end_ns / _period_ns(main), 1)
         left_out = wall.other / (sum(wall) or 1)
         if main.is_request or (self._is_sampled and (main.entry is not None or self._is_all_explained(left_out))):
             return self._advice(costs, model)
-        to_sample = "" if self._is_sampled else how_to_sample(self._whole.run)
+        to_sample = "" if self._is_sampled else how_to_sample(self._account.run)
         covers = f"{percent(left_out)} of the run's {duration(sum(wall))} is outside "
         covers += "the loop" if main.is_loop else "any timed call"
         if left_out <= _NOTHING_LEFT_OUT and main.entry is not None:

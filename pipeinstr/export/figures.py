@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import accumulate
 
+from pipeinstr.analysis.entries.account import Account
 from pipeinstr.analysis.entries.pipelines import Pipeline
-from pipeinstr.analysis.entries.whole_run import WholeRunView
 from pipeinstr.export.names import ERRORS, ITEMS, ITERATION_SECONDS, OPERATION_SECONDS, OTHER, as_text
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.labels import QUEUE_TIME
@@ -38,7 +38,7 @@ def figures_of(run: Run) -> Figures:
     figures = Figures()
     if run.warming_up:
         return figures
-    view = WholeRunView(run)
+    view = Account(run)
     outside_loops = [(shard, shard.tree(MEASURED).children) for shard in view.rest.shards]
     for pipeline in (pipeline for pipeline in view.pipelines if pipeline.are_passes_counted):
         entry = as_text(pipeline.name)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from pipeinstr.analysis.entries.account import Wall
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
-from pipeinstr.analysis.entries.whole_run import Wall
 from pipeinstr.analysis.wording import WALL_WORDS, duration
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.labels import QUEUE_TIME

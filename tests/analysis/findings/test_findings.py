@@ -7,7 +7,7 @@ import pytest
 from support import SampledRig
 
 from pipeinstr.analysis.costs import Cost
-from pipeinstr.analysis.entries.whole_run import WORKERS, Runner
+from pipeinstr.analysis.entries.account import WORKERS, Runner
 from pipeinstr.analysis.findings import Case
 from pipeinstr.analysis.findings.waiting import starved
 from pipeinstr.analysis.overview import Overview

@@ -79,8 +79,8 @@ def test_a_bare_loop(bm, parts):
     }
     assert report.wall() == {"imports": 0, "loading": 0, "work": 600, "idle": 0, "other": 57, "total": 657}
     assert report.verdict == (
-        f"Loop at test_whole_run.py:{line}: 30 passes, 20 ms each (preprocessing 10%, inference 15%, postprocessing "
-        f"75%). nms (test_whole_run.py:{line + 3}) takes 75% of it, nearly all in iou. "
+        f"Loop at test_account.py:{line}: 30 passes, 20 ms each (preprocessing 10%, inference 15%, postprocessing "
+        f"75%). nms (test_account.py:{line + 3}) takes 75% of it, nearly all in iou. "
         "A faster model would save at most 15%."
     )
 

@@ -59,7 +59,7 @@ class Background:
     )  # samples of its timed calls' own time, by location
 
 
-class WholeRunView:
+class Account:
     def __init__(self, run: Run) -> None:
         self.run = run
         self._names = frozenset(run.inference_operations)
