@@ -13,7 +13,7 @@ from pipeinstr.analysis.entries.passes import Flow, LoopId, LoopKind, Move, call
 from pipeinstr.analysis.entries.pieces import StackTime, has_enough_samples, scaled, time_of, your_depths, your_places
 from pipeinstr.analysis.entries.stages import assign_stages
 from pipeinstr.analysis.entries.unknown_models import find_unknown_models
-from pipeinstr.analysis.entries.waits import is_waiting, waits_for_a_job
+from pipeinstr.analysis.entries.waits import is_in_thread_pool, is_waiting, waits_for_a_job
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, Shard, TreeKey
 from pipeinstr.model.stacks import HEAD, MAIN, NONE, TASK, UNKNOWN, CallSite, Gap, Stack, WholeRun
@@ -397,9 +397,9 @@ def waits_at(piece: StackTime, hand_over: Stack) -> bool:
 
 def _waits_for_inner_jobs(piece: StackTime, where: str, hand_overs: list[Stack]) -> bool:
     """Their time is counted, so the wait for them is not. A library's task waits for little else."""
-    if where == TASK and is_waiting(piece) and not your_depths(piece.stack):
-        return True
-    return (waits_for_a_job(piece) and bool(hand_overs)) or any(waits_at(piece, stack) for stack in hand_overs)
+    if not your_depths(piece.stack):
+        return is_waiting(piece) and (where == TASK or is_in_thread_pool(piece.stack))
+    return bool(hand_overs) and (waits_for_a_job(piece) or any(waits_at(piece, stack) for stack in hand_overs))
 
 
 def _pieces_of(gap: Gap) -> list[StackTime]:

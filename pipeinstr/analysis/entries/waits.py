@@ -51,8 +51,11 @@ def waits_for_a_job(piece: StackTime) -> bool:
     place = last_of_yours(piece.stack)
     if place is None or not is_waiting(piece):
         return False
-    in_pool = any(_IN_THREAD_POOL.search(inner.file) for inner in _below_yours(piece.stack))
-    return in_pool or bool(_AWAITS_JOB.match(place.text))
+    return is_in_thread_pool(_below_yours(piece.stack)) or bool(_AWAITS_JOB.match(place.text))
+
+
+def is_in_thread_pool(stack: Stack) -> bool:
+    return any(_IN_THREAD_POOL.search(place.file) for place in stack)
 
 
 def waits_for_a_producer(piece: StackTime) -> bool:
