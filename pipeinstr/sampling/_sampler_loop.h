@@ -12,6 +12,7 @@
 #define ATTEMPTS_PER_FRAME 4
 #define TASK_INTERVAL_NS 5000000
 #define TASKS_LOOKED_AT 20
+#define NATIVE_WINDOW_NS 10000000 /* the CPU time of a thread that is running is only as fresh as the last tick */
 #define MIN_SAVE_NS 20000000
 #define MAX_SAVE_NS 2000000000
 #define REST_PER_SAVE 300
@@ -26,6 +27,8 @@ typedef struct {
     _Atomic int64_t looks; /* since the program last began something new */
     pid_t native_id;
     int64_t looked_ns, tasks_looked_ns, interval_ns, saving_since_ns, save_at_ns;
+    int64_t python_cpu_ns, native_cpu_ns, native_looked_ns; /* native threads are those that run no Python */
+    bool do_native_threads_work;
     char path[PATH_MAX - 8], id[32];
     Threads threads;
     Numbering stacks;
@@ -36,6 +39,7 @@ typedef struct {
 
 static void count_sample(State *state, Thread *thread, int64_t time_ns) {
     Sample sample = {time_ns, thread->uncounted_ns, thread->native_id, thread->stack.number, thread->waiting};
+    if (sample.waiting == WAITING && state->do_native_threads_work) sample.waiting = WAITING_BESIDE_NATIVE_WORK;
     if (thread->stack.is_known && thread->lane && thread->uncounted_ns && !state->is_paused)
         add_sample(&state->tally, thread->lane, thread->stack.coroutine, sample);
     thread->uncounted_ns = 0;
@@ -99,6 +103,7 @@ static void look_at(State *state, Thread *thread, int64_t now) {
     count_sample(state, thread, state->looked_ns);
     uint32_t earlier_stack = thread->stack.number;
     int64_t time_ns = clock_ns(CLOCK_MONOTONIC), ran_ns = cpu_ns - thread->cpu_ns;
+    if (cpu_ns > 0) state->python_cpu_ns += ran_ns;
     thread->cpu_ns = cpu_ns, thread->still_since_ns = now;
     if (!copy_thread(state, thread, now, &thread->stack)) thread->stack = (StackCopy){0};
     if (!thread->stack.is_known) return;
@@ -146,12 +151,19 @@ static void look_at_tasks(State *state, int64_t now) {
     }
 }
 
+static void look_at_native_threads(State *state, int64_t now) {
+    int64_t cpu_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID) - clock_ns(CLOCK_THREAD_CPUTIME_ID) - state->python_cpu_ns;
+    state->do_native_threads_work = 4 * (cpu_ns - state->native_cpu_ns) > now - state->native_looked_ns;
+    state->native_cpu_ns = cpu_ns, state->native_looked_ns = now;
+}
+
 static void look(State *state) {
     Threads *threads = &state->threads;
     int64_t now = clock_ns(CLOCK_MONOTONIC);
     update_threads(threads, now, forget_thread, state);
     for (int i = 0; i < threads->count; i++) look_at(state, &threads->all[i], now);
     if (now - state->tasks_looked_ns >= TASK_INTERVAL_NS && !state->is_paused) look_at_tasks(state, now);
+    if (now - state->native_looked_ns >= NATIVE_WINDOW_NS) look_at_native_threads(state, now);
     state->looked_ns = now;
 }
 

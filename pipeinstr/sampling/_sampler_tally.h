@@ -3,11 +3,11 @@
 #define MAX_SUMS 100000
 #define LANE_SLOTS 4096
 #define RECENT_SAMPLES 4096
-enum { UNKNOWN = -1, NOT_WAITING, WAITING };
+enum { UNKNOWN = -1, NOT_WAITING, WAITING, WAITING_BESIDE_NATIVE_WORK };
 enum { NO_ANSWER = -1, OTHER_THREADS, MAIN_START };
 
 typedef struct {
-    int64_t samples, time_ns, waiting_ns, known_ns;
+    int64_t samples, time_ns, waiting_ns, known_ns, beside_ns;
 } Weight;
 
 /* A key is a bucket in its upper half, then a stack, then one bit that is set for a coroutine at an await. */
@@ -46,7 +46,8 @@ static uint64_t sum_key(int64_t bucket, uint32_t stack, bool is_awaiting) {
 }
 
 static Weight weight_of(int64_t time_ns, int waiting) {
-    return (Weight){1, time_ns, waiting == WAITING ? time_ns : 0, waiting == UNKNOWN ? 0 : time_ns};
+    int64_t beside_ns = waiting == WAITING_BESIDE_NATIVE_WORK ? time_ns : 0;
+    return (Weight){1, time_ns, waiting >= WAITING ? time_ns : 0, waiting == UNKNOWN ? 0 : time_ns, beside_ns};
 }
 
 static void add_weight(Sums *sums, uint64_t key, Weight weight) {
@@ -63,7 +64,7 @@ static void add_weight(Sums *sums, uint64_t key, Weight weight) {
     }
     Weight *sum = &sums->weights[number - 1];
     sum->samples += weight.samples, sum->time_ns += weight.time_ns;
-    sum->waiting_ns += weight.waiting_ns, sum->known_ns += weight.known_ns;
+    sum->waiting_ns += weight.waiting_ns, sum->known_ns += weight.known_ns, sum->beside_ns += weight.beside_ns;
 }
 
 static void empty_sums(Sums *sums) {
@@ -170,7 +171,8 @@ static void add_sums_as_json(Text *text, const Sums *sums, int64_t bucket) {
     for (uint32_t at = 0; at < sums->keys.count; at++) {
         uint64_t key = sum_key(bucket, 0, false) | sums->keys.keys[at];
         const Weight *sum = &sums->weights[at];
-        int64_t row[] = {key >> 32, (uint32_t)key >> 1, key & 1, sum->samples, sum->time_ns, sum->waiting_ns, sum->known_ns};
+        int64_t row[] = {key >> 32, (uint32_t)key >> 1, key & 1,
+                         sum->samples, sum->time_ns, sum->waiting_ns, sum->known_ns, sum->beside_ns};
         for (size_t column = 0; column < sizeof row / sizeof *row; column++) add_number(text, row[column]);
     }
 }

@@ -9,8 +9,9 @@ call comes. So each thread and task has a *lane*: its open samples, and three wo
 | ended at | the sampler  | For a task that it has found ended, when it last saw that task alive               |
 
 The sums are given as JSON. `frames` lists Frames. `stacks` has two numbers for each stack: the stack above it, and its
-last frame. Both count from 1, and stack 0 is empty. `sums` has seven for each sum: its bucket, its stack, whether that
-is a coroutine at an await, the samples, their time, the part of it that was waiting, and the part where that is known.
+last frame. Both count from 1, and stack 0 is empty. `sums` has eight for each sum: its bucket, its stack, whether that
+is a coroutine at an await, the samples, their time, the part of it that was waiting, the part where that is known, and
+the part of the waiting in which threads that run no Python were at work. Only the native sampler sees those.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ _MAX_STACKS, _MAX_SUMS, _RECENT = 80_000, 100_000, 4096
 _TASKS_LOOKED_AT = 20
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
-Sums = dict[tuple[int, int, int], list[int]]  # the seven numbers: three as the key, and four as the value
+Sums = dict[tuple[int, int, int], list[int]]  # three of the numbers are the key, and the next four the value
 
 
 class StackSample(NamedTuple):
@@ -133,9 +134,9 @@ class Tally:
             for lane in self._lanes():
                 self._settle(lane)
                 for key, weight in lane.open.items():
-                    numbers += (lane.words[TAIL], *key[1:], *weight)
+                    numbers += (lane.words[TAIL], *key[1:], *weight, 0)
             for key, weight in self._sums.items():
-                numbers += (*key, *weight)
+                numbers += (*key, *weight, 0)
             stacks = list(chain.from_iterable(self._stacks))
             return _to_json({"id": self._id, "frames": list(self._frames), "stacks": stacks, "sums": numbers}).encode()
 
@@ -239,7 +240,7 @@ class Tally:
 
 
 def _weight(sample: StackSample) -> list[int]:
-    """The last four numbers of its sum."""
+    """The value of its sum."""
     known_ns = 0 if sample.waiting is None else sample.weight_ns
     return [1, sample.weight_ns, known_ns if sample.waiting else 0, known_ns]
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Container
 
-from pipeinstr.model.frames import Frames, Origins
+from pipeinstr.model.frames import CALLING, Frames, Origins
 from pipeinstr.model.stacks import IMPORT, OWN, REQUESTS, Place, Stack
 from pipeinstr.source.places import Reader
 
@@ -13,6 +14,7 @@ _EXCLUDED_FOLDERS = ("record/", "program/", "launch/", "startup/", "imports/")
 # What code in these calls is the program's work, as when an adapter lets `fit` run without a row.
 _PASSING_ON = ("hooks/", "adapters/", "instrument/", "program/jobs.py")
 _LOOKING = ("evidence.py", "batch_sizes.py", "method_kinds.py", "method_code.py")  # but these only look at a model
+_WAITS = re.compile(r"sleep|wait|recv|receive|accept|poll|select|acquire|lock|input|sock|\b(get|read|readline|grab)$")
 
 
 class StackReader:
@@ -56,6 +58,14 @@ class StackReader:
 
     def is_timed(self, frames: Frames) -> bool:
         return any(self._origins.is_timing(frame) for frame in frames if self._origins.is_ours(frame.file))
+
+    def may_compute(self, frames: Frames) -> bool:
+        """Whether it is in a native call that is not known for a wait. Others' threads may spin beside any of those."""
+        if not frames or frames[-1].action != CALLING:
+            return False
+        place = self._reader.read(frames[-1]).place
+        is_standard = not (place.is_yours or self._origins.installed_package_of(place.file))
+        return not is_standard and not _WAITS.search(place.text or place.function)
 
     def is_in_inner_call(self, frames: Frames) -> bool:
         return sum(self._origins.is_timing(frame) for frame in frames if self._origins.is_ours(frame.file)) > 1

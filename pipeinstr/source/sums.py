@@ -17,6 +17,7 @@ class Weight:
     time_ns: int = 0
     waiting_ns: int = 0
     known_ns: int = 0  # the part of the time for which it is known whether the thread waited
+    beside_ns: int = 0  # the part of the waiting in which native threads were at work
     rank: int | None = None  # stacks are numbered in the order in which they were first seen
 
     def add(self, other: Weight) -> None:
@@ -54,9 +55,9 @@ def read_sums(data: bytes, recording_id: str | None = None) -> dict[int, list[Su
         return stacks[number]
 
     sums: dict[int, list[Sum]] = defaultdict(list)
-    for at in range(0, len(numbers), 7):
-        bucket, stack, is_awaiting, samples, time, waiting, known = numbers[at : at + 7]
+    for at in range(0, len(numbers), 8):
+        bucket, stack, is_awaiting, samples, time, waiting, known, beside = numbers[at : at + 8]
         sums[bucket].append(
-            Sum(stack_of(stack), bool(is_awaiting), Weight(samples, time, waiting, known, stack or None))
+            Sum(stack_of(stack), bool(is_awaiting), Weight(samples, time, waiting, known, beside, stack or None))
         )
     return dict(sums)

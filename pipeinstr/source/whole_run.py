@@ -93,6 +93,9 @@ class _WholeRunReader:
         self._parts: defaultdict[str, Weights] = defaultdict(lambda: defaultdict(Weight))
 
     def add_to(self, shard: Shard) -> None:
+        for frames, _, weight in (one for sums in self._captured.sums.values() for one in sums):
+            if 2 * weight.beside_ns > weight.waiting_ns and self._stacks.may_compute(frames):
+                weight.waiting_ns = 0  # as a tokenizer does, it has handed its work to threads of its own
         sites, gaps = [self._site(fact) for fact in self._facts(SiteFact)], list(self._gaps())
         self._add_calls_without_a_site()
         self._add_requests()

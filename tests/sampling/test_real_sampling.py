@@ -114,3 +114,22 @@ def test_workers_that_load_for_long_and_are_then_killed_by_their_pool(auto):
             pool.map(job, range(20))
         """
     assert auto(program, compare=False, **SETTINGS).breakdown()[0]["name"] == "library.decode"
+
+
+def test_a_thread_whose_native_thread_computes_is_not_waiting(auto):
+    """`atof` stands for a library's work, since it runs on a thread that has no Python."""
+    program = """
+        import ctypes, time, library
+        libc, text, thread = ctypes.CDLL(None), ctypes.create_string_buffer(b"1" * 200_000_000), ctypes.c_ulong()
+        def tokenize():
+            libc.pthread_create(ctypes.byref(thread), None, libc.atof, text)
+            libc.pthread_join(thread, None)
+        def pause():
+            time.sleep(0.1)
+        for _ in range(3):
+            tokenize()
+            library.net(1)
+            pause()
+    """
+    waiting = {row["name"]: row["waiting"] for row in auto(program, compare=False, **SETTINGS).breakdown()}
+    assert waiting["tokenize"] < 0.5 < waiting["pause"]
