@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.entries.loop_entry import loop_entry, merged
 from pipeinstr.analysis.entries.loop_time import take_out_idle_time
-from pipeinstr.analysis.entries.loops import Layout, Loop, Step, lay_out
+from pipeinstr.analysis.entries.loops import Layout, Loop, lay_out
 from pipeinstr.analysis.entries.outermost import reported_operations
 from pipeinstr.analysis.entries.pieces import StackTime, has_enough_samples
 from pipeinstr.analysis.entries.pipelines import find_pipelines, ranked
+from pipeinstr.analysis.entries.process_time import Step
 from pipeinstr.analysis.entries.row_nodes import OwnTimes
 from pipeinstr.analysis.entries.sampled_rows import SampledRow, rows_beside, rows_of_thread
 from pipeinstr.analysis.entries.stages import assign_stages

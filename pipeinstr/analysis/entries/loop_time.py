@@ -6,8 +6,9 @@ from collections.abc import Collection, Iterator
 from functools import cmp_to_key
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.loops import GapInLoop, Layout, Loop, waits_at
-from pipeinstr.analysis.entries.order import compared_with_model, stage_beside, your_parting
+from pipeinstr.analysis.entries.jobs import waits_at
+from pipeinstr.analysis.entries.loops import GapInLoop, Layout, Loop
+from pipeinstr.analysis.entries.order import compare_positions, compared_with_model, stage_beside
 from pipeinstr.analysis.entries.passes import LoopKind
 from pipeinstr.analysis.entries.pieces import StackTime, time_of, your_places
 from pipeinstr.analysis.entries.stages import assign_stages
@@ -38,13 +39,13 @@ def model_calls_of(loop: Loop, inference_names: Collection[str]) -> list[Stack]:
     """In their order in a pass."""
     staging = assign_stages([step.node for step in loop.steps], inference_names, has_a_model=bool(loop.untimed_models))
     timed = [step.stack for step in loop.steps if INFERENCE in map(staging.stages.get, descend([step.node]))]
-    return sorted([*timed, *loop.untimed_models], key=cmp_to_key(_by_position))
+    return sorted([*timed, *loop.untimed_models], key=cmp_to_key(compare_positions))
 
 
 def take_out_idle_time(loop: Loop, layouts: list[tuple[Shard, Layout]]) -> None:
     """It is the wait at the head of a pass for the next job, unless that is being made all the while."""
     calls = [*(step.stack for step in loop.steps if step.node.role is not Role.LOADING), *loop.untimed_models]
-    first_call = min(calls, key=cmp_to_key(_by_position))
+    first_call = min(calls, key=cmp_to_key(compare_positions))
     from_outside, from_producers = [], []
     for piece in loop.pieces:
         if not is_waiting(piece):
@@ -131,13 +132,6 @@ def _with_side(piece: StackTime, loop: Loop, model_calls: list[Stack]) -> StackT
     order: list[int | None] = [NONE, *loop.site_order]
     is_after = order.index(piece.after_site) >= order.index(model.site.handed_from if is_beside_job else model.number)
     return piece._replace(side=POSTPROCESSING if is_after else PREPROCESSING)
-
-
-def _by_position(one: Stack, other: Stack) -> int:
-    is_earlier = your_parting(one, other).is_earlier
-    if is_earlier is None:
-        return 0
-    return -1 if is_earlier else 1
 
 
 def _is_submit(line: Stack) -> bool:

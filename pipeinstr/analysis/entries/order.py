@@ -37,6 +37,14 @@ def your_parting(ours: Stack, theirs: Stack) -> Parting:
     return parting(your_places(ours), your_places(theirs))
 
 
+def compare_positions(one: Stack, other: Stack) -> int:
+    """For sorting. It is 0 where one line runs both."""
+    is_earlier = your_parting(one, other).is_earlier
+    if is_earlier is None:
+        return 0
+    return -1 if is_earlier else 1
+
+
 def stage_beside(piece: StackTime, model_call: Stack) -> str | None:
     """Where one line runs both, as `chain.invoke(x)` does, it goes by when it ran, or else by the library's code."""
     shared, is_earlier = your_parting(piece.stack, model_call)

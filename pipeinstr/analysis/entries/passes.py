@@ -56,7 +56,7 @@ class Flow:
         self._unwritten: set[LoopId] = set()  # the loops that only the order of the calls shows
         self._around: dict[tuple[Stack, bool], list[tuple[LoopId, int]]] = {}
         self.over_steps = _loops_over_steps(whole, operations, sampled)
-        self._with_calls_in_body = {
+        self.with_calls_in_body = {
             LoopId(LoopKind.WRITTEN, place.file, loop.line, loop.column)
             for site in whole.sites
             for place in site.stack
@@ -137,7 +137,7 @@ class Flow:
         if is_same_place and survivor > depth:  # the call that this frame is in has not returned
             if is_at_head:
                 # Calls in the body count the passes better, since making one item may take many calls.
-                return loops[-1] if goes_back and loops[-1] not in self._with_calls_in_body else Move.MOVED_ON
+                return loops[-1] if goes_back and loops[-1] not in self.with_calls_in_body else Move.MOVED_ON
             callbacks = [[place.code for place in your_places(stack)[shared : shared + 1]] for stack in (before, after)]
             return self._move_in_a_call(now, repeats=bool(callbacks[1]) and (goes_back or callbacks[0] == callbacks[1]))
         if loops and not (now.repeats and is_same_place):
