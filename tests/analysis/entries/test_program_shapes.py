@@ -1,0 +1,363 @@
+"""The account of programs with unknown models, waits, callbacks and a costly first pass, on the fake clock."""
+
+import asyncio
+import contextlib
+import queue
+import re
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+from support import SampledRig, summary
+
+import pipeinstr
+from pipeinstr.render.brief import brief_blocks
+from pipeinstr.render.console import to_text
+
+PRE, INFERENCE, POST = "preprocessing", "inference", "postprocessing"
+
+
+@pytest.fixture
+def bm():
+    return SampledRig(auto=True)
+
+
+def installed(bm, source, file="/env/site-packages/speech/engine.py"):
+    names = {"bm": bm, "asyncio": asyncio}
+    exec(compile(textwrap.dedent(source), file, "exec"), names)
+    return SimpleNamespace(**names)
+
+
+def brief(bm):
+    return to_text(brief_blocks(bm.report()._overview, is_collected=False, with_call_tree=False))
+
+
+ENGINE = """
+    class Engine:
+        def transcribe(self, ms=8):
+            bm.work(ms)
+        def align(self):
+            bm.work(3)
+        def run_all(self, model):
+            for _ in range(5):
+                bm.work(2)
+                model()
+"""
+
+
+def test_an_unknown_model_in_a_loop_with_no_timed_call(bm):
+    engine = installed(bm, ENGINE).Engine()
+
+    def read():
+        bm.work(2)
+
+    for _ in range(5):
+        read()
+        engine.transcribe()
+        engine.align()
+    report = bm.report()
+    assert bm.rows() == {"engine.transcribe": (INFERENCE, 40), "engine.align": (POST, 15), "read": (PRE, 10)}
+    assert re.match(r"Loop at \S+: 65 ms in all \(preprocessing 15%, inference 62%", report.verdict)
+    assert "totals, since its passes could not be counted" in " ".join(brief(bm).split())
+    assert re.search(r"--target speech\.engine:(Engine\.)?transcribe=inference", bm.notes())
+
+
+def test_timed_steps_count_the_passes_of_an_unknown_model_and_are_placed_beside_it(bm):
+    engine, scale, decode = installed(bm, ENGINE).Engine(), bm.op("scale", 1), bm.op("decode", 2)
+    for _ in range(5):
+        scale()
+        engine.transcribe()
+        decode()
+    assert (bm.summary(), bm.sizes()[0]) == (summary(1, 8, 2, 0), 5)
+
+
+def test_an_unknown_model_in_a_timed_function(bm):
+    engine = installed(bm, ENGINE).Engine()
+
+    @bm.named("handle")
+    def handle():
+        engine.transcribe(20)
+        engine.align()
+
+    handle()
+    assert bm.summary() == summary(0, 20, 3, 0)
+
+
+def test_a_function_of_yours_that_holds_an_unknown_model_is_not_taken_for_it(bm):
+    engine = installed(bm, ENGINE).Engine()
+
+    def predict():
+        engine.align()
+        engine.transcribe()
+
+    for _ in range(3):
+        predict()
+    assert bm.summary() == summary(9, 24, 0, 0)
+
+
+def test_where_no_model_is_found_no_stage_is_claimed(bm):
+    engine, tokenize = installed(bm, ENGINE).Engine(), bm.op("tokenize", 1)
+    for _ in range(5):
+        tokenize()
+        engine.align()
+    assert (bm.rows(), bm.summary()) == ({"engine.align": (None, 3), "tokenize": (None, 1)}, summary(0, 0, 0, 4))
+    assert "(no model was seen in it). engine.align" in bm.report().verdict
+    assert "untimed" not in [finding["code"] for finding in bm.report().findings]
+
+
+def test_a_program_with_no_model_and_no_timed_call_gets_its_rows(bm):
+    engine = installed(bm, ENGINE).Engine()
+    for _ in range(5):
+        engine.align()
+    assert "nothing was recorded" not in brief(bm)
+    assert bm.report().verdict.startswith("No model call was seen.")
+    assert sum(row["ms"] for row in bm.report().breakdown()) == 15
+
+
+def test_a_librarys_own_loop_makes_no_passes(bm):
+    engine, model = installed(bm, ENGINE).Engine(), bm.op("model", 3, stage=INFERENCE)
+    for _ in range(2):
+        engine.run_all(model)
+    assert (bm.sizes()[0], bm.summary()["End-to-End"]) == (2, 25)
+    bm.reset()
+    engine.run_all(model)
+    assert bm.report().verdict.startswith("engine.run_all: 1 call, 25 ms")
+
+
+def test_many_timed_calls_that_make_one_item_are_one_pass(bm):
+    loader = installed(bm, "def batches(load):\n for _ in range(3):\n  yield [load() for _ in range(4)]")
+    resize, model = bm.op("resize", 1), bm.op("model", 3, stage=INFERENCE)
+    for _ in loader.batches(resize):
+        model()
+    assert (bm.summary(), bm.sizes()[0]) == (summary(4, 3, 0, 0), 3)
+
+
+def test_a_model_that_is_replaced_is_no_list_of_steps(bm):
+    for model in (bm.op("first", 2, stage=INFERENCE), bm.op("second", 2, stage=INFERENCE)):
+        for _ in range(5):
+            model()
+    assert bm.sizes() == (10, 1, 10)
+
+
+def test_a_function_that_calls_itself_keeps_the_order_of_its_steps(bm):
+    model = bm.op("model", 3, stage=INFERENCE)
+
+    def encode():
+        bm.work(2)
+
+    def search(depth):
+        if not depth:
+            encode()
+            return model()
+        return search(depth - 1)
+
+    for depth in (0, 1, 2, 3, 1, 2):
+        search(depth)
+    assert (bm.rows(), bm.sizes()[0]) == ({"model": (INFERENCE, 3), "encode": (PRE, 2)}, 6)
+
+
+def test_a_list_of_steps_in_a_timed_function_goes_by_its_first_pass(bm):
+    class Step:
+        def __call__(self):
+            self.run()
+
+    class Spell(Step):
+        def run(self):
+            bm.work(9)
+
+    class Format(Step):
+        def run(self):
+            bm.work(5)
+
+    steps = Spell(), bm.op("model", 6, stage=INFERENCE), Format()
+
+    @bm.named("handle")
+    def handle():
+        for step in steps:
+            step()
+
+    handle()
+    assert bm.rows() == {"Spell.run": (PRE, 9), "model": (INFERENCE, 6), "Format.run": (POST, 5)}
+
+
+def test_a_librarys_tasks_are_the_steps_of_the_loop_that_waits(bm):
+    graph = installed(
+        bm,
+        """
+        async def ainvoke(*nodes):
+            for node in nodes:
+                task = asyncio.create_task(node())
+                bm.locator.follow_task(task)
+                await task
+        """,
+    )
+    model = bm.op("model", 5, stage=INFERENCE)
+
+    async def think():
+        bm.look_at_tasks()
+        model()
+
+    async def query_db():
+        bm.work(20)
+
+    async def main():
+        bm.locator.follow_task(asyncio.current_task())
+        for _ in range(4):
+            await graph.ainvoke(think, query_db, think)
+
+    asyncio.run(main())
+    assert (bm.rows(), bm.sizes()[0]) == ({"query_db": (POST, 20), "model": (INFERENCE, 10)}, 4)
+
+
+def test_what_is_left_of_the_wait_for_a_job_is_queue_time(bm):
+    model, bm.sees_all_threads = bm.op("model", 5, stage=INFERENCE), True
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(4):
+            gate = threading.Event()
+            pool.submit(lambda gate=gate: gate.wait() and bm.work(15))
+            job = pool.submit(bm.locator.hand_over(model))
+            gate.set()
+            job.result()
+    assert bm.summary() == summary(0, 5, 0, 15, Queue=15)
+    assert "Waiting for a thread takes 75% of it" in bm.report().verdict
+
+
+class Socket:
+    def __init__(self, bm, ms=50):
+        self.recv = bm.wait if ms else bm.work
+
+
+def test_the_wait_for_the_next_message_is_idle(bm):
+    inbox, model = Socket(bm), bm.op("model", 5, stage=INFERENCE)
+    for _ in range(4):
+        inbox.recv(50)
+        model()
+        inbox.recv(10)  # a reply, which is part of the pass
+    report = bm.report()
+    assert (bm.summary(), report.wall()["idle"], report.wall()["total"]) == (summary(0, 5, 10, 0), 200, 260)
+    assert "idle 200 ms" in brief(bm)
+    assert report._overview.pipelines[0].latencies.high == 5_000_000
+
+
+def test_sleeping_while_there_is_no_job_is_idle_and_sleeping_in_every_pass_is_not(bm):
+    clock, model = SimpleNamespace(sleep=bm.wait), bm.op("model", 5, stage=INFERENCE)
+    for number in range(8):
+        if number % 2 == 0:
+            clock.sleep(30)
+            continue
+        model()
+        clock.sleep(4)
+    assert (bm.summary(), bm.report().wall()["idle"]) == (summary(0, 5, 4, 0), 120)
+
+
+@pytest.mark.parametrize(("step", "is_idle"), [("sleep", True), ("decode", False), ("download", False)])
+def test_a_queue_is_idle_only_if_its_producer_is_at_rest(bm, step, is_idle):
+    model, bm.sees_all_threads = bm.op("model", 5, stage=INFERENCE), True
+    jobs, done = queue.Queue(), queue.Queue()
+    clock, codec, store = (
+        SimpleNamespace(sleep=bm.wait),
+        SimpleNamespace(decode=bm.work),
+        SimpleNamespace(download=bm.wait),
+    )
+
+    def produce():
+        for _ in range(4):
+            done.get()
+            if step == "sleep":
+                clock.sleep(20)
+            elif step == "decode":
+                codec.decode(20)
+            else:
+                store.download(20)
+            jobs.put(1)
+
+    thread = threading.Thread(target=produce)
+    thread.start()
+    for _ in range(4):
+        done.put(1)
+        jobs.get()
+        bm.sees_all_threads = False
+        model()
+        bm.sees_all_threads = True
+    thread.join()
+    assert bm.summary() == summary(0 if is_idle else 20, 5, 0, 0)
+    assert ("starved" in [finding["code"] for finding in bm.report().findings]) != is_idle
+
+
+def test_the_wait_for_a_lock_is_queue_time(bm):
+    model = bm.op("model", 5, stage=INFERENCE)
+    model_lock = installed(bm, "class Lock:\n def __enter__(self): bm.wait(15)\n def __exit__(*_): pass").Lock()
+    for _ in range(4):
+        with model_lock:
+            model()
+    assert bm.summary() == summary(0, 5, 0, 15, Queue=15)
+    assert re.search(r"Waiting for model_lock \S+ takes 75% of it", bm.report().verdict)
+
+
+@pytest.mark.parametrize("where", ["before the model", "after the model", "in a timed call"])
+def test_the_verdict_is_about_the_passes_after_the_first(bm, where):
+    model, set_up = bm.op("model", 8, stage=INFERENCE), bm.named("set_up")(lambda ms: bm.work(ms))
+
+    def warm_up(ms):
+        bm.work(ms)
+
+    for number in range(10):
+        extra = 300 * (number == 0)
+        warm_up(extra * (where == "before the model"))
+        set_up(2 + extra * (where == "in a timed call"))
+        model()
+        warm_up(extra * (where == "after the model"))
+    verdict = bm.report().verdict
+    assert (
+        "10 passes, 10 ms each after the first (preprocessing 20%, inference 80%, postprocessing 0%). model" in verdict
+    )
+    assert re.search(r"The first pass took 300 ms more, most of it in (warm|set)_up\.$", verdict)
+    assert bm.summary()["End-to-End"] == 40
+
+
+def test_a_script_with_no_loop_ranks_all_its_steps(bm):
+    cluster = installed(bm, "class TSNE:\n def fit(self): bm.work(80)")
+    bm.op("model", 20, stage=INFERENCE)()
+    cluster.TSNE().fit()
+    assert re.fullmatch(
+        r"The program's work took 100 ms\. (TSNE)?\.?fit \S+ takes 80% of it\. A faster model would save at most 20%\.",
+        bm.report().verdict,
+    )
+    assert "Outside the Entry Points" in brief(bm)
+    assert len(brief(bm).splitlines()) < 40
+
+
+def test_a_layer_of_yours_is_named_inside_the_model(bm, tmp_path):
+    layers = installed(bm, "class Linear:\n def forward(self): bm.work(2)")
+
+    class Pool:
+        def forward(self):
+            for _ in range(18):
+                work(1)
+
+    class Net:
+        def forward(self):
+            layers.Linear().forward()
+            Pool().forward()
+
+    work, model = bm.work, bm.named("Net", INFERENCE)(Net().forward)
+    for _ in range(3):
+        model()
+    bm.report().save(tmp_path)
+    report, line = pipeinstr.load(tmp_path), Pool.forward.__code__.co_firstlineno + 2
+    pool, linear = report.breakdown()[0]["inside"]
+    assert pool == {"name": "Pool", "location": f"{__file__}:{line}", "share": pytest.approx(0.9), "kind": "yours"}
+    assert (linear["share"], linear["kind"]) == (pytest.approx(0.1), "native")
+    assert report.verdict.endswith(
+        f"nearly all in Pool. That is your own code, so start at test_program_shapes.py:{line}."
+    )
+
+
+def test_a_timed_call_in_a_library_is_located_at_your_line(bm):
+    library = installed(bm, "def forward(): bm.work(5)\ndef run(model): model()")
+    model, run = bm.named("forward", INFERENCE)(library.forward), bm.named("run")(library.run)
+    with contextlib.nullcontext():
+        run(model)
+    assert bm.report().breakdown()[0]["location"].startswith(__file__)
