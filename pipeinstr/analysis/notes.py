@@ -12,6 +12,7 @@ from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.run import FIRED, Run, target_fates
+from pipeinstr.model.stacks import MAIN
 from pipeinstr.model.tree import MAX_PATHS, OVERFLOW_NAME, Node, descend
 
 _COST_SHARE = 0.05
@@ -73,7 +74,7 @@ def model_notes(pipelines: list[Pipeline]) -> Iterator[str]:
 def _on_untimed_models(pipeline: Pipeline) -> Iterator[str]:
     rows = [row for row in pipeline.sampled.values() if row.stage == INFERENCE]
     if rows:
-        target = target_for(max(rows, key=lambda row: row.time_ns).pieces)
+        target = target_for(max(rows, key=lambda row: row.time_ns).pieces, _script_of(pipeline))
         how = (
             f"use --target {target}"
             if target
@@ -81,6 +82,12 @@ def _on_untimed_models(pipeline: Pipeline) -> Iterator[str]:
         )
         totals = "" if pipeline.are_passes_counted else " The passes could not be counted, so the tables give totals."
         yield f"{listed(row.name for row in rows)} is taken for the model by its name.{totals} To time it, {how}."
+
+
+def _script_of(pipeline: Pipeline) -> str | None:
+    gaps = (gap for shard in pipeline.shards if shard.whole_run for gap in shard.whole_run.gaps if gap.where == MAIN)
+    beginnings = (seen.stack[0] for gap in gaps for seen in gap.seen if seen.stack)
+    return next((place.file for place in beginnings if place.is_yours and place.function == "<module>"), None)
 
 
 def stage_notes(pipelines: list[Pipeline]) -> Iterator[str]:

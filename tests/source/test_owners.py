@@ -54,3 +54,16 @@ def test_an_installed_package_that_your_code_calls_is_a_library_unless_it_is_nam
 def test_a_distributions_name_is_refused(script):
     stderr = script("pass", INFER_BENCHMARK="auto", INFER_BENCHMARK_OWN_CODE="my-app").stderr
     assert "packages as they are imported" in " ".join(stderr.split())
+
+
+@pytest.mark.parametrize(
+    ("imports", "target"), [("", "__main__:net"), ("from models.small import net", "models.small:net")]
+)
+def test_the_target_that_a_note_gives_times_the_model(auto, tmp_path, imports, target):
+    net = "import time\ndef net():\n    time.sleep(0.04)\n"
+    (tmp_path / "models").mkdir()
+    write_script(tmp_path / "models/small.py", net)
+    program = f"{imports or net}\nfor _ in range(12):\n    net()"
+    assert f"--target {target}=inference." in " ".join(auto(program, compare=False).notes)
+    timed = auto(program, compare=False, INFER_BENCHMARK_TARGETS=f"{target}=inference")
+    assert [(row["path"], row["calls"]) for row in timed.operations()] == [("net", 12)]

@@ -32,7 +32,6 @@ _INSIDE_A_MODEL = re.compile(r"predict( \w+)*|forward|inference|score samples|de
 _TRAINS = re.compile(r"\b(fit|train|learn|cross val\w*)\b")
 _YOUR_MODEL = re.compile(rf"((run|call|apply) )?({_NETWORK})|(\w+ )*(forward|infer|inference)")
 _STANDARD = re.compile(r"^<|[/\\]lib[/\\](python\d[^/\\]*[/\\])?(?!.*-packages[/\\])", re.IGNORECASE)
-_MODULE = re.compile(r".*-packages[/\\](.*?)([/\\]__init__)?\.py")
 
 
 def find_unknown_models(pieces: Iterable[StackTime], timed_calls: list[Stack], has_a_model: bool) -> list[Stack]:
@@ -53,12 +52,12 @@ def is_inside(stack: Stack, call: Stack) -> bool:
     return parting(ours, theirs) == (len(theirs), None)
 
 
-def target_for(pieces: Iterable[StackTime]) -> str | None:
+def target_for(pieces: Iterable[StackTime], script: str | None) -> str | None:
     """What to give `--target` for the call that these begin at. None for a native function, which has no frame."""
     for piece in sorted(pieces, key=lambda piece: -piece.time_ns):
         wanted = (last_name(piece.stack[0].text), "__call__")
         callee = next((place for place in piece.stack[1:6] if last_name(place.function) in wanted), None)
-        if callee is not None and "<locals>" not in callee.function and (module := _module_of(callee)):
+        if callee is not None and "<locals>" not in callee.function and (module := _module_of(callee, script)):
             return f"{module}:{short_name(callee)}=inference"
     return None
 
@@ -123,8 +122,13 @@ def _runs_a_librarys_model(place: Place, below: Stack, has_a_model: bool) -> boo
     return bool(_IS_A_MODEL.fullmatch(words_in(last_name(owner))) and _RUNS_IT.fullmatch(words))
 
 
-def _module_of(place: Place) -> str | None:
-    if installed := _MODULE.fullmatch(place.file):
-        return re.sub(r"[/\\]", ".", installed[1])
-    name = re.split(r"[/\\]", place.file)[-1].removesuffix(".py")
-    return name if place.is_yours and name.isidentifier() and name != "__init__" else None
+def _module_of(place: Place, script: str | None) -> str | None:
+    """Modules are looked for in site-packages and beside the script."""
+    file, script = place.file.replace("\\", "/"), (script or "").replace("\\", "/")
+    if file == script:
+        return "__main__"
+    _, is_installed, path = file.rpartition("-packages/")
+    if not is_installed:
+        path = file.removeprefix(script.rpartition("/")[0] + "/") if script else ""
+    names = path.removesuffix(".py").removesuffix("/__init__").split("/")
+    return ".".join(names) if all(name.isidentifier() for name in names) else None
