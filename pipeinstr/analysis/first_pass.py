@@ -29,6 +29,8 @@ def one_off_ns(pipeline: Pipeline) -> dict[Node, float]:
 
 def _of_sampled_row(pipeline: Pipeline, node: Node) -> float:
     """The gaps that are kept apart reach from the loop's start into its second pass."""
+    if pipeline.sampled[node].is_around:  # it comes again with each round of the outer loop
+        return 0
     first_ns = time_of(piece for piece in pipeline.sampled[node].pieces if piece.is_first)
     processes = len(pipeline.parts) or 1
     usual_ns = processes * (node.own_ns - first_ns) / (pipeline.iters - 2 * processes)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.entries.pipelines import NS_PER_MS, EntryKind, Pipeline
 from pipeinstr.analysis.entries.unknown_models import target_for
 from pipeinstr.analysis.wording import counted, listed
 from pipeinstr.model.labels import INFERENCE
@@ -56,6 +56,11 @@ def model_notes(pipelines: list[Pipeline]) -> Iterator[str]:
         )
     for pipeline in pipelines:
         yield from _on_untimed_models(pipeline)
+        if pipeline.kind is EntryKind.ONE_CALL and pipeline.sites:
+            yield (
+                f"{pipeline.name} is one call into a library, whose loops make no passes. To see its steps, name its "
+                "package in INFER_BENCHMARK_OWN_CODE."
+            )
     has_model = any(p.staging.has_inference for p in pipelines)  # then a route without one is no surprise
     without = (p for p in pipelines if p.steps and not (p.staging.has_inference or p.is_repeat))
     modelless = [p for p in without if not (has_model and p.is_request)]

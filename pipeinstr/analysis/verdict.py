@@ -204,7 +204,7 @@ def _headline(main: Pipeline, costs: list[Cost], steady_ns: float) -> str:
     shares += [f"{name} {share:.0%}" for name, share in rest.items() if share >= _VISIBLE]
     if is_side_by_side(main.roots):
         shares.append("side by side")
-    if main.staging.unplaced or (main.unplaced and not main.staging.has_inference):
+    if main.unplaced and not main.staging.has_inference:
         shares = ["no model was seen in it"]
     name = "The timed steps" if main.kind is EntryKind.STEPS else main.name
     return f"{name}: {count} ({', '.join(shares)})"

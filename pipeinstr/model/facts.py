@@ -43,6 +43,7 @@ class SiteFact(NamedTuple):
     is_job: bool
     first_ns: int  # since the recording began
     handed_from: int | None
+    rank: int  # how many stacks had been sampled by its first call
     frames: Frames
 
 
@@ -85,6 +86,7 @@ class CallerFact(NamedTuple):
 
     path_id: int
     parent_location: str
+    rank: int  # as for a site
     frames: Frames
 
 

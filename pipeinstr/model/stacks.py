@@ -85,7 +85,7 @@ class CallSite:
     waiting: float | None = None
     hands_over: bool = False
     handed_from: int | None = None  # as for samples
-    rank: int | None = None  # that of the first sample in its calls
+    rank: int | None = None  # a sample with a higher one was first seen after its first call
 
 
 @dataclass(slots=True)
@@ -127,7 +127,7 @@ class WholeRun:
     # Where each inner call path was first called from, by its id, in the same way.
     called_from: dict[str, Stack] = field(default_factory=dict)
     listings: list[Listing] = field(default_factory=list)  # of the code that the sites are in
-    ranks: dict[str, int] = field(default_factory=dict)  # of the first sample in each inner call, by its location
+    ranks: dict[str, int] = field(default_factory=dict)  # as for a site, by each inner call path's id
 
     @property
     def samples(self) -> int:

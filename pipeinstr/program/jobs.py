@@ -19,7 +19,14 @@ class Job:
         self.function = function
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self.function(*args, **kwargs)
+        try:
+            return self.function(*args, **kwargs)
+        except BaseException as error:  # the program may print the traceback, which is to be as it was
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.function, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For a pool of interpreters, where nothing is recorded."""

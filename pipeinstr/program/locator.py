@@ -126,15 +126,15 @@ class Locator(Probe):
         if code is None or recorder.paused:
             return
         is_yours, job = self._origins.is_yours(code.co_filename), None
-        # A task that is started for one of the user's, by a library, is a job like a pool's.
+        # A task that one of the user's starts, itself or through a library, is a job like a pool's.
         if self._timelines.of_running_task() is not None and recorder.current.get() is None:
-            job = recorder.as_own_time(self._site_of_job, is_yours)
+            job = recorder.as_own_time(self._site_of_job)
         if is_yours or job is not None:
             self._timelines.follow(task, recorder.clock(), job)
 
     def hand_over(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """A job is being given to a pool of threads, outside any timed call. Returns what to give it instead."""
-        site = None if self._recorder.paused else self._site_of_job(False)
+        site = None if self._recorder.paused else self._site_of_job()
         return function if site is None else job_class(site)(function)
 
     def count_hold(self, route: Path, start: int, end: int, is_long: bool) -> None:
@@ -171,7 +171,8 @@ class Locator(Probe):
         if not path.parent.depth:
             self.sampler.hurry()
         elif not path.parent.is_staged:
-            self._recorder.recording.add_fact(CallerFact(path.id, path.parent.op.location, self._frames_in_caller()))
+            fact = CallerFact(path.id, path.parent.op.location, self.sampler.stacks_seen(), self._frames_in_caller())
+            self._recorder.recording.add_fact(fact)
 
     def describe(self, shard: Shard) -> None:
         shard.wall_ns = max(shard.wall_ns - (self._timelines.main.own_ns - self._own_ns_before), 0)
@@ -254,7 +255,7 @@ class Locator(Probe):
         callers[key] = caller
         return caller
 
-    def _site_of_job(self, is_your_task: bool) -> int | None:
+    def _site_of_job(self) -> int | None:
         """Note that a job is handed over here. One that a library's job starts belongs to the same site as that."""
         recorder = self._recorder
         if self.sampler is None or recorder.config.warmup:  # which is counted in timed calls
@@ -262,9 +263,7 @@ class Locator(Probe):
         frames = live_frames()
         key = self._job_here(), *[(id(frame.f_code), frame.f_lasti) for frame in frames]
         caller = recorder.callers.get(key) or self._add_caller(key, frames, None, False)
-        files = [frame.file for frame in caller.stack.frames]
-        yours = [at for at, file in enumerate(files) if self._origins.is_yours(file)]
-        if not yours or (is_your_task and not any(map(self._origins.installed_package_of, files[yours[-1] :]))):
+        if not any(self._origins.is_yours(frame.file) for frame in caller.stack.frames):
             return caller.handed_from
         timeline = self._timelines.here() if caller.is_in_task else self._timelines.of_this_thread()
         site = caller.sites[timeline.kind] or self._hand_over_site(caller, timeline)
@@ -290,7 +289,8 @@ class Locator(Probe):
         number = len(self._sites) + len(self._hand_overs)
         site = SiteRow(recording, where, number, operation, self._loop_for_warm_up(stack.frames))
         first_ns = max(self._recorder.clock() - self._began, 0)
-        origin = where, stack.is_job, first_ns, caller.handed_from, stack.frames
+        rank = 0 if self.sampler is None else self.sampler.stacks_seen()
+        origin = where, stack.is_job, first_ns, caller.handed_from, rank, stack.frames
         recording.add_fact(SiteFact(site.page_number, site.id, number, operation, form, *origin))
         return site
 

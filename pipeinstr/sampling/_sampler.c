@@ -221,6 +221,13 @@ static PyObject *sampler_hurry(Sampler *self, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
+static PyObject *sampler_stacks_seen(Sampler *self, PyObject *unused) {
+    State *state = borrow(self);
+    uint32_t count = state ? state->stacks.count : 0;
+    Py_DECREF(give_back(state));
+    return PyLong_FromUnsignedLong(count);
+}
+
 static PyObject *sampler_sums(Sampler *self, PyObject *unused) {
     Text text = {0};
     State *state = borrow(self);
@@ -275,6 +282,7 @@ static PyMethodDef sampler_methods[] = {
     {"set_paused", (PyCFunction)sampler_set_paused, METH_O, NULL},
     {"clear", (PyCFunction)sampler_clear, METH_NOARGS, NULL},
     {"hurry", (PyCFunction)sampler_hurry, METH_NOARGS, NULL},
+    {"stacks_seen", (PyCFunction)sampler_stacks_seen, METH_NOARGS, NULL},
     {"sums", (PyCFunction)sampler_sums, METH_NOARGS, NULL},
     {"save_to", (PyCFunction)sampler_save_to, METH_VARARGS, NULL},
     {"save", (PyCFunction)sampler_save, METH_NOARGS, NULL},

@@ -44,6 +44,9 @@ if TYPE_CHECKING:
         def hurry(self) -> None:
             """The program has begun something new, so look and save often again for a while."""
 
+        def stacks_seen(self) -> int:
+            """They are numbered as they come, so one with a higher number than this is first seen later."""
+
         def sums(self) -> bytes: ...
 
         def save_to(self, path: bytes, recording_id: str) -> None:

@@ -128,6 +128,9 @@ class Tally:
     def hurry(self) -> None:
         """Only a sampler has anything to do here."""
 
+    def stacks_seen(self) -> int:
+        return len(self._stacks)
+
     def sums(self) -> bytes:
         with self._lock:
             numbers: list[int] = []

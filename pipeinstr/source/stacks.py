@@ -67,9 +67,6 @@ class StackReader:
         is_standard = not (place.is_yours or self._origins.installed_package_of(place.file))
         return not is_standard and not _WAITS.search(place.text or place.function)
 
-    def is_in_inner_call(self, frames: Frames) -> bool:
-        return sum(self._origins.is_timing(frame) for frame in frames if self._origins.is_ours(frame.file)) > 1
-
     def without_ours(self, frames: Frames) -> Stack:
         theirs = [frame for frame in frames if not self._origins.is_ours(frame.file)]
         return self.places_of(self._origins.shorten(theirs).frames)

@@ -89,7 +89,6 @@ class _WholeRunReader:
         self._rows = {fact.page: Node() for fact in captured.facts if isinstance(fact, SiteFact | GapFact)}
         read_pages(self._rows, captured.memory)
         self._inside: defaultdict[str, Weights] = defaultdict(lambda: defaultdict(Weight))
-        self._ranks: dict[str, int] = {}
         self._parts: defaultdict[str, Weights] = defaultdict(lambda: defaultdict(Weight))
 
     def add_to(self, shard: Shard) -> None:
@@ -101,8 +100,9 @@ class _WholeRunReader:
         self._add_requests()
         inside = {location: _as_seen(weights) for location, weights in self._inside.items()}
         parts = {key: _largest_stacks(_as_seen(weights)) for key, weights in self._parts.items()}
+        ranks = {str(fact.path_id): fact.rank for fact in reversed(self._facts(CallerFact))}
         listings = listings_of(sites, self._reader)
-        whole = WholeRun(self._process.sampler, sites, gaps, inside, parts, self._callers(), listings, self._ranks)
+        whole = WholeRun(self._process.sampler, sites, gaps, inside, parts, self._callers(), listings, ranks)
         _limit_stacks([*(gap.seen for gap in gaps), *inside.values()])
         shard.whole_run = whole
         shard.evidence += self._evidence()
@@ -148,7 +148,7 @@ class _WholeRunReader:
                 in_calls.add(one.weight)
         stack = self._stacks.places_of(self._site_stacks[fact.number].frames)
         site = CallSite(stack, fact.where, fact.is_job, row.calls, fact.first_ns, row.durations, in_calls.waiting)
-        site.rank = in_calls.rank
+        site.rank = fact.rank
         site.hands_over, site.handed_from = not fact.operation, self._giver(fact.handed_from, before=fact.number)
         return site
 
@@ -159,8 +159,6 @@ class _WholeRunReader:
     def _add_inside(self, frames: Frames, weight: Weight, outermost: str = "") -> None:
         if found := self._stacks.operation_around(frames):
             location, start = found
-            if weight.rank is not None and self._stacks.is_in_inner_call(frames):
-                self._ranks[location] = min(self._ranks.get(location, weight.rank), weight.rank)
             if self._is_split[location]:
                 self._inside[location][self._stacks.below(frames, start)].add(weight)
             else:

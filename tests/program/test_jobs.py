@@ -50,3 +50,10 @@ def test_workers_that_are_forked_from_different_places_share_an_entry_point(auto
             print(pool.map(classify, range(8), chunksize=1))
     """
     assert [(p.name, p.iters) for p in auto(program, **SETTINGS)._overview.pipelines] == [("classify", 8)]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 keeps the traceback that it began with")
+def test_a_job_leaves_no_frame_in_a_traceback():
+    with pytest.raises(ZeroDivisionError) as raised:
+        job_class(3)(lambda: 1 / 0)()
+    assert [entry.name for entry in raised.traceback][1:] == ["<lambda>"]

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from pipeinstr.analysis.entries.jobs import with_jobs_in_waits
 from pipeinstr.analysis.entries.loop_entry import loop_entry, merged
 from pipeinstr.analysis.entries.loop_time import take_out_idle_time
 from pipeinstr.analysis.entries.loops import Layout, Loop, lay_out
@@ -16,6 +17,7 @@ from pipeinstr.analysis.entries.process_time import Step
 from pipeinstr.analysis.entries.row_nodes import OwnTimes
 from pipeinstr.analysis.entries.sampled_rows import SampledRow, rows_beside, rows_of_thread
 from pipeinstr.analysis.entries.stages import assign_stages
+from pipeinstr.analysis.entries.waits import is_at_rest
 from pipeinstr.model.labels import ENTRY_POINT_NAME
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, TRACED, WARMUP, Run, Shard, TreeKey
@@ -116,9 +118,7 @@ class Account:
             return []
         steps = [step for loop in first[1].loops for step in loop.steps] + first[1].other_steps
         steps = [step for step in steps if step.node.role is not Role.LOADING]
-        pieces = [piece for piece in first[1].outside.get(MAIN, ()) if _is_program(piece.stack)]
-        if all(step.site.where == THREAD for step in steps):  # tasks that hand the model to a thread are the program
-            pieces += [p for p in first[1].outside.get(TASK, ()) if _is_program(p.stack) and (p.waiting or 0) < _IDLE]
+        pieces = self._program_pieces(first[1], has_calls=any(step.site.where == MAIN for step in steps))
         if not has_enough_samples(pieces):
             return []
         here = [step for step in steps if step.site.where == MAIN]
@@ -128,11 +128,23 @@ class Account:
             if loop.where == MAIN and loop.untimed_models and not is_placed:
                 calls, is_placed = [loop.above + call for call in loop.untimed_models] + calls, True
         rows = rows_beside(pieces, calls, is_placed) if calls else rows_of_thread(pieces)
-        if self.pipelines and not calls:  # the main thread only waits for the others, or runs their event loop
-            rows = [row for row in rows if (row.waiting or 0) < _IDLE]
         if any(self._requests.values()):  # the server's own frames, and its wait for requests
             rows = [row for row in rows if row.place.is_yours and (row.waiting or 0) < _IDLE]
         return sorted(rows, key=lambda row: -row.time_ns)
+
+    def _program_pieces(self, layout: Layout, has_calls: bool) -> list[StackTime]:
+        """Where the work is done by other threads or by tasks, the main thread's wait for them is left out."""
+        pieces = [piece for piece in layout.outside.get(MAIN, ()) if _is_program(piece.stack)]
+        if has_calls or not self.pipelines:
+            pieces = with_jobs_in_waits(pieces, layout.outside.get(THREAD, []))
+        if has_calls:
+            return pieces
+        in_tasks = [piece for piece in layout.outside.get(TASK, ()) if _is_program(piece.stack)]
+        if self.pipelines or in_tasks:
+            pieces = [piece for piece in pieces if not is_at_rest(piece)]
+        if any(loop.where == TASK for loop in layout.loops) or any(s.site.where == TASK for s in layout.other_steps):
+            return pieces  # the other tasks are background
+        return pieces + [piece for piece in in_tasks if not is_at_rest(piece)]
 
     def wall(self) -> Wall:
         shard = self._first_shard()

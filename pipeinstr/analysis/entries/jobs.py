@@ -9,8 +9,8 @@ from pipeinstr.analysis.entries.order import your_parting
 from pipeinstr.analysis.entries.passes import LoopId
 from pipeinstr.analysis.entries.pieces import StackTime, time_of, your_depths, your_places
 from pipeinstr.analysis.entries.process_time import ProcessTime
-from pipeinstr.analysis.entries.waits import is_in_thread_pool, is_waiting, waits_for_a_job
-from pipeinstr.model.stacks import TASK, CallSite, Stack
+from pipeinstr.analysis.entries.waits import is_at_rest, is_handing_over, is_in_thread_pool, is_waiting, waits_for_a_job
+from pipeinstr.model.stacks import TASK, THREAD, CallSite, Stack
 
 _WORTH_FOLLOWING = 0.05  # of a job's time, for a loop's wait for it
 
@@ -21,13 +21,17 @@ class Jobs:
     def __init__(self, process: ProcessTime) -> None:
         self._process, self._sites = process, process.sites
         self.waited_for: dict[int, LoopId] = {}  # by the site that hands over, the outermost loop that waits
-        givers = {n: site for n, site in enumerate(self._sites) if site.hands_over and site.handed_from is None}
-        waits = self._waits_by_loop(list(givers.values())) if givers else {}
+        self._ran_on: dict[int | None, set[str]] = {}  # by site: its jobs ran on threads, as tasks, or both
+        for gap, piece in process.pieces():
+            self._ran_on.setdefault(piece.handed_from, set()).add(gap.where)
+        givers = {number: site for number, site in enumerate(self._sites) if site.hands_over}
+        by_loop = self._pieces_by_loop() if givers else {}
         for number, site in givers.items():
             found = process.outermost_loop(site.stack)
-            family = self._with_inner_hand_overs(number)
-            if found is not None and self._is_part_of(found[0], waits.get(found[0], 0), family):
-                self.waited_for |= dict.fromkeys(family, found[0])
+            if found is not None and number not in self.waited_for:
+                family = self._with_inner_hand_overs(number)
+                if self._is_part_of(found[0], by_loop.get(found[0], []), family):
+                    self.waited_for |= dict.fromkeys(family, found[0])
 
     def keep_only(self, loops: Container[LoopId]) -> None:
         self.waited_for = {number: loop for number, loop in self.waited_for.items() if loop in loops}
@@ -42,7 +46,7 @@ class Jobs:
         """The site on the loop's own thread or task that a job goes back to. None if no loop waits for it."""
         if handed_from is None or handed_from not in self.waited_for:
             return None
-        while (earlier := self._sites[handed_from].handed_from) is not None:
+        while (earlier := self._sites[handed_from].handed_from) is not None and earlier in self.waited_for:
             handed_from = earlier
         return handed_from
 
@@ -56,13 +60,18 @@ class Jobs:
 
     def hand_overs_of(self, loop: LoopId) -> dict[int, Stack]:
         """By site, from the loop's frame on."""
-        numbers = [n for n, found in self.waited_for.items() if found == loop and self._sites[n].handed_from is None]
+        numbers = [n for n, found in self.waited_for.items() if found == loop and self.giver(n) == n]
         return {number: self._sites[number].stack[self._depth_of_loop(number) :] for number in numbers}
+
+    def use_threads(self, loop: LoopId) -> bool:
+        numbers = [number for number, found in self.waited_for.items() if found == loop]
+        on_threads = {site.handed_from for site in self._sites if site.where == THREAD}
+        return any(number in on_threads or THREAD in self._ran_on.get(number, ()) for number in numbers)
 
     def pieces_of(self, loop: LoopId) -> list[StackTime]:
         """Their stacks begin in the loop's frame."""
         family = [number for number, found in self.waited_for.items() if found == loop]
-        inner = [self._sites[number].stack for number in family if self._sites[number].handed_from is not None]
+        inner = [self._sites[number].stack for number in family if self.giver(number) != number]
         timed = {number for number, step in self._process.steps.items() if step.site.handed_from in family}
         pieces = []
         for gap, piece in self._process.pieces() if family else ():
@@ -78,13 +87,12 @@ class Jobs:
     def _depth_of_loop(self, giver: int) -> int:
         return dict(self._process.flow.loops_around(self._sites[giver].stack, is_call=True))[self.waited_for[giver]]
 
-    def _waits_by_loop(self, givers: list[CallSite]) -> dict[LoopId, float]:
-        waits: dict[LoopId, float] = {}
+    def _pieces_by_loop(self) -> dict[LoopId, list[StackTime]]:
+        by_loop: dict[LoopId, list[StackTime]] = {}
         for _, piece in self._process.pieces():
-            is_wait = waits_for_a_job(piece) or any(waits_at(piece, site.stack) for site in givers)
-            if is_wait and (found := self._process.outermost_loop(piece.stack, is_call=False)):
-                waits[found[0]] = waits.get(found[0], 0) + piece.time_ns
-        return waits
+            if found := self._process.outermost_loop(piece.stack, is_call=False):
+                by_loop.setdefault(found[0], []).append(piece)
+        return by_loop
 
     def _with_inner_hand_overs(self, number: int) -> list[int]:
         """A job may hand jobs over in turn. Those sites come later."""
@@ -94,17 +102,43 @@ class Jobs:
                 family.append(later)
         return family
 
-    def _is_part_of(self, loop: LoopId, waited_ns: float, family: list[int]) -> bool:
-        calls = [step.site.stack for step in self._process.steps.values() if step.site.handed_from in family]
+    def _is_part_of(self, loop: LoopId, own: list[StackTime], family: list[int]) -> bool:
+        """The loop waits for these jobs, or they are soon done and it is the loop that sets the pace."""
+        hand_over, steps = self._sites[family[0]], self._process.steps.values()
+        in_jobs = [step for step in steps if step.site.handed_from in family]
         pieces = [piece for _, piece in self._process.pieces() if piece.handed_from in family]
-        if not waited_ns or (loop.is_a_librarys and _runs_one_function(self._sites[family[0]], calls, pieces)):
+        if loop.is_a_librarys and _runs_one_function(hand_over, [step.site.stack for step in in_jobs], pieces):
             return False
-        return bool(calls) or waited_ns >= _WORTH_FOLLOWING * time_of(pieces)
+        job_ns = time_of(pieces) + sum(step.node.total_ns for step in in_jobs)
+        waited_ns = time_of(piece for piece in own if waits_for_a_job(piece) or waits_at(piece, hand_over.stack))
+        if waited_ns and (in_jobs or waited_ns >= _WORTH_FOLLOWING * job_ns):
+            return True
+        has_calls = any(loop in self._process.loops_around_call(step.site.stack) for step in steps)
+        return not has_calls and time_of(piece for piece in own if not is_at_rest(piece)) > job_ns > 0
+
+
+def with_jobs_in_waits(pieces: list[StackTime], on_threads: list[StackTime]) -> list[StackTime]:
+    """For waits on a pool whose jobs were handed over elsewhere: each is shared out among what those jobs did."""
+    # A job's stack begins at its function, and that of any other thread in `threading`.
+    jobs = [piece for piece in on_threads if piece.stack and piece.stack[0].is_yours and not piece.is_ours]
+    job_ns, shared_out = time_of(jobs), []
+    if not 0 < time_of(filter(waits_for_a_job, pieces)) < 2 * job_ns:
+        return pieces
+    for piece in pieces:
+        for job in jobs if waits_for_a_job(piece) else ():
+            part = job.time_ns / job_ns
+            stack, samples = piece.stack + job.stack, round(piece.samples * part)
+            shared_out.append(
+                piece._replace(
+                    stack=stack, time_ns=piece.time_ns * part, samples=samples, waiting=job.waiting, is_in_job=True
+                )
+            )
+    return [piece for piece in pieces if not waits_for_a_job(piece)] + shared_out
 
 
 def waits_at(piece: StackTime, hand_over: Stack) -> bool:
     """Whether it waits in the very call that handed a job over, and in no step of the user's below that."""
-    if not is_waiting(piece):
+    if not is_waiting(piece) or is_handing_over(piece.stack):
         return False
     shared, is_earlier = your_parting(piece.stack, hand_over)
     return is_earlier is None and shared == len(your_depths(hand_over)) == len(your_depths(piece.stack))

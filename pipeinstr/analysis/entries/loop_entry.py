@@ -47,7 +47,7 @@ def _entry_of(parts: list[tuple[Loop, Layout]], run: Run) -> Pipeline:
     staging = assign_stages(steps, names, has_a_model=bool(untimed_models))
     calls_by_part = [model_calls_of(loop, names) for loop in loops]
     calls = [call for its_calls in calls_by_part for call in its_calls]
-    times = [pass_time(loop, its_calls or calls) for loop, its_calls in zip(loops, calls_by_part, strict=True)]
+    times = [pass_time(*part, its_calls or calls) for part, its_calls in zip(parts, calls_by_part, strict=True)]
     pieces = [piece for time in times for piece in time.pieces]
     for_a_thread = [piece for time in times for piece in time.for_a_thread]
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import cmp_to_key
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.jobs import waits_at
+from pipeinstr.analysis.entries.jobs import waits_at, with_jobs_in_waits
 from pipeinstr.analysis.entries.loops import GapInLoop, Layout, Loop
 from pipeinstr.analysis.entries.order import compare_positions, compared_with_model, stage_beside
 from pipeinstr.analysis.entries.passes import LoopKind
@@ -22,7 +22,7 @@ from pipeinstr.analysis.entries.waits import (
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import Shard
-from pipeinstr.model.stacks import MAIN, NONE, Stack
+from pipeinstr.model.stacks import MAIN, NONE, THREAD, Stack
 from pipeinstr.model.tree import descend
 
 _NEVER_CAME = 0.8
@@ -46,6 +46,7 @@ def take_out_idle_time(loop: Loop, layouts: list[tuple[Shard, Layout]]) -> None:
     """It is the wait at the head of a pass for the next job, unless that is being made all the while."""
     calls = [*(step.stack for step in loop.steps if step.node.role is not Role.LOADING), *loop.untimed_models]
     first_call = min(calls, key=cmp_to_key(compare_positions))
+    listings = loop.shard.whole_run.listings if loop.shard.whole_run else []
     from_outside, from_producers = [], []
     for piece in loop.pieces:
         if not is_waiting(piece):
@@ -53,7 +54,7 @@ def take_out_idle_time(loop: Loop, layouts: list[tuple[Shard, Layout]]) -> None:
         is_at_head = stage_beside(piece, first_call) == PREPROCESSING or _is_between_callbacks(loop, piece)
         if waits_for_a_producer(piece):
             from_producers += [piece] if is_at_head else []
-        elif waits_for_a_message(piece, first_call) and (is_at_head or piece.stack[-1].branches):
+        elif waits_for_a_message(piece, first_call, listings) and (is_at_head or piece.stack[-1].branches):
             from_outside.append(piece)
     if from_producers and _work_beside(loop, layouts) < _FEEDING * time_of(from_producers) / max(loop.starts, 1):
         from_outside += from_producers
@@ -63,44 +64,24 @@ def take_out_idle_time(loop: Loop, layouts: list[tuple[Shard, Layout]]) -> None:
         gap.pieces[:] = [piece for piece in gap.pieces if id(piece) not in idle]
 
 
-def pass_time(loop: Loop, model_calls: list[Stack]) -> PassTime:
+def pass_time(loop: Loop, layout: Layout, model_calls: list[Stack]) -> PassTime:
     pieces = list(measured_pieces(loop, loop.between, model_calls))
     if not loop.hand_overs:
-        return PassTime(pieces, [], 0)
-    job_ns = dict.fromkeys(loop.hand_overs, 0.0)
-    for piece in loop.in_jobs:
-        job_ns[piece.handed_from or 0] += piece.time_ns
-    for step in loop.steps:
-        if step.site.handed_from is not None:
-            job_ns[step.site.handed_from] += step.node.total_ns
-    # A wait is for the jobs of its own line. One that is on no such line is for those that have none.
-    waits: dict[Stack, list[StackTime]] = {}
-    rest = []
+        return PassTime(with_jobs_in_waits(pieces, layout.outside.get(THREAD, [])), [], 0)
+    waits: list[StackTime] = []
+    rest = [_with_side(piece, loop, model_calls) for piece in loop.in_jobs]
     for piece in pieces:
-        line = next((your_places(stack) for stack in loop.hand_overs.values() if waits_at(piece, stack)), None)
-        if line is not None and not _is_submit(line):
-            waits.setdefault(line, []).append(piece)
-        elif waits_for_a_job(piece):
-            waits.setdefault((), []).append(piece)
-        else:
-            rest.append(piece)
-    jobs_ns: dict[Stack, float] = {}
-    for number, stack in loop.hand_overs.items():
-        line = your_places(stack) if your_places(stack) in waits else ()
-        jobs_ns[line] = jobs_ns.get(line, 0) + job_ns[number]
-    left_over: list[StackTime] = []
-    overlap_ns = sum(time for line, time in jobs_ns.items() if line not in waits)
-    for line, its_waits in waits.items():
-        waited, worked = time_of(its_waits), jobs_ns.get(line, 0)
-        if not worked:  # it is a wait for something else
-            rest += its_waits
-        elif waited > worked:
-            for piece in its_waits:
-                left = piece._replace(time_ns=piece.time_ns * (1 - worked / waited))
-                (left_over if waits_for_a_job(piece) else rest).append(left)
-        else:
-            overlap_ns += worked - waited
-    return PassTime(rest + [_with_side(piece, loop, model_calls) for piece in loop.in_jobs], left_over, overlap_ns)
+        is_wait = waits_for_a_job(piece) or any(waits_at(piece, stack) for stack in loop.hand_overs.values())
+        (waits if is_wait else rest).append(piece)
+    waited_ns = time_of(waits)
+    job_ns = time_of(loop.in_jobs) + sum(step.node.total_ns for step in loop.steps if step.is_in_job)
+    if job_ns >= waited_ns:
+        return PassTime(rest, [], job_ns - waited_ns)
+    for_a_thread: list[StackTime] = []
+    for piece in waits:
+        left = piece._replace(time_ns=piece.time_ns * (1 - job_ns / waited_ns))
+        (for_a_thread if loop.uses_threads and waits_for_a_job(piece) else rest).append(left)
+    return PassTime(rest, for_a_thread, 0)
 
 
 def measured_pieces(loop: Loop, gaps: list[GapInLoop], model_calls: list[Stack]) -> Iterator[StackTime]:
@@ -123,7 +104,7 @@ def _with_side(piece: StackTime, loop: Loop, model_calls: list[Stack]) -> StackT
     model = next((step for step in loop.steps if model_calls and step.stack is model_calls[0]), None)
     if model is None:
         return piece
-    [piece] = compared_with_model([piece], model.node, model.site.rank)
+    piece = compared_with_model(piece, model.site.rank)
     # One line may hand over the model's job and others, in any order.
     if piece.after_site is None or (piece.is_in_job and piece.after_site == model.site.handed_from):
         return piece
@@ -132,11 +113,6 @@ def _with_side(piece: StackTime, loop: Loop, model_calls: list[Stack]) -> StackT
     order: list[int | None] = [NONE, *loop.site_order]
     is_after = order.index(piece.after_site) >= order.index(model.site.handed_from if is_beside_job else model.number)
     return piece._replace(side=POSTPROCESSING if is_after else PREPROCESSING)
-
-
-def _is_submit(line: Stack) -> bool:
-    """Giving a job may wait for a moment, while a thread starts. The job is waited for elsewhere."""
-    return line[-1].text.endswith(".submit")
 
 
 def _is_between_callbacks(loop: Loop, piece: StackTime) -> bool:

@@ -39,6 +39,7 @@ class Loop:
     above: Stack = ()  # the frames before that, for the first of them
     hand_overs: dict[int, Stack] = field(default_factory=dict)  # by site, for the jobs that it waits for
     in_jobs: list[StackTime] = field(default_factory=list)
+    uses_threads: bool = False  # for those, so that a job may have to wait for one
     site_order: list[int] = field(default_factory=list)  # all its sites, with those that hand over
     in_step: set[LoopId] = field(default_factory=set)  # it, and the loops that take its items one by one
     passes: float = 0  # 0 if they could not be counted
@@ -87,6 +88,7 @@ class _LoopFinder:
             sites = {number for number, found in loop_of.items() if found == outermost}
             loop.site_order = sorted(sites | {step.number for step in loop.steps}, key=self._by_order)
             loop.hand_overs, loop.in_jobs = self._jobs.hand_overs_of(outermost), self._jobs.pieces_of(outermost)
+            loop.uses_threads = self._jobs.use_threads(outermost)
             loop.in_step = loops_in_step_with(self._process, loop.id, loop.steps[0].site.stack if loop.steps else ())
             self._count_passes(loop, sites)
         outside: dict[str, list[StackTime]] = {}

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pieces import StackTime, your_places
 from pipeinstr.model.labels import POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.stacks import HEAD, Stack
-from pipeinstr.model.tree import Node
-
-SURELY_SAMPLED_NS = 4_000_000
 
 
 class Parting(NamedTuple):
@@ -58,8 +54,8 @@ def stage_beside(piece: StackTime, model_call: Stack) -> str | None:
     return PREPROCESSING if is_earlier else POSTPROCESSING
 
 
-def compared_with_model(pieces: Iterable[StackTime], model: Node, model_rank: int | None) -> Iterator[StackTime]:
+def compared_with_model(piece: StackTime, model_rank: int | None) -> StackTime:
     """The first pass shows the order of the steps that are too long for the sampler to miss."""
-    is_sure = model_rank is not None and model.total_ns >= SURELY_SAMPLED_NS * model.calls
-    for piece in pieces:
-        yield piece._replace(is_seen_first=piece.rank < (model_rank or 0)) if is_sure and piece.rank else piece
+    if piece.rank is None or model_rank is None:
+        return piece
+    return piece._replace(is_seen_first=piece.rank <= model_rank)

@@ -93,7 +93,8 @@ def _path(stack: Stack, row_name: str) -> tuple[str, ...]:
     if yours := [name_of_function(place) for place in below if place.is_yours]:
         return tuple(dict.fromkeys(yours))
     depth = max(your_depths(stack), default=None)
-    if depth is not None and stack[depth].is_call and last_name(stack[depth].text) != last_name(row_name):
+    is_inside_row = depth or last_name(stack[0].function) == last_name(row_name)
+    if depth is not None and is_inside_row and stack[depth].is_call:
         return (stack[depth].text,)
     return tuple(dict.fromkeys(short_name(place) for place in below if not last_name(place.function).startswith("_")))
 

@@ -28,7 +28,7 @@ class StackTime(NamedTuple):
     is_in_job: bool = False  # it ran on a pool's thread, which the loop waited for
     after_site: int | None = None  # that of the latest call in its pass, or NONE before the first. None if unknown
     side: str | None = None  # the stage that this gives it
-    is_seen_first: bool | None = None  # before the model was. None if the model's first call may have had no sample
+    is_seen_first: bool | None = None  # before the model's first call
 
     @property
     def is_ours(self) -> bool:

@@ -19,7 +19,7 @@ from pipeinstr.analysis.entries.stages import Staging
 from pipeinstr.analysis.entries.unknown_models import find_unknown_models
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT, PREPROCESSING
 from pipeinstr.model.roles import Role
-from pipeinstr.model.stacks import REQUESTS, Stack, StackSamples, WholeRun, earliest, parts_key
+from pipeinstr.model.stacks import REQUESTS, Stack, StackSamples, WholeRun, parts_key
 from pipeinstr.model.tree import Node, descend, walk
 
 
@@ -100,10 +100,8 @@ class OwnTimes:
         if models:  # where one is called from another thread or task, there is nothing to place the rows by
             # Each process has ranks of its own, so they are compared only where there is one.
             ranks = [whole.ranks for whole in self._wholes if node.location in whole.inside]
-            rank = (
-                earliest(*(ranks[0].get(inner.location) for inner in descend(models[:1]))) if len(ranks) == 1 else None
-            )
-            return rows_beside(compared_with_model(pieces, models[0], rank), calls, passes=node.calls)
+            rank = ranks[0].get(str(models[0].id)) if len(ranks) == 1 else None
+            return rows_beside([compared_with_model(piece, rank) for piece in pieces], calls, passes=node.calls)
         steps = [(child, stack) for child in node.children if (stack := self._called_from(child))]
         untimed = find_unknown_models(pieces, [stack for _, stack in steps], staging.has_inference)
         if untimed and has_enough_samples(pieces):

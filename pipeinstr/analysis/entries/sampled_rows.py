@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.order import SURELY_SAMPLED_NS, parting, stage_beside, your_parting
+from pipeinstr.analysis.entries.order import parting, stage_beside, your_parting
 from pipeinstr.analysis.entries.parts import Part, parts_of, phrase_for
 from pipeinstr.analysis.entries.pieces import StackTime, last_name, time_of, waiting_part, your_depths
 from pipeinstr.analysis.entries.step_names import (
@@ -23,7 +23,7 @@ from pipeinstr.analysis.entries.step_names import (
     step_call,
     with_its_class,
 )
-from pipeinstr.analysis.entries.unknown_models import is_inside
+from pipeinstr.analysis.entries.unknown_models import is_inside, name_of_model
 from pipeinstr.analysis.entries.waits import lock_waited_for
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.stacks import Place, Stack, StackSamples
@@ -35,6 +35,7 @@ _IN_FRAMEWORK = re.compile(r"[/\\](starlette|fastapi|flask|django[/\\](core|util
 _FRAMEWORK_STACK = (Place(UNKNOWN_LOCATION, ""),)
 _DATASET_METHODS = ("__getitem__", "__getitems__", "__iter__")
 _RUNS_THE_REST = re.compile(r"_*(main|run|cli|start|serve|worker|loop|demo)(_(main|loop|forever))?")
+_SURELY_SAMPLED_NS = 4_000_000
 _SIDES = (PREPROCESSING, POSTPROCESSING)
 _ROW_ORDER = {PREPROCESSING: 0, INFERENCE: 1}
 
@@ -205,7 +206,7 @@ def _stage_of_step(all_sorted: list[_Sorted], passes: int) -> str | None:
     seen_first = {one.piece.is_seen_first for one in all_sorted}
     if True in seen_first:
         return PREPROCESSING
-    is_long = passes > 0 and time_of(one.piece for one in all_sorted) >= SURELY_SAMPLED_NS * passes
+    is_long = passes > 0 and time_of(one.piece for one in all_sorted) >= _SURELY_SAMPLED_NS * passes
     return POSTPROCESSING if is_long and False in seen_first else None
 
 
@@ -222,12 +223,15 @@ def _rows_of(all_sorted: list[_Sorted]) -> list[SampledRow]:
             depth = your_depths(piece.stack)[-1]
             name, place, stage = lock, piece.stack[depth], None
         else:
-            name, place = _name_and_place(one, runs_several=one.shares_its_line or len(functions_run[one.line]) > 1)
+            runs_several = one.shares_its_line or piece.is_in_job or len(functions_run[one.line]) > 1
+            name, place = _name_and_place(one, runs_several)
         key = place.file, place.line, name, stage, piece.is_around
         row = rows.setdefault(key, SampledRow(name, place, stage, piece.is_around, is_queue=lock is not None))
         row.pieces.append(piece._replace(stack=piece.stack[depth:]))
     for row in rows.values():
-        row.name = with_its_class(row.name, max(row.pieces, key=lambda piece: piece.time_ns).stack)
+        stacks = [piece.stack for piece in sorted(row.pieces, key=lambda piece: -piece.time_ns)]
+        models = map(name_of_model, stacks) if row.stage == INFERENCE else ()
+        row.name = next(filter(None, models), None) or with_its_class(row.name, stacks[0])
     return list(rows.values())
 
 

@@ -9,6 +9,7 @@ from pipeinstr.analysis.entries.pieces import last_name, short_name
 from pipeinstr.model.stacks import IMPORT, Place, Stack
 
 IN_LOADER = re.compile(r"torch[/\\]utils[/\\]data[/\\]")
+_HANDS_OVER = re.compile(r"\b(submit|run_in_executor|to_thread|create_task)$")
 _WRAPPER = re.compile(r".*<locals>\._*(\w*wrap\w*|inner\w*|decorate\w*|new_func\w*)")
 
 
@@ -34,8 +35,10 @@ def step_call(stack: Stack, depth: int) -> StepCall:
 
 
 def passes_work_on(stack: Stack, depth: int) -> bool:
-    """Whether the frame only runs a function that it was given: as a decorator, a loop over steps or a base class."""
+    """Whether the frame only runs a function that it was given: as a decorator, a list of steps or a pool does."""
     place, below = stack[depth], stack[depth + 1 :]
+    if _HANDS_OVER.search(place.text):
+        return any(inner.is_yours for inner in below)
     if not (place.is_call and below and below[0].is_yours):
         return False
     called = last_name(place.text)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from pipeinstr.analysis.entries.order import parting
-from pipeinstr.analysis.entries.pieces import StackTime, last_name, short_name, your_depths, your_places
+from pipeinstr.analysis.entries.pieces import StackTime, last_name, your_depths, your_places
 from pipeinstr.analysis.entries.step_names import is_anonymous
 from pipeinstr.model.names import words_in
 from pipeinstr.model.stacks import IMPORT, OWN, Place, Stack
@@ -52,13 +52,25 @@ def is_inside(stack: Stack, call: Stack) -> bool:
     return parting(ours, theirs) == (len(theirs), None)
 
 
+def name_of_model(stack: Stack) -> str | None:
+    """For one whose line does not name it."""
+    reached = _model_reached(stack)
+    return reached and reached.function.partition(".<locals>")[0]
+
+
 def target_for(pieces: Iterable[StackTime], script: str | None) -> str | None:
     """What to give `--target` for the call that these begin at. None for a native function, which has no frame."""
     for piece in sorted(pieces, key=lambda piece: -piece.time_ns):
-        wanted = (last_name(piece.stack[0].text), "__call__")
-        callee = next((place for place in piece.stack[1:6] if last_name(place.function) in wanted), None)
-        if callee is not None and "<locals>" not in callee.function and (module := _module_of(callee, script)):
-            return f"{module}:{short_name(callee)}=inference"
+        named = (
+            place
+            for place in piece.stack[1:]
+            if last_name(place.function) in (last_name(piece.stack[0].text), "__call__")
+        )
+        callee = _model_reached(piece.stack) or next(
+            (place for place in named if "<locals>" not in place.function), None
+        )
+        if callee is not None and (module := _module_of(callee, script)):
+            return f"{module}:{callee.function.partition('.<locals>')[0]}=inference"
     return None
 
 
@@ -104,11 +116,20 @@ def _is_a_network(call: Stack) -> bool:
     return bool(re.fullmatch(rf"{_NETWORK}|forward", words_in(last_name(call[-1].text))))
 
 
+def _model_reached(stack: Stack) -> Place | None:
+    """A library's model that the first line reaches unnamed: through a pool, or by reading what it yields."""
+    reached = next((place for place in stack[1:] if place.is_yours or not _STANDARD.search(place.file)), None)
+    if reached is None or reached.is_yours or last_name(stack[0].text) == last_name(reached.function):
+        return None
+    names = reached.function.split(".<locals>.")  # a lazy result is often a generator inside the method
+    return reached if any(_SURE.fullmatch(words_in(last_name(name))) for name in names) else None
+
+
 def _runs_a_librarys_model(place: Place, below: Stack, has_a_model: bool) -> bool:
-    if below and (below[0].is_yours or _STANDARD.search(below[0].file)):
+    if _model_reached((place, *below)) is not None:
+        return True
+    if not place.is_call or (below and (below[0].is_yours or _STANDARD.search(below[0].file))):
         return False
-    if not place.is_call:  # a loop over what the model yields
-        return bool(below) and bool(_SURE.fullmatch(words_in(last_name(below[0].function))))
     owner, _, method = place.text.removeprefix("await ").rpartition(".")
     words = words_in(method)
     if method[:1].isupper() and not owner:  # a class

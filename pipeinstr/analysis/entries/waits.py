@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
-from pipeinstr.analysis.entries.pieces import StackTime, last_name, last_of_yours, your_depths
+from pipeinstr.analysis.entries.pieces import StackTime, last_name, last_of_yours, your_depths, your_places
 from pipeinstr.analysis.entries.step_names import IN_LOADER
-from pipeinstr.model.stacks import IMPORT, Place, Stack
+from pipeinstr.model.stacks import IMPORT, Listing, Place, Stack
 
 MOSTLY_WAITING = 0.5
 
@@ -20,12 +21,16 @@ _RESTS = re.compile(
     r"(^|[._ ])(sleep|wait|recv|receive|accept|listen|poll|select|serve|input|grab|capture|consume|next)\w*$"
     r"|(^|\.)(read|readline|get|put|join|result|acquire)$|^(for|while|with) "
 )
-_LOCK = re.compile(
-    r"(?:async )?with ([\w.]*(?:lock|mutex|sem|semaphore)\w*)$|(?:await )?([\w.]+)\.acquire$", re.IGNORECASE
-)
+_PAUSES = re.compile(r"(^|[._ ])(sleep|select|serve\w*|grab)$|(cap|cam|camera|capture|video|stream)\w*\.read$")
+_SENDS = re.compile(r"\.(send|write|request)\w*\(")
+_LOCK = re.compile(r"(?:async )?with ([\w.\[\]']+)$|(?:await )?([\w.]+)\.acquire$")
+_IN_LOCK = re.compile(r"[/\\](threading|asyncio[/\\]locks|synchronize|_synchronization)\.py$")
+_AT_REST_IN = re.compile(r"[/\\](selectors|queues?|threading|asyncio[/\\]\w+|multiprocessing[/\\]connection)\.py$")
 _IN_QUEUE = re.compile(r"[/\\](queues?|multiprocessing[/\\]connection)\.py$")
 _IN_POOL = re.compile(r"[/\\](pool|futures[/\\]\w+)\.py$")
-_IN_THREAD_POOL = re.compile(r"[/\\](futures[/\\](_base|thread)|asyncio[/\\]threads)\.py$")
+_IN_THREAD_POOL = re.compile(
+    r"[/\\](futures[/\\](_base|thread)|multiprocessing[/\\]pool|asyncio[/\\](threads|taskgroups))\.py$"
+)
 _AWAITS_JOB = re.compile(r"await (\S*\.)?(run_in_executor|gather|wait|wait_for|wrap_future)$|.*await \w+$")
 
 
@@ -38,20 +43,24 @@ def lock_waited_for(piece: StackTime) -> str | None:
     place = last_of_yours(piece.stack)
     if place is None or not is_waiting(piece):
         return None
-    if found := _LOCK.match(place.text):
+    found, below = _LOCK.match(place.text), _below_yours(piece.stack)
+    # A plain lock is native, so a wait for it has no frame below the user's.
+    if found and (not below or _IN_LOCK.search(below[0].file) or re.search("lock|sem", place.text, re.IGNORECASE)):
         return found[1] or found[2]
-    below = _below_yours(piece.stack)
-    if below and below[0].function.endswith("Semaphore.acquire"):
-        return place.text.removeprefix("with ")
     return None
 
 
 def waits_for_a_job(piece: StackTime) -> bool:
     """For a job on a pool's thread to end."""
     place = last_of_yours(piece.stack)
-    if place is None or not is_waiting(piece):
+    if place is None or not is_waiting(piece) or is_handing_over(piece.stack):
         return False
     return is_in_thread_pool(_below_yours(piece.stack)) or bool(_AWAITS_JOB.match(place.text))
+
+
+def is_handing_over(stack: Stack) -> bool:
+    """That may wait for a moment, while a thread starts."""
+    return any(last_name(place.function) == "submit" for place in _below_yours(stack))
 
 
 def is_in_thread_pool(stack: Stack) -> bool:
@@ -64,35 +73,55 @@ def waits_for_a_producer(piece: StackTime) -> bool:
     if place is None or any(IN_LOADER.search(inner.file) or _IN_POOL.search(inner.file) for inner in below):
         return False
     if below:
-        return bool(_IN_QUEUE.search(below[0].file)) and not below[0].function.endswith("put")
+        is_signalled = bool(_IN_LOCK.search(below[0].file)) and last_name(below[0].function) in ("wait", "wait_for")
+        return is_signalled or (bool(_IN_QUEUE.search(below[0].file)) and not below[0].function.endswith("put"))
     return bool(re.search(r"(^|[._ ])(q|queue|jobs|inbox)\w*\.get$", place.text, re.IGNORECASE))  # a SimpleQueue
 
 
-def waits_for_a_message(piece: StackTime, model_call: Stack) -> bool:
+def waits_for_a_message(piece: StackTime, model_call: Stack, listings: Iterable[Listing]) -> bool:
     """From a socket, a broker or a terminal, or by sleeping while there is none."""
     place = last_of_yours(piece.stack)
     if place is None:
         return False
-    called = [place.text, *(inner.function for inner in _below_yours(piece.stack)[:3] if not place.is_call)]
-    if any(_RECEIVES.fullmatch(last_name(name).removeprefix("await ")) for name in called):
-        return True
-    return bool(_READS_INPUT.search(place.text)) or _sleeps_between_looks(place, model_call)
+    if _receives(piece.stack):
+        return not any(_asks_first(place, listing) for listing in listings)
+    return _sleeps_between_looks(place, model_call)
 
 
 def is_at_rest(piece: StackTime) -> bool:
-    """Whether its thread has nothing to do. One that waits inside a step of the user's, as for a disk, is at work."""
+    """Whether its thread has nothing to do. One that waits for a disk, a download or another program is at work."""
     if piece.stack and piece.stack[-1].function == IMPORT:
         return True
     if not is_waiting(piece):
         return False
-    yours = [place for place in piece.stack if place.is_yours]
-    steps = [place for place in yours if place.loops] or yours[-1:]
-    return not steps or is_name_of_rest(steps[0].text)
+    yours, below = your_places(piece.stack), _below_yours(piece.stack)
+    if not yours or _receives(piece.stack):
+        return True
+    if below and _AT_REST_IN.search(below[0].file) and last_name(below[0].function) != "sleep":
+        return True
+    # Inside a step, a sleep is that step's time.
+    outermost = next((place for place in yours if place.loops), yours[-1])
+    return bool(_PAUSES.search(outermost.text)) or waits_for_a_job(piece) or waits_for_a_producer(piece)
 
 
 def is_name_of_rest(name: str) -> bool:
     """What a thread calls when it has nothing to do until a request, a frame or its next turn comes."""
     return bool(_RESTS.search(name))
+
+
+def _receives(stack: Stack) -> bool:
+    place = stack[your_depths(stack)[-1]]
+    called = [place.text, *(inner.function for inner in _below_yours(stack)[:3] if not place.is_call)]
+    is_named_so = any(_RECEIVES.fullmatch(last_name(name).removeprefix("await ")) for name in called)
+    return is_named_so or bool(_READS_INPUT.search(place.text))
+
+
+def _asks_first(place: Place, listing: Listing) -> bool:
+    """Whether its loop has sent something just before, so that what it waits for is a reply."""
+    if listing.file != place.file or not place.loops:
+        return False
+    lines = zip(listing.numbers, listing.lines, strict=False)
+    return any(place.loops[-1].line < number < place.line and _SENDS.search(line) for number, line in lines)
 
 
 def _sleeps_between_looks(place: Place, model_call: Stack) -> bool:

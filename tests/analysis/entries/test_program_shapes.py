@@ -224,9 +224,38 @@ def test_what_is_left_of_the_wait_for_a_job_is_queue_time(bm):
     assert "Waiting for a thread takes 75% of it" in bm.report().verdict
 
 
+def test_a_loop_that_is_slower_than_its_jobs_is_their_entry_point(bm):
+    model = bm.op("model", 5, stage=INFERENCE)
+
+    def load():
+        bm.work(20)
+
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(4):
+            load()
+            pool.submit(bm.locator.hand_over(model)).result()  # which has no samples, as if the loop went on
+    assert (bm.sizes()[0], bm.report().breakdown()[0]["name"]) == (4, "load")
+
+
+def test_a_loop_over_the_results_of_a_pool_has_its_job_as_a_step(bm):
+    model, turn = bm.op("model", 5, stage=INFERENCE), threading.Semaphore(1)
+
+    def load(_):
+        turn.acquire()
+        bm.sees_all_threads = True
+        bm.work(20)
+        bm.sees_all_threads = False
+
+    with ThreadPoolExecutor(1) as pool:
+        for _ in pool.map(load, range(4)):
+            model()
+            turn.release()
+    assert bm.rows() == {"load": (PRE, 20), "model": (INFERENCE, 5)}
+
+
 class Socket:
-    def __init__(self, bm, ms=50):
-        self.recv = bm.wait if ms else bm.work
+    def __init__(self, bm):
+        self.send, self.recv = len, bm.wait
 
 
 def test_the_wait_for_the_next_message_is_idle(bm):
@@ -239,6 +268,15 @@ def test_the_wait_for_the_next_message_is_idle(bm):
     assert (bm.summary(), report.wall()["idle"], report.wall()["total"]) == (summary(0, 5, 10, 0), 200, 260)
     assert "idle 200 ms" in brief(bm)
     assert report._overview.pipelines[0].latencies.high == 5_000_000
+
+
+def test_the_wait_for_the_reply_to_a_question_is_not_idle(bm):
+    store, model = Socket(bm), bm.op("model", 5, stage=INFERENCE)
+    for _ in range(4):
+        store.send("key")
+        store.recv(50)
+        model()
+    assert bm.summary() == summary(50, 5, 0, 0)
 
 
 def test_sleeping_while_there_is_no_job_is_idle_and_sleeping_in_every_pass_is_not(bm):
