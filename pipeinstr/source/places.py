@@ -198,6 +198,8 @@ def _name_of(function: ast.expr) -> str:
             owner = owner.value
         if not isinstance(owner, ast.Name):
             return f".{function.attr}"
+        if len(source_of(function, 2 * _MAX_TEXT)) > _MAX_TEXT:  # the end of a long name says most
+            return function.attr[:_MAX_TEXT]
     return source_of(function)
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.entries.order import parting, stage_beside, your_parting
 from pipeinstr.analysis.entries.parts import Part, parts_of, phrase_for
-from pipeinstr.analysis.entries.pieces import StackTime, last_name, time_of, waiting_part, your_depths
+from pipeinstr.analysis.entries.pieces import StackTime, last_name, time_of, waiting_part, your_depths, your_places
 from pipeinstr.analysis.entries.step_names import (
     StepCall,
     is_anonymous,
@@ -268,13 +268,12 @@ def _call_to_look_through(pieces: list[StackTime], through: Stack) -> Stack | No
         return call
     if place.loops or last_name(place.function) in _DATASET_METHODS:
         return None
-    steps = {
-        piece.stack[depth + 2].code
-        for piece in deeper[call]
-        if piece.stack[depth + 2 :] and piece.stack[depth + 2].is_yours and not is_anonymous(piece.stack[depth + 2])
-    }
-    is_driver = place.function == "<module>" or _RUNS_THE_REST.fullmatch(last_name(place.text)) or len(steps) > 1
-    return call if is_driver else None
+    if place.function == "<module>" or _RUNS_THE_REST.fullmatch(last_name(place.text)):
+        return call
+    # One that has a single step is itself the step. A script that it runs is none.
+    below = [your_places(piece.stack[depth + 1 :]) for piece in deeper[call]]
+    steps = {places[1].code for places in below if places[1:] and not is_anonymous(places[1])}
+    return call if len(steps) > 1 or any(inner.function == "<module>" for inner in stack[depth + 1 :]) else None
 
 
 def _from_first_of_interest(stack: Stack) -> Stack:
