@@ -57,3 +57,9 @@ def test_a_job_leaves_no_frame_in_a_traceback():
     with pytest.raises(ZeroDivisionError) as raised:
         job_class(3)(lambda: 1 / 0)()
     assert [entry.name for entry in raised.traceback][1:] == ["<lambda>"]
+
+
+def test_a_launchers_wait_for_the_program_is_no_cost(auto, tmp_path):
+    write_script(tmp_path / "child.py", "import time, library\ntime.sleep(0.2)\nfor n in range(3): library.net(n)")
+    report = auto("import subprocess, sys\nsubprocess.run([sys.executable, 'child.py'])", **SETTINGS)
+    assert "subprocess.run" not in [row["name"] for row in report.breakdown("(program)")]

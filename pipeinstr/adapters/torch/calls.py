@@ -296,4 +296,6 @@ def _batch_size(module: Any, /, *args: Any, **kwargs: Any) -> int:
         return int(shape[1])
     if isinstance(shape, tuple) and len(shape) > 1 and shape[0]:  # as `batch_of` would say, and far sooner
         return int(shape[0])
+    if len(shape) == 1 and str(getattr(args[0], "dtype", "")).startswith("torch.int"):  # ids, as of users or items
+        return int(shape[0]) or 1
     return batch_of([*args, kwargs]) or 1

@@ -17,7 +17,7 @@ from pipeinstr.analysis.entries.process_time import Step
 from pipeinstr.analysis.entries.row_nodes import OwnTimes
 from pipeinstr.analysis.entries.sampled_rows import SampledRow, rows_beside, rows_of_thread
 from pipeinstr.analysis.entries.stages import assign_stages
-from pipeinstr.analysis.entries.waits import is_at_rest
+from pipeinstr.analysis.entries.waits import is_at_rest, waits_for_a_process
 from pipeinstr.model.labels import ENTRY_POINT_NAME
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, TRACED, WARMUP, Run, Shard, TreeKey
@@ -133,7 +133,7 @@ class Account:
         return sorted(rows, key=lambda row: -row.time_ns)
 
     def _program_pieces(self, layout: Layout, has_calls: bool) -> list[StackTime]:
-        """Where the work is done by other threads or by tasks, the main thread's wait for them is left out."""
+        """Where the work is done by other threads, tasks or processes, the main thread's wait for them is left out."""
         pieces = [piece for piece in layout.outside.get(MAIN, ()) if _is_program(piece.stack)]
         if has_calls or not self.pipelines:
             pieces = with_jobs_in_waits(pieces, layout.outside.get(THREAD, []))
@@ -142,6 +142,8 @@ class Account:
         in_tasks = [piece for piece in layout.outside.get(TASK, ()) if _is_program(piece.stack)]
         if self.pipelines or in_tasks:
             pieces = [piece for piece in pieces if not is_at_rest(piece)]
+        if any(shard.trees for shard, other in self._layouts if other is not layout):
+            pieces = [piece for piece in pieces if not waits_for_a_process(piece)]
         if any(loop.where == TASK for loop in layout.loops) or any(s.site.where == TASK for s in layout.other_steps):
             return pieces  # the other tasks are background
         return pieces + [piece for piece in in_tasks if not is_at_rest(piece)]

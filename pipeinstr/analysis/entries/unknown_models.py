@@ -27,6 +27,10 @@ _IS_A_MODEL = re.compile(
     rf"(?!(load|get|build|create|make|init|save|train|fit|export|convert|compile|read) )(\w+ )*{_MODEL}"
 )
 _RUNS_IT = re.compile(r"run|invoke|encode|process|apply|call|score|sample|chat|act|activate|pipe|tag")
+_KEEPS_IT = re.compile(
+    r"\b(fit|train|learn|update|build|compile|init\w*|load|save|export|dump|from|to|set|get|add|eval\w*|cuda|cpu|half"
+    r"|float|close|reset|summary|plot|tokenize|allocate|zero|state|dict|json|copy)\b"
+)
 _NETWORK = r"model|net|network|(gpt|bert|llama|transformer|resnet|unet|mlp|cnn|rnn|lstm)( \d)*"
 _INSIDE_A_MODEL = re.compile(r"predict( \w+)*|forward|inference|score samples|decision function")
 _TRAINS = re.compile(r"\b(fit|train|learn|cross val\w*)\b")
@@ -42,7 +46,7 @@ def find_unknown_models(pieces: Iterable[StackTime], timed_calls: list[Stack], h
     seen = [piece for piece in pieces if piece.stack and piece.stack[-1].function not in (IMPORT, OWN)]
     found = _often(seen, lambda place, below: _runs_a_librarys_model(place, below, has_a_model))
     if not found and not has_a_model:
-        found = _often(seen, _leads_to_a_librarys_model) or _your_models(seen)
+        found = _often(seen, _leads_to_a_librarys_model) or _your_models(seen) or _often(seen, _uses_a_model)
     found = [call for call in found if not any(is_inside(timed, call) for timed in timed_calls)]
     return [call for call in found if not any(len(other) > len(call) and is_inside(other, call) for other in found)]
 
@@ -109,6 +113,14 @@ def _leads_to_a_librarys_model(place: Place, below: Stack) -> bool:
         return False
     names = (words_in(last_name(inner.function)) for inner in below if not _STANDARD.search(inner.file))
     return any(_INSIDE_A_MODEL.fullmatch(name) for name in names)
+
+
+def _uses_a_model(place: Place, below: Stack) -> bool:
+    """As `model.recommend(users)` does: any method of a model that is not for making or keeping it."""
+    owner, _, method = place.text.removeprefix("await ").rpartition(".")
+    is_a_librarys = not below or not (below[0].is_yours or _STANDARD.search(below[0].file))
+    is_of_a_model = bool(_IS_A_MODEL.fullmatch(words_in(last_name(owner))))
+    return place.is_call and is_a_librarys and is_of_a_model and not _KEEPS_IT.search(words_in(method))
 
 
 def _is_a_network(call: Stack) -> bool:

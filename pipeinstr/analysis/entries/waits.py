@@ -67,6 +67,14 @@ def is_in_thread_pool(stack: Stack) -> bool:
     return any(_IN_THREAD_POOL.search(place.file) for place in stack)
 
 
+def waits_for_a_process(piece: StackTime) -> bool:
+    place, below = last_of_yours(piece.stack), _below_yours(piece.stack)
+    if place is None or not is_waiting(piece):
+        return False
+    in_library = any(re.search(r"subprocess\.py$|multiprocessing|joblib", inner.file) for inner in below)
+    return in_library or place.text.startswith(("os.system", "os.wait"))
+
+
 def waits_for_a_producer(piece: StackTime) -> bool:
     """For a thread or a process of the program's own, through a queue or a pipe."""
     place, below = last_of_yours(piece.stack), _below_yours(piece.stack)

@@ -131,3 +131,12 @@ def test_a_torch_with_an_unknown_dynamo_is_left_alone(script):
     printed = script(NET, "OFFERED = ['get_eval_frame_callback']", OTHER_TORCH, program).stdout
     assert printed.startswith("[]\n")
     assert "The hook on torch does not fit" in printed
+
+
+def test_a_vector_of_ids_is_a_batch_and_one_of_features_is_not(auto):
+    program = """
+        import torch
+        torch.nn.Embedding(9, 2)(torch.arange(5))
+        torch.nn.Linear(5, 2)(torch.ones(5))
+    """
+    assert paths_of(auto(program), "items") == {"Embedding": 5, "Linear": 1}

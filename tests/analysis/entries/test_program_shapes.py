@@ -97,6 +97,18 @@ def test_a_function_of_yours_that_holds_an_unknown_model_is_not_taken_for_it(bm)
     assert bm.summary() == summary(9, 24, 0, 0)
 
 
+@pytest.mark.parametrize(("method", "stage"), [("recommend", INFERENCE), ("fit", None), ("save_weights", None)])
+def test_a_method_of_something_called_model(bm, method, stage):
+    model = installed(bm, f"class Model:\n def {method}(self): bm.work(20)").Model()
+    if method == "recommend":
+        model.recommend()
+    elif method == "fit":
+        model.fit()
+    else:
+        model.save_weights()
+    assert list(bm.rows().values()) == [(stage, 20)]
+
+
 def test_where_no_model_is_found_no_stage_is_claimed(bm):
     engine, tokenize = installed(bm, ENGINE).Engine(), bm.op("tokenize", 1)
     for _ in range(5):
