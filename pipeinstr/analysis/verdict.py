@@ -88,13 +88,13 @@ class Verdict:
         rest = self.elsewhere
         if rest.time_ns > max(_MUCH_ELSEWHERE * rest.work_ns, _WORTH_SAYING_NS):
             times = f"{duration(rest.time_ns)} against {duration(rest.main_ns)}"
-            yield f"Look outside it too, {times}: {_takes(rest.costs[0], 'all the work')}"
+            yield f"Look outside it too, {times}: {_takes(rest.costs[0], 'the two together')}"
 
     def _on_the_cost_elsewhere(self) -> Iterator[str]:
         rest = self.elsewhere
         yield self._headline()
-        part = f"{percent(rest.main_ns / rest.work_ns)} of the program's {duration(rest.work_ns)} of work"
-        yield f"But that is only {part}: outside it, {_takes(rest.costs[0], 'the work')}"
+        part = f"{percent(rest.main_ns / rest.work_ns)} of the {duration(rest.work_ns)} after start-up"
+        yield f"But that is only {part}: outside it, {_takes(rest.costs[0], 'that')}"
         yield f"Start there; next, {_takes(self._costs[0], 'the loop' if self._main.is_loop else 'the entry point')}"
 
     def _on_a_script(self) -> Iterator[str]:
@@ -102,7 +102,7 @@ class Verdict:
         rest = self.elsewhere
         inside = [replace(cost, share=cost.share * rest.main_ns / rest.work_ns) for cost in self._costs]
         costs = sorted(rest.costs + inside, key=lambda cost: -cost.share)
-        yield f"The program's work took {duration(rest.work_ns)}"
+        yield f"The program took {duration(rest.work_ns)} after start-up"
         yield _largest(costs[0], self._main, [], is_sampled=True)
         yield self._advice(costs, _share_of(costs, INFERENCE))
 

@@ -159,6 +159,8 @@ def _entry_point_line(pipeline: Pipeline) -> str:
         counted(pipeline.iters, unit_of_work(pipeline)),
         f"{duration(pipeline.end_to_end_ns / pipeline.iters)} each",
     ]
+    if not pipeline.are_passes_counted:
+        facts = [f"{duration(pipeline.end_to_end_ns)} in all"]
     if elapsed.stages[INFERENCE]:
         facts.append(f"inference {elapsed.stages[INFERENCE]:.0%}")
     if elapsed.queue >= SMALLEST_SHARE:

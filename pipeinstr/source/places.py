@@ -118,6 +118,8 @@ def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> ReadPlace:
             branches.append((node.lineno, int(inner in node.orelse)))
         elif isinstance(node, ast.With | ast.AsyncWith) and inner in node.body:
             blocks += [f"{frame.file}:{item.context_expr.lineno}" for item in node.items]
+    if frame.column is None and frame.function == "<lambda>":  # those were around its definition
+        loops, branches, blocks = [], [], []
     if frame.column is None and frame.function.endswith(("comp>", "genexpr>")):
         loops.append(LoopPart(frame.first_line, 1 << 20, BODY))
     call = _call_at(nodes, frame)

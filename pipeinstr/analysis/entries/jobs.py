@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import replace
 
-from pipeinstr.analysis.entries.order import your_parting
 from pipeinstr.analysis.entries.passes import LoopId
 from pipeinstr.analysis.entries.pieces import StackTime, time_of, your_depths, your_places
 from pipeinstr.analysis.entries.process_time import ProcessTime
@@ -107,7 +106,8 @@ class Jobs:
         hand_over, steps = self._sites[family[0]], self._process.steps.values()
         in_jobs = [step for step in steps if step.site.handed_from in family]
         pieces = [piece for _, piece in self._process.pieces() if piece.handed_from in family]
-        if loop.is_a_librarys and _runs_one_function(hand_over, [step.site.stack for step in in_jobs], pieces):
+        is_handed_by_library = loop.is_a_librarys and your_places(hand_over.stack)[-1].line == loop.line
+        if is_handed_by_library and _runs_one_function(hand_over, [step.site.stack for step in in_jobs], pieces):
             return False
         job_ns = time_of(pieces) + sum(step.node.total_ns for step in in_jobs)
         waited_ns = time_of(piece for piece in own if waits_for_a_job(piece) or waits_at(piece, hand_over.stack))
@@ -137,11 +137,12 @@ def with_jobs_in_waits(pieces: list[StackTime], on_threads: list[StackTime]) -> 
 
 
 def waits_at(piece: StackTime, hand_over: Stack) -> bool:
-    """Whether it waits in the very call that handed a job over, and in no step of the user's below that."""
+    """Whether it waits on the very line that handed a job over, and in no step of the user's below that."""
     if not is_waiting(piece) or is_handing_over(piece.stack):
         return False
-    shared, is_earlier = your_parting(piece.stack, hand_over)
-    return is_earlier is None and shared == len(your_depths(hand_over)) == len(your_depths(piece.stack))
+    # By the line, since the call and the `await` of its result are two places.
+    lines = [[(place.code, place.line) for place in your_places(stack)] for stack in (piece.stack, hand_over)]
+    return lines[0] == lines[1]
 
 
 def _runs_one_function(hand_over: CallSite, calls: list[Stack], pieces: list[StackTime]) -> bool:

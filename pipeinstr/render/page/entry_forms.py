@@ -24,7 +24,8 @@ def key_figures(entry: EntrySubject, limits: PageLimits) -> str:
     pipeline = entry.pipeline
     total = pipeline.end_to_end_ns
     count = counted(pipeline.iters, unit_of_work(pipeline))
-    cards = _card("End-to-End", charts.ms(total / pipeline.iters), f"mean of {count}")
+    what = f"mean of {count}" if pipeline.are_passes_counted else "in all; its passes could not be counted"
+    cards = _card("End-to-End", charts.ms(total / pipeline.iters), what)
     if pipeline.instances != pipeline.iters:
         size = readable_number(pipeline.batch_size)
         cards += _card("Per instance", charts.ms(total / pipeline.instances), f"at batch size {size}")
@@ -56,7 +57,8 @@ def _card(name: str, value: str, detail: str) -> str:
 
 def stages(entry: EntrySubject, limits: PageLimits) -> str:
     pipeline = entry.pipeline
-    about = f"Mean time per {unit_of_work(pipeline)}. Other is time that no timed step covers."
+    about = f"Mean time per {unit_of_work(pipeline)}." if pipeline.are_passes_counted else "Total time."
+    about += " Other is time that no timed step covers."
     about += _overlap_remark(pipeline)
     return section_html("Stages", about, charts.stage_bar(pipeline) + blocks_html(serving.arrival_line(entry)))
 

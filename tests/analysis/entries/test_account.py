@@ -217,7 +217,8 @@ def test_a_call_that_makes_the_iterable_makes_no_loop(bm, parts):
     assert name_of_entry(bm) == "(loop)"
     assert bm.rows("(program)") == {"nms": (POST, 45)}
     assert re.match(
-        r"The program's work took 48 ms. nms \S+ takes 94% of it, nearly all in iou. A faster", bm.report().verdict
+        r"The program took 48 ms after start-up. nms \S+ takes 94% of it, nearly all in iou. A faster",
+        bm.report().verdict,
     )
 
 
@@ -607,7 +608,7 @@ def test_set_up_that_outlasts_the_loop_is_named(bm, parts):
     bm.op("index", 900, stage=INFERENCE)()
     for _ in range(10):
         model()
-    assert re.search(r"only 3% of the program's 930 ms of work: outside it, index \S+ takes 97%", bm.report().verdict)
+    assert re.search(r"only 3% of the 930 ms after start-up: outside it, index \S+ takes 97%", bm.report().verdict)
     assert advice(bm).startswith("Start there; next, model")
 
 
@@ -616,12 +617,12 @@ def test_timed_calls_that_outlast_the_loop_are_named(bm, parts):
     tokenize = bm.op("tokenize", 20, stage=PRE)
     for _ in [tokenize() for _ in range(10)]:
         model()
-    assert re.search(r"outside it, tokenize \S+ takes 87% of the work", bm.report().verdict)
+    assert re.search(r"outside it, tokenize \S+ takes 87% of that", bm.report().verdict)
     bm.reset()
     for _ in range(10):
         model()
     bm.op("large", 900, stage=INFERENCE)()
-    assert re.search(r"outside it, large \S+ takes 97% of the work", bm.report().verdict)
+    assert re.search(r"outside it, large \S+ takes 97% of that", bm.report().verdict)
 
 
 def test_much_code_outside_the_loop_is_named(bm, parts):

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import queue
 import re
+import sys
 import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -367,12 +368,14 @@ def test_the_verdict_is_about_the_passes_after_the_first(bm, where):
     assert bm.summary()["End-to-End"] == 40
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="Python 3.10 knows only the line")
 def test_a_script_with_no_loop_ranks_all_its_steps(bm):
     cluster = installed(bm, "class TSNE:\n def fit(self): bm.work(80)")
     bm.op("model", 20, stage=INFERENCE)()
     cluster.TSNE().fit()
     assert re.fullmatch(
-        r"The program's work took 100 ms\. (TSNE)?\.?fit \S+ takes 80% of it\. A faster model would save at most 20%\.",
+        r"The program took 100 ms after start-up\. "
+        r"TSNE\.fit \S+ takes 80% of it\. A faster model would save at most 20%\.",
         bm.report().verdict,
     )
     assert "Outside the Entry Points" in brief(bm)
