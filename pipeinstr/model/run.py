@@ -10,6 +10,7 @@ from pipeinstr.model.evidence import Evidence, of_all_processes
 from pipeinstr.model.roles import Form
 from pipeinstr.model.stacks import NONE, WholeRun
 from pipeinstr.model.tree import Node, descend, merge_trees
+from pipeinstr.model.trials import Trial
 from pipeinstr.model.windows import Window, aligned, thinned
 
 # Each outermost call, with all inside it, is filed under one phase.
@@ -121,6 +122,7 @@ class Shard:
     evidence: list[Evidence] = field(default_factory=list)
     windows: list[Window] = field(default_factory=list)  # of the measured calls, oldest first
     is_lost: bool = False  # it lacks calls that could not be written or read, and a note says why
+    trials: list[Trial] = field(default_factory=list)
 
     def set_costs(self, form_costs_ns: dict[str, int]) -> None:
         self.form_costs_ns, self.call_cost_ns = dict(form_costs_ns), form_costs_ns.get(Form.CALL.value, 0)
