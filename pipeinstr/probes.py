@@ -26,9 +26,10 @@ def install_probes(recorder: Recorder, sampling: Sampling | None) -> None:
 def add_whole_run_probes(recorder: Recorder, sampling: Sampling | None = None) -> None:
     """Put them first, if the settings call for them and they are not there yet. `sampling` may have begun already."""
     if recorder.config.locates_calls and recorder.locator is None:
+        from pipeinstr.program.core_wait_probe import CoreWaitProbe
         from pipeinstr.program.garbage_probe import GarbageProbe
         from pipeinstr.program.locator import Locator
 
         locator = Locator(recorder, sampling)
-        recorder.probes[:0] = [locator, GarbageProbe(recorder)]
+        recorder.probes[:0] = [locator, GarbageProbe(recorder), CoreWaitProbe(recorder)]
         recorder.locator = locator

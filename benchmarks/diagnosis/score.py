@@ -103,6 +103,8 @@ def judge_cause(program, report):
     text, location = found[0]
     if not all(word.lower() in text.lower() for word in program.words):
         return "WRONG TEXT"
+    if program.code == "busy-machine":  # no line is at fault
+        return "named"
     return "named" if program.line_of(location) in program.cause_lines else "WRONG LINE"
 
 

@@ -6,14 +6,14 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
+from weakref import WeakKeyDictionary
 
 from pipeinstr.adapters.batch_sizes import batch_of, token_counts
 from pipeinstr.adapters.loading import constructor
 from pipeinstr.adapters.model_names import ModelNames
+from pipeinstr.adapters.onnx_evidence import Sessions
 from pipeinstr.hooks.call import Call
 from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.hooks.patch import Patch, Patches, Placement
@@ -21,7 +21,6 @@ from pipeinstr.hooks.timed_calls import timed
 from pipeinstr.hooks.untimed_calls import around
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model.evidence import Threads
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Form
 from pipeinstr.record.core import Span
@@ -32,7 +31,7 @@ _MODULE = "onnxruntime.capi.onnxruntime_inference_collection"
 _SESSION = f"{_MODULE}:Session"
 _RUN_ASYNC = f"{_SESSION}.run_async"
 _bound: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()  # the shapes of each IOBinding's inputs
-_looked_at: WeakSet[Any] = WeakSet()
+_sessions = Sessions()
 _names = ModelNames()
 
 
@@ -49,20 +48,6 @@ def _argument(args: tuple[Any, ...], kwargs: dict[str, Any], at: int, name: str)
 
 def _feed(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return _argument(args, kwargs, 2, "input_feed")
-
-
-def _look_at_threads(call: Call, _: Any, session: Any, /, *args: Any, **kwargs: Any) -> None:
-    """onnxruntime has a pool of its own, and ignores OMP_NUM_THREADS."""
-    if session not in _looked_at:
-        _looked_at.add(session)
-        if session.get_providers()[:1] == ["CPUExecutionProvider"]:
-            call.observe(Threads("onnxruntime", session.get_session_options().intra_op_num_threads or _cores()))
-
-
-def _cores() -> int:
-    """Its default: a thread for each physical core of the machine, however few the process may use."""
-    folders = Path("/sys/devices/system/cpu").glob("cpu[0-9]*/topology/thread_siblings_list")
-    return len({siblings.read_text() for siblings in folders})
 
 
 def _batch(feed: Any) -> int:
@@ -114,7 +99,7 @@ def _run(method: str, feed: Callable[[tuple[Any, ...], dict[str, Any]], Any], **
         f"{_SESSION}.{method}",
         name=_name,
         stage=INFERENCE,
-        after=_look_at_threads,
+        after=lambda call, _, /, *args, **kwargs: _sessions.look(call, args[0], _name, feed(args, kwargs)),
         items=lambda *args, **kwargs: _batch(feed(args, kwargs)),
         **more,
     )
@@ -132,7 +117,7 @@ def _timed_until_callback(run_async: Function, placement: Placement) -> Function
     def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Span | None:
         with fitting:
             if callable(_argument(args, kwargs, 3, "callback")):
-                _look_at_threads(Call(recorder), None, args[0])
+                _sessions.look(Call(recorder), args[0], _name, None)
                 return _begin_in_background(site(_name(args[0])), _batch(_feed(args, kwargs)))
         return None
 
@@ -169,7 +154,7 @@ def _begin_in_background(site: Site, items: int) -> Span | None:
 
 
 def patches(recorder: Recorder, package: ModuleType) -> Patches:
-    recorder.forgetters.append(_looked_at.clear)
+    recorder.forgetters.append(_sessions.forget)
     return [
         _run("run", _feed, counters=lambda _, /, *args, **kwargs: token_counts(_feed(args, kwargs))),
         _run("run_with_ort_values", lambda args, kwargs: _argument(args, kwargs, 2, "input_dict_ort_values")),

@@ -12,7 +12,7 @@ from typing import Any
 
 from pipeinstr.hooks.patch import Patches
 from pipeinstr.hooks.timed_calls import timed, timed_load
-from pipeinstr.model.labels import PADDED_TOKENS, REAL_TOKENS
+from pipeinstr.model.labels import PADDED_TOKENS, PAST_THE_LONGEST, REAL_TOKENS
 from pipeinstr.record.recorder import Recorder
 
 _TOKENIZER = "tokenizers:Tokenizer"
@@ -21,10 +21,14 @@ _TOKENIZER = "tokenizers:Tokenizer"
 def _token_counts(result: Any, tokenizer: Any, /, *_: Any, **__: Any) -> dict[str, float]:
     encodings = result if isinstance(result, list) else [result]
     padded = sum(map(len, encodings))
-    real = padded
-    if tokenizer.padding:
-        real -= sum(encoding.attention_mask.count(0) for encoding in encodings)
-    return {REAL_TOKENS: real, PADDED_TOKENS: padded}
+    if not tokenizer.padding:
+        return {REAL_TOKENS: padded, PADDED_TOKENS: padded}
+    lengths = [len(encoding) - encoding.attention_mask.count(0) for encoding in encodings]
+    counts: dict[str, float] = {REAL_TOKENS: sum(lengths), PADDED_TOKENS: padded}
+    past_the_longest = padded - len(lengths) * max(lengths, default=0)
+    if past_the_longest > 0:
+        counts[PAST_THE_LONGEST] = past_the_longest
+    return counts
 
 
 def patches(recorder: Recorder, package: ModuleType) -> Patches:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 from pipeinstr.model.evidence import Evidence
@@ -51,6 +52,10 @@ class Call:
     def observe(self, evidence: Evidence) -> None:
         """Keep it for the findings."""
         self._recorder.observe(evidence)
+
+    def as_own_time(self, function: Callable[..., None], /, *args: Any) -> None:
+        """Call `function`, and leave its time out of the program's figures."""
+        self._recorder.as_own_time(function, *args)
 
     def mark_item(self) -> None:
         """The running call has an item ready, as if it had yielded."""

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from pipeinstr.common.interrupts import ignoring
+from pipeinstr.launch.cpu_quota import core_quota
 from pipeinstr.launch.identity import host_name
 from pipeinstr.model.command_line import without_values
 from pipeinstr.model.run import Process
@@ -52,15 +53,7 @@ def describe_process(rank: int | None = None, is_worker: bool = False) -> Proces
 def usable_cores() -> int:
     """The cores that this process may run on, within its container's quota."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _core_quota() or cores)
-
-
-@cache
-def _core_quota() -> int | None:
-    with ignoring(OSError, ValueError, ZeroDivisionError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        return -(-quota // period)  # rounded up
-    return None
+    return min(cores, core_quota() or cores)
 
 
 def _add_torch(process: Process) -> None:

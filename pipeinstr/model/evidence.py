@@ -105,6 +105,60 @@ class NoKvCache(Evidence):
 
 
 @dataclass(frozen=True)
+class GrowingSequence(Evidence):
+    """Several calls in a row each gave the model the sequence of the call before, and one more token."""
+
+    model: str
+    takes_a_cache: bool = False
+
+    kind = "growing sequence"
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "takes_a_cache": "amount"}
+
+
+@dataclass(frozen=True)
+class Denormals(Evidence):
+    """By a sample of the weights of a model that runs on the CPU, where nothing makes it take them for zero."""
+
+    model: str
+    runtime: str
+    per_million: int
+
+    kind = "denormals"
+    scope = Scope.OPERATION
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "runtime": "detail", "per_million": "amount"}
+
+
+@dataclass(frozen=True)
+class Tokens(Evidence):
+    """What a model was given in the calls that were looked at."""
+
+    model: str
+    padded: int
+    real: int = 0
+    past_the_longest: int = 0
+    texts: int = 0
+
+    kind = "tokens"
+    saved_as: ClassVar[dict[str, str]] = {
+        "model": "subject",
+        "padded": "amount",
+        "real": "real",
+        "past_the_longest": "past_the_longest",
+        "texts": "texts",
+    }
+    is_a_sum = True
+
+    def followed_by(self, later: Tokens) -> Tokens:
+        return replace(
+            self,
+            padded=self.padded + later.padded,
+            real=self.real + later.real,
+            past_the_longest=self.past_the_longest + later.past_the_longest,
+            texts=self.texts + later.texts,
+        )
+
+
+@dataclass(frozen=True)
 class Threads(Evidence):
     runtime: str
     count: int
@@ -195,13 +249,34 @@ class CollectorTime(Evidence):
     """Garbage collection, from the first call to the last."""
 
     time_ns: int
+    longest_ns: int | None = None  # the most between two looks; summed over processes, since each may pause once
 
     kind = "gc ns"
-    saved_as: ClassVar[dict[str, str]] = {"time_ns": "amount"}
+    saved_as: ClassVar[dict[str, str]] = {"time_ns": "amount", "longest_ns": "longest"}
     is_a_sum = True
 
+    @property
+    def is_mostly_one_pause(self) -> bool:
+        return 2 * (self.longest_ns or 0) > self.time_ns
+
     def followed_by(self, later: CollectorTime) -> CollectorTime:
-        return replace(self, time_ns=self.time_ns + later.time_ns)
+        longest_ns = (self.longest_ns or 0) + (later.longest_ns or 0)
+        return replace(self, time_ns=self.time_ns + later.time_ns, longest_ns=longest_ns or None)
+
+
+@dataclass(frozen=True)
+class CoreWait(Evidence):
+    """The threads that make the calls were ready to run and had no core, from the first call to the last."""
+
+    time_ns: int
+    watched_ns: int = 0
+
+    kind = "core wait ns"
+    saved_as: ClassVar[dict[str, str]] = {"time_ns": "amount", "watched_ns": "watched"}
+    is_a_sum = True
+
+    def followed_by(self, later: CoreWait) -> CoreWait:
+        return replace(self, time_ns=self.time_ns + later.time_ns, watched_ns=self.watched_ns + later.watched_ns)
 
 
 def of_all_processes(pieces: Iterable[_Kind]) -> list[_Kind]:

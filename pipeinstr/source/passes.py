@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import groupby
 
+from pipeinstr.source.feedback import FUNCTIONS, LOOPS, called_name, feeds_back, method_of
 from pipeinstr.source.places import COMPREHENSIONS
 
-_LOOPS = (ast.For, ast.While, ast.AsyncFor)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
-_Step = ast.Assign | ast.AugAssign | ast.AnnAssign | ast.Expr
-_STORING_METHODS = ("append", "extend", "insert", "update", "add", "copy_")
+_FITTING_METHODS = ("fit", "partial_fit")
 _MAPS = re.compile(r"\w*(map|apply|filter)\w*|vectorize|transform|sorted")
 _CACHE_ARGUMENTS = ("past_key_values", "cache", "kv_cache", "cache_position", "start_pos", "input_pos")
 
@@ -22,20 +21,22 @@ def passes_are_independent(lines: Iterable[tuple[ast.AST | None, int]]) -> bool 
     `lines` are the module and the line of each of the user's frames, innermost first.
     They are read as far as the first that is in a loop.
     """
-    is_mapped = False
-    for tree, line in lines:
+    frames, is_mapped = list(lines), False
+    if _is_recursive(frames):
+        return False
+    for tree, line in frames:
         if tree is None:
             return None
         around = _nodes_around(tree, line)
-        is_mapped |= any(isinstance(node, ast.Call) and _MAPS.fullmatch(_called_name(node)) for node in around)
+        is_mapped |= any(isinstance(node, ast.Call) and _MAPS.fullmatch(called_name(node)) for node in around)
         if any(isinstance(node, ast.Call) and _is_given_a_cache(node) for node in around):
             return False
-        start = max((at for at, node in enumerate(around) if isinstance(node, _FUNCTIONS)), default=0)
-        loop = next((node for node in reversed(around[start:]) if isinstance(node, _LOOPS + COMPREHENSIONS)), None)
+        start = max((at for at, node in enumerate(around) if isinstance(node, FUNCTIONS)), default=0)
+        loop = next((node for node in reversed(around[start:]) if isinstance(node, LOOPS + COMPREHENSIONS)), None)
         if isinstance(loop, COMPREHENSIONS):
             return True
-        if body := loop or next((node for node in around[start:] if isinstance(node, _FUNCTIONS)), None):
-            if _feeds_back(body, line):
+        if body := loop or next((node for node in around[start:] if isinstance(node, FUNCTIONS)), None):
+            if feeds_back(tree, body, line) or _refits_the_model(body, around):
                 return False
             # A `while` runs until something happens, so its next input is seldom at hand.
             if isinstance(loop, ast.While | ast.AsyncFor) or _reads_a_camera(body):
@@ -64,75 +65,37 @@ def _is_given_a_cache(call: ast.Call) -> bool:
 
 def _reads_a_camera(body: ast.AST) -> bool:
     return any(
-        isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple) and _method_of(node.value) == "read"
+        isinstance(node, ast.Assign) and isinstance(node.targets[0], ast.Tuple) and method_of(node.value) == "read"
         for node in ast.walk(body)
     )
 
 
-def _renewed_in(body: ast.AST) -> set[str]:
-    """The variables that start afresh each time: a loop's targets, or a function's locals."""
-    if isinstance(body, _LOOPS):
-        return set() if isinstance(body, ast.While) else set(_names_in(body.target))
-    nodes = list(ast.walk(body))
-    assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-    return assigned - {name for node in nodes if isinstance(node, ast.Global | ast.Nonlocal) for name in node.names}
+def _is_recursive(frames: list[tuple[ast.AST | None, int]]) -> bool:
+    """As in a search of a tree, where each result decides what is looked at next."""
+    functions = []
+    for tree, line in frames:
+        around = [] if tree is None else _nodes_around(tree, line)
+        # A comprehension or a lambda has a frame of its own inside its function's, at the same line.
+        functions += [(node, line) for node in around if isinstance(node, FUNCTIONS)][-1:]
+    stack = [function for (function, _), _ in groupby(functions)]
+    return any(_calls_itself(function) for function in set(stack)) or _comes_back(stack)
 
 
-def _feeds_back(body: ast.AST, line: int) -> bool:
-    """Whether the call's result finds its way into its arguments when a loop's or a function's body next runs."""
-    steps = sorted((node for node in ast.walk(body) if isinstance(node, _Step)), key=lambda node: node.lineno)
-    at = next((at for at, step in enumerate(steps) if step.lineno <= line <= (step.end_lineno or 0)), None)
-    if at is None:
-        return False
-    derived = _after(steps[at + 1 :], set(_changed_by(steps[at])))
-    derived = _after(steps[:at], derived - _renewed_in(body))
-    calls = (node for node in ast.walk(steps[at]) if isinstance(node, ast.Call))
-    return any(_reads(value, derived) for call in calls for value in (*call.args, *call.keywords))
+def _comes_back(stack: list[ast.FunctionDef | ast.AsyncFunctionDef]) -> bool:
+    """Through other functions. A decorator's wrapper is on the stack once for each function that has it."""
+    named = [function for function, _ in groupby(stack) if not (function.args.vararg or function.args.kwarg)]
+    return len(set(named)) < len(named)
 
 
-def _after(steps: Iterable[_Step], derived: set[str]) -> set[str]:
-    """The variables that depend on `derived` once these steps have run."""
-    for step in steps:
-        if step.value is not None and _reads(step.value, derived):
-            derived = derived | set(_changed_by(step))
-        elif isinstance(step, ast.Assign):
-            derived = derived - {target.id for target in step.targets if isinstance(target, ast.Name)}
-    return derived
+def _calls_itself(function: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
+    is_method = any(argument.arg == "self" for argument in function.args.args[:1])
+    own_name = f"self.{function.name}" if is_method else function.name
+    calls = (node for node in ast.walk(function) if isinstance(node, ast.Call))
+    return any(called_name(call) == function.name and ast.unparse(call.func) == own_name for call in calls)
 
 
-def _reads(node: ast.AST, variables: set[str]) -> bool:
-    names = set(_names_in(node))
-    return bool(names & variables) or ("self" in names and any(name.startswith("self.") for name in variables))
-
-
-def _changed_by(step: _Step) -> Iterator[str]:
-    """The variables that it assigns, or stores into, as `tokens.append(token)` does."""
-    targets = [*getattr(step, "targets", ()), *([step.target] if hasattr(step, "target") else ())]
-    if isinstance(step, ast.Expr) and _method_of(step.value) in _STORING_METHODS:
-        targets.append(step.value.func.value)  # type: ignore[attr-defined]
-    for target in targets:
-        while isinstance(target, ast.Subscript):
-            target = target.value
-        yield from _names_in(target)
-
-
-def _called_name(call: ast.Call) -> str:
-    return call.func.id if isinstance(call.func, ast.Name) else _method_of(call)
-
-
-def _method_of(node: ast.AST | None) -> str:
-    return node.func.attr if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute) else ""
-
-
-def _names_in(node: ast.AST) -> Iterator[str]:
-    """Each attribute of `self` is a variable of its own. A method that is given nothing may read any of them."""
-    match node:
-        case ast.Call(func=ast.Attribute(value=ast.Name(id="self")), args=[], keywords=[]):
-            yield "self"
-        case ast.Attribute(value=ast.Name(id="self")):
-            yield f"self.{node.attr}"
-        case ast.Name():
-            yield node.id
-        case _:
-            for child in ast.iter_child_nodes(node):
-                yield from _names_in(child)
+def _refits_the_model(body: ast.AST, around: list[ast.AST]) -> bool:
+    """Each pass then predicts with another model."""
+    owners = {ast.unparse(node.func.value) for node in around if method_of(node)}  # type: ignore[attr-defined]
+    fits = (node for node in ast.walk(body) if method_of(node) in _FITTING_METHODS)
+    return any(ast.unparse(fit.func.value) in owners for fit in fits)  # type: ignore[attr-defined]

@@ -129,7 +129,7 @@ class _ModuleCalls:
         finally:
             current_scope.set(scope)
         if scope is None or not scope.levels_left:
-            self._evidence.look(module, result)
+            self._evidence.look(module, args, kwargs, result)
         return result
 
     def _find_plan(self, module: Any, scope: Scope | None, under: object) -> _Plan:
@@ -167,7 +167,7 @@ class _ModuleCalls:
             result = call(*args, **kwargs)
         finally:
             current_scope.set(None)
-        self._evidence.look(args[0], result)
+        self._evidence.look(args[0], args[1:], kwargs, result)
         return result
 
     def _plan_method(

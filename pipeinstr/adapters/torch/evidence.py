@@ -1,10 +1,11 @@
 """Looks at how torch is used: at a few of each model's calls, for backward passes, and for repeated compiling.
 
-It reads only attributes that are on the host, and keeps no tensor.
+It reads only what is on the host, and keeps no tensor.
 """
 
 from __future__ import annotations
 
+import inspect
 import sys
 import weakref
 from collections import Counter
@@ -15,13 +16,25 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pipeinstr.adapters.denormals import ENOUGH_PER_MILLION, in_torch_module, is_flushing
+from pipeinstr.adapters.sequences import SequenceWatcher, tokens_in
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model.evidence import Backward, Gradients, Recompiles, RecompilingTime, SlowDtype, Threads, TrainingMode
+from pipeinstr.model.evidence import (
+    Backward,
+    Denormals,
+    Gradients,
+    GrowingSequence,
+    Recompiles,
+    RecompilingTime,
+    SlowDtype,
+    Threads,
+    TrainingMode,
+)
 from pipeinstr.record.recorder import Recorder
 
-_CALLS_LOOKED_AT = 3
+_CALLS_LOOKED_AT = 4
 _SETTLED_AFTER_CALLS = 2  # torch.compile may need one more try, to find that a size varies
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
@@ -47,6 +60,9 @@ class _Model:
     places_seen: int = -1
     cpu_dtype: str = ""  # of most of its weights, if those are on the CPU
     mistakes: set[Gradients | TrainingMode] = field(default_factory=set)  # all that were ever seen
+    denormals: int | None = None  # in a million weights
+    parameters: tuple[str, ...] | None = None  # the names of those of `forward`
+    sequence: SequenceWatcher = field(default_factory=SequenceWatcher)
 
 
 class ModelCalls:
@@ -55,7 +71,7 @@ class ModelCalls:
         self._models: dict[int, _Model] = {}  # by module
         recorder.forgetters.append(self._models.clear)
 
-    def look(self, module: Any, result: Any) -> None:
+    def look(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any], result: Any) -> None:
         """Call this after each outermost call of a module."""
         if self._recorder.paused:
             return
@@ -66,7 +82,9 @@ class ModelCalls:
         # A warm-up is often run in another way than the work, so look again each time that the calls have doubled.
         if model.calls <= _CALLS_LOOKED_AT or model.calls.bit_count() == 1:
             with ignoring(Exception):  # a module may give any of these names its own meaning
-                self._recorder.as_own_time(self._look, model, getattr(module, "_orig_mod", module), result)
+                module = getattr(module, "_orig_mod", module)
+                self._recorder.as_own_time(self._look, model, module, result)
+                self._recorder.as_own_time(self._look_at_values, model, module, args, kwargs)
 
     def _new_model(self, module: Any) -> _Model:
         with ignoring(Exception):
@@ -91,6 +109,35 @@ class ModelCalls:
             observe(SlowDtype(name, model.cpu_dtype))
         if model.cpu_dtype:
             observe(Threads("torch", self._torch.get_num_threads()))
+
+    def _look_at_values(self, model: _Model, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """This runs operators, which a mode of the program's would count, trace or fake."""
+        torch = self._torch
+        if torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+            return
+        observe, name = self._recorder.observe, getattr(module, "original_name", type(module).__name__)
+        with torch._C.DisableTorchFunction():
+            if model.cpu_dtype == "float32" and not is_flushing():
+                # They may have been set to zero since a warm-up.
+                if model.denormals is None or (model.calls == 1 and model.denormals):
+                    model.denormals = in_torch_module(module, torch)
+                if model.denormals >= ENOUGH_PER_MILLION:
+                    observe(Denormals(name, "torch", model.denormals))
+            if model.parameters is None:
+                model.parameters = _parameters_of(module)
+            names = [*model.parameters, *map(str, range(len(args)))]
+            inputs = dict(zip(names, args, strict=False)) | kwargs
+            if tokens := tokens_in(name, inputs):
+                observe(tokens)
+            if model.calls <= _CALLS_LOOKED_AT and model.sequence.has_grown(inputs):
+                observe(GrowingSequence(name, takes_a_cache="past_key_values" in model.parameters))
+
+
+def _parameters_of(module: Any) -> tuple[str, ...]:
+    with ignoring(Exception):  # a scripted module has no signature
+        parameters = inspect.signature(module.forward).parameters.values()
+        return tuple(one.name for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD)
+    return ()
 
 
 def _cpu_dtype_of(module: Any) -> str:

@@ -10,6 +10,7 @@ from typing import TypeVar
 from pipeinstr.analysis.costs import Cost
 from pipeinstr.analysis.entries.pipelines import END_TO_END, EntryKind, Pipeline
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
+from pipeinstr.analysis.findings.samples import RowSample, steady_samples
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.evidence import Backward, Evidence
 from pipeinstr.model.labels import INFERENCE
@@ -18,6 +19,7 @@ from pipeinstr.model.stacks import NONE, Place
 from pipeinstr.model.tree import Node, descend, portable
 
 _Kind = TypeVar("_Kind", bound=Evidence)
+_MOST = 0.7
 
 
 @dataclass
@@ -37,6 +39,28 @@ class Case:
     def whole(self) -> str:
         """What its shares are of, in a sentence."""
         return "the loop" if self.is_written_loop else END_TO_END
+
+    @property
+    def before_the_passes(self) -> str:
+        """When to do what is needed only once, in a sentence."""
+        return "before the loop" if self.is_written_loop else "before the first call"
+
+    @cached_property
+    def samples(self) -> list[RowSample]:
+        return steady_samples(self.pipeline)
+
+    @property
+    def uses_a_device(self) -> bool:
+        return any(shard.process.devices for shard in self.run.shards)
+
+    def is_unknown_model(self, node: Node) -> bool:
+        return node in self.pipeline.sampled and node.label == INFERENCE
+
+    def may_be_once(self, time_ns: float) -> bool:
+        """Whether the slowest pass of each thread and process could hold most of this time."""
+        times = self.pipeline.latencies
+        runners = max(self.pipeline.peak_concurrency, 1) * max(len(self.pipeline.parts), 1)
+        return (times.high - (times.percentile(50) or 0)) * runners >= _MOST * time_ns
 
     @cached_property
     def outermost(self) -> list[Node]:

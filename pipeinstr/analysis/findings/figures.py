@@ -14,7 +14,7 @@ from pipeinstr.model.roles import Role
 from pipeinstr.model.stacks import NONE, OWN
 from pipeinstr.model.tree import descend
 
-UNTIMED = FindingKind("untimed")
+UNTIMED = FindingKind("untimed", likely_saves=0)
 ERRORS = FindingKind("errors", always_matters=True, needs_stages=False)
 
 _UNTIMED_SHARE = 0.15

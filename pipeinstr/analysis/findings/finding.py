@@ -19,6 +19,8 @@ class FindingKind:
     slows_the_model: str = ""  # a short sentence on how, if so. It is to be mended before looking for a faster one
     is_about_its_row: bool = False  # it says why the row at its location is slow
     needs_stages: bool = True  # it makes no sense beside the call-tree view alone
+    likely_saves: float = 1  # the part of its share that its remedy tends to save. It is a guess, and only orders them
+    trial: str | None = None  # the code of the trial that measures its remedy
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,15 @@ class Finding:
     remedy: str  # whole sentences on what to change. Empty where no advice is safe
     share: float | None  # of End-to-End that it concerns
     location: str | None
+    row_location: str | None = None  # of the row that it explains, where that is another line
+    saving: float | None = None  # of End-to-End, where the rule or a trial knows more than the kind
+    trial: str | None = None  # the code of its trial, if the run has one
+    gain: float | None = None  # that the trial measured, for the entry point
+
+    @property
+    def likely_saving(self) -> float:
+        """What orders the findings. It is never shown."""
+        return (self.share or 0) * self.kind.likely_saves if self.saving is None else self.saving
 
     @property
     def text(self) -> str:
@@ -38,6 +49,8 @@ class Finding:
     @property
     def matters(self) -> bool:
         """Whether a brief report has room for it."""
+        if self.gain is not None and not self.remedy:  # its trial has shown that there is nothing to do
+            return False
         return self.kind.always_matters or (self.share or 0) >= _MATTERS
 
     def explains(self, cost: Cost) -> bool:
@@ -46,7 +59,14 @@ class Finding:
             return False
         if self.kind.slows_the_model:
             return cost.stage == INFERENCE
-        return self.kind.is_about_its_row and self.location == cost.location
+        return self.kind.is_about_its_row and (self.row_location or self.location) == cost.location
 
     def as_dict(self) -> dict[str, Any]:
-        return {"code": self.kind.code, "text": self.text, "share": self.share, "location": self.location}
+        return {
+            "code": self.kind.code,
+            "text": self.text,
+            "share": self.share,
+            "location": self.location,
+            "remedy": self.trial,
+            "gain": self.gain,
+        }

@@ -11,7 +11,7 @@ from pipeinstr.analysis.wording import counted, duration, percent
 from pipeinstr.model.labels import POOL_FULL, POOL_WAIT
 
 LOOP_BLOCKED = FindingKind("loop-blocked")
-SATURATED = FindingKind("saturated")
+SATURATED = FindingKind("saturated", likely_saves=0.5)
 
 _A_FIFTH = 0.2
 

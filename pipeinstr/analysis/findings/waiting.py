@@ -13,12 +13,13 @@ from pipeinstr.analysis.entries.step_names import IN_LOADER
 from pipeinstr.analysis.entries.waits import is_name_of_rest
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
+from pipeinstr.analysis.findings.repeated_setup import restarted_loaders
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import descend
 
-STARVED = FindingKind("starved", is_about_its_row=True)
-REMOTE_WAIT = FindingKind("remote-wait")
+STARVED = FindingKind("starved", is_about_its_row=True, likely_saves=0.6)
+REMOTE_WAIT = FindingKind("remote-wait", likely_saves=0.6)
 
 _A_FIFTH = 0.2
 _MOSTLY = 0.5
@@ -35,7 +36,10 @@ class _Cause(NamedTuple):
 
 
 def starved(case: Case) -> Iterator[Finding]:
-    for row in case.pipeline.sampled.values():
+    restarted = {sample.node for samples in restarted_loaders(case) for sample in samples}
+    for node, row in case.pipeline.sampled.items():
+        if node in restarted:  # more workers would only take longer to start
+            continue
         in_loader = [piece for piece in row.pieces if any(IN_LOADER.search(place.file) for place in piece.stack)]
         pieces = in_loader or [piece for piece in row.pieces if _is_taking_from_a_queue(piece)]
         share = case.share(sum(piece.time_ns for piece in pieces))
@@ -59,6 +63,8 @@ def starved(case: Case) -> Iterator[Finding]:
 
 def remote_wait(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
+    if pipeline.is_repeat and not pipeline.is_batch:  # it tests a service of this launch, at a pace of its choosing
+        return
     calls = [(root, node) for root in case.outermost for node in descend([root]) if node.role is Role.REMOTE]
     count, share = sum(node.calls for _, node in calls), case.share_of(node for _, node in calls)
     is_concurrent = "Overlap" in pipeline.summary_ns or any(shard.peak_concurrency > 1 for shard in case.run.shards)
