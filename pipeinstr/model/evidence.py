@@ -109,10 +109,10 @@ class GrowingSequence(Evidence):
     """Several calls in a row each gave the model the sequence of the call before, and one more token."""
 
     model: str
-    takes_a_cache: bool = False
+    cache_parameter: str = ""  # its name, if the model has one that is known
 
     kind = "growing sequence"
-    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "takes_a_cache": "amount"}
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "cache_parameter": "detail"}
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ class _Watch:
 class CoreWaitProbe(Probe):
     """It asks to be told of no call, since the garbage probe has all probes told of one often enough."""
 
+    _look_at: int
+
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self.after_discard()
@@ -57,7 +59,7 @@ class CoreWaitProbe(Probe):
 
     def after_discard(self) -> None:
         self._watches: dict[tuple[Path, int], _Watch] = {}
-        self._look_at: int = 0
+        self._look_at = 0
 
     after_fork = after_discard
 

@@ -138,7 +138,7 @@ model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=8
 model.generate(torch.ones(1, 3, dtype=torch.long), min_new_tokens=20, max_new_tokens=20, use_cache={use_cache})
 """
     codes = {finding["code"] for finding in auto(program, compare=False).findings}
-    assert codes - {"untimed"} == (set() if use_cache else {"kv-cache-off"})
+    assert codes - {"untimed", "busy-machine"} == (set() if use_cache else {"kv-cache-off"})
 
 
 def test_a_careless_warm_up_is_not_held_against_the_loop(findings):

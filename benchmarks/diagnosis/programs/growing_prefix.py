@@ -8,6 +8,6 @@ model, ids, cache = small_gpt(), torch.randint(1, 2000, (1, 64)), None
 with torch.inference_mode(), loop():
     for _ in range(100):
         with step():
-            output = model(ids, past_key_values=cache)  # cause: kv-cache-off, past_key_values
+            output = model(ids, past_key_values=cache)  # cause: kv-cache-off, new token
         token = output.logits[:, -1].argmax(-1, keepdim=True)
         ids, cache = (torch.cat([ids, token], 1), None) if SLOW else (token, output.past_key_values)

@@ -36,6 +36,7 @@ from pipeinstr.record.recorder import Recorder
 
 _CALLS_LOOKED_AT = 4
 _SETTLED_AFTER_CALLS = 2  # torch.compile may need one more try, to find that a size varies
+_CACHES = ("past_key_values", "cache", "kv_cache", "cache_params")
 _BFLOAT16_FLAGS = {"avx512_bf16", "amx_bf16", "bf16"}
 
 
@@ -130,12 +131,12 @@ class ModelCalls:
             if tokens := tokens_in(name, inputs):
                 observe(tokens)
             if model.calls <= _CALLS_LOOKED_AT and model.sequence.has_grown(inputs):
-                observe(GrowingSequence(name, takes_a_cache="past_key_values" in model.parameters))
+                observe(GrowingSequence(name, next((one for one in model.parameters if one in _CACHES), "")))
 
 
 def _parameters_of(module: Any) -> tuple[str, ...]:
     with ignoring(Exception):  # a scripted module has no signature
-        parameters = inspect.signature(module.forward).parameters.values()
+        parameters = list(inspect.signature(type(module).forward).parameters.values())[1:]
         return tuple(one.name for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD)
     return ()
 

@@ -75,7 +75,7 @@ def _measured_growth(case: Case) -> Iterator[Finding]:
     own = {node: times for root in case.outermost for node, times in _own_times(root).items()}
     # Inputs that are sorted by size, or a machine that fills up, slow the model too.
     models = [times for node, times in own.items() if stages.get(node) == INFERENCE]
-    do_all_grow = any(times[-1] >= _RATIO * times[0] > 0 for times in models)
+    do_all_grow = any(_rises_steadily(times) or min(times[-2:]) > _RATIO * max(times[:2]) for times in models)
     series = {node: times for node, times in own.items() if node.role in (Role.STEP, Role.HANDLER)}
     series = {node: times for node, times in series.items() if stages.get(node) != INFERENCE}
     if case.is_written_loop and pipeline.entry is not None and not pipeline.idle_ns:

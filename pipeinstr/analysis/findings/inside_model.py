@@ -37,9 +37,10 @@ _IN_CHECKS = re.compile(
 _IN_ENSEMBLE = re.compile(r"\A.*/sklearn/ensemble/_(forest|bagging|iforest)\.py:")
 _IN_KERAS_PREDICT = re.compile(r"\A.*/keras/\S*:(\S*\.)?(predict|error_handler)$", re.MULTILINE)
 _IN_KERAS_LOOP = re.compile(
-    r"/keras/src/(trainers|callbacks|tree|utils/progbar)|/keras/src/backend/\w+/trainer\.py:\S*\Z|/optree/"
-    r"|/tensorflow/python/(data/|ops/gen_\w*dataset_ops)|/torch/utils/data/"
+    r"/keras/src/(trainers|callbacks|utils/progbar)"
+    r"|/tensorflow/python/(data/|ops/gen_\w*dataset_ops)|/torch/utils/data/|/(threading|queue)\.py:"
 )
+_COMPILES = re.compile(r"/jax/_src/(compiler\.py|interpreters/)|/tensorflow/python/autograph/")
 # Calls that do too little each to be anything but the cost of a loop in Python.
 _SMALL_CALL = re.compile(r"math\.\w+|.*\.(item|tolist|append|extend|get|pop|split|join|lower|strip|index|count)")
 _BUILT_IN = re.compile(r"sorted|sum|min|max|any|all|list|set|dict|float|int|len|abs|round|range|zip|enumerate")
@@ -50,17 +51,21 @@ def call_overhead(case: Case) -> Iterator[Finding]:
     for node, samples in _models_with_samples(case):
         if node.calls < _MANY_CALLS or node in case.pipeline.sampled:
             continue
+        steady_ns = time_in(samples)
+        # The first call's time has been taken from all its stacks alike, and this is where it went.
+        samples = [sample for sample in samples if not _COMPILES.search(sample.library_frames)]
         library = [sample for sample in samples if sample.your_place is None]
         for find in (_pool, _keras_predict, _input_checks):
             found = find(node, library)
             if found is None:
                 continue
             kind, its, part, remedy = found
-            if time_in(its) > _MOST * time_in(samples) and case.share(time_in(its)) >= _A_TENTH:
-                share, root = case.share(time_in(its)), its[0].root
+            overhead = time_in(its) / (time_in(samples) or 1)
+            share = case.share(overhead * steady_ns)
+            if overhead > _MOST and share >= _A_TENTH:
+                root = its[0].root
                 seen = (
-                    f"{node.name}{case.where(root)} spends {percent(time_in(its) / time_in(samples))} of each call "
-                    f"{part}: {case.size(share)}."
+                    f"{node.name}{case.where(root)} spends {percent(overhead)} of each call {part}: {case.size(share)}."
                 )
                 finding = case.finding(kind, root, share, seen, remedy)
                 yield replace(finding, location=its[0].row_location)
@@ -116,8 +121,8 @@ def _keras_predict(node: Node, samples: list[RowSample]) -> _Overhead | None:
     if not node.name.endswith(".predict") or not 0 < node.items <= _KERAS_BATCH * node.calls:
         return None
     its = _matching(_IN_KERAS_LOOP, _matching(_IN_KERAS_PREDICT, samples))
-    part = "building a data pipeline and callbacks for one batch"
-    return CALL_OVERHEAD, its, part, "Call predict_on_batch(x) instead, or the model itself."
+    part = "on a data pipeline and callbacks for one batch"
+    return CALL_OVERHEAD, its, part, "Call predict_on_batch(x) instead, which runs the model directly."
 
 
 def _input_checks(node: Node, samples: list[RowSample]) -> _Overhead | None:
@@ -129,7 +134,7 @@ def _input_checks(node: Node, samples: list[RowSample]) -> _Overhead | None:
     if not any(re.search(r"/(sklearn|xgboost|lightgbm|catboost)/", sample.library_frames) for sample in its):
         return None
     if time_in(_matching(re.compile("/pandas/"), in_frames)) >= _A_QUARTER * time_in(its):
-        remedy = "Pass a NumPy array, with the columns in the order of training, if they are all numbers."
+        remedy = "If its columns are all numbers, pass to_numpy() of them, in the order of training."
         return _FRAME_OVERHEAD, its, "checking and converting a DataFrame", remedy
     if node.items > _FEW_ROWS * node.calls:
         return None

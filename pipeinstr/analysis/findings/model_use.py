@@ -109,8 +109,8 @@ def growing_sequence(case: Case) -> Iterator[Finding]:
             f"{sequence.model} gets a sequence that is one longer at each call{case.where(root)}, so it computes all "
             f"the earlier tokens again. It takes {case.size(share)}."
         )
-        if sequence.takes_a_cache:
-            remedy = "Pass it only the new token, with the past_key_values of the call before, or use generate."
+        if sequence.cache_parameter:
+            remedy = f"Pass it only the new token, and as {sequence.cache_parameter}= the cache from the call before."
         else:
             remedy = "If it is causal, keep each layer's keys and values, or its state, and pass only the new token."
         yield case.finding(KV_CACHE_OFF, root, share, seen, remedy)

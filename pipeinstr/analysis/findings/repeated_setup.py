@@ -36,6 +36,14 @@ class _Setup(NamedTuple):
         return bool(self.called and re.fullmatch(self.called, sample.called))
 
 
+_POOL = _Setup(
+    "A new pool is started",
+    "Start one pool {before}, and keep it. If its jobs are small, run them without one.",
+    frames=r"/multiprocessing/pool\.py:(\w*Pool\.)?(__init__|terminate)$"
+    r"|/futures/(process|thread)\.py:\S*(_spawn_process|_launch_processes|_adjust_(process|thread)_count)$",
+)
+_POOL_STOPS = re.compile(r"/futures/process\.py:\S*shutdown$", re.MULTILINE)
+_WAITS_FOR_RESULTS = re.compile(r"/futures/_base\.py:\S*(result|as_completed|wait)$", re.MULTILINE)
 # The first that fits a sample gets it. Python 3.10 has no class in a function's name.
 _SETUPS = (
     _Setup(
@@ -49,13 +57,6 @@ _SETUPS = (
         "Make one session or context {before}, and use it for every call.",
         frames=r"/ssl\.py:\S*(create_default_context|load_default_certs)$|/util/ssl_\.py:ssl_wrap_socket\Z",
         called=r".*\.load_(verify_locations|default_certs|cert_chain)",
-    ),
-    _Setup(
-        "A new pool is started",
-        "Start one pool {before}, and keep it. If its jobs are small, run them without one.",
-        # Not `shutdown` or `join`, which wait for the jobs too.
-        frames=r"/multiprocessing/pool\.py:(\w*Pool\.)?(__init__|terminate)$"
-        r"|/futures/(process|thread)\.py:\S*(_spawn_process|_launch_processes|_adjust_(process|thread)_count)$",
     ),
     _Setup(
         "A new database connection is opened",
@@ -98,15 +99,21 @@ def known_setups(case: Case) -> Iterator[Finding]:
             yield _finding(case, by_location(its)[0][0], time_in(its), seen, remedy)
 
 
+def pools(case: Case) -> Iterator[Finding]:
+    if samples := restarted_pools(case):
+        seen, remedy = f"{_POOL.seen} again and again", _POOL.remedy.format(before=case.before_the_passes)
+        yield _finding(case, by_location(samples)[0][0], time_in(samples), seen, remedy)
+
+
 def loader_workers(case: Case) -> Iterator[Finding]:
     for samples in restarted_loaders(case):
         workers = [cost for cost in case.background if cost.is_in_workers]
-        are_busy = sum(cost.share * (1 - (cost.waiting or 0)) for cost in workers) >= _MOSTLY
-        keep = "keep one loader for all the inputs, with persistent_workers=True if it is read more than once"
-        if are_busy or not workers:
-            remedy = f"{keep[0].upper()}{keep[1:]}."
+        loading = sum(cost.share for cost in workers if "multiprocessing" not in cost.location)
+        one_loader = "one loader for all the inputs, with persistent_workers=True if it is read more than once"
+        if loading >= _MOSTLY:
+            remedy = f"Keep {one_loader}."
         else:
-            remedy = f"They have little to do, so set num_workers=0, or {keep}."
+            remedy = f"For so little work, set num_workers=0. Or keep {one_loader}."
         seen = "A DataLoader starts its workers again and again, and is waited for"
         yield _finding(case, by_location(samples)[0][0], time_in(samples), seen, remedy)
 
@@ -118,7 +125,7 @@ def tables(case: Case) -> Iterator[Finding]:
         samples = [sample for sample in case.samples if sample.node is node]
         if not _is_large_and_repeated(case, samples) or (row.waiting or 0) >= _MOSTLY:
             continue
-        if any(setup.holds(sample) for setup in _SETUPS for sample in samples):
+        if any(setup.holds(sample) for setup in (*_SETUPS, _POOL) for sample in samples):
             continue
         if (name := table_built_at(case.run, row.place)) is not None:
             seen = (
@@ -130,7 +137,17 @@ def tables(case: Case) -> Iterator[Finding]:
             yield Finding(REPEATED_SETUP, subject=row.name, seen=seen, remedy=remedy, share=share, location=location)
 
 
-RULES = (known_setups, loader_workers, tables)
+RULES = (known_setups, pools, loader_workers, tables)
+
+
+def restarted_pools(case: Case) -> list[RowSample]:
+    """The samples of starting and stopping them, if that takes much of the time."""
+    samples = [sample for sample in case.samples if _is_users_to_move(case, sample)]
+    found = [sample for sample in samples if _POOL.holds(sample)]
+    # `shutdown` waits for the jobs too, unless their results were waited for first.
+    if any(_WAITS_FOR_RESULTS.search(sample.library_frames) for sample in samples):
+        found += [sample for sample in samples if _POOL_STOPS.search(sample.library_frames)]
+    return found if case.pipeline.iters >= _FEWEST_PASSES and _is_large_and_repeated(case, found) else []
 
 
 def restarted_loaders(case: Case) -> Iterator[list[RowSample]]:

@@ -89,10 +89,11 @@ def _without_first_pass(pieces: list[StackTime], passes: int) -> Iterator[StackT
         if not piece.is_first:
             later_ns[piece.stack] = later_ns.get(piece.stack, 0) + piece.time_ns
             yield piece
+    room_ns = {stack: 2 * time_ns / max(passes - 2, 1) for stack, time_ns in later_ns.items()}
     for piece in pieces:
-        if piece.is_first and piece.stack in later_ns:
-            usual_ns = 2 * later_ns.pop(piece.stack) / max(passes - 2, 1)
-            yield piece._replace(time_ns=min(piece.time_ns, usual_ns))
+        if piece.is_first and (time_ns := min(piece.time_ns, room_ns.get(piece.stack, 0))):
+            room_ns[piece.stack] -= time_ns
+            yield piece._replace(time_ns=time_ns)
 
 
 def _less(pieces: list[StackTime], one_off: float) -> list[StackTime]:

@@ -13,7 +13,7 @@ from pipeinstr.analysis.entries.step_names import IN_LOADER
 from pipeinstr.analysis.entries.waits import is_name_of_rest
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
-from pipeinstr.analysis.findings.repeated_setup import restarted_loaders
+from pipeinstr.analysis.findings.repeated_setup import restarted_loaders, restarted_pools
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import descend
@@ -44,6 +44,8 @@ def starved(case: Case) -> Iterator[Finding]:
         pieces = in_loader or [piece for piece in row.pieces if _is_taking_from_a_queue(piece)]
         share = case.share(sum(piece.time_ns for piece in pieces))
         if share < _A_FIFTH:
+            continue
+        if not in_loader and restarted_pools(case):
             continue
         waiting = waiting_part(pieces)
         if any(_FETCHER.search(place.file) for piece in pieces for place in piece.stack):

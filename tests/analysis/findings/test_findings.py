@@ -27,19 +27,19 @@ def count_tokens(bm, **more):
         bm.count(name, amount)
 
 
-def test_findings_are_largest_first_and_in_the_notes(bm):
+def test_findings_are_ranked_by_likely_saving_and_in_the_notes(bm):
     net = bm.op("net", 8, lambda: count_tokens(bm, **{"empty batch slots": 6}), stage="inference", items=2)
     bm.op("predict", 2, net)()
     findings = bm.report().findings
     assert [(finding["code"], finding["share"]) for finding in findings] == [
-        ("small-batches", pytest.approx(0.8)),
         ("padding", pytest.approx(0.8 * 0.55)),
+        ("small-batches", pytest.approx(0.8)),
         ("untimed", pytest.approx(0.2)),
     ]
     assert all(finding["text"] in bm.report().notes for finding in findings)
-    assert all(list(finding) == ["code", "text", "share", "location"] for finding in findings)
-    assert "hold 2.0 inputs on average, and 75% of the slots" in findings[0]["text"]
-    assert "are padding (55 of 100)" in findings[1]["text"]
+    assert all(list(finding) == ["code", "text", "share", "location", "remedy", "gain"] for finding in findings)
+    assert "hold 2.0 inputs on average, and 75% of the slots" in findings[1]["text"]
+    assert "are padding (55 of 100)" in findings[0]["text"]
 
 
 def test_a_cold_first_call(bm):
