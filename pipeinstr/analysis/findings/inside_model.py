@@ -24,6 +24,7 @@ _MOST, _A_QUARTER, _A_TENTH = 0.5, 0.25, 0.1
 _MANY_CALLS = 8
 _FEW_ROWS, _KERAS_BATCH = 200, 32
 _POOL_CALL_NS = 60_000_000  # joblib polls every 10 ms, so a call that takes several times that has real work
+_THREAD_CALL_NS = 2_000_000
 
 # For a sample's frames in the library, of which a model's call keeps the first and the last few.
 _IN_POOL = re.compile(r"/joblib/parallel\.py:\S*_retrieve$|/(threading|multiprocessing/\w+)\.py:", re.MULTILINE)
@@ -38,7 +39,7 @@ _IN_ENSEMBLE = re.compile(r"\A.*/sklearn/ensemble/_(forest|bagging|iforest)\.py:
 _IN_KERAS_PREDICT = re.compile(r"\A.*/keras/\S*:(\S*\.)?(predict|error_handler)$", re.MULTILINE)
 _IN_KERAS_LOOP = re.compile(
     r"/keras/src/(trainers|callbacks|utils/progbar)"
-    r"|/tensorflow/python/(data/|ops/gen_\w*dataset_ops)|/torch/utils/data/|/(threading|queue)\.py:"
+    r"|/tensorflow/python/(data/|ops/gen_\w*dataset_ops)|/torch/utils/data/"
 )
 _COMPILES = re.compile(r"/jax/_src/(compiler\.py|interpreters/)|/tensorflow/python/autograph/")
 # Calls that do too little each to be anything but the cost of a loop in Python.
@@ -110,8 +111,7 @@ def _pool(node: Node, samples: list[RowSample]) -> _Overhead | None:
     ):
         return None
     in_pool = _matching(_IN_POOL, samples)
-    is_short = (node.durations.percentile(50) or 0) <= _POOL_CALL_NS
-    if not is_short and time_in(_matching(_STARTS_POOL, in_pool)) < _A_TENTH * time_in(in_pool):
+    if not _is_for_the_threads(node, in_pool, _POOL_CALL_NS):
         return None
     part = f"starting and waiting for joblib's workers, for {node.items / node.calls:,.0f} rows"
     return _POOL_OVERHEAD, in_pool, part, "Set its n_jobs to 1 for inputs this small."
@@ -120,7 +120,12 @@ def _pool(node: Node, samples: list[RowSample]) -> _Overhead | None:
 def _keras_predict(node: Node, samples: list[RowSample]) -> _Overhead | None:
     if not node.name.endswith(".predict") or not 0 < node.items <= _KERAS_BATCH * node.calls:
         return None
-    its = _matching(_IN_KERAS_LOOP, _matching(_IN_KERAS_PREDICT, samples))
+    samples = _matching(_IN_KERAS_PREDICT, samples)
+    its = _matching(_IN_KERAS_LOOP, samples)
+    # On JAX it starts a thread, and waits for the result there, which for a large model is the work.
+    on_thread = [sample for sample in _matching(_IN_POOL, samples) if sample not in its]
+    if _is_for_the_threads(node, on_thread, _THREAD_CALL_NS):
+        its += on_thread
     part = "on a data pipeline and callbacks for one batch"
     return CALL_OVERHEAD, its, part, "Call predict_on_batch(x) instead, which runs the model directly."
 
@@ -142,6 +147,12 @@ def _input_checks(node: Node, samples: list[RowSample]) -> _Overhead | None:
     if any("/sklearn/linear_model/" in sample.library_frames for sample in samples):
         remedy = "Go round those checks: compute its scores yourself, as X @ model.coef_.T + model.intercept_."
     return CALL_OVERHEAD, its, "checking its input", remedy
+
+
+def _is_for_the_threads(node: Node, waits: list[RowSample], short_ns: int) -> bool:
+    """Rather than for their work: the call is short, or starting and joining them is a fair part of it."""
+    is_short = (node.durations.percentile(50) or 0) <= short_ns
+    return is_short or time_in(_matching(_STARTS_POOL, waits)) >= _A_TENTH * time_in(waits)
 
 
 def _is_checking(sample: RowSample) -> bool:

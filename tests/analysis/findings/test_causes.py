@@ -195,6 +195,7 @@ KERAS = (Place("/lib/keras/src/backend/jax/trainer.py", "Trainer.predict"), Plac
         ((LINEAR, Place("/lib/sklearn/utils/extmath.py", "safe_sparse_dot")), {}, False),
         (KERAS, {"name": "Sequential.predict"}, True),
         (KERAS, {"name": "Sequential.predict", "items": 500}, False),
+        ((KERAS[0], Place("/lib/threading.py", "Condition.wait")), {"name": "Sequential.predict"}, False),
     ],
 )
 def test_overhead_around_a_model(stack, options, is_found):
