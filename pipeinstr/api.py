@@ -287,6 +287,10 @@ class Benchmark:
             from pipeinstr import compat
 
             recorder.rewrap = compat.rewrap
+        if self._is_global and config.auto and config.tune and process.launch and process.launch.is_first:
+            from pipeinstr.tune.keeper import Keeper
+
+            recorder.keeper = Keeper(recorder)
         if self._is_global and (config.auto or config.targets):
             from pipeinstr.adapters.installing import install_hooks
 

@@ -33,6 +33,8 @@ class Config:
     sampling: bool | None = None
     report: str = "brief"
     otel: bool = False
+    tune: bool = False
+    tune_budget: float = 120  # seconds
     pure_python: bool = False  # only so that a bad value is reported: the core is chosen before this is read
 
     def __init__(self, **values: object) -> None:
@@ -106,6 +108,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _seconds(text: str) -> float:
+    if not (text.isascii() and text.replace(".", "", 1).isdigit() and len(text) < 19 and float(text) > 0):
+        raise ValueError("a number of seconds, above 0")
+    return float(text)
+
+
 def _device_timing(text: str) -> str:
     if text.lower() not in ("sync", "events", *_OFF):
         raise ValueError("sync, events or off")
@@ -170,6 +178,8 @@ _VARIABLES: dict[str, tuple[str, Callable[[str], object]]] = {
     "INFER_BENCHMARK_SAMPLING": ("sampling", parse_switch),
     "INFER_BENCHMARK_REPORT": ("report", _report),
     "INFER_BENCHMARK_OTEL": ("otel", parse_switch),
+    "INFER_BENCHMARK_TUNE": ("tune", parse_switch),
+    "INFER_BENCHMARK_TUNE_BUDGET": ("tune_budget", _seconds),
     "PIPEINSTR_PURE_PYTHON": ("pure_python", parse_switch),
 }
 
@@ -191,6 +201,11 @@ def read_config(environ: Mapping[str, str]) -> tuple[Config, list[str]]:
                 mistakes.append(f"{variable}={text!r} is not valid: it accepts {accepted}")
         elif variable.startswith("INFER_BENCHMARK_"):
             mistakes.append(f"{variable} is not a setting: the nearest is {_nearest(variable)}")
+    if values.get("tune") and values.get("iters"):
+        mistakes.append(
+            "INFER_BENCHMARK_TUNE cannot be used with INFER_BENCHMARK_ITERS, which hides the program's loops"
+        )
+        values["tune"] = False
     return Config(**values), mistakes
 
 

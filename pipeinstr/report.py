@@ -43,6 +43,11 @@ class Report:
         return [finding.as_dict() for finding in self._overview.findings]
 
     @property
+    def trials(self) -> list[dict[str, Any]]:
+        """What `tune` measured: a dict for each remedy and call. Empty for a run without it."""
+        return self._overview.trials()
+
+    @property
     def verdict(self) -> str:
         """A few sentences: the largest cost with its share and place, and what to do next."""
         return self._overview.verdict

@@ -21,6 +21,7 @@ from pipeinstr.analysis.notes import (
     stage_notes,
 )
 from pipeinstr.analysis.operations import path_records
+from pipeinstr.analysis.trials import TunedCall, tuned_calls
 from pipeinstr.analysis.verdict import Verdict, verdict_without_entry_points
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import WARMUP, Run
@@ -59,6 +60,10 @@ class Overview:
     def findings(self) -> list[Finding]:
         """Largest first."""
         return find([Case(p, self.run, self.background, bool(self.sampler)) for p in self.pipelines[:MAX_PIPELINES]])
+
+    @cached_property
+    def tuned_calls(self) -> list[TunedCall]:
+        return tuned_calls(self.run, self.pipelines)
 
     @cached_property
     def stages(self) -> dict[Node, str | None]:
@@ -106,6 +111,9 @@ class Overview:
 
     def operations(self) -> list[dict[str, Any]]:
         return path_records(self.roots, self.stages)
+
+    def trials(self) -> list[dict[str, Any]]:
+        return [record for call in self.tuned_calls for record in call.records()]
 
     def notes(self, with_stages: bool = True) -> list[Note]:
         findings = [finding for finding in self.findings if with_stages or not finding.kind.needs_stages]

@@ -18,6 +18,7 @@ from pipeinstr.analysis.findings.finding import Finding
 from pipeinstr.analysis.first_pass import one_off_ns
 from pipeinstr.analysis.notes import how_to_sample
 from pipeinstr.analysis.service_verdict import of_a_full_server, queue_advice
+from pipeinstr.analysis.trials import TunedCall, can_be_replayed, tuned_calls
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT, STAGES
 from pipeinstr.model.stacks import TASK, THREAD
@@ -143,11 +144,28 @@ class Verdict:
 
     def _advice(self, costs: list[Cost], model: float) -> str:
         """`model` is the share of all inference."""
-        main, largest = self._main, costs[0]
+        largest = costs[0]
         if largest.operation == OTHER:
             return "Run it for longer, or time more of its steps with @benchmark.timeit"
         if largest.stage == INFERENCE and (part := largest.your_part) is not None:
             return f"That is your own code, so start at {part}"
+        tuned = self._trials_of(largest)
+        if tuned is not None:  # what was measured goes before what is likely
+            return tuned.result
+        advice = self._unmeasured_advice(costs, model)
+        if can_be_replayed(largest, self._account.run):
+            return f"{advice}. To measure what would help, run it with pipeinstr tune"
+        return advice
+
+    def _trials_of(self, cost: Cost) -> TunedCall | None:
+        """Those of the call that this cost is, or is inside."""
+        for call in tuned_calls(self._account.run, self._account.pipelines):
+            if call.measured and call.placed is not None and call.placed.pipeline is self._main and call.holds(cost):
+                return call
+        return None
+
+    def _unmeasured_advice(self, costs: list[Cost], model: float) -> str:
+        main, largest = self._main, costs[0]
         if finding := next((finding for finding in self._findings if finding.explains(largest)), None):
             return f"{finding.kind.slows_the_model} {finding.remedy}".strip().rstrip(".")
         if largest.is_remote:

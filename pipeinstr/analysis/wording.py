@@ -25,6 +25,12 @@ def duration(time_ns: float) -> str:
     return f"{value:,.0f} {unit}" if value >= 99.95 else f"{value:.3g} {unit}"
 
 
+def times(gain: float) -> str:
+    if gain >= 9.95:
+        return f"{gain:,.0f}x"
+    return f"{gain:.2f}x" if gain < 1.2 else f"{gain:.1f}x"
+
+
 def percent(share: float) -> str:
     if 0 < share < 0.005:
         return "under 1%"

@@ -18,6 +18,7 @@ BAD_USAGE = 2
 _INTERRUPTED = 130
 _COMMANDS = {
     "run": "run a program, timing the libraries that it uses",
+    "tune": "run a program, then measure what would make its model faster",
     "report": "show a saved or running launch",
     "serve": "serve a launch's page and Prometheus metrics over HTTP",
     "merge": "join the output folders of several hosts",

@@ -135,6 +135,8 @@ class _HookSite(Site):
         super().__init__(recorder, location, options, self._before if timing.before else None)
         if timing.is_load:
             self.prepare = self._count_load
+        elif recorder.keeper is not None and method is not None:
+            self.prepare = recorder.keeper.watching(timing.target, method, self.prepare)
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self.recorder.token, self._timing.target, self._method_name, self.op.name, self.op.location)

@@ -174,6 +174,7 @@ class Run:
         """0 for an empty run; changes whenever something is recorded."""
         nodes = descend(top for shard in self.shards for top in shard.trees.values())
         calls = sum(n.calls + n.yields + n.total_ns for n in nodes) + sum(len(shard.notes) for shard in self.shards)
+        calls += sum(len(shard.trials) for shard in self.shards)
         return calls or int(
             any(shard.whole_run and shard.whole_run.samples >= _WORTH_A_REPORT for shard in self.shards)
         )

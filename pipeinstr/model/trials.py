@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 FASTER, SLOWER, NO_GAIN, FAILED, SKIPPED = "faster", "slower", "no gain", "failed", "skipped"
 IDENTICAL, CLOSE, DIFFERENT, UNKNOWN_OUTPUTS = "identical", "close", "different", "unknown"
@@ -25,6 +25,23 @@ class Trial:
     setup_s: float | None = None
     change: str | None = None
     parts: list[str] = field(default_factory=list)
+    summary: str = ""  # a few words, with the settings that won
+    calls: int = 0  # that were replayed
+    is_cut_short: bool = False  # for the budget or for Ctrl-C, it was skipped, or is a set that others might join
+    was_machine_busy: bool = False  # other programs took much of the cores meanwhile
+    repays_setup: bool = True  # False if each start of the program would lose more than the run gains
+
+    @property
+    def changes_results(self) -> bool:
+        return self.outputs == DIFFERENT
+
+    @property
+    def is_recommended(self) -> bool:
+        return self.status == FASTER and self.outputs in (IDENTICAL, CLOSE) and self.repays_setup
+
+    def as_combined(self) -> Trial:
+        """As the best set, which may be one remedy alone."""
+        return replace(self, code=COMBINED, parts=self.parts or [self.code])
 
     def overall(self, share: float) -> float | None:
         """The gain for an entry point in which the call has this share."""

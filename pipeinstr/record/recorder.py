@@ -112,6 +112,7 @@ class Recorder(Core):
         # Is told, after the probes, whether a call that stops has ended and whether it has raised.
         self.after_stop: Callable[[Span, bool, bool], None] | None = None
         self.watch_await: Callable[[Any], Any] | None = None  # gives what to await for an async generator's step
+        self.keeper: Any = None  # keeps copies of models' inputs, under INFER_BENCHMARK_TUNE
         self.rewrap: Callable[..., Any] | None = None  # changes each wrapper, for the settings in compat/
         reading = self.clock()
         if not isinstance(reading, int):

@@ -12,6 +12,7 @@ from pipeinstr.render.console import to_text
 from pipeinstr.render.sections import CLOSING, CONCLUSION, ENTRY_POINT, OPENING, as_brief_blocks, as_brief_lines
 from pipeinstr.render.subjects import EntrySubject, RunSubject
 from pipeinstr.render.table import Lines, ReportBlock
+from pipeinstr.render.trials import brief_trial_blocks
 from pipeinstr.render.views import NO_MODEL_SEEN, TREE_PARTS, report_blocks
 
 _MAX_LINES = 40
@@ -39,7 +40,7 @@ def brief_blocks(overview: Overview, is_collected: bool, with_call_tree: bool) -
     if with_call_tree:
         blocks += call_tree_view(overview.call_trees, TREE_PARTS)
     blocks += as_brief_blocks(CLOSING + CONCLUSION, run)
-    return [*blocks, *paragraphs]
+    return [*blocks, *paragraphs, *brief_trial_blocks(run)]
 
 
 def _fitted(entry: EntrySubject, run: RunSubject, paragraphs: list[Lines]) -> tuple[EntrySubject, RunSubject]:

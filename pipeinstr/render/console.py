@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from pipeinstr.common.private_imports import privately
 from pipeinstr.common.stderr import printable
 from pipeinstr.render.table import (
+    Code,
     ColumnKind,
     Conclusion,
     GroupHeading,
@@ -41,6 +42,10 @@ def _block_text(block: ReportBlock | Lines) -> str:
         return _wrapped(f"== {block.text} ==")
     if isinstance(block, Notes):
         return "\n".join(["Notes", *(_wrapped(f"- {sentence}", "  ") for sentence in block.sentences)])
+    if isinstance(block, Code):
+        return "\n".join(
+            [_wrapped(block.introduction, "  "), *(f"    {printable(line)}" for line in block.text.split("\n"))]
+        )
     if isinstance(block, Conclusion):
         return _wrapped(block.text)
     return _wrapped(block)

@@ -17,7 +17,7 @@ from pipeinstr.render.markdown import to_markdown
 from pipeinstr.render.page.comparison import comparison_page
 from pipeinstr.render.page.document import blocks_html, document
 from pipeinstr.render.report_page import report_page
-from pipeinstr.render.table import Conclusion, GroupHeading, Notes, ReportBlock, Table, conclusion_first
+from pipeinstr.render.table import Code, Conclusion, GroupHeading, Notes, ReportBlock, Table, conclusion_first
 from pipeinstr.render.views import whole_report
 
 FORMATS = ("text", "markdown", "csv", "json", "html")
@@ -39,7 +39,7 @@ def render(blocks: Sequence[ReportBlock], format: str, title: str, extra: dict[s
 def render_report(overview: Overview, format: str) -> str:
     if format == "html":
         return report_page(overview)
-    extra = {"operations": overview.operations()} if format == "json" else None
+    extra = {"operations": overview.operations(), "trials": overview.trials()} if format == "json" else None
     return render(whole_report(overview), format, "", extra)
 
 
@@ -67,6 +67,8 @@ def _with_headings(blocks: Sequence[ReportBlock]) -> Iterator[tuple[str, Table |
             heading = block.text
         elif isinstance(block, Conclusion):
             yield heading, block.text
+        elif isinstance(block, Code):
+            yield heading, f"{block.introduction}\n{block.text}"
         else:
             yield heading, block
 

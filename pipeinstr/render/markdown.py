@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from pipeinstr.common.stderr import printable
-from pipeinstr.render.table import Conclusion, GroupHeading, Notes, ReportBlock, Table, conclusion_first
+from pipeinstr.render.table import Code, Conclusion, GroupHeading, Notes, ReportBlock, Table, conclusion_first
 
 _MAX_ROWS = 30
 
@@ -22,6 +22,10 @@ def _block(block: ReportBlock) -> str:
         return "\n".join(f"- {_escaped(sentence)}" for sentence in block.sentences)
     if isinstance(block, Conclusion):
         return f"**{_escaped(block.text)}**"
+    if isinstance(block, Code):
+        # Indented, since no text can end such a block early, as a fence inside it would.
+        lines = [f"    {printable(line)}" for line in block.text.split("\n")]
+        return "\n".join([_escaped(block.introduction), "", *lines])
     if isinstance(block, Table):
         return _table(block)
     return _escaped(block)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import Flag, auto
 from typing import Generic, TypeVar
 
-from pipeinstr.render import brief_forms, devices, entry_tables, run_tables, serving
+from pipeinstr.render import brief_forms, devices, entry_tables, run_tables, serving, trials
 from pipeinstr.render.page import entry_forms, run_forms
 from pipeinstr.render.page.document import PageLimits, blocks_html
 from pipeinstr.render.subjects import EntrySubject, RunSubject
@@ -84,6 +84,7 @@ CLOSING: list[Section[RunSubject]] = [
 
 CONCLUSION: list[Section[RunSubject]] = [
     Section(EVERYWHERE, run_tables.conclusion, brief_lines=brief_forms.conclusion_lines, page=run_forms.findings),
+    Section(FULL | PAGE, trials.trial_blocks, page=trials.trials_html),  # brief.py puts its own form last
 ]
 
 

@@ -161,7 +161,15 @@ class Conclusion:
     text: str
 
 
-ReportBlock = Table | GroupHeading | Notes | Conclusion | str
+@dataclass(frozen=True)
+class Code:
+    """Lines of Python to paste, which are never wrapped, and a sentence above them."""
+
+    introduction: str
+    text: str
+
+
+ReportBlock = Table | GroupHeading | Notes | Conclusion | Code | str
 
 
 def conclusion_first(blocks: Iterable[ReportBlock]) -> list[ReportBlock]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from pipeinstr.common import stderr
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.launch.live_folder import DISK_TOPIC, LiveFolder, live_folders_of, locked
 from pipeinstr.launch.output_folder import with_other_hosts
 from pipeinstr.model.run import Run, merge_runs
+from pipeinstr.model.trials import Trial
 from pipeinstr.reporting.output import CALL_TREE, STAGES, PrintedViews, print_and_save
 
 
@@ -24,6 +26,7 @@ class Closing:
     # The journal, rows and samples of the process that asks, which need not be on any disk.
     own_files: tuple[bytes, bytes, bytes] | None = None
     own_shard: str = ""
+    trials: list[dict[str, Any]] = field(default_factory=list)  # the fields of each of its own
     printed: dict[str, int] = field(default_factory=dict)  # by that process: see PrintedViews
     keep_journals: bool = False
     keep_own_run_in: list[str] = field(default_factory=list)  # live folders whose last process will report again
@@ -74,6 +77,8 @@ def _whole_run(closing: Closing, live_folders: list[LiveFolder]) -> Run:
     from pipeinstr.launch.journal_reading import run_in_journal  # late, since the program imports this file too
 
     own = [] if closing.own_files is None else [run_in_journal(*closing.own_files)]
+    if own:
+        own[0].shards[0].trials = [Trial(**fields) for fields in closing.trials]
     for path in closing.keep_own_run_in:
         with ignoring(OSError):
             LiveFolder(Path(path)).keep("first.json", own[0])

@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from pipeinstr.common.interrupts import ignoring
@@ -259,7 +259,7 @@ class Reporter:
                 closing = self._closing(keep_journals=bool(in_use), even_if_empty=explain)
                 closing.keep_own_run_in = [str(live.path) for live in in_use]
                 if explain or self._has_anything_to_report():
-                    self._close_with_own_run(closing)
+                    self._close_with_own_run(closing, has_ended=True)
             elif launch.first_is_untimed:
                 if _end_rank(launch, live_folders):
                     self._close_with_own_run(self._closing())
@@ -281,9 +281,16 @@ class Reporter:
         closing.printed = dict(self._printed.here)
         return closing
 
-    def _close_with_own_run(self, closing: Closing) -> None:
+    def _close_with_own_run(self, closing: Closing, has_ended: bool = False) -> None:
         assert self.store
         closing.own_files = self.store.hand_over(self._form_costs_ns())
+        # After the figures are taken, so that they hold none of the trials' time.
+        if has_ended and self.recorder.keeper is not None:
+            with warning_on_fault("try the remedies"):
+                from pipeinstr.tune.session import run_trials
+
+                trials = run_trials(self.recorder, self.recorder.keeper.take(), closing.own_files)
+                closing.trials = [asdict(trial) for trial in trials]
         close_apart(closing)
 
 

@@ -55,6 +55,8 @@ class _Process:
         """As `pipeinstr` is imported."""
         # The command checks the variables itself, and is not a program to time.
         self.config, mistakes = read_config({} if _is_the_command() else os.environ)
+        if self.config.tune and self.config.enabled and not self.config.auto:
+            mistakes.append("INFER_BENCHMARK_TUNE needs INFER_BENCHMARK=auto")
         for mistake in mistakes:
             stderr.warn(f"{mistake}. It is ignored.")
         if self.config.enabled and can_time():

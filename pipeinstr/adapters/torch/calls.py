@@ -188,7 +188,9 @@ class _ModuleCalls:
         if decoration_of(method, self._recorder) or _is_named(parent, name):
             return method, inside
         stage = INFERENCE if is_model else None
-        return self._wrapped(method, method, name, type(module), stage, with_items=True), inside
+        return self._wrapped(
+            method, method, name, type(module), stage, with_items=True, method_name=method_name
+        ), inside
 
     def _only_runs_network(self, module: Any, method: Any) -> bool:
         if id(module) not in self._runs_network:
@@ -232,14 +234,24 @@ class _ModuleCalls:
         return self._wrapped(self.original, forward, name, cls, stage, with_items)
 
     def _wrapped(
-        self, target: Function, located_at: Any, name: str, cls: type, stage: str | None, with_items: bool
+        self,
+        target: Function,
+        located_at: Any,
+        name: str,
+        cls: type,
+        stage: str | None,
+        with_items: bool,
+        method_name: str = "__call__",
     ) -> Function:
         key = name, cls, stage, target
         if key not in self._timed:
             options = Options(
                 name, stage=stage, items=_batch_size if with_items else None, is_automatic=True, form=Form.HOOK
             )
-            self._timed[key] = wrap(self._recorder, target, options, location_of(located_at))
+            keeper, prepare = self._recorder.keeper, None
+            if keeper is not None and stage == INFERENCE:
+                prepare = keeper.watching(_TARGET, method_name, None)
+            self._timed[key] = wrap(self._recorder, target, options, location_of(located_at), prepare)
         return self._timed[key]
 
     def _describe(self, module: Any) -> tuple[ModelName, bool]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from pipeinstr.analysis.wording import counted
 from pipeinstr.common.stderr import printable
 from pipeinstr.render.page.link import Link
-from pipeinstr.render.table import Conclusion, GroupHeading, Notes, ReportBlock, Table, shortened
+from pipeinstr.render.table import Code, Conclusion, GroupHeading, Notes, ReportBlock, Table, shortened
 
 MAX_ROWS = 200
 MAX_SENTENCE = 1500  # characters
@@ -186,5 +186,8 @@ def _block(block: ReportBlock, max_rows: int) -> str:
         return notes_html(block.sentences, max_rows)
     if isinstance(block, GroupHeading):
         return f"<h2>{text(block.text)}</h2>"
+    if isinstance(block, Code):
+        lines = "\n".join(text(line, MAX_SENTENCE) for line in block.text.split("\n"))
+        return f'<p>{text(block.introduction, MAX_SENTENCE)}</p><pre class="change" tabindex="0">{lines}</pre>'
     sentence = block.text if isinstance(block, Conclusion) else block
     return f"<p>{text(sentence, MAX_SENTENCE)}</p>"

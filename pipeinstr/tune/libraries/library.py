@@ -1,0 +1,99 @@
+"""What the trials need to know of a library's call."""
+
+from __future__ import annotations
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+from pipeinstr.tune.call_source import CALL_MARK
+from pipeinstr.tune.change import Change
+from pipeinstr.tune.inputs import Inputs
+from pipeinstr.tune.keeper import KeptCall, KeptInputs
+from pipeinstr.tune.outputs import Output
+
+
+class Library(ABC):
+    batch_sizes: tuple[int, ...] = (4, 8, 16, 32)
+    is_batched_from = 16  # inputs in each call
+    makes_batches = False  # it takes a list of inputs and a `batch_size`
+    path_to_network = ""  # what follows the model's name to reach its torch module
+
+    def __init__(self, kept: KeptCall) -> None:
+        self.kept = kept
+
+    @abstractmethod
+    def rows(self, inputs: Inputs) -> int:
+        """How many inputs one call has."""
+
+    @abstractmethod
+    def why_not_joined(self, samples: Sequence[Inputs]) -> str | None: ...
+
+    @abstractmethod
+    def joined(self, samples: Sequence[Inputs]) -> Inputs:
+        """One call in the place of these."""
+
+    @abstractmethod
+    def joined_change(self, change: Change, samples: Sequence[Inputs], calls: int) -> Change:
+        """With the loop that joins every `calls` calls."""
+
+    @abstractmethod
+    def outputs(self, result: Any, given: Inputs, samples: Sequence[Inputs]) -> list[Output]:
+        """The result of one call with `given`, split among the samples that went into it."""
+
+    def inputs(self, kept: KeptInputs) -> Inputs:
+        return Inputs(kept.args, kept.kwargs, self.parameter_names(), kept.number)
+
+    def parameter_names(self) -> tuple[str, ...]:
+        return ()
+
+    def network_of(self, model: Any) -> Any:
+        return model if self.kept.modes is not None else None
+
+    def with_network(self, model: Any, network: Any) -> Any:
+        return network
+
+    def is_on_cpu(self) -> bool:
+        network = self.network_of(self.kept.model)
+        return network is None or all(parameter.is_cpu for parameter in network.parameters())
+
+    def revived(self) -> Any:
+        """The model, fit to run in a forked process and in the mode that it was called in."""
+        network, modes = self.network_of(self.kept.model), self.kept.modes
+        if modes is not None and getattr(network, "training", False) != modes.is_training:
+            network.train(modes.is_training)
+        if modes is not None:
+            sys.modules["torch"].set_num_threads(modes.threads)
+        return self.kept.model
+
+    def modes(self) -> tuple[Callable[[], AbstractContextManager[Any]], ...]:
+        modes = self.kept.modes
+        if modes is None:
+            return ()
+        torch = sys.modules["torch"]
+        gradients = partial(torch.set_grad_enabled, modes.has_gradients)
+        contexts = [torch.inference_mode if modes.is_inference_mode else gradients]
+        if modes.autocast is not None:
+            contexts.append(partial(torch.autocast, "cpu", dtype=modes.autocast))
+        return tuple(contexts)
+
+
+def loop_over(
+    change: Change, written: str, step: int, name: str = "inputs", is_flat: bool = False
+) -> tuple[Change, str]:
+    """Adds a loop over all that the passes gave as `written`, and gives an expression for one batch of that.
+
+    `is_flat` says that each pass gave a list, and that the loop is over their elements.
+    """
+    loop = change.source.loop
+    if loop is not None and written in (loop[0], f"[{loop[0]}]") and (written != loop[0] or not is_flat):
+        name = loop[1]
+    elif is_flat:
+        change = change.with_remark(f"{name} is one list of all that the passes had in: {written}")
+    else:
+        change = change.with_remark(f"{name} is a list of what each pass had as: {written}")
+    header = f"for start in range(0, len({name}), {step}):"
+    return change.but(loop=header, statement=f"outputs = {CALL_MARK}"), f"{name}[start : start + {step}]"
