@@ -13,7 +13,7 @@ from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Form
 from pipeinstr.model.run import MEASURED, Run, TreeKey
 from pipeinstr.model.tree import Node, descend
-from pipeinstr.model.trials import COMBINED, FASTER, NO_GAIN, Trial
+from pipeinstr.model.trials import COMBINED, FAILED, FASTER, NO_GAIN, Trial
 
 _PUBLIC_KEYS = (
     *("code", "operation", "location", "status", "reason", "gain", "gain_low", "gain_high"),
@@ -105,6 +105,8 @@ class TunedCall:
             return f"No remedy could be measured: {reasons[0] if reasons else 'none applies'}"
         if untried := sum(trial.is_cut_short for trial in self.trials):
             return f"No gain that keeps the results was found, but there was no time for {counted(untried, 'trial')}"
+        if failed := sum(trial.status == FAILED for trial in self.trials):
+            return f"No gain that keeps the results was found, but {counted(failed, 'trial')} failed"
         if any(trial.status == NO_GAIN and (trial.gain_high or 0) > _COULD_HIDE_A_GAIN for trial in self.measured):
             return "No gain that keeps the results was shown, but the timings were too uneven to rule one out"
         if any(trial.status == FASTER and not trial.changes_results for trial in self.measured):

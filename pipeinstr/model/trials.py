@@ -27,7 +27,7 @@ class Trial:
     parts: list[str] = field(default_factory=list)
     summary: str = ""  # a few words, with the settings that won
     calls: int = 0  # that were replayed
-    is_cut_short: bool = False  # for the budget or for Ctrl-C, it was skipped, or is a set that others might join
+    is_cut_short: bool = False  # it was skipped for the budget or Ctrl-C, or is a set that others might have joined
     was_machine_busy: bool = False  # other programs took much of the cores meanwhile
     repays_setup: bool = True  # False if each start of the program would lose more than the run gains
 

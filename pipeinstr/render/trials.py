@@ -74,7 +74,7 @@ def _the_rest(call: TunedCall) -> Iterator[str]:
 
 def _cautions(call: TunedCall) -> Iterator[str]:
     if call.best is not None and call.best.is_cut_short:
-        yield "There was no time to measure all the gains together."
+        yield "The gains could not all be measured together, so a better set may exist."
     if any(trial.was_machine_busy for trial in call.trials):
         yield "Other programs kept this machine busy. On a quiet one the gains may differ, above all that of threads."
 

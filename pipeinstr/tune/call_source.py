@@ -13,7 +13,17 @@ from pipeinstr.tune.inputs import Inputs
 from pipeinstr.tune.keeper import ESTIMATOR, SESSION, KeptCall
 
 CALL_MARK = "THE_CALL"
-_SETTINGS = ("return_tensors", "padding", "truncation", "padding_side", "dtype", "device", "aggregation_strategy")
+_SETTINGS = (
+    "return_tensors",
+    "padding",
+    "truncation",
+    "padding_side",
+    "dtype",
+    "device",
+    "dim",
+    "axis",
+    "aggregation_strategy",
+)
 _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
 _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
@@ -47,13 +57,26 @@ class Tokenizing:
 
 
 @dataclass(frozen=True)
+class Loop:
+    """`for target in iterable`."""
+
+    target: str
+    iterable: str
+    assigned: set[str]  # the names that its body sets
+
+    def gives(self, expression: str) -> bool:
+        """Whether the header alone is enough to work the expression out for every pass."""
+        return "..." not in expression + self.iterable and not _names_in(ast.parse(expression)) & self.assigned
+
+
+@dataclass(frozen=True)
 class CallSource:
     place: str  # as in "predict.py:15"
     model: str
     call: CallText
     statement: str = f"outputs = {CALL_MARK}"
     tokenizing: Tokenizing | None = None
-    loop: tuple[str, str] | None = None  # the two names in `for text in texts`
+    loop: Loop | None = None  # the innermost around it
     is_read: bool = False  # or else the names are made up
 
 
@@ -69,7 +92,7 @@ def read_call(kept: KeptCall, sample: Inputs, began_ns: int) -> CallSource:
     model = call.func.value if isinstance(call.func, ast.Attribute) and call.func.attr == kept.method else call.func
     statement = next(node for node in reversed(path) if isinstance(node, ast.stmt))
     call_text = _call_text(call, has_names_first=kept.kind == SESSION)
-    source = CallSource(place, _text(model), call_text, loop=_loop_names(path), is_read=True)
+    source = CallSource(place, _text(model), call_text, loop=_loop_around(path), is_read=True)
     # In a comprehension or a lambda, the call is not made once by its statement.
     below = path[path.index(statement) :]
     is_nested = any(isinstance(node, ast.Lambda) or hasattr(node, "generators") for node in below)
@@ -109,14 +132,20 @@ def _is_the_call(call: ast.Call, caller: Frame, method: str) -> bool:
     return caller.end_column is None or (call.end_lineno, call.end_col_offset) == (caller.end_line, caller.end_column)
 
 
-def _loop_names(path: list[ast.AST]) -> tuple[str, str] | None:
+def _loop_around(path: list[ast.AST]) -> Loop | None:
+    """None if the call is under a condition there, since not every pass then has an input."""
     for node in reversed(path):
-        loop = node.generators[-1] if hasattr(node, "generators") else node
-        if isinstance(loop, ast.For | ast.comprehension):
-            if isinstance(loop.target, ast.Name) and isinstance(loop.iter, ast.Name):
-                return loop.target.id, loop.iter.id
-            return None
-        if isinstance(node, _SCOPES):
+        if isinstance(node, ast.For):
+            inside = [inner for statement in node.body for inner in ast.walk(statement)]
+            if any(isinstance(inner, ast.Continue | ast.Break) for inner in inside):
+                return None
+            stores = [inner for inner in inside if isinstance(getattr(inner, "ctx", None), ast.Store)]
+            return Loop(ast.unparse(node.target), _text(node.iter), _names_in(*stores))
+        if generators := getattr(node, "generators", None):
+            if len(generators) > 1 or generators[0].ifs:
+                return None
+            return Loop(ast.unparse(generators[0].target), _text(generators[0].iter), set())
+        if isinstance(node, (*_SCOPES, ast.If, ast.IfExp, ast.While)):
             break
     return None
 
@@ -174,10 +203,14 @@ def _call_text(call: ast.Call, mark: ast.AST | None = None, has_names_first: boo
 def _text(node: ast.AST, mark: ast.AST | None = None) -> str:
     """Its source, with CALL_MARK for `mark` and `...` for each literal that could be an input."""
     replacements = {} if mark is None else {id(mark): ast.Name(CALL_MARK)}
-    return ast.unparse(_WithoutLiterals().visit(copy.deepcopy(node, replacements)))
+    top = copy.deepcopy(node, replacements)
+    return ast.unparse(_WithoutLiterals(top).visit(top))
 
 
 class _WithoutLiterals(ast.NodeTransformer):
+    def __init__(self, top: ast.AST) -> None:
+        self._top = top
+
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         return ast.Constant(...) if isinstance(node.value, str | bytes) else node
 
@@ -203,4 +236,9 @@ class _WithoutLiterals(ast.NodeTransformer):
         return node
 
     def visit_keyword(self, node: ast.keyword) -> ast.AST:
-        return node if node.arg in _SETTINGS else self.generic_visit(node)
+        """A number is a setting in the model's or the tokenizer's own call. Further in, it may be a feature."""
+        if node.arg in _SETTINGS:
+            return node
+        if isinstance(node.value, ast.Constant) and type(node.value.value) in (int, float) and node is not self._top:
+            return ast.keyword(node.arg, ast.Constant(...))
+        return self.generic_visit(node)

@@ -17,6 +17,7 @@ class Change:
     imports: tuple[str, ...] = ()
     once: tuple[str, ...] = ()  # after the model is loaded
     remarks: tuple[str, ...] = ()  # comments above the call's lines
+    gathering: str | None = None  # a line that makes the list which the loop goes through
     loop: str | None = None  # the header of a loop that takes the place of the user's
     tokenizing: Tokenizing | None = None
     feed: str | None = None  # an expression for the dict `feed`, from which the call takes its arrays
@@ -96,7 +97,14 @@ class Change:
             where = "In the place of the loop around" if self.loop else "At"
             lines.append(f"# {where} {self.source.place}:")
             lines += [f"# {remark}" for remark in self.remarks]
-            lines += [self.loop, *_indented(self._body())] if self.loop else self._body()
+            if self.gathering:
+                lines.append(self.gathering)
+            if self.loop:
+                lines += [self.loop, *_indented([*self._body(), "# Go on as before with each input's part of outputs."])]
+            else:
+                lines += self._body()
+        if any("..." in line for line in lines):
+            lines.append("# Each ... stands for what you wrote there.")
         if not self.source.is_read:
             lines.insert(0, f"# The names stand for those in the call that {self.source.place} leads to.")
         return "\n".join(lines)

@@ -103,7 +103,7 @@ class _Session:
             measured = self._try(plan, COMBINED, "try_combined", singles)
             candidates = [trial for trial in (*trials, measured) if trial.is_recommended]
             best = max(candidates, key=lambda trial: trial.gain or 0).as_combined()
-            best.is_cut_short = measured.is_cut_short
+            best.is_cut_short = measured.is_cut_short or measured.status == FAILED
             trials[:] = [*singles, best]
 
     def _try(self, plan: Plan, code: str, job: str, argument: Any) -> Trial:

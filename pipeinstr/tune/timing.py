@@ -115,7 +115,7 @@ def measure(unchanged: Variant, variant: Variant, wanted_s: float, deadline: flo
         turns = {}
         for side in (variant, unchanged) if len(pairs) % 2 else (unchanged, variant):
             rest(_REST_S)
-            turns[side] = take_turn(side, samples, unchecked, is_seeded)
+            turns[side] = _shortened_turn(side, samples, unchecked, is_seeded)
         comparison.add_all(turns[unchanged].outputs, turns[variant].outputs)
         pairs.append((turns[unchanged].seconds, turns[variant].seconds))
         if len(pairs) < _FEWEST_PAIRS:
@@ -152,12 +152,21 @@ def quickest(variants: Sequence[Variant]) -> Variant:
         for variant in order:
             if seconds[variant] == math.inf or seconds[variant] < 1.5 * min(seconds.values()):
                 rest(_REST_S)
-                seconds[variant] = min(seconds[variant], take_turn(variant, samples).seconds)
+                seconds[variant] = min(seconds[variant], _shortened_turn(variant, samples).seconds)
     best = variants[0]
     for variant in variants[1:]:
         if WORTH_IT * seconds[variant] < seconds[best]:
             best = variant
     return best
+
+
+def _shortened_turn(variant: Variant, samples: list[Inputs], keep: int = 0, is_seeded: bool = False) -> Turn:
+    """A large batch holds each sample several times. One call at a time, it is enough to go through them once."""
+    enough = max(len(variant.replay.samples), _turn_size(variant, _TURN_S))
+    if variant.calls_joined > 1 or len(samples) <= enough:
+        return take_turn(variant, samples, keep, is_seeded)
+    seconds, outputs = take_turn(variant, samples[:enough], keep, is_seeded)
+    return Turn(seconds * len(samples) / enough, outputs)
 
 
 def _turn_size(variant: Variant, seconds: float) -> int:

@@ -82,18 +82,21 @@ class Library(ABC):
 
 
 def loop_over(
-    change: Change, written: str, step: int, name: str = "inputs", is_flat: bool = False
+    change: Change, written: str, step: int, name: str = "all_inputs", is_flat: bool = False
 ) -> tuple[Change, str]:
     """Adds a loop over all that the passes gave as `written`, and gives an expression for one batch of that.
 
     `is_flat` says that each pass gave a list, and that the loop is over their elements.
     """
     loop = change.source.loop
-    if loop is not None and written in (loop[0], f"[{loop[0]}]") and (written != loop[0] or not is_flat):
-        name = loop[1]
-    elif is_flat:
-        change = change.with_remark(f"{name} is one list of all that the passes had in: {written}")
+    if loop is None or not loop.gives(written):
+        what = "one list of all that the passes had in" if is_flat else "a list of what each pass had as"
+        change = change.with_remark(f"{name} is {what}: {written}")
+    elif is_flat and written != f"[{loop.target}]":
+        change = change.but(gathering=f"{name} = [one for {loop.target} in {loop.iterable} for one in {written}]")
+    elif is_flat or written == loop.target:
+        change = change.but(gathering=f"{name} = list({loop.iterable})")
     else:
-        change = change.with_remark(f"{name} is a list of what each pass had as: {written}")
+        change = change.but(gathering=f"{name} = [{written} for {loop.target} in {loop.iterable}]")
     header = f"for start in range(0, len({name}), {step}):"
     return change.but(loop=header, statement=f"outputs = {CALL_MARK}"), f"{name}[start : start + {step}]"

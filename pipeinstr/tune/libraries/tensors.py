@@ -80,7 +80,7 @@ class TakesArrays(Library):
         """With the loop, and the tokenizer's call for one batch."""
         rows = max(map(self.rows, samples))
         is_flat = rows > 1 or call.args[0].startswith("[")
-        change, batch = loop_over(change, call.args[0], calls * rows, "texts", is_flat)
+        change, batch = loop_over(change, call.args[0], calls * rows, "all_texts", is_flat)
         args = [batch]
         for pair in call.args[1:2]:
             if not pair.startswith("**"):

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
+from pipeinstr.tune.keeper import ESTIMATOR
 from pipeinstr.tune.libraries.lists import TakesLists
 from pipeinstr.tune.remedy import Remedy
 from pipeinstr.tune.replay import Replay
@@ -12,6 +14,7 @@ from pipeinstr.tune.variant import Variant
 
 _FEWEST_CALLS = 4
 _SMALL_BATCH = 8
+_FULL_ENOUGH = 1.1  # places in all batches, over the inputs
 
 
 class Batching(NamedTuple):
@@ -33,13 +36,20 @@ def settings(replay: Replay) -> list[Batching]:
     if not replay.kept.is_direct:
         raise Skip("a library makes the call, and not your own loop")
 
-    counts = [size // rows for size in library.batch_sizes if 1 < size // rows <= len(samples)]
-    if not counts and len(samples) > 1:
-        counts = [min(len(samples), library.batch_sizes[-1] // rows)]
+    # A network's batch is as slow as its longest input, so none is repeated to fill one. An estimator's rows may be.
+    most = replay.kept.calls if replay.kept.kind == ESTIMATOR else len(samples)
+    wanted = {min(size // rows, most) for size in library.batch_sizes}
+    counts = sorted({_evened(count, replay.kept.calls) for count in wanted if count > 1})
     # Where the library sorts each call's texts by length, the more that a call has the less is padded.
     if isinstance(library, TakesLists) and library.sorts_by_length:
-        return [Batching(len(samples), count * rows) for count in counts]
+        return [Batching(_evened(len(samples), replay.kept.calls), count * rows) for count in counts]
     return [Batching(count, count * rows) for count in counts]
+
+
+def _evened(count: int, calls: int) -> int:
+    """Full batches are measured, so the program's last one must not be far from full."""
+    batches = math.ceil(calls / count)
+    return count if batches * count <= _FULL_ENOUGH * calls else math.ceil(calls / batches)
 
 
 def _other_batch_sizes(replay: Replay, library: TakesLists, rows: int) -> list[int]:

@@ -33,7 +33,7 @@ def apply(variant: Variant, _: None) -> Variant:
     if hasattr(variant.model, "feature_names_in_") and not type(variant.model).__module__.startswith("xgboost"):
         change = change.importing("import warnings").with_once(f"warnings.filterwarnings('ignore', {_WARNING!r})")
         warnings.filterwarnings("ignore", _WARNING)
-    return variant.but("an array, not a DataFrame", transforms=(*variant.transforms, _as_array), change=change)
+    return variant.but("plain array", transforms=(*variant.transforms, _as_array), change=change)
 
 
 def _as_array(inputs: Inputs) -> Inputs:
