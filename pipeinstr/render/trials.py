@@ -65,7 +65,7 @@ def _the_rest(call: TunedCall) -> Iterator[str]:
         yield " ".join(outcomes)
     by_reason: dict[tuple[str, str | None], list[str]] = {}
     for trial in call.trials:
-        if trial.status in (FAILED, SKIPPED) and len(call.trials) > 1:
+        if trial.status in (FAILED, SKIPPED) and trial.code != COMBINED:
             by_reason.setdefault((trial.status, trial.reason), []).append(trial.code)
     for (status, reason), codes in by_reason.items():
         yield f"{status}: {', '.join(codes)} ({reason})."

@@ -286,10 +286,10 @@ class Reporter:
         closing.own_files = self.store.hand_over(self._form_costs_ns())
         # After the figures are taken, so that they hold none of the trials' time.
         if has_ended and self.recorder.keeper is not None:
-            with warning_on_fault("try the remedies"):
+            with warning_on_fault("try the remedies"), self.recorder.keeper.for_trials() as kept:
                 from pipeinstr.tune.session import run_trials
 
-                trials = run_trials(self.recorder, self.recorder.keeper.take(), closing.own_files)
+                trials = run_trials(self.recorder, kept, closing.own_files)
                 closing.trials = [asdict(trial) for trial in trials]
         close_apart(closing)
 

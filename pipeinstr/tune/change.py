@@ -100,7 +100,10 @@ class Change:
             if self.gathering:
                 lines.append(self.gathering)
             if self.loop:
-                lines += [self.loop, *_indented([*self._body(), "# Go on as before with each input's part of outputs."])]
+                lines += [
+                    self.loop,
+                    *_indented([*self._body(), "# Go on as before with each input's part of outputs."]),
+                ]
             else:
                 lines += self._body()
         if any("..." in line for line in lines):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from random import Random
 from types import FrameType
@@ -18,6 +20,7 @@ from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.sampling.frames import frame_of
 from pipeinstr.tune.copies import CannotCopy, Copier, is_a
+from pipeinstr.tune.torch_operators import OperatorRemovals
 
 MODULE, GENERATE, PIPELINE, ENCODER = "module", "generate", "pipeline", "encoder"
 SESSION, ESTIMATOR = "session", "estimator"
@@ -94,6 +97,7 @@ class Keeper:
         self._kept: dict[tuple[str, str, int], KeptCall] = {}
         self._size = 0
         self._is_on = True
+        self._removals = OperatorRemovals()
         run_in_forked_child(self._stop)
 
     def watching(self, target: str, method: str, earlier: Prepare | None) -> Prepare | None:
@@ -103,11 +107,16 @@ class Keeper:
             return earlier
         return _Watch(self, kind, method, earlier)
 
-    def take(self) -> list[KeptCall]:
-        """All that was kept. Nothing more is kept from now on."""
+    @contextmanager
+    def for_trials(self) -> Iterator[list[KeptCall]]:
+        """All that was kept, for the last time. Nothing more is kept from now on."""
         kept = list(self._kept.values())
         self._stop()
-        return kept
+        try:
+            yield kept
+        finally:
+            kept.clear()
+            self._removals.run()
 
     def keep(self, kind: str, method: str, span: Span, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         # Never wait: the holder may be this very thread, below a signal handler.
@@ -165,6 +174,8 @@ class Keeper:
             kept.problem = str(error) if isinstance(error, CannotCopy) else "its inputs could not be copied"
             return
         kept.model = args[0]
+        if kept.modes is not None:
+            self._removals.put_off()
         kept.inputs[slot : slot + 1] = [KeptInputs(kept.calls, copied_args, copied_kwargs, copier.size)]
         self._size += copier.size - freed
 

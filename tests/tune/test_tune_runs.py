@@ -195,6 +195,17 @@ def test_a_trial_does_not_hang_after_openmp_threads_have_run(tune):
     assert by_code(tune(NET, in_parallel, "for row in rows[:4]: net(row)"))["inference-mode"]["status"] == "faster"
 
 
+def test_operators_that_are_defined_in_python_outlast_the_program(tune):
+    operator = """
+    only("inference-mode")
+    library = torch.library.Library("theirs", "DEF")
+    library.define("double(Tensor x) -> Tensor")
+    library.impl("double", lambda x: 2 * x, "CompositeImplicitAutograd")
+    net.register_forward_hook(lambda module, inputs, output: torch.ops.theirs.double(output))
+    """
+    assert by_code(tune(NET, operator, LOOP))["inference-mode"]["status"] == "faster"
+
+
 def test_the_copies_are_bounded_and_their_time_is_not_the_programs(tune):
     program = """
     from pipeinstr.tune import copies, keeper
