@@ -15,13 +15,8 @@ export ORT_DISABLE_TELEMETRY = 1
 
 # `make demo TEXTS=my.txt` classifies your own file, one text a line.
 DEMO_TEXTS = $(if $(TEXTS), "$(TEXTS)")
-QUOTED_TEXTS = $(subst ','\'',$(DEMO_TEXTS))
 demo: $(VENV)/demo.done
-	INFER_BENCHMARK=auto $(BIN)/python examples/three_mistakes.py$(DEMO_TEXTS) > /dev/null
-	@printf '\nThe fix:\n'; diff examples/three_mistakes.py examples/three_mistakes_fixed.py || true
-	@printf '\nThe gain (this runs both scripts in turn, and stops once the difference is clear):\n'
-	$(BIN)/pipeinstr ab '$(BIN)/python examples/three_mistakes.py$(QUOTED_TEXTS)' \
-		'$(BIN)/python examples/three_mistakes_fixed.py$(QUOTED_TEXTS)'
+	$(BIN)/pipeinstr tune --budget 60 examples/three_mistakes.py$(DEMO_TEXTS) > /dev/null
 
 test: lint
 	PIPEINSTR_PURE_PYTHON= $(BIN)/python $(PYTEST)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from pipeinstr.analysis.trials import TunedCall
 from pipeinstr.analysis.wording import counted, duration, percent, times
-from pipeinstr.model.trials import DIFFERENT, FAILED, FASTER, NO_GAIN, SKIPPED, SLOWER, UNKNOWN_OUTPUTS, Trial
+from pipeinstr.model.trials import COMBINED, DIFFERENT, FAILED, FASTER, NO_GAIN, SKIPPED, SLOWER, UNKNOWN_OUTPUTS, Trial
 from pipeinstr.render.page.document import PageLimits, blocks_html, section_html, table_html
 from pipeinstr.render.subjects import RunSubject
 from pipeinstr.render.table import Code, ColumnKind, Lines, ReportBlock, Table, file_and_line

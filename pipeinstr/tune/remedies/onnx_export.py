@@ -14,17 +14,19 @@ from pipeinstr.tune.replay import Replay
 from pipeinstr.tune.variant import Variant
 
 _HELPER = """\
-sessions = []
+ONNX_FILE = {file!r}  # the first run exports it. Delete it when the model changes
+def load_onnx():
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    return onnxruntime.InferenceSession(ONNX_FILE, options)
+sessions = [load_onnx()] if os.path.exists(ONNX_FILE) else []
 def run_onnx(feed):
-    if not os.path.exists({file!r}):  # delete it when the model changes
-        shapes = {{name: dict.fromkeys(axes, torch.export.Dim.AUTO) for name, axes in {axes!r}.items()}}
-        example = {{name: feed[name] for name in shapes}}
-        torch.onnx.export({model}, (), {file!r}, kwargs=example, input_names=list(shapes),
-                          dynamic_shapes=shapes, dynamo=True, verbose=False)
     if not sessions:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        sessions.append(onnxruntime.InferenceSession({file!r}, options))
+        axes = {axes!r}  # that vary
+        shapes = {{name: dict.fromkeys(axes[name], torch.export.Dim.AUTO) for name in axes}}
+        torch.onnx.export({model}, (), ONNX_FILE, kwargs={{name: feed[name] for name in axes}},
+                          input_names=list(axes), dynamic_shapes=shapes, dynamo=True, verbose=False)
+        sessions.append(load_onnx())
     arrays = {{one.name: feed[one.name].numpy() for one in sessions[0].get_inputs()}}
     return [torch.from_numpy(array) for array in sessions[0].run(None, arrays)]"""
 
@@ -66,7 +68,8 @@ def _varying_axes(variant: Variant) -> dict[str, list[int]]:
     first = samples[0]
     mask = first.mask()
     axes = {}
-    for name in sorted(first.named(), key=lambda name: (*first.names, name).index(name)):
+    # The exporter cannot name what only `**kwargs` takes. If the model needs that, the outputs will show it.
+    for name in filter(first.named().__contains__, first.names):
         shapes = [sample.named()[name].shape for sample in samples]
         varying = {axis for axis in range(len(shapes[0])) if len({shape[axis] for shape in shapes}) > 1}
         if variant.calls_joined > 1 or variant.replay.library.rows(first) > 1:
