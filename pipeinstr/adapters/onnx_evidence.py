@@ -1,4 +1,4 @@
-"""Looks at how an onnxruntime session is used: its threads, its weights, and the inputs of its first calls."""
+"""Looks at how an onnxruntime session is used: its provider, threads and weights, and the inputs of its first calls."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from pipeinstr.adapters.denormals import ENOUGH_PER_MILLION, is_flushing
+from pipeinstr.adapters.onnx_providers import fallback_of
 from pipeinstr.adapters.onnx_weights import denormals_per_million
 from pipeinstr.adapters.sequences import SequenceWatcher
 from pipeinstr.common.interrupts import ignoring
@@ -48,6 +49,8 @@ class Sessions:
             call.observe(Threads("onnxruntime", session.get_session_options().intra_op_num_threads or _cores()))
             if not _is_flushing(session) and (denormals := self._denormals_in(session, name)) >= ENOUGH_PER_MILLION:
                 call.observe(Denormals(name, "onnxruntime", denormals))
+        if fallback := fallback_of(session, name):
+            call.observe(fallback)
         if isinstance(feed, Mapping) and known.sequence.has_grown(feed):
             call.observe(GrowingSequence(name))
 

@@ -14,6 +14,7 @@ from pipeinstr.adapters.batch_sizes import batch_of, token_counts
 from pipeinstr.adapters.loading import constructor
 from pipeinstr.adapters.model_names import ModelNames
 from pipeinstr.adapters.onnx_evidence import Sessions
+from pipeinstr.adapters.onnx_providers import provider_patches
 from pipeinstr.hooks.call import Call
 from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.hooks.patch import Patch, Patches, Placement
@@ -165,5 +166,6 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
         _binding("bind_input", "shape", 4, lambda shape: SimpleNamespace(shape=tuple(shape))),
         around(f"{_MODULE}:IOBinding.clear_binding_inputs", _clearing),
         Patch(_RUN_ASYNC, _timed_until_callback),
+        *provider_patches(),
         constructor("onnxruntime:InferenceSession"),
     ]

@@ -97,6 +97,54 @@ class SlowDtype(Evidence):
 
 
 @dataclass(frozen=True)
+class ProviderFellBack(Evidence):
+    """An onnxruntime session was asked to use a GPU, and runs on the CPU."""
+
+    model: str
+    provider: str
+    is_installed: bool
+
+    kind = "provider fell back"
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "provider": "detail", "is_installed": "amount"}
+
+
+@dataclass(frozen=True)
+class NeverMoved(Evidence):
+    """A large torch model runs on the CPU, where a GPU is there or was asked for."""
+
+    model: str
+    situation: str  # one of these:
+    GPU_UNUSED = "gpu unused"
+    CPU_BUILD = "cpu build"
+    GPU_ASKED_FOR = "gpu asked for"
+
+    kind = "never moved"
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "situation": "detail"}
+
+
+@dataclass(frozen=True)
+class Offloaded(Evidence):
+    """A model runs on a GPU, and some of its layers rest on the CPU or on disk."""
+
+    model: str
+
+    kind = "offloaded"
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject"}
+
+
+@dataclass(frozen=True)
+class FullPrecision(Evidence):
+    """A large float32 model is on a GPU with tensor cores."""
+
+    model: str
+    has_tf32: bool = False  # the GPU does
+    is_gone: bool = False  # it used TF32 or autocast at the latest look
+
+    kind = "full precision"
+    saved_as: ClassVar[dict[str, str]] = {"model": "subject", "is_gone": "amount", "has_tf32": "has_tf32"}
+
+
+@dataclass(frozen=True)
 class NoKvCache(Evidence):
     model: str
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import inspect
 import sys
 import weakref
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -18,6 +17,7 @@ from typing import Any
 
 from pipeinstr.adapters.denormals import ENOUGH_PER_MILLION, in_torch_module, is_flushing
 from pipeinstr.adapters.sequences import SequenceWatcher, tokens_in
+from pipeinstr.adapters.torch.weights import Weights, gpu_evidence, weights_of
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.wrappers import Function, disguise
@@ -59,7 +59,7 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
 class _Model:
     calls: int = 0  # since the program last made a call from a new place
     places_seen: int = -1
-    cpu_dtype: str = ""  # of most of its weights, if those are on the CPU
+    weights: Weights = field(default_factory=Weights)
     mistakes: set[Gradients | TrainingMode] = field(default_factory=set)  # all that were ever seen
     denormals: int | None = None  # in a million weights
     parameters: tuple[str, ...] | None = None  # the names of those of `forward`
@@ -84,7 +84,7 @@ class ModelCalls:
         if model.calls <= _CALLS_LOOKED_AT or model.calls.bit_count() == 1:
             with ignoring(Exception):  # a module may give any of these names its own meaning
                 module = getattr(module, "_orig_mod", module)
-                self._recorder.as_own_time(self._look, model, module, result)
+                self._recorder.as_own_time(self._look, model, module, (args, kwargs), result)
                 self._recorder.as_own_time(self._look_at_values, model, module, args, kwargs)
 
     def _new_model(self, module: Any) -> _Model:
@@ -92,10 +92,11 @@ class ModelCalls:
             weakref.finalize(module, self._models.pop, id(module), None).atexit = False
         return self._models.setdefault(id(module), _Model())
 
-    def _look(self, model: _Model, module: Any, result: Any) -> None:
+    def _look(self, model: _Model, module: Any, given: Any, result: Any) -> None:
         observe, name = self._recorder.observe, getattr(module, "original_name", type(module).__name__)
         mistakes: set[Gradients | TrainingMode] = set()
-        if any(tensor.grad_fn is not None for tensor in _tensors_in(result, self._torch.Tensor)):
+        results = list(_tensors_in(result, self._torch.Tensor))
+        if any(tensor.grad_fn is not None for tensor in results):
             mistakes.add(Gradients(name))
         if model.calls == 1 or module.training or model.mistakes:
             kinds = (_random_in_training(layer) for layer in module.modules() if layer.training)
@@ -105,11 +106,13 @@ class ModelCalls:
         for mistake in model.mistakes:
             observe(replace(mistake, is_gone=mistake not in mistakes))
         if model.calls == 1:  # it may have been converted or moved since it was last used
-            model.cpu_dtype = _cpu_dtype_of(module)
-        if _is_slow_on_this_cpu(model.cpu_dtype):
-            observe(SlowDtype(name, model.cpu_dtype))
-        if model.cpu_dtype:
+            model.weights = weights_of(module, [*_tensors_in(given, self._torch.Tensor), *results])
+        if _is_slow_on_this_cpu(model.weights.cpu_dtype):
+            observe(SlowDtype(name, model.weights.cpu_dtype))
+        if model.weights.cpu_dtype:
             observe(Threads("torch", self._torch.get_num_threads()))
+        if on_gpu_use := gpu_evidence(self._torch, module, name, model.weights, results):
+            observe(on_gpu_use)
 
     def _look_at_values(self, model: _Model, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """This runs operators, which a mode of the program's would count, trace or fake."""
@@ -118,7 +121,7 @@ class ModelCalls:
             return
         observe, name = self._recorder.observe, getattr(module, "original_name", type(module).__name__)
         with torch._C.DisableTorchFunction():
-            if model.cpu_dtype == "float32" and not is_flushing():
+            if model.weights.cpu_dtype == "float32" and not is_flushing():
                 # They may have been set to zero since a warm-up.
                 if model.denormals is None or (model.calls == 1 and model.denormals):
                     model.denormals = in_torch_module(module, torch)
@@ -139,14 +142,6 @@ def _parameters_of(module: Any) -> tuple[str, ...]:
         parameters = list(inspect.signature(type(module).forward).parameters.values())[1:]
         return tuple(one.name for one in parameters if one.kind is one.POSITIONAL_OR_KEYWORD)
     return ()
-
-
-def _cpu_dtype_of(module: Any) -> str:
-    sizes: Counter[str] = Counter()
-    for parameter in module.parameters():
-        dtype = str(parameter.dtype).removeprefix("torch.") if parameter.is_cpu else ""
-        sizes[dtype] += parameter.numel()
-    return max(sizes, key=sizes.__getitem__, default="")
 
 
 def _is_slow_on_this_cpu(dtype: str) -> bool:
@@ -193,16 +188,22 @@ def _noticing_backward(original: Function, placement: Placement) -> Function:
     return watching
 
 
+def _is_graph_recording(details: tuple[object, ...]) -> bool:
+    """`reduce-overhead` calls back as it records a CUDA graph, which compiles nothing. Older versions pass nothing."""
+    trigger = getattr(details[0], "callback_trigger", None) if details else None
+    return getattr(trigger, "name", "") == "CUDAGRAPH_RECORDING"
+
+
 def _watching_compiles(clear: Function, placement: Placement) -> Function:
     """Registers our callbacks with dynamo: now, and after each `clear`, which torch.compiler.reset() calls."""
     recorder, dynamo = placement.recorder, sys.modules["torch._dynamo"]
     started: int | None = None  # unless the latest compiling was one of a model's first
 
-    def on_start(*_: object) -> None:
+    def on_start(*details: object) -> None:
         nonlocal started
         span = recorder.current_span()
         is_late = span is not None and (span.root or span).path.word("calls") >= _SETTLED_AFTER_CALLS
-        started = recorder.clock() if is_late else None
+        started = recorder.clock() if is_late and not _is_graph_recording(details) else None
 
     def on_end(*_: object) -> None:
         if started is not None:

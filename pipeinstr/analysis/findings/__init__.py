@@ -9,6 +9,7 @@ from __future__ import annotations
 from pipeinstr.analysis.findings import (
     batching,
     figures,
+    gpu_use,
     growth,
     inside_model,
     model_use,
@@ -28,6 +29,7 @@ __all__ = ["Case", "Finding", "find"]
 
 # Each has its RULES. Of findings that are likely to save as much, those of an earlier one come first.
 _TOPICS = (
+    gpu_use,
     model_use,
     batching,
     repeated_setup,
