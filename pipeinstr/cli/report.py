@@ -14,6 +14,7 @@ from pipeinstr.model.run import Run
 from pipeinstr.model.trace import Trace, is_trace, read_trace_document
 from pipeinstr.render.devices import trace_blocks
 from pipeinstr.render.formats import render, render_report
+from pipeinstr.render.profile_files import summary_of
 from pipeinstr.report import read_run
 
 
@@ -39,8 +40,9 @@ def _trace_text(trace: Trace, arguments: argparse.Namespace) -> str:
         raise ValueError(f"{arguments.path} is a trace, and only a run has the windows that --last needs")
     if arguments.format == "prometheus":
         raise ValueError(f"{arguments.path} is a trace, and only a run has Prometheus metrics")
-    extra = trace.summary() if arguments.format == "json" else None
-    return render(list(trace_blocks(trace)), arguments.format, arguments.path.name, extra)
+    summary = summary_of(trace)
+    extra = summary if arguments.format == "json" else None
+    return render(list(trace_blocks(trace, summary)), arguments.format, arguments.path.name, extra)
 
 
 def _run_text(run: Run, arguments: argparse.Namespace) -> str:

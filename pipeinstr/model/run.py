@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from pipeinstr.model.device_use import DeviceUse
 from pipeinstr.model.evidence import Evidence, of_all_processes
 from pipeinstr.model.roles import Form
 from pipeinstr.model.stacks import NONE, WholeRun
@@ -71,6 +72,7 @@ class TraceFile:
     operation: str = ""
     iteration: int = 0
     path: str = ""
+    device_use: DeviceUse | None = None
 
 
 @dataclass(frozen=True, slots=True)

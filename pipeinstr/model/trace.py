@@ -7,31 +7,23 @@ import json
 import zlib
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+from pipeinstr.model.device_use import DeviceUse
 from pipeinstr.model.run import Operator
 from pipeinstr.model.runfile import BadFile, parse_json, read_past
+from pipeinstr.model.trace_events import TraceEvent, containers_of
+from pipeinstr.model.trace_gaps import HostEvents, measure_device_use
 
 MAX_TRACE_BYTES = 1_000_000_000
 _OPERATORS_KEPT = 500
 _DEVICE = ("kernel", "gpu_memcpy", "gpu_memset")
 _LAUNCH = ("cuda_runtime", "cuda_driver", "xpu_runtime")
 _CATEGORIES = (*_DEVICE, *_LAUNCH, "user_annotation", "cpu_op")
-
-
-class _Event(NamedTuple):
-    name: str
-    thread: str
-    start: float  # microseconds
-    duration: float
-    args: dict[str, Any]
-
-    @property
-    def end(self) -> float:
-        return self.start + self.duration
+_MODULE = "nn.Module: "  # begins the name of a module's call, in a trace with Python stacks
 
 
 def read_trace_document(path: Path) -> Any:
@@ -56,11 +48,14 @@ class Trace:
     def __init__(self, document: Any, source: object) -> None:
         if not is_trace(document):
             raise BadFile(source, "not a torch.profiler trace: it has no traceEvents")
-        self._events: defaultdict[str, list[_Event]] = defaultdict(list)
+        self._events: defaultdict[str, list[TraceEvent]] = defaultdict(list)
         for event in document["traceEvents"] if isinstance(document, dict) else document:
             category = str(event.get("cat")).lower() if _is_event(event) and event["ph"] == "X" else None
             if category in _CATEGORIES:
                 self._events[category].append(_parse(event, source))
+            elif category == "python_function" and str(event.get("name")).startswith(_MODULE):
+                module = _parse(event, source)
+                self._events["module"].append(module._replace(name=module.name.removeprefix(_MODULE)))
         self._device = [event for category in _DEVICE for event in self._events[category]]
         launches = (event for category in _LAUNCH for event in self._events[category])
         self._launches = {str(event.args["correlation"]): event for event in launches if "correlation" in event.args}
@@ -82,24 +77,42 @@ class Trace:
             "kernels": sorted(kernels.values(), key=lambda kernel: -kernel["device_us"]),
         }
 
+    def device_use(self, models: Collection[str] = ()) -> DeviceUse | None:
+        """None with no device events. `models` names the annotations that are known to be calls of a model."""
+        if not self._device:
+            return None
+        annotations = self._events["user_annotation"]
+        known = [event for event in annotations if event.name in models]
+        # Only the innermost count, since `generate` has to wait between the calls of its model.
+        calls = _innermost(known) or _outermost(self._events["module"])
+        host = HostEvents(
+            launches=self._launches,
+            runtime=[event for category in _LAUNCH for event in self._events[category]],
+            operators=self._events["cpu_op"],
+            calls=calls or _innermost(annotations),
+            are_models=bool(calls),
+            within=known,
+        )
+        return measure_device_use(self._device, self._events["kernel"], host)
+
     def operators(self, names: Mapping[str, str], by_shape: bool) -> list[Operator]:
         """Operators' own time and kernels' time, each within the innermost of the annotations in `names`."""
         annotations = [event for event in self._events["user_annotation"] if event.name in names]
         on_cpu = self._events["cpu_op"]
         own = {id(event): event.duration for event in on_cpu}
-        for event, around in zip(on_cpu, _around(on_cpu, on_cpu), strict=True):
+        for event, around in zip(on_cpu, containers_of(on_cpu, on_cpu), strict=True):
             if around:
                 own[id(around[-1])] -= event.duration
         starts = sorted(annotations, key=lambda event: event.start)
 
-        def within(event: _Event, around: list[_Event]) -> str:
+        def within(event: TraceEvent, around: list[TraceEvent]) -> str:
             # On a thread with no annotation, it is taken to work for whatever had begun last and was still open.
             earlier = starts[: bisect_right(starts, event.start, key=lambda e: e.start)] if not around else []
             open_then = around or [annotation for annotation in earlier if annotation.end >= event.start]
             return names[open_then[-1].name] if open_then else ""
 
         found = []
-        for event, around in zip(on_cpu, _around(on_cpu, annotations), strict=True):
+        for event, around in zip(on_cpu, containers_of(on_cpu, annotations), strict=True):
             shapes = json.dumps(event.args.get("Input Dims", []))
             own_ns, count = max(round(own[id(event)] * 1000), 0), event.args.get("flops")
             found.append(
@@ -118,9 +131,11 @@ class Trace:
             found.append(Operator(within(launch, around), event.name, True, "", 1, round(event.duration * 1000)))
         return sum_operators(found)
 
-    def _around_launches(self, annotations: list[_Event]) -> list[list[_Event]]:
-        nowhere = _Event("", "", 0, 0, {})
-        return _around([self._launches.get(str(e.args.get("correlation")), nowhere) for e in self._device], annotations)
+    def _around_launches(self, annotations: list[TraceEvent]) -> list[list[TraceEvent]]:
+        nowhere = TraceEvent("", "", 0, 0, {})
+        return containers_of(
+            [self._launches.get(str(e.args.get("correlation")), nowhere) for e in self._device], annotations
+        )
 
 
 def sum_operators(operators: Iterable[Operator]) -> list[Operator]:
@@ -137,28 +152,20 @@ def sum_operators(operators: Iterable[Operator]) -> list[Operator]:
     return sorted(sums.values(), key=lambda operator: -operator.own_ns)[:_OPERATORS_KEPT]
 
 
-def _around(events: list[_Event], containers: list[_Event]) -> list[list[_Event]]:
-    """For each event, the other containers on its thread that it lies inside, outermost first."""
-    found: list[list[_Event]] = [[] for _ in events]
-    asked = {id(event) for event in events}
-    sweep = [(event, at) for at, event in enumerate(events)]
-    sweep += [(event, -1) for event in containers if id(event) not in asked]
-    is_container = {id(event) for event in containers}
-    open_now: list[_Event] = []
-    for event, at in sorted(sweep, key=lambda pair: (pair[0].thread, pair[0].start, -pair[0].duration, pair[1])):
-        open_now = [other for other in open_now if other.thread == event.thread and other.end >= event.start]
-        if at >= 0:
-            found[at] = [other for other in open_now if other.end + 0.002 >= event.end]  # times are rounded to 1 ns
-        if id(event) in is_container:
-            open_now.append(event)
-    return found
+def _innermost(events: list[TraceEvent]) -> list[TraceEvent]:
+    outer = {id(container) for around in containers_of(events, events) for container in around}
+    return [event for event in events if id(event) not in outer]
+
+
+def _outermost(events: list[TraceEvent]) -> list[TraceEvent]:
+    return [event for event, around in zip(events, containers_of(events, events), strict=True) if not around]
 
 
 def _is_event(value: Any) -> bool:
     return isinstance(value, dict) and "ph" in value
 
 
-def _parse(event: dict[str, Any], source: object) -> _Event:
+def _parse(event: dict[str, Any], source: object) -> TraceEvent:
     try:
         start, duration = float(event["ts"]), float(event.get("dur", 0))
         if not (abs(start) < 1e18 and abs(duration) < 1e15):
@@ -166,4 +173,4 @@ def _parse(event: dict[str, Any], source: object) -> _Event:
     except (KeyError, TypeError, ValueError, OverflowError):
         raise BadFile(source, f"the event {str(event.get('name'))[:60]!r} has no valid ts and dur") from None
     args = event["args"] if isinstance(event.get("args"), dict) else {}
-    return _Event(str(event.get("name")), f"{event.get('pid')}/{event.get('tid')}", start, max(duration, 0), args)
+    return TraceEvent(str(event.get("name")), f"{event.get('pid')}/{event.get('tid')}", start, max(duration, 0), args)

@@ -78,11 +78,14 @@ def _traced_tables(pipelines: list[Pipeline], probes: list[Probes]) -> Iterator[
     yield from _top_table("Top Kernels", "Kernel", kernels, f"device time {where}")
 
 
-def trace_blocks(trace: Trace) -> Iterator[ReportBlock]:
+def trace_blocks(trace: Trace, summary: dict[str, Any]) -> Iterator[ReportBlock]:
     """For a trace file by itself."""
-    summary = trace.summary()
     total = summary["device_us"]
     yield f"Device time: {readable_number(total)} us in {summary['device_events']:,} kernels, copies and fills."
+    if summary["busy"] is not None:
+        yield f"The device was busy for {summary['busy']:.1%} of the time from the first of them to the last."
+    for finding in summary["findings"]:
+        yield finding["text"]
     if total:
         yield from _annotations_table(summary["annotations"], total)
         yield _kernels_of_trace(summary["kernels"], total)

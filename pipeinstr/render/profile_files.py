@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from pipeinstr.analysis.findings.device_traces import findings_of_file
 from pipeinstr.common import own_files
 from pipeinstr.model.memory_snapshot import read_snapshot
 from pipeinstr.model.runfile import BadFile
@@ -14,8 +15,18 @@ from pipeinstr.render.page.memory import memory_page
 
 
 def summarize_trace(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """`device_us`, `device_events`, `annotations` and `kernels` of a torch.profiler trace, plain or gzipped."""
-    return Trace(read_trace_document(Path(path).expanduser()), path).summary()
+    """`device_us`, `device_events`, `busy`, `annotations`, `kernels` and `findings` of a torch.profiler trace.
+
+    It may be gzipped.
+    """
+    return summary_of(Trace(read_trace_document(Path(path).expanduser()), path))
+
+
+def summary_of(trace: Trace) -> dict[str, Any]:
+    use = trace.device_use()
+    if use is None:
+        return trace.summary() | {"busy": None, "findings": []}
+    return trace.summary() | {"busy": use.busy, "findings": [finding.as_dict() for finding in findings_of_file(use)]}
 
 
 def visualize_memory_profile(profile_file_path: str | os.PathLike[str]) -> str:

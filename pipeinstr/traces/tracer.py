@@ -36,6 +36,7 @@ class _TracedIteration:
     profile: Profile
     annotations: dict[Span, Any] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)  # the operations, by their names in the trace
+    models: set[str] = field(default_factory=set)  # those of these names that are inference
     must_stop: bool = False  # its own thread does so, at its first timed call outside a graph capture
     keep: bool = True
     stopped: Event = field(default_factory=Event)
@@ -81,7 +82,10 @@ class Tracer(Probe):
                 )
             # Other tasks on this thread are annotated too, or their operators would pass for this iteration's.
             if span.root is traced.root or not (is_elsewhere or traced.must_stop):
-                traced.names[traced.profile.annotation_name(span.site.op.name)] = span.site.op.name
+                name_in_trace = traced.profile.annotation_name(span.site.op.name)
+                traced.names[name_in_trace] = span.site.op.name
+                if _is_inference(span.site.op) or _is_inside_inference(span):
+                    traced.models.add(name_in_trace)
                 traced.annotations[span] = traced.profile.annotate(span.site.op.name)
         except Exception as error:
             warn_of_fault("trace an iteration", error)
@@ -260,7 +264,7 @@ class Tracer(Probe):
         probes = self._recorder.probe_results
         self._recorder.probe_results = replace(
             probes,
-            traces=[*probes.traces, TraceFile(name, traced.number, str(path))],
+            traces=[*probes.traces, TraceFile(name, traced.number, str(path), trace.device_use(traced.models))],
             operators=sum_operators([*probes.operators, *operators]),
         )
 
@@ -317,6 +321,13 @@ class Tracer(Probe):
             "Traces were skipped or cut short, since the program runs a torch profiler of its own and only one can "
             "run. Turn that off, or choose other iterations with INFER_BENCHMARK_TRACE_ITERS."
         )
+
+
+def _is_inside_inference(span: Span) -> bool:
+    outer = span.parent
+    while outer is not None and outer.site.op.label is None:
+        outer = outer.parent
+    return span.site.op.label is None and outer is not None and outer.site.op.label == INFERENCE
 
 
 def _is_inference(op: Operation) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from pipeinstr.analysis.findings import (
     batching,
+    device_traces,
     figures,
     gpu_use,
     growth,
@@ -36,6 +37,7 @@ _TOPICS = (
     growth,
     slow_calls,
     inside_model,
+    device_traces,
     waiting,
     serving,
     runtime,
