@@ -11,7 +11,7 @@ environment = $(1) -m venv $(2) && $(2)/bin/python -m pip install --quiet "pip>=
 export HF_HUB_DISABLE_TELEMETRY = 1
 export ORT_DISABLE_TELEMETRY = 1
 
-.PHONY: demo test quick lint test-pythons test-vision test-libraries test-versions test-asan bench
+.PHONY: demo test quick lint test-pythons test-vision test-libraries test-versions test-asan test-gpu bench
 
 # `make demo TEXTS=my.txt` classifies your own file, one text a line.
 DEMO_TEXTS = $(if $(TEXTS), "$(TEXTS)")
@@ -58,6 +58,13 @@ test-asan:
 		&& $(call environment,$(PYTHON),.venv,test)
 	cd build/asan && LD_PRELOAD=$$($(CC) -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 PYTHONMALLOC=malloc \
 		.venv/bin/python $(PYTEST) -m "not installs"
+
+# It installs nothing, so that it runs offline with the machine's own torch. Without a compiler, the Python recorder runs.
+GPU_PYTHON ?= $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
+DEVICE ?= cuda
+test-gpu:
+	-$(GPU_PYTHON) setup.py --quiet build_ext --inplace
+	PYTHONPATH=$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH} $(GPU_PYTHON) benchmarks/hardware/check.py --device $(DEVICE)
 
 bench: $(VENV)/dev.done
 	$(PIP) --group bench
