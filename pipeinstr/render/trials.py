@@ -114,10 +114,10 @@ def _gain(trial: Trial) -> str:
 
 def _remarks(trial: Trial) -> str:
     remarks = [_outputs(trial)]
-    if (trial.setup_s or 0) >= _WORTH_SAYING_S or not trial.repays_setup:
+    if (trial.setup_s or 0) >= _WORTH_SAYING_S:
         remarks.append(f"{duration((trial.setup_s or 0) * 1e9)} to set up")
     if not trial.repays_setup:
-        remarks.append("which is more than it saves in this run")
+        remarks.append("costs more at each start than it saves here")
     return ", ".join(remarks)
 
 
@@ -126,10 +126,9 @@ def _outputs(trial: Trial) -> str:
         return "outputs could not be compared"
     if trial.outputs != DIFFERENT:
         return f"outputs {trial.outputs}"
-    amounts = []
+    text = "outputs differ"
     if trial.error:
-        amounts.append(f"error {trial.error:.2g} of the largest value")
+        text += f" by {percent(trial.error)}"
     if trial.labels_changed is not None:
-        share = percent(trial.labels_changed) if trial.labels_changed else "none"
-        amounts.append(f"{share} of the labels or tokens changed")
-    return f"outputs differ: {', '.join(amounts) or 'in shape'}"
+        text += f", {percent(trial.labels_changed)} of labels or tokens changed"
+    return text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -10,6 +11,7 @@ from importlib import import_module
 from typing import Any
 
 from pipeinstr.common import stderr
+from pipeinstr.common.interrupts import ignoring
 from pipeinstr.common.unpatched import time
 from pipeinstr.model.trials import COMBINED, FAILED, SKIPPED, Trial
 from pipeinstr.record.recorder import Recorder
@@ -35,6 +37,8 @@ def run_trials(recorder: Recorder, kept: list[KeptCall], own_files: tuple[bytes,
     if not hasattr(os, "fork"):
         stderr.warn("tune needs a system that can fork a process, such as Linux.")
         return []
+    with ignoring(Exception):  # Python would hold the program's last lines back until the trials are over
+        sys.stdout.flush()
     with tempfile.TemporaryDirectory(prefix="pipeinstr-tune-", ignore_cleanup_errors=True) as folder:
         return _Session(recorder, kept, folder).run(own_files)
 

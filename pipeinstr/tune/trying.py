@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pipeinstr.model.trials import CLOSE, COMBINED, IDENTICAL, SKIPPED, UNKNOWN_OUTPUTS, Trial
+from pipeinstr.model.trials import CLOSE, COMBINED, FASTER, IDENTICAL, SKIPPED, UNKNOWN_OUTPUTS, Trial
 from pipeinstr.tune import timing
 from pipeinstr.tune.machine import LoadWatch
 from pipeinstr.tune.remedies import REMEDIES
@@ -96,8 +96,8 @@ def _measured(code: str, unchanged: Variant, variant: Variant, budget_share: flo
     trial.summary = ", ".join(variant.summaries)
     trial.was_machine_busy = load.was_busy()
     trial.calls = len(replay.samples)
-    if variant.is_set_up_at_each_start and not replay.plan.is_service:
-        trial.repays_setup = variant.setup_s < replay.plan.total_s * (1 - 1 / gain.estimate)
+    if variant.start_s and gain.status == FASTER and not replay.plan.is_service:
+        trial.repays_setup = variant.start_s < replay.plan.total_s * (1 - 1 / gain.estimate)
     return trial
 
 

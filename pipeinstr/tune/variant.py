@@ -28,7 +28,7 @@ class Variant:
     keywords: dict[str, Any] = field(default_factory=dict)
     run: Callable[[Inputs], Any] | None = None  # takes the model's place
     setup_s: float = 0
-    is_set_up_at_each_start: bool = False  # so a short script loses more than it gains
+    start_s: float = 0  # the part of that which the program pays at each start. A short script may never regain it
 
     @staticmethod
     def unchanged(replay: Replay) -> Variant:

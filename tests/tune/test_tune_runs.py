@@ -136,7 +136,7 @@ def test_a_remedy_that_changes_the_outputs_is_never_recommended(tune):
     trials = by_code(report)
     assert (trials["batch"]["status"], trials["batch"]["outputs"]) == ("faster", "different")
     assert trials["combined"]["parts"] == ["inference-mode"]
-    assert "outputs differ: error" in report.stderr
+    assert "outputs differ by" in report.stderr
 
 
 @pytest.mark.parametrize(

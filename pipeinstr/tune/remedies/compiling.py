@@ -36,8 +36,8 @@ def apply(variant: Variant, _: None) -> Variant:
     network.forward = sys.modules["torch"].compile(network.forward)
     change = variant.change.importing("import torch").with_once(f"{name}.forward = torch.compile({name}.forward)")
     compiled = variant.but("torch.compile", model=variant.with_network(network), change=change)
-    take_turn(compiled, variant.replay.samples)  # it compiles again for new shapes, which is set-up too
-    return compiled.but(is_set_up_at_each_start=True)
+    turn = take_turn(compiled, variant.replay.samples)  # it compiles again for new shapes, which is set-up too
+    return compiled.but(start_s=turn.seconds)
 
 
 REMEDY = Remedy("compile", settings, apply, is_slow_to_set_up=True, replaces=("onnxruntime",))

@@ -11,6 +11,7 @@ from pipeinstr.tune.inputs import is_tensor
 from pipeinstr.tune.keeper import MODULE
 from pipeinstr.tune.remedy import Remedy, require
 from pipeinstr.tune.replay import Replay
+from pipeinstr.tune.timing import timed
 from pipeinstr.tune.variant import Variant
 
 _HELPER = """\
@@ -59,7 +60,8 @@ def apply(variant: Variant, _: None) -> Variant:
     feed = "feed" if change.feed else change.arrays_as_dict(replay.samples[0])
     change = change.but(new_call=CallText("run_onnx", (feed,)), statement=f"outputs = {CALL_MARK}")
     change = change.with_remark("outputs is a list of the tensors that the model returned, in their order.")
-    return variant.but("ONNX Runtime", run=lambda inputs: run_onnx(inputs.named()), change=change)
+    loading_s, _session = timed(names["load_onnx"])
+    return variant.but("ONNX Runtime", run=lambda inputs: run_onnx(inputs.named()), change=change, start_s=loading_s)
 
 
 def _varying_axes(variant: Variant) -> dict[str, list[int]]:
