@@ -61,7 +61,7 @@ def test_a_model_with_padded_texts(tune):
         tokens = tokenizer(text, padding="max_length", max_length=16, return_tensors="pt")
         hidden = bert.bert(**tokens).last_hidden_state
     """
-    trials = tune("trim-padding batch int8 threads", TOKENIZER, BERT, loop=loop)
+    trials = tune("trim-padding batch int8", TOKENIZER, BERT, loop=loop)
     assert keeps_results(trials["trim-padding"], trials["batch"])
     assert trials["int8"]["outputs"] == "different"
     assert "padding='longest'" in trials["trim-padding"]["change"]
@@ -143,7 +143,7 @@ def test_a_missing_package_is_named(auto):
 
 
 @pytest.mark.warm("torch")
-def test_exporting_to_onnxruntime_and_tuning_its_session(tune):
+def test_exporting_to_onnxruntime(tune):
     pytest.importorskip("onnxscript")
     net = """
     import torch
@@ -154,26 +154,39 @@ def test_exporting_to_onnxruntime_and_tuning_its_session(tune):
     batches = [(torch.randn(2, 6, 2), torch.arange(6).expand(2, 6) < length) for length in (1, 2, 3, 4)]
     """
     loop = "for values, mask in batches:\n    net(values, attention_mask=mask)"
-    assert keeps_results(tune("onnxruntime", net, loop=loop)["onnxruntime"])
+    trial = tune("onnxruntime", net, loop=loop, paste=False)["onnxruntime"]  # the trial runs the printed function
+    assert keeps_results(trial)
+    assert trial["change"].endswith("outputs = run_onnx({'values': values, 'attention_mask': mask})")
 
+
+def test_an_onnxruntime_session(tune):
+    pytest.importorskip("onnx")
     session = """
-    import onnxruntime
-    session = onnxruntime.InferenceSession("Sum.onnx")
-    feeds = [{"values": values.numpy(), "attention_mask": mask.numpy()} for values, mask in batches] * 8
+    import numpy, onnx.parser, onnxruntime
+    graph = onnx.parser.parse_model('''
+        <ir_version: 8, opset_import: ["" : 17]>
+        masked (float[N, L] values, float[N, L] attention_mask) => (float[N, L] hidden) {
+            hidden = Mul(values, attention_mask)
+        }
+    ''')
+    onnx.save(graph, "masked.onnx")
+    session = onnxruntime.InferenceSession("masked.onnx")
+    masks = [numpy.float32([numpy.arange(6) <= at % 4]) for at in range(8)]
+    feeds = [{"values": 2 * mask + 1, "attention_mask": mask} for mask in masks]
     """
-    trials = tune("trim-padding batch threads", net, session, loop="for one in feeds:\n    session.run(None, one)")
+    trials = tune("trim-padding batch threads", session, loop="for one in feeds:\n    session.run(None, one)")
     assert keeps_results(trials["trim-padding"], trials["batch"], trials["threads"])
 
 
 def test_scikit_learn(tune):
     pytest.importorskip("sklearn")
-    forest = """
-    from sklearn.ensemble import RandomForestClassifier
-    forest = RandomForestClassifier(2, n_jobs=2, random_state=0).fit(table, labels)
+    model = """
+    from sklearn.neighbors import KNeighborsClassifier
+    model = KNeighborsClassifier(1, algorithm="brute", n_jobs=2).fit(table, labels)
     """
-    trials = tune("plain-array batch threads", TABLE, forest, loop="for row in rows[:4]:\n    forest.predict(row)")
+    trials = tune("plain-array batch threads", TABLE, model, loop="for row in rows[:4]:\n    model.predict(row)")
     assert [trials[code]["outputs"] for code in ("plain-array", "batch", "threads")] == ["identical"] * 3
-    assert "forest.set_params(n_jobs=1)" in trials["threads"]["change"]
+    assert "model.set_params(n_jobs=1)" in trials["threads"]["change"]
 
 
 @pytest.mark.parametrize(
@@ -187,6 +200,7 @@ def test_scikit_learn(tune):
 def test_boosters(tune, package, training, call):
     pytest.importorskip(package)
     booster = f"import {package}; booster = {training}"
-    trials = tune("plain-array batch threads", TABLE, booster, loop=f"for row in rows:\n    booster.{call}")
+    loop = f"for row in rows[:4]:\n    booster.{call}"
+    trials = tune("batch threads", TABLE, booster, loop=loop, paste=False)
     assert keeps_results(*trials.values())
     assert trials["combined"]["status"] == "faster"

@@ -186,6 +186,19 @@ def test_a_tuned_program_is_told_so(tune):
     assert "already tuned" in report.verdict
 
 
+def test_the_number_of_threads_that_won_is_named(tune):
+    program = """
+    only("threads")
+    torch.set_num_threads(64)
+    net.register_forward_hook(lambda *_: work(20 * (torch.get_num_threads() > 1)))
+    for row in rows:
+        net(row)
+    """
+    combined = by_code(tune(NET, program))["combined"]
+    assert combined["gain"] == pytest.approx(2)
+    assert combined["change"].endswith("torch.set_num_threads(1)")
+
+
 def test_a_trial_does_not_hang_after_openmp_threads_have_run(tune):
     in_parallel = """
     only("inference-mode")

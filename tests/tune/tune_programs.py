@@ -2,7 +2,7 @@
 
 # The trials read the program's fake clock, and only the remedies that are named are tried.
 TRIALS_ON_FAKE_TIME = """
-from pipeinstr.tune import remedies, timing
+from pipeinstr.tune import jobs, remedies, timing
 timing.clock, timing.rest = lambda: now / 1e9, lambda seconds: None
 def only(*codes):
     for code in remedies.REMEDIES.keys() - set(codes):
@@ -12,7 +12,7 @@ def only(*codes):
 # For a library's own model, which cannot move the fake clock. Each call of a trial then takes 50 ms.
 EVERY_CALL_ALIKE = """
 import itertools
-from pipeinstr.tune import remedies, timing
+from pipeinstr.tune import jobs, remedies, timing
 timing.clock, timing.rest = itertools.count(0, 0.05).__next__, lambda seconds: None
 def only(*codes):
     for code in remedies.REMEDIES.keys() - set(codes):
