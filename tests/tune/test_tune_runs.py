@@ -136,7 +136,7 @@ def test_a_remedy_that_changes_the_outputs_is_never_recommended(tune):
     trials = by_code(report)
     assert (trials["batch"]["status"], trials["batch"]["outputs"]) == ("faster", "different")
     assert trials["combined"]["parts"] == ["inference-mode"]
-    assert "outputs differ: error" in report.stderr
+    assert "outputs differ by" in report.stderr
 
 
 @pytest.mark.parametrize(
@@ -184,6 +184,19 @@ def test_a_tuned_program_is_told_so(tune):
     report = tune(NET, ADD_REMEDY, program)
     assert [(trial["code"], trial["status"]) for trial in report.trials] == [("nothing", "no gain")]
     assert "already tuned" in report.verdict
+
+
+def test_the_number_of_threads_that_won_is_named(tune):
+    program = """
+    only("threads")
+    torch.set_num_threads(64)
+    net.register_forward_hook(lambda *_: work(20 * (torch.get_num_threads() > 1)))
+    for row in rows:
+        net(row)
+    """
+    combined = by_code(tune(NET, program))["combined"]
+    assert combined["gain"] == pytest.approx(2)
+    assert combined["change"].endswith("torch.set_num_threads(1)")
 
 
 def test_a_trial_does_not_hang_after_openmp_threads_have_run(tune):
