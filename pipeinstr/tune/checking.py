@@ -7,7 +7,9 @@ import sys
 import tempfile
 from typing import Any
 
+from pipeinstr.common.unpatched import thread
 from pipeinstr.model.trials import IDENTICAL
+from pipeinstr.tune import in_place
 from pipeinstr.tune.keeper import KeptCall
 from pipeinstr.tune.outputs import Comparison
 from pipeinstr.tune.plan import Plan
@@ -33,9 +35,14 @@ class _Fence:
     def __init__(self) -> None:
         self.was_reached = False
         self._allowed = (tempfile.gettempdir(), os.devnull, "/dev/shm/")
+        self.is_up = True  # an audit hook cannot be removed
+        # In the program's own process, its other threads may still be at work.
+        self._only_thread = thread.get_ident() if in_place.is_running() else None
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if not self.is_up or self._only_thread not in (None, thread.get_ident()):
+            return
         is_write = event in _CHANGES_FILES or (event == "open" and arguments[2] & _WRITING)
         if is_write and (isinstance(arguments[0], int) or os.fsdecode(arguments[0]).startswith(self._allowed)):
             return
@@ -59,6 +66,9 @@ def check(kept: KeptCall, plan: Plan) -> None:
     except Exception:
         if fence is None or not fence.was_reached:
             raise
+    finally:
+        if fence is not None:
+            fence.is_up = False
     if fence is not None and fence.was_reached:
         plan.refusal = "the call writes files or uses the network, so it is not replayed"
 

@@ -16,6 +16,7 @@ _MAPPINGS = (
 _SETTINGS = ("transformers.generation.configuration_utils:GenerationConfig", "re:Pattern")
 _MAX_DEPTH = 8
 _BYTES_PER_OBJECT = 64
+OTHER_DEVICE = "only a model on the CPU, or a torch model that is all on one CUDA device, is replayed"
 
 
 class CannotCopy(Exception):
@@ -37,6 +38,7 @@ class Copier:
 
     def __init__(self, limit: int = sys.maxsize) -> None:
         self.size = 0
+        self.has_gpu_tensors = False
         self._limit = limit
 
     def copy(self, value: Any, depth: int = 0) -> Any:
@@ -59,7 +61,7 @@ class Copier:
     def _copy_data(self, value: Any) -> Any:
         if is_a(value, "torch:Tensor"):
             if not value.is_cpu:
-                raise CannotCopy("it runs on a GPU, and only calls on the CPU are replayed")
+                self._check_on_gpu(value)
             self._make_room(value.numel() * value.element_size())
             return value.detach().clone()
         if is_a(value, "numpy:ndarray"):
@@ -79,6 +81,14 @@ class Copier:
             names = {"feature_names": value.feature_names, "feature_types": value.feature_types}
             return sys.modules["xgboost"].DMatrix(value.get_data(), **names)
         raise CannotCopy(f"its arguments hold a {type(value).__name__}, which cannot be copied safely")
+
+    def _check_on_gpu(self, tensor: Any) -> None:
+        """The copy stays on the device, since bringing it to the host would wait."""
+        if not tensor.is_cuda:
+            raise CannotCopy(OTHER_DEVICE)
+        if sys.modules["torch"].cuda.is_current_stream_capturing():
+            raise CannotCopy("it is recorded in a CUDA graph, of which a copy would become a part")
+        self.has_gpu_tensors = True
 
     def _copy_image(self, image: Any) -> Any:
         self._make_room(4 * image.width * image.height)

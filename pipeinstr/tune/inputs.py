@@ -97,7 +97,11 @@ def padded(array: Any, length: int, value: int, on_left: bool) -> Any:
     return concatenated([filler, array] if on_left else [array, filler], 1)
 
 
+def on_host(array: Any) -> np.ndarray:
+    return np.asarray(array.cpu() if is_tensor(array) else array)
+
+
 def real_columns(mask: Any) -> slice:
     """From the first column that has a real token to the last."""
-    used = np.flatnonzero(np.asarray(mask).any(axis=0))
+    used = np.flatnonzero(on_host(mask).any(axis=0))
     return slice(int(used[0]), int(used[-1]) + 1) if len(used) else slice(0, mask.shape[1])

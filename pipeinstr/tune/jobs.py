@@ -1,4 +1,7 @@
-"""What a forked copy of the program can be asked to do. Each job gives plain values."""
+"""What a forked copy of the program can be asked to do, or for a GPU the program itself.
+
+Each job gives plain values.
+"""
 
 from __future__ import annotations
 
@@ -16,6 +19,11 @@ from pipeinstr.tune.replay import Replay
 
 def make_plans(kept: list[KeptCall], own_files: tuple[bytes, bytes, bytes], budget_s: float) -> list[dict[str, Any]]:
     return [asdict(plan) for plan in planning.plans_for(kept, run_in_journal(*own_files), budget_s)]
+
+
+def choose_remedies(kept: KeptCall, plan: Plan, limit_s: float) -> dict[str, Any]:
+    planning.choose_remedies(kept, plan)
+    return asdict(plan)
 
 
 def check_call(kept: KeptCall, plan: Plan, limit_s: float) -> dict[str, Any]:

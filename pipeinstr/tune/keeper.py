@@ -19,7 +19,7 @@ from pipeinstr.record.core import Span
 from pipeinstr.record.forks import run_in_forked_child
 from pipeinstr.record.recorder import Recorder
 from pipeinstr.sampling.frames import frame_of
-from pipeinstr.tune.copies import CannotCopy, Copier, is_a
+from pipeinstr.tune.copies import OTHER_DEVICE, CannotCopy, Copier, is_a
 from pipeinstr.tune.torch_operators import OperatorRemovals
 
 MODULE, GENERATE, PIPELINE, ENCODER = "module", "generate", "pipeline", "encoder"
@@ -47,6 +47,7 @@ class TorchModes(NamedTuple):
     autocast: Any  # its dtype, or None
     is_training: bool
     threads: int
+    gpu: Any  # the CUDA device of the first weights, or None
 
 
 @dataclass(eq=False)
@@ -68,6 +69,10 @@ class KeptCall:
     @property
     def location(self) -> str:
         return f"{self.caller.file}:{self.caller.line}"
+
+    @property
+    def gpu(self) -> Any:
+        return None if self.modes is None else self.modes.gpu
 
 
 def kind_of(target: str, method: str) -> str | None:
@@ -169,6 +174,8 @@ class Keeper:
         try:
             copied_args, copied_kwargs = copier.copy((_shortened(kept, args[1:]), kwargs))
             kept.modes = _torch_modes(kept.kind, args[0])
+            if copier.has_gpu_tensors and kept.gpu is None:
+                raise CannotCopy(OTHER_DEVICE)
         except Exception as error:
             raise_if_interrupt(error)
             kept.problem = str(error) if isinstance(error, CannotCopy) else "its inputs could not be copied"
@@ -229,14 +236,17 @@ def _torch_modes(kind: str, model: Any) -> TorchModes | None:
     if not is_a(network, "torch.nn:Module"):
         return None
     torch = sys.modules["torch"]
-    autocast = torch.get_autocast_dtype("cpu") if _is_autocast_on(torch) else None
+    first = next(torch.nn.Module.parameters(network), None)
+    gpu = first.device if first is not None and first.is_cuda else None
+    device_type = "cpu" if gpu is None else "cuda"
+    autocast = torch.get_autocast_dtype(device_type) if _is_autocast_on(torch, device_type) else None
     modes = torch.is_grad_enabled(), torch.is_inference_mode_enabled(), autocast
-    return TorchModes(*modes, getattr(network, "training", False), torch.get_num_threads())
+    return TorchModes(*modes, getattr(network, "training", False), torch.get_num_threads(), gpu)
 
 
-def _is_autocast_on(torch: Any) -> bool:
+def _is_autocast_on(torch: Any, device_type: str) -> bool:
     if hasattr(torch, "get_autocast_dtype"):
-        return bool(torch.is_autocast_enabled("cpu"))
-    if torch.is_autocast_cpu_enabled():
+        return bool(torch.is_autocast_enabled(device_type))
+    if torch.is_autocast_cpu_enabled() or torch.is_autocast_enabled():
         raise CannotCopy("a call under autocast is replayed only from torch 2.4 on")
     return False

@@ -12,6 +12,7 @@ from pipeinstr.tune.isolation import describe_error
 from pipeinstr.tune.keeper import MODULE, KeptCall
 from pipeinstr.tune.plan import Plan
 from pipeinstr.tune.remedies import REMEDIES
+from pipeinstr.tune.remedy import CPU, GPU
 from pipeinstr.tune.replay import Replay
 from pipeinstr.tune.skip import Skip
 
@@ -40,21 +41,27 @@ def plans_for(kept: list[KeptCall], run: Run, budget_s: float) -> list[Plan]:
         plan.is_service = placed.pipeline.is_request or placed.pipeline.is_batch or _is_often_idle(placed.pipeline)
         plan.is_concurrent = placed.pipeline.peak_concurrency > 1
         plan.why_no_batches = _why_no_batches(run, placed)
-        _choose_remedies(kept[number], plan, run)
+        try:
+            _refuse_if_unfit(kept[number], run)
+        except Skip as skip:
+            plan.skipped[COMBINED] = str(skip)
+        # Choosing may read the tensors, which this forked copy cannot do on a GPU.
+        if not plan.skipped and kept[number].gpu is None:
+            choose_remedies(kept[number], plan)
         plans.append(plan)
     return plans
 
 
-def _choose_remedies(kept: KeptCall, plan: Plan, run: Run) -> None:
+def choose_remedies(kept: KeptCall, plan: Plan) -> None:
     try:
-        _refuse_if_unfit(kept, run)
         replay = Replay(kept, plan)
     except Skip as skip:
         plan.skipped[COMBINED] = str(skip)
         return
+    device = CPU if kept.gpu is None else GPU
     for remedy in REMEDIES.values():
         try:
-            if remedy.settings(replay):
+            if device in remedy.runs_on and remedy.settings(replay):
                 plan.remedies.append(remedy.code)
         except Skip as skip:
             plan.skipped[remedy.code] = str(skip)

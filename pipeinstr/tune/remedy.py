@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from pipeinstr.tune.replay import Replay
     from pipeinstr.tune.variant import Variant
 
+CPU, GPU = "cpu", "gpu"
+
 
 @dataclass(frozen=True)
 class Remedy:
@@ -25,6 +27,7 @@ class Remedy:
     is_slow_to_set_up: bool = False  # it is tried after the quick ones have been combined
     depends_on_others: bool = False  # it may help in a set though it does not alone, or the other way round
     replaces: tuple[str, ...] = ()  # the remedies that cannot be in one set with it
+    runs_on: tuple[str, ...] = (CPU,)
 
 
 def require(*packages: str) -> None:

@@ -7,6 +7,7 @@ from random import Random
 from typing import Any
 
 from pipeinstr.tune.call_source import CallSource, read_call
+from pipeinstr.tune.copies import OTHER_DEVICE
 from pipeinstr.tune.inputs import Inputs
 from pipeinstr.tune.keeper import KeptCall
 from pipeinstr.tune.libraries import library_for
@@ -22,8 +23,8 @@ class Replay:
         self.plan = plan
         self.library = library_for(kept)
         self.is_cut = kept.is_cut
-        if not self.library.is_on_cpu():
-            raise Skip("it runs on a GPU, and only calls on the CPU are replayed")
+        if not (self.library.is_on_cpu() if kept.gpu is None else self.library.is_on_one_gpu()):
+            raise Skip(OTHER_DEVICE)
         samples = [self.library.inputs(one) for one in kept.inputs]
         # There may be time for only the first few, and those must stand for the whole run.
         Random(0).shuffle(samples)
@@ -41,13 +42,17 @@ class Replay:
         return self.source.model + self.library.path_to_network
 
     @property
-    def is_plain_float32(self) -> bool:
-        """Whether its torch module has float32 weights, and is neither compiled, scripted nor quantized."""
+    def is_plain(self) -> bool:
+        """Whether its torch module is neither compiled, scripted nor quantized."""
         for layer in self.network.modules():
             is_compiled = getattr(layer, "_compiled_call_impl", None) or "forward" in vars(layer)
             if is_compiled or type(layer).__module__.startswith(_NOT_PLAIN):
                 return False
-        return {str(parameter.dtype) for parameter in self.network.parameters()} == {"torch.float32"}
+        return True
+
+    @property
+    def is_plain_float32(self) -> bool:
+        return self.is_plain and {str(weight.dtype) for weight in self.network.parameters()} == {"torch.float32"}
 
     @property
     def longest_list(self) -> int:

@@ -48,6 +48,7 @@ class _Session:
         from pipeinstr.tune import isolation  # which needs Unix
 
         self._isolation = isolation.Isolation(recorder, folder)
+        self._recorder = recorder
         self._kept = kept
         self._budget_s = recorder.config.tune_budget
         self._deadline = 0.0
@@ -81,8 +82,16 @@ class _Session:
         if not plans:
             stderr.warn("tune replayed nothing, since no call of a model that it knows takes a tenth of the work.")
         for plan in plans:
+            if self._kept[plan.call].gpu is not None and not plan.skipped:
+                self._choose_on_gpu(plan)
             self._trials[plan.call] = [self._untried(plan, code, SKIPPED, why) for code, why in plan.skipped.items()]
         return plans
+
+    def _choose_on_gpu(self, plan: Plan) -> None:
+        """The job runs in this process, and so fills in this very plan."""
+        outcome = self._attempt(plan, "the choice of remedies", "choose_remedies", _PLANNING_S)
+        if isinstance(outcome, Trial):
+            plan.skipped[COMBINED] = str(outcome.reason)
 
     def _check(self, plan: Plan) -> None:
         """Replay the call unchanged, to learn how long it takes and whether it repeats itself."""
@@ -122,6 +131,7 @@ class _Session:
 
     def _attempt(self, plan: Plan, code: str, job: str, limit_s: float, *arguments: Any) -> dict[str, Any] | Trial:
         """The job's result, or else a trial that says why there is none."""
+        from pipeinstr.tune import in_place
         from pipeinstr.tune.isolation import Failed, Interrupted, OutOfTime
 
         kept, left_s = self._kept[plan.call], self._deadline - time.monotonic()
@@ -133,8 +143,9 @@ class _Session:
         if not stderr.show_status(progress):
             stderr.write(f"{stderr.printable(progress)}\n")
         allowed_s = min(limit_s, left_s)
+        run = self._isolation.run if kept.gpu is None else partial(in_place.run, self._recorder, self._isolation)
         try:
-            result: dict[str, Any] = self._isolation.run(_job(job, kept, plan, allowed_s, *arguments), allowed_s)
+            result: dict[str, Any] = run(_job(job, kept, plan, allowed_s, *arguments), allowed_s)
         except Interrupted:
             return self._untried(plan, code, SKIPPED, _INTERRUPTED)
         except OutOfTime:
@@ -152,7 +163,7 @@ class _Session:
 
 
 def _job(name: str, *arguments: Any) -> Callable[[], Any]:
-    """A function of `jobs`. That module, and the libraries that it needs, are imported only in the forked copy."""
+    """A function of `jobs`. That module, and the libraries that it needs, are imported only where it runs."""
 
     def run(*arguments: Any) -> Any:
         return getattr(import_module("pipeinstr.tune.jobs"), name)(*arguments)

@@ -15,6 +15,7 @@ import numpy as np
 from pipeinstr.analysis.compare.ratios import student_t
 from pipeinstr.common.unpatched import time
 from pipeinstr.model.trials import FASTER, NO_GAIN, SLOWER
+from pipeinstr.tune import in_place
 from pipeinstr.tune.inputs import Inputs
 from pipeinstr.tune.outputs import Comparison, Output
 from pipeinstr.tune.variant import Variant
@@ -31,11 +32,22 @@ clock: Callable[[], float] = time.perf_counter
 rest: Callable[[float], None] = time.sleep
 
 
-def timed(call: Callable[[], Any]) -> tuple[float, Any]:
-    """Its seconds and its result. Every call of every trial is timed here, and nowhere else."""
+def timed(call: Callable[[], Any], gpu: Any = None) -> tuple[float, Any]:
+    """Its seconds and its result. Every call of every trial is timed here, and nowhere else.
+
+    On a GPU that is from an idle device to the end of the call's work, on all streams.
+    """
+    in_place.stop_if_due()
+    _wait_for(gpu)
     start = clock()
     result = call()
+    _wait_for(gpu)
     return clock() - start, result
+
+
+def _wait_for(gpu: Any) -> None:
+    if gpu is not None:
+        sys.modules["torch"].cuda.synchronize(gpu)
 
 
 class Turn(NamedTuple):
@@ -55,7 +67,7 @@ def take_turn(variant: Variant, samples: Sequence[Inputs], keep: int = 0, is_see
             copies = [sample.copied() for sample in originals]  # a model may change its inputs
             if is_seeded:
                 _seed(originals[0].number)
-            took_s, (given, result) = timed(partial(variant.call, copies))
+            took_s, (given, result) = timed(partial(variant.call, copies), variant.replay.kept.gpu)
             seconds += took_s
             if start < keep:
                 outputs += variant.replay.library.outputs(result, given, originals)

@@ -73,7 +73,7 @@ def _built(unchanged: Variant, steps: list[_Step]) -> Variant:
 
 
 def _applied(variant: Variant, remedy: Remedy, setting: Any) -> Variant:
-    seconds, changed = timing.timed(lambda: remedy.apply(variant, setting))
+    seconds, changed = timing.timed(lambda: remedy.apply(variant, setting), variant.replay.kept.gpu)
     applied: Variant = changed.but(setup_s=variant.setup_s + seconds)
     return applied
 

@@ -60,6 +60,10 @@ class Library(ABC):
         network = self.network_of(self.kept.model)
         return network is None or all(parameter.is_cpu for parameter in network.parameters())
 
+    def is_on_one_gpu(self) -> bool:
+        gpu = self.kept.gpu
+        return gpu is not None and all(weight.device == gpu for weight in self.network_of(self.kept.model).parameters())
+
     def revived(self) -> Any:
         """The model, fit to run in a forked process and in the mode that it was called in."""
         network, modes = self.network_of(self.kept.model), self.kept.modes
@@ -77,7 +81,7 @@ class Library(ABC):
         gradients = partial(torch.set_grad_enabled, modes.has_gradients)
         contexts = [torch.inference_mode if modes.is_inference_mode else gradients]
         if modes.autocast is not None:
-            contexts.append(partial(torch.autocast, "cpu", dtype=modes.autocast))
+            contexts.append(partial(torch.autocast, "cpu" if modes.gpu is None else "cuda", dtype=modes.autocast))
         return tuple(contexts)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from pipeinstr.tune.call_source import CallText
 from pipeinstr.tune.change import Change
-from pipeinstr.tune.inputs import Inputs, concatenated, is_tensor, padded
+from pipeinstr.tune.inputs import Inputs, concatenated, is_tensor, on_host, padded
 from pipeinstr.tune.libraries.library import Library, loop_over
 from pipeinstr.tune.outputs import Leaf, Output, leaves_of
 
@@ -93,7 +93,7 @@ class TakesArrays(Library):
 
     def outputs(self, result: Any, given: Inputs, samples: Sequence[Inputs]) -> list[Output]:
         leaves = list(leaves_of(result))
-        mask = None if given.mask() is None else np.asarray(given.mask())
+        mask = None if given.mask() is None else on_host(given.mask())
         if len(samples) == 1:
             return [Output(leaves, mask)]
         return split_by_rows(leaves, [self.rows(sample) for sample in samples], mask)

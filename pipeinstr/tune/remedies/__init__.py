@@ -7,13 +7,16 @@ from pipeinstr.tune.remedies import (
     bfloat16,
     channels_last,
     compiling,
+    cuda_graphs,
     denormals,
+    float16,
     float32,
     inference_mode,
     int8,
     kv_cache,
     onnx_export,
     plain_array,
+    tf32,
     threads,
     trim_padding,
 )
@@ -22,5 +25,6 @@ from pipeinstr.tune.remedies import (
 _FILES = (
     *(float32, denormals, kv_cache, plain_array, trim_padding, batch, inference_mode, threads, channels_last),
     *(int8, bfloat16, onnx_export, compiling),
+    *(tf32, float16, cuda_graphs),
 )
 REMEDIES = {file.REMEDY.code: file.REMEDY for file in _FILES}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeinstr.tune.keeper import ESTIMATOR
 from pipeinstr.tune.libraries.lists import TakesLists
-from pipeinstr.tune.remedy import Remedy
+from pipeinstr.tune.remedy import CPU, GPU, Remedy
 from pipeinstr.tune.replay import Replay
 from pipeinstr.tune.skip import Skip
 from pipeinstr.tune.variant import Variant
@@ -74,4 +74,4 @@ def apply(variant: Variant, batching: Batching) -> Variant:
     return variant.but(f"batches of {batching.size}", calls_joined=batching.calls, keywords=keywords, change=change)
 
 
-REMEDY = Remedy("batch", settings, apply, depends_on_others=True)
+REMEDY = Remedy("batch", settings, apply, depends_on_others=True, runs_on=(CPU, GPU))

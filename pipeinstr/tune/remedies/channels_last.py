@@ -1,10 +1,10 @@
-"""Lays out the weights of convolutions with their channels last, which a CPU's routines prefer."""
+"""Lays out the weights of convolutions with their channels last, which a CPU's routines and tensor cores prefer."""
 
 from __future__ import annotations
 
 import sys
 
-from pipeinstr.tune.remedy import Remedy
+from pipeinstr.tune.remedy import CPU, GPU, Remedy
 from pipeinstr.tune.replay import Replay
 from pipeinstr.tune.variant import Variant
 
@@ -24,4 +24,4 @@ def apply(variant: Variant, _: None) -> Variant:
     return variant.but("channels_last", model=variant.with_network(network), change=change)
 
 
-REMEDY = Remedy("channels-last", settings, apply)
+REMEDY = Remedy("channels-last", settings, apply, runs_on=(CPU, GPU))

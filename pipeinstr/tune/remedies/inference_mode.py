@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from pipeinstr.tune.keeper import MODULE
-from pipeinstr.tune.remedy import Remedy
+from pipeinstr.tune.remedy import CPU, GPU, Remedy
 from pipeinstr.tune.replay import Replay
 from pipeinstr.tune.variant import Variant
 
@@ -25,4 +25,4 @@ def apply(variant: Variant, _: None) -> Variant:
     )
 
 
-REMEDY = Remedy("inference-mode", settings, apply, depends_on_others=True)
+REMEDY = Remedy("inference-mode", settings, apply, depends_on_others=True, runs_on=(CPU, GPU))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipeinstr.tune.keeper import GENERATE, PIPELINE
-from pipeinstr.tune.remedy import Remedy
+from pipeinstr.tune.remedy import CPU, GPU, Remedy
 from pipeinstr.tune.replay import Replay
 from pipeinstr.tune.variant import Variant
 
@@ -21,4 +21,4 @@ def apply(variant: Variant, _: None) -> Variant:
     return variant.but("use_cache=True", keywords=variant.keywords | {"use_cache": True}, change=change)
 
 
-REMEDY = Remedy("kv-cache", settings, apply)
+REMEDY = Remedy("kv-cache", settings, apply, runs_on=(CPU, GPU))

@@ -11,7 +11,7 @@ from pipeinstr.tune.change import Change
 from pipeinstr.tune.inputs import Inputs, is_tensor, real_columns
 from pipeinstr.tune.libraries.sessions import Session
 from pipeinstr.tune.libraries.tensors import TakesArrays
-from pipeinstr.tune.remedy import Remedy
+from pipeinstr.tune.remedy import CPU, GPU, Remedy
 from pipeinstr.tune.replay import Replay
 from pipeinstr.tune.skip import Skip
 from pipeinstr.tune.variant import Variant
@@ -66,4 +66,4 @@ def _change(change: Change, sample: Inputs) -> Change:
     )
 
 
-REMEDY = Remedy("trim-padding", settings, apply)
+REMEDY = Remedy("trim-padding", settings, apply, runs_on=(CPU, GPU))
