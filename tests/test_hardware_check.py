@@ -1,6 +1,8 @@
 """`make test-gpu` on a CPU, so that the command is known to work before it meets a GPU."""
 
+import json
 import subprocess
+from types import SimpleNamespace
 
 import check
 import pytest
@@ -38,6 +40,23 @@ def marks(*edges, thread=1):
 def test_the_stages_of_a_trace(events, times):
     found = stage_times({"traceEvents": [one for one in events if one["dur"]]})
     assert tuple(found[stage] for stage in check.STAGES) == times
+
+
+@pytest.mark.parametrize(
+    ("inference", "seconds", "status"),
+    [(0.73, 1.01, check.PASSED), (0.6, 1.01, check.MISSED), (0.7, 1.03, check.MISSED)],
+)
+def test_the_targets_are_judged_on_a_gpu(tmp_path, monkeypatch, inference, seconds, status):
+    trace = {"traceEvents": [*marks(0, 10, 12, 50), *kernel(1, 11, 12, 45)]}  # 20%, 70% and 10%
+    (tmp_path / "loop_with_cpu.trace.json").write_text(json.dumps(trace))
+    shares = zip(check.STAGES, (0.9 - inference, inference, 0.1), strict=True)
+    rows = [{"name": stage, "stage": stage, "share": share} for stage, share in shares]
+    monkeypatch.setattr(check.pipeinstr, "load", lambda _: SimpleNamespace(breakdown=lambda: rows, findings=[]))
+
+    def launch(*_, cwd, **variables):
+        return subprocess.CompletedProcess([], 0, json.dumps({"seconds": seconds if variables else 1}), "")
+
+    assert check.run_checks("cuda", tmp_path, launch, ["loop_with_cpu"])["loop_with_cpu"].status == status
 
 
 @pytest.mark.slow

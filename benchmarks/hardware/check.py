@@ -143,10 +143,10 @@ class Checks:
         points = 100 * max(abs(ours[stage] - traced[stage]) for stage in STAGES)
         cost = min(timed_s) / min(plain_s) - 1
         detail = f"stages within {points:.1f} points, cost {cost:+.1%}"
-        if self._is_gpu:
-            detail += f" (two launches without timing differ by {max(plain_s) / min(plain_s) - 1:.1%})"
-        is_missed = self._is_gpu and (points > MOST_POINTS or cost >= MOST_COST)
-        return Outcome(MISSED if is_missed else PASSED, detail)
+        if not self._is_gpu:
+            return Outcome(PASSED, f"{detail} (not judged, and from a loop too short to tell)")
+        detail += f" (two launches without timing differ by {max(plain_s) / min(plain_s) - 1:.1%})"
+        return Outcome(MISSED if points > MOST_POINTS or cost >= MOST_COST else PASSED, detail)
 
     def traces(self):
         self._timed("loop_with_cpu", "traces", FEW_PASSES, INFER_BENCHMARK_TRACE="1")
