@@ -61,7 +61,7 @@ def read(*rows):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_kind_is_saved_as_it_was_read(kind):
     used = {"subject": "a", "detail": "b", "amount": 1, "again": 1}
-    used |= dict.fromkeys(("longest", "watched", "real", "past_the_longest", "texts"), 1)
+    used |= dict.fromkeys(("longest", "watched", "real", "past_the_longest", "texts", "has_tf32"), 1)
     row = {"kind": kind, "operation": "net", "subject": "", "detail": "", "amount": 0, "site": 2}
     row |= {key: used[key] for key in KINDS[kind].saved_as.values()}
     assert json.loads(runfile.dumps(read(row)))["shards"][0]["evidence"] == [row]
