@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from types import FunctionType
 from typing import Any
 
@@ -83,7 +83,20 @@ def _pin_signature(wrapper: Any, target: Function) -> None:
     """For getfullargspec, which ignores `__wrapped__`. But a pinned signature's string annotations stay strings."""
     with ignoring(Exception):
         if not any(isinstance(annotation, str) for annotation in target.__annotations__.values()):
-            wrapper.__signature__ = inspect.signature(target)
+            wrapper.__dict__ = _AttributesWithSignature(vars(wrapper), __signature__=inspect.signature(target))
+
+
+class _AttributesWithSignature(dict[str, Any]):
+    """`functools.wraps` copies a function's attributes. The copy for a bound method must not get a `self` from here."""
+
+    def keys(self) -> list[str]:  # type: ignore[override]
+        return [name for name in super().keys() if name != "__signature__"]  # noqa: SIM118
+
+    def __iter__(self) -> Iterator[str]:  # without this, `dict.update` would not ask for the keys
+        return iter(self.keys())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (list(self.items()),)
 
 
 def _plain_wrapper(site: Site, target: Function) -> Function:

@@ -27,6 +27,7 @@ def test_one_row_for_the_outermost_model_and_none_for_training(keras_on, backend
     program = """
         inputs = keras.Input((4,))
         model = keras.Model(inputs, inner(inputs), name="ranker")
+        keras.Sequential([keras.Input((4,)), keras.layers.Dense(3), keras.layers.Dense(2)])
         model.compile("sgd", "mse")
         peek = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: model.predict(x, verbose=0))
         model.fit(x, x[:, :2], verbose=0, callbacks=[peek])

@@ -273,3 +273,15 @@ def test_a_static_call(bm):
 
 def test_getfullargspec(bm):
     assert inspect.getfullargspec(bm.timeit(async_generator)) == inspect.getfullargspec(async_generator)
+
+
+def test_a_wrapper_of_a_timed_bound_method_has_no_self(bm):
+    """Keras wraps each layer's `build` so, and reads its parameters."""
+
+    class Layer:
+        @bm.timeit
+        def build(self, input_shape):
+            pass
+
+    wrapper = functools.wraps(Layer().build)(lambda *args: None)
+    assert str(inspect.signature(wrapper)) == "(input_shape)"
