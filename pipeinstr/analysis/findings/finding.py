@@ -34,8 +34,7 @@ class Finding:
     location: str | None
     row_location: str | None = None  # of the row that it explains, where that is another line
     saving: float | None = None  # of End-to-End, where the rule or a trial knows more than the kind
-    trial: str | None = None  # the code of its trial, if the run has one
-    gain: float | None = None  # that the trial measured, for the entry point
+    gain: float | None = None  # that its trial measured, for the entry point
 
     @property
     def likely_saving(self) -> float:
@@ -67,6 +66,6 @@ class Finding:
             "text": self.text,
             "share": self.share,
             "location": self.location,
-            "remedy": self.trial,
+            "remedy": self.kind.trial,
             "gain": self.gain,
         }

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding
+from pipeinstr.analysis.trials import place_call
 from pipeinstr.model.tree import Node, descend
 from pipeinstr.model.trials import DIFFERENT, FASTER, NO_GAIN, SLOWER, Trial
 
@@ -15,10 +16,11 @@ def with_its_trial(case: Case, finding: Finding) -> Finding:
     if found is None:
         return finding
     trial, call = found
-    gain = trial.overall(case.share_of([call]))
+    placed = place_call(case.run, [case.pipeline], trial.operation, trial.location)
+    gain = trial.overall(case.share_of([call]) if placed is None else placed.share)
     if gain is None or trial.status not in (FASTER, NO_GAIN, SLOWER):
-        return replace(finding, trial=trial.code)
-    finding = replace(finding, trial=trial.code, gain=gain)
+        return finding
+    finding = replace(finding, gain=gain)
     if trial.status == SLOWER:
         return _not_advised(finding, "The usual remedy was tried, and was slower.")
     if trial.status == NO_GAIN:

@@ -26,7 +26,7 @@ def outcomes(report):
 
 
 def test_without_trials_the_likely_saving_decides():
-    assert outcomes(report_with()) == [("batch-of-one", None, None), ("autograd", None, None)]
+    assert outcomes(report_with()) == [("batch-of-one", "batch", None), ("autograd", "inference-mode", None)]
 
 
 def test_a_measured_gain_decides():
@@ -56,4 +56,4 @@ def test_a_skipped_trial_changes_no_advice():
 @pytest.mark.parametrize(("operation", "location"), [("other", ""), ("net", "/app/elsewhere.py:3")])
 def test_another_calls_trial_is_not_taken(operation, location):
     report = report_with(Trial("batch", operation, location, status=SLOWER, gain=0.5))
-    assert outcomes(report)[0] == ("batch-of-one", None, None)
+    assert outcomes(report)[0] == ("batch-of-one", "batch", None)
