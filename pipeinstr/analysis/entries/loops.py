@@ -161,7 +161,8 @@ class _LoopFinder:
                 loop.starts += gap.count
             elif gap.sites[1] in sites and all(gap.is_measured):
                 loop.own_ns += gap.own_ns
-        steps = [step for step in loop.steps if not step.node.is_stream]
+        # A site does not count the calls of jobs that overlap on one thread, as tasks' do.
+        steps = [step for step in loop.steps if not (step.node.is_stream or step.is_in_job)]
         if seen := sum(step.site.calls for step in steps):
             loop.scale = max(sum(step.node.calls for step in steps) / seen, 1)
         loop.passes *= loop.scale

@@ -224,6 +224,34 @@ def test_a_librarys_tasks_are_the_steps_of_the_loop_that_waits(bm):
     assert (bm.rows(), bm.sizes()[0]) == ({"query_db": (POST, 20), "model": (INFERENCE, 10)}, 4)
 
 
+def test_calls_that_overlap_in_a_librarys_tasks_make_no_further_passes(bm):
+    agents = installed(
+        bm,
+        """
+        async def run(model):
+            await model()
+        async def run_all(model):
+            tasks = [asyncio.create_task(run(model)) for _ in range(3)]
+            for task in tasks:
+                bm.locator.follow_task(task)
+            await asyncio.gather(*tasks)
+        async def model():
+            await asyncio.sleep(0)
+            bm.look_at_tasks()
+            bm.work(5)
+        """,
+    )
+    model = bm.named("model", INFERENCE)(agents.model)
+
+    async def main():
+        bm.locator.follow_task(asyncio.current_task())
+        for _ in range(4):
+            await agents.run_all(model)
+
+    asyncio.run(main())
+    assert (bm.sizes()[0], bm.summary()["End-to-End"]) == (4, 15)
+
+
 def test_what_is_left_of_the_wait_for_a_job_is_queue_time(bm):
     model, bm.sees_all_threads = bm.op("model", 5, stage=INFERENCE), True
     with ThreadPoolExecutor(1) as pool:
