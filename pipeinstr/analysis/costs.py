@@ -36,7 +36,7 @@ class Cost:
     parts: tuple[Part, ...] = ()
     is_loading: bool = False
     runner: Runner | None = None  # for a cost in the background
-    rows: int = 1  # that it is the sum of
+    rows: int = 1  # that it is the sum of. One line's time before and after the model counts as one
     is_remote: bool = False
     is_queue: bool = False
 
@@ -122,16 +122,16 @@ def _of_timed_call(cost: Cost, path: tuple[Node, ...], pipeline: Pipeline) -> Co
 
 def by_operation(costs: list[Cost]) -> list[Cost]:
     """Each operation summed over the places that it is called from, under the details of the largest."""
-    sums: dict[tuple[object, ...], Cost] = {}
+    groups: dict[tuple[object, ...], list[Cost]] = {}
     for cost in costs:
         key = cost.operation, cost.sampled, "" if cost.operation == OTHER else cost.defined_at
-        known = sums.get(key)
-        sums[key] = (
-            cost
-            if known is None
-            else replace(known, ms=known.ms + cost.ms, share=known.share + cost.share, rows=known.rows + 1)
-        )
-    return _largest_first(list(sums.values()))
+        groups.setdefault(key, []).append(cost)
+    sums = []
+    for group in groups.values():
+        largest = max(group, key=lambda cost: cost.share)
+        ms, share = sum(cost.ms for cost in group), sum(cost.share for cost in group)
+        sums.append(replace(largest, ms=ms, share=share, rows=len({(cost.name, cost.location) for cost in group})))
+    return _largest_first(sums)
 
 
 def costs_of_rows(rows: list[SampledRow], whole_ns: float | None = None) -> list[Cost]:

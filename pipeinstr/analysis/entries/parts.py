@@ -66,7 +66,7 @@ def parts_of(row_name: str, pieces: Sequence[StackTime], is_model: bool = False)
         groups.setdefault(path[length] if path else row_name, []).append(piece)
     parts = []
     for name, group in groups.items():
-        is_own = last_name(name) == last_name(row_name)
+        is_own = last_name(name).lower() == last_name(row_name).partition(" #")[0].lower()
         share, in_loop = time_of(group) / total, time_of(piece for piece in group if piece.stack[-1].loops) / total
         parts.append(Part(name, _location(name, group), share, _kind(group), is_own, by_layer, in_loop > MOST * share))
     parts.sort(key=lambda part: -part.share)
