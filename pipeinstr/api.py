@@ -240,9 +240,12 @@ class Benchmark:
     def report(self) -> Report:
         """Everything so far. Safe while other threads record."""
         from pipeinstr.model.run import Run
+
+        # First, or the time of this import would be taken for that of the program's last step.
+        run = Run() if self._recorder is None else self._reporter.run()
         from pipeinstr.report import Report
 
-        return Report(Run() if self._recorder is None else self._reporter.run())
+        return Report(run)
 
     def report_all_ranks(self, group: Any = None) -> Report | None:
         """The merged report on the first rank of a torch.distributed group, else None. Every rank must call it."""

@@ -25,7 +25,7 @@ class Config:
     targets: tuple[tuple[str, str | None], ...] = ()  # with their stages
     own_code: tuple[str, ...] = ()
     layers: int = 0
-    device_timing: str = "sync"
+    device_timing: str = "auto"
     trace: bool = False
     trace_iters: tuple[tuple[int, int], ...] = ((1, 3),)  # first and last of each range
     trace_options: tuple[str, ...] = ()
@@ -115,8 +115,8 @@ def _seconds(text: str) -> float:
 
 
 def _device_timing(text: str) -> str:
-    if text.lower() not in ("sync", "events", *_OFF):
-        raise ValueError("sync, events or off")
+    if text.lower() not in ("auto", "sync", "events", *_OFF):
+        raise ValueError("auto, sync, events or off")
     return "off" if text.lower() in _OFF else text.lower()
 
 

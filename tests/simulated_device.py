@@ -1,8 +1,10 @@
 """An asynchronous accelerator on a fake clock, with the interface, waits and errors of torch's source."""
 
 import functools
+import struct
 import threading
 import types
+from collections import defaultdict
 
 
 class SimulatedDevice:
@@ -11,8 +13,9 @@ class SimulatedDevice:
     def __init__(self, clock, count=1):
         self.clock, self.count = clock, count
         self.initialised, self.current, self.capturing_thread = False, 0, None
-        self.contexts, self.reserved, self.busy_until = set(), set(), [0] * count
-        self.waits = self.events_made = self.bytes = self.peak = 0
+        self.contexts, self.reserved, self.busy_until = set(), set(), defaultdict(int)  # by index and stream
+        self.stream, self.streams_made, self.rate = 0, 0, 1  # the current one; and how fast its own clock runs
+        self.waits = self.events_made = self.events_recorded = self.bytes = self.peak = 0
         self.history = None
         self.memory = types.SimpleNamespace(
             _record_memory_history=lambda **settings: setattr(self, "history", settings),
@@ -26,11 +29,13 @@ class SimulatedDevice:
                 device.events_made += 1
 
             def record(self, stream=None):
-                index = (stream or device.current_stream()).index
+                stream = stream or device.current_stream()
+                index = stream.index
                 device.touch(index)
                 if self.index not in (None, index):
                     raise RuntimeError("Event device does not match recording stream's device")
-                self.index, self.at = index, max(device.busy_until[index], clock())
+                self.index, self.at = index, max(device.busy_until[index, stream.cuda_stream], clock())
+                device.events_recorded += 1
 
             def query(self):
                 device.touch(self.index or 0)
@@ -41,7 +46,7 @@ class SimulatedDevice:
                     raise ValueError("Both events must be recorded, with timing enabled")
                 if not (self.query() and end.query()):
                     raise RuntimeError("Both events must be completed")
-                return (end.at - self.at) / 1e6
+                return struct.unpack("f", struct.pack("f", (end.at - self.at) * device.rate / 1e6))[0]
 
         class CUDAGraph:
             def capture_begin(self):
@@ -57,10 +62,11 @@ class SimulatedDevice:
     def launch(self, ms, index=0):
         self.initialised = True
         self.contexts.add(index)
-        self.busy_until[index] = max(self.busy_until[index], self.clock()) + ms * 1_000_000
+        queue = index, self.stream
+        self.busy_until[queue] = max(self.busy_until[queue], self.clock()) + round(ms * 1_000_000)
 
     def read_result(self, index=0):
-        self.clock.now = max(self.clock(), self.busy_until[index])
+        self.clock.now = max(self.clock(), self.busy_until[index, self.stream])
 
     def allocate(self, size, index=0):
         self.launch(0, index)
@@ -91,7 +97,21 @@ class SimulatedDevice:
 
     def current_stream(self, index=None):
         index = self.current_device() if index is None else index
-        return types.SimpleNamespace(index=index, synchronize=lambda: self.synchronize(index))
+        return self._stream(index, self.stream)
+
+    def Stream(self, index, priority=0):
+        self.touch(index)
+        self.streams_made += 1
+        return self._stream(index, -self.streams_made)
+
+    def _stream(self, index, handle):
+        def query():
+            self.touch(index)
+            return self.busy_until[index, handle] <= self.clock()
+
+        return types.SimpleNamespace(
+            index=index, cuda_stream=handle, sycl_queue=handle, query=query, synchronize=lambda: self.synchronize(index)
+        )
 
     def synchronize(self, index=0):
         self.touch(index)

@@ -23,12 +23,27 @@ def waits(recorder: Recorder) -> dict[str, Any]:
     def note(*_: Any, **__: Any) -> None:
         recorder.note(
             f"With INFER_BENCHMARK_DEVICE_TIMING={mode}, JAX's results are not waited for. Its rows hold only the time "
-            "to start the work, and the rest shows where a result is first read. Use sync to time the work itself."
+            "to start the work, and the rest shows where a result is first read. Unset it to time the work itself."
         )
 
+    def wait_and_say_so(call: Call, result: Any, /, *_: Any, **__: Any) -> None:
+        _wait_for_result(call, result)
+        if _has_accelerator():
+            recorder.note(
+                "JAX has no events to time its device by. So each of its calls is waited for, and the host no longer "
+                "overlaps the device. INFER_BENCHMARK_DEVICE_TIMING=off leaves it alone."
+            )
+
+    if mode == "auto":
+        return {"before": _wait_for_arguments, "after": wait_and_say_so}
     if mode == "sync":
         return {"before": _wait_for_arguments, "after": _wait_for_result}
     return {"before": note}
+
+
+def _has_accelerator() -> bool:
+    """Ask only after a call, which has started JAX's backend."""
+    return bool(sys.modules["jax"].default_backend() != "cpu")
 
 
 def _wait_for_arguments(_: Call, /, *args: Any, **kwargs: Any) -> None:

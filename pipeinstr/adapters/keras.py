@@ -69,6 +69,15 @@ def _batch_size(_: Any, /, *args: Any, **kwargs: Any) -> int:
     return size if isinstance(size, int) else 0
 
 
+def _note_work_on_a_gpu(recorder: Recorder, _: object, result: Any, /, *__: Any, **___: Any) -> None:
+    """TensorFlow has no events, and can only wait for all devices at once, which would hold up every thread."""
+    if "GPU" in str(getattr(result, "device", "")):
+        recorder.note(
+            "TensorFlow's work on a GPU is not waited for, so a part of the model's time shows where its result is "
+            "first read. Call predict_on_batch, or time a function that also reads the result."
+        )
+
+
 def _prediction(method: str) -> Patch:
     target = f"{_MODEL}.{method}"
 
@@ -80,6 +89,8 @@ def _prediction(method: str) -> Patch:
         # The other methods give numpy arrays, and so have waited.
         is_lazy = method == "__call__" and _backend() == "jax"
         extras = waits(recorder) if is_lazy else {}
+        if method == "__call__" and _backend() == "tensorflow":
+            extras = {"after": partial(_note_work_on_a_gpu, recorder)}
         timing = partial(Timing, target, name=name, items=_batch_size, unless_staged=True, **extras)
         as_network = timed_when_needed(recorder, timing(stage=INFERENCE), function, method)
         by_position = timed_when_needed(recorder, timing(), function, method)

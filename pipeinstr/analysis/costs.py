@@ -39,6 +39,7 @@ class Cost:
     rows: int = 1  # that it is the sum of
     is_remote: bool = False
     is_queue: bool = False
+    hidden_ms: float = 0  # host time that is no part of `ms`, since a device was running earlier work
 
     @property
     def busy_ms(self) -> float:
@@ -67,6 +68,8 @@ class Cost:
     def as_dict(self) -> dict[str, Any]:
         record = {key: getattr(self, key) for key in ("name", "location", "stage", "ms", "share", "sampled", "waiting")}
         record["inside"] = [part.as_dict() for part in self.parts]
+        if self.hidden_ms:
+            record["hidden_ms"] = self.hidden_ms
         if self.runner is not None:
             record["where"] = self.runner.name
         return record
@@ -88,10 +91,11 @@ def costs_of(pipeline: Pipeline, less_ns: Mapping[Node, float] | None = None) ->
         ms, stage = (node.own_ns - less_ns.get(node, 0)) / pipeline.iters / NS_PER_MS, pipeline.staging.stages.get(node)
         name = OTHER if node is pipeline.entry else path_name(path)
         cost = Cost(name, pipeline.location_of(path), stage, ms, shares[node], is_queue=node.role is Role.QUEUE)
+        cost = replace(cost, hidden_ms=node.hidden_ns / pipeline.iters / NS_PER_MS)
         if (row := pipeline.sampled.get(node)) is not None:
             name = " > ".join([*(caller.name for caller in path[:-1]), row.title])
             costs.append(_of_row(replace(cost, name=name), row))
-        elif ms or stage:
+        elif ms or stage or node.hidden_ns:
             costs.append(_of_timed_call(cost, path, pipeline))
     return _largest_first(costs)
 

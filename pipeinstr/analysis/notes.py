@@ -186,7 +186,7 @@ def loss_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator[str]
             )
         if probes.unresolved:
             yield (
-                f"{counted(probes.unresolved, 'call')} had not finished on the device, and lack device time. "
+                f"{counted(probes.unresolved, 'call')} had not finished on the device, so that work is left out. "
                 "Wait for the device before the report."
             )
         if probes.snapshot:

@@ -18,8 +18,6 @@ _CAPTURE_WAIT_S = 5
 class Backend:
     """torch.cuda, which also serves ROCm. The others are told by how they differ from it."""
 
-    reading_events_waits = False
-
     def __init__(self, name: str, torch: Any) -> None:
         self.name = name
         self.torch = torch
@@ -53,12 +51,17 @@ class Backend:
         """XPU in torch 2.3 does not."""
         return hasattr(self.api, "memory_allocated")
 
+    @property
+    def times_events(self) -> bool:
+        """Whether its events give their times, and without waiting."""
+        return True
+
     def is_capturing(self) -> bool:
         on_this_thread = getattr(self.api, "is_current_stream_capturing", bool)
         return bool(self._captures or (self._is_initialized() and on_this_thread()))
 
     def wait(self, device: int) -> None:
-        self.api.current_stream(device).synchronize()
+        self.current_stream(device).synchronize()
 
     def wait_for_all_streams(self, device: int) -> None:
         self.api.synchronize(device)
@@ -66,11 +69,17 @@ class Backend:
     def new_event(self) -> Any:
         return self.api.Event(enable_timing=True)
 
-    def record(self, event: Any, device: int) -> None:
-        event.record(self.api.current_stream(device))
+    def current_stream(self, device: int) -> Any:
+        return self.api.current_stream(device)
 
-    def elapsed_ms(self, start: Any, end: Any) -> float:
-        return float(start.elapsed_time(end))
+    def handle_of(self, stream: Any) -> int:
+        return int(stream.cuda_stream)
+
+    def new_stream(self, device: int) -> Any:
+        """None if there can be none. It is from torch's pool of high priority, which programs seldom share."""
+        with ignoring(RuntimeError):
+            return self.api.Stream(device, priority=-1)
+        return None
 
     def allocated(self, device: int) -> int:
         return int(self.api.memory_allocated(device))
@@ -129,6 +138,14 @@ class _Xpu(Backend):
         super().__init__(name, torch)
         self._used: set[int] = set()
 
+    @property
+    def times_events(self) -> bool:
+        """torch 2.3 has neither those times nor figures of memory."""
+        return self.counts_memory
+
+    def handle_of(self, stream: Any) -> int:
+        return int(stream.sycl_queue)
+
     def _is_in_use(self, device: int) -> bool:
         if device in self._used:
             return True
@@ -141,22 +158,13 @@ class _Xpu(Backend):
 class _Mps(Backend):
     """One device and one stream, and no record of peaks."""
 
-    reading_events_waits = True  # for all that is on the stream, even once both events have passed
+    times_events = False  # reading one waits for all that is on the stream, even once it has passed
     counts_memory = True
 
     def wait(self, device: int) -> None:
         self.api.synchronize()
 
     wait_for_all_streams = wait
-
-    def record(self, event: Any, device: int) -> None:
-        event.record()
-
-    def elapsed_ms(self, start: Any, end: Any) -> float:
-        # Callbacks stamp the events. Those of a short interval can run in either order, and torch then raises.
-        with ignoring(RuntimeError):
-            return super().elapsed_ms(start, end)
-        return 0.0
 
     def allocated(self, device: int) -> int:
         return int(self.api.current_allocated_memory())

@@ -1,91 +1,196 @@
-"""`events` mode: device time from pairs of events, read once the device has passed them.
+"""`events` mode: marks the start and the end of each timed call, and reads the marks once the device has passed them.
 
-It never waits, except on MPS, where reading does. There the events are read only for a report, or to make room.
+Nothing here waits for the device, and it is asked only from the program's own threads, where a timed call ends.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
-from threading import Lock
-from typing import Any, NamedTuple
+import sys
+from collections import deque
+from collections.abc import Hashable
+from typing import Any
 
+from pipeinstr.common.unpatched import thread
+from pipeinstr.devices.attribution import Stream
 from pipeinstr.devices.backends import Backend
+from pipeinstr.devices.booking import book
+from pipeinstr.devices.clock import DeviceClock
+from pipeinstr.devices.marks import Mark, OpenCall, Recorded, Step, Track
+from pipeinstr.instrument.tasks import current_task
+from pipeinstr.model.labels import INFERENCE, get_inference_operations
+from pipeinstr.model.names import is_named_like_inference
+from pipeinstr.model.roles import Role
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder
 
-MAX_PENDING = 2048
+MAX_PENDING = 2048  # calls
+_MAX_TRACKS, _MAX_STREAMS = 10_000, 256
 
 
-class _EventPair(NamedTuple):
-    device: int
-    start: Any
-    end: Any
+class _ThisThread(thread._local):
+    has_recorded = False
+
+
+def may_launch(span: Span) -> bool:
+    """A wait, a call over the network and a web framework's own steps give the device no work."""
+    return span.path.role in (Role.STEP, Role.LOADING, Role.BATCH) and not span.site.is_frameworks
 
 
 class EventTimer:
     def __init__(self, recorder: Recorder, backend: Backend) -> None:
         self._recorder = recorder
         self._backend = backend
-        self._open: dict[Span, list[_EventPair]] = {}
-        self._pending: deque[tuple[Path, list[_EventPair]]] = deque()
-        self._pool: defaultdict[int, list[Any]] = defaultdict(list)  # an event is bound to its first device
-        self._resolving = Lock()
+        self._open: dict[Span, OpenCall] = {}
+        self._steps: dict[Path, Step] = {}
+        self._tracks: dict[Hashable, Track] = {}
+        self._clocks: dict[int, DeviceClock] = {}
+        self._streams: dict[tuple[int, int], Stream] = {}
+        self._pending: deque[Mark] = deque()
+        # Marks must be in the order of their events. A signal handler may run timed code while it is held.
+        self._recording = thread.RLock()
+        self._reading = thread.allocate_lock()
+        self._this_thread = _ThisThread()
 
     @property
     def unresolved(self) -> int:
-        return len(self._pending)
+        return sum(mark.is_end and bool(mark.events) for mark in list(self._pending))
 
-    def enter(self, span: Span, devices: list[int]) -> None:
-        if devices and self._backend.reading_events_waits and self._is_full():
-            self.resolve()
-        if self._is_full():
+    def enter(self, span: Span) -> None:
+        now, step = self._recorder.clock(), self._step_of(span)
+        outer = self._open.get(span.parent) if span.parent is not None else None
+        key = _flow_key(span) if outer is None else outer.flow_key
+        start = None
+        if len(self._pending) >= 2 * MAX_PENDING:
             self._recorder.note(
-                f"The device fell over {MAX_PENDING:,} calls behind, so some have no device time. "
-                "Time fewer, larger operations."
+                f"The device fell over {MAX_PENDING:,} calls behind, so the work of some counts as untimed device "
+                "work. Time fewer, larger operations."
             )
-        elif devices:
-            pairs = self._open[span] = [
-                _EventPair(device, self._event(device), self._event(device)) for device in devices
-            ]
-            for pair in pairs:
-                self._backend.record(pair.start, pair.device)
+            self.resolve()
+            return
+        takes_events = step.may_launch and step.takes_events(now)
+        if (track := self._track(key, now, takes_events)) is not None:
+            start = Mark(track, step, self._caller_of(span), now)
+            if (timeline := self._timeline_of(span)) is not None:
+                start.gap = timeline.gap
+            self._add(start, takes_events)
+        self._open[span] = OpenCall(key, now, start)
 
-    def leave(self, span: Span, devices: list[int]) -> None:
-        pairs = self._open.pop(span, None)
-        if devices:
-            if pairs is not None:
-                for pair in pairs:
-                    self._backend.record(pair.end, pair.device)
-                self._pending.append((span.path, pairs))
-            if not self._backend.reading_events_waits:
-                self.resolve()
+    def leave(self, span: Span, now: int) -> None:
+        call, step = self._open.pop(span, None), self._step_of(span)
+        if call is None and len(self._pending) >= 2 * MAX_PENDING:
+            return
+        # A call whose start was not seen is the one that brought the device into use.
+        takes_events = step.may_launch if call is None else bool(call.start and call.start.events)
+        key = _flow_key(span) if call is None else call.flow_key
+        if (track := self._track(key, now, takes_events)) is not None:
+            mark = Mark(track, step, self._caller_of(span), now, call, is_end=True)
+            mark.timeline = self._timeline_of(span)
+            # Before its events, so that the time that reading takes is in no stretch.
+            self.resolve()
+            self._add(mark, takes_events)
+        elif call is not None and step.may_launch:
+            span.path.add_device_time(now - call.began_at)  # the device keeps pace with a quiet step
+        if key is span and self._tracks.pop(key, None) is not None:
+            self.resolve()
 
     def resolve(self) -> None:
-        """Give their device time to the calls whose events the device has passed."""
-        if not self._resolving.acquire(blocking=False):
+        """Read the marks that the device has passed."""
+        if not self._pending or self._reading.locked():
             return
-        try:
-            while self._pending and self._has_passed_oldest():
-                path, pairs = self._pending.popleft()
-                took_ms = max(self._backend.elapsed_ms(pair.start, pair.end) for pair in pairs)
-                path.add_device_time(max(round(took_ms * 1e6), 0))
-                # On MPS, an event that is recorded again can be read with its earlier time.
-                if not self._backend.reading_events_waits:
-                    for pair in pairs:
-                        self._pool[pair.device] += pair.start, pair.end
-        finally:
-            self._resolving.release()
+        with self._backend.usable_devices() as devices:
+            if devices and not self._reading.locked():
+                with self._reading:
+                    self._read_passed_marks()
 
-    def _has_passed_oldest(self) -> bool:
-        _, pairs = self._pending[0]
-        return all(pair.end.query() and pair.start.query() for pair in pairs)
+    def resolve_for_report(self) -> None:
+        """A thread that only serves metrics has never touched the device, and asking could give it a context there."""
+        threading = sys.modules.get("threading")
+        if self._this_thread.has_recorded or threading is None or threading.main_thread().ident == thread.get_ident():
+            self.resolve()
 
-    def _is_full(self) -> bool:
-        return len(self._pending) + len(self._open) >= MAX_PENDING
+    def forget_paths(self) -> None:
+        self._steps = {}
 
-    def _event(self, device: int) -> Any:
-        try:
-            return self._pool[device].pop()
-        except IndexError:
-            return self._backend.new_event()
+    def _read_passed_marks(self) -> None:
+        while self._pending and all(recorded.event.query() for recorded in self._pending[0].events):
+            book(self._pending.popleft(), self._recorder.clock())
+
+    def _add(self, mark: Mark, takes_events: bool) -> None:
+        if takes_events:
+            self._this_thread.has_recorded = True
+            with self._backend.usable_devices() as devices, self._recording:
+                mark.events = [recorded for device in devices for recorded in self._record(device)]
+                self._append(mark)
+        else:
+            self._append(mark)
+
+    def _append(self, mark: Mark) -> None:
+        mark.recorded_by, mark.track.latest = self._recorder.clock(), mark
+        self._pending.append(mark)
+
+    def _record(self, device: int) -> list[Recorded]:
+        if device not in self._clocks:
+            self._clocks[device] = DeviceClock(self._backend, device)
+        clock, stream = self._clocks[device], self._backend.current_stream(device)
+        key = device, self._backend.handle_of(stream)
+        if key not in self._streams:
+            if len(self._streams) >= _MAX_STREAMS:
+                self._streams.clear()
+            self._streams[key] = Stream()
+        now, recorded = self._recorder.clock(), []
+        if (tie := clock.record_tie(stream, now)) is not None:
+            recorded.append(Recorded(tie, clock, None, now))
+        now = self._recorder.clock()
+        recorded.append(Recorded(clock.record(stream), clock, self._streams[key], now))
+        return recorded
+
+    def _track(self, key: Hashable, now: int, takes_events: bool) -> Track | None:
+        """None if a mark could show nothing, since the device has no work of this flow's to do."""
+        track = self._tracks.get(key)
+        if not takes_events:
+            return track if track is not None and track.may_be_behind() else None
+        if track is None:
+            if len(self._tracks) >= _MAX_TRACKS:  # most are of threads and tasks that have ended
+                by_age = sorted(self._tracks.copy().items(), key=lambda pair: pair[1].flow.began_at)
+                self._tracks = dict(by_age[_MAX_TRACKS // 2 :])
+            track = self._tracks[key] = Track(now)
+        return track
+
+    def _step_of(self, span: Span) -> Step:
+        path = span.path
+        if (step := self._steps.get(path)) is None:
+            step = self._steps[path] = Step(path, may_launch(span), _is_in_model(path))
+        return step
+
+    def _caller_of(self, span: Span) -> Step | None:
+        return None if span.parent is None else self._step_of(span.parent)
+
+    def _timeline_of(self, span: Span) -> Any:
+        """That of an outermost call, if the gaps around it are measured."""
+        locator = self._recorder.locator
+        if span.parent is not None or locator is None:
+            return None
+        timeline = locator.own_timeline()
+        return timeline if timeline.call is span else None
+
+
+def _flow_key(span: Span) -> Hashable:
+    root: Span = span.root or span
+    if root.path.role is Role.REQUEST:  # it may move between threads
+        return root
+    task = current_task()
+    return thread.get_ident() if task is None else id(task)
+
+
+def _is_in_model(path: Path) -> bool:
+    """Stages are settled only for a report, so this goes by what is known now."""
+    names = get_inference_operations()
+    while path.parent is not None:
+        op = path.op
+        if op.label is not None:
+            return op.label == INFERENCE
+        if op.has_parameters or op.name in names or is_named_like_inference(op.name):
+            return True
+        path = path.parent
+    return False

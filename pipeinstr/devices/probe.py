@@ -9,7 +9,7 @@ from dataclasses import replace
 from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.devices import metal
 from pipeinstr.devices.backends import Backend, backend_in_use
-from pipeinstr.devices.events import EventTimer
+from pipeinstr.devices.events import EventTimer, may_launch
 from pipeinstr.devices.peaks import Gauge, Peaks, device_gauge, process_gauge
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import NEVER, Probe, Recorder
@@ -29,6 +29,8 @@ class DeviceProbe(Probe):
         self._recorder = recorder
         self._config = recorder.config
         self._must_wait = must_wait
+        # None is let go: destroying its events could break a graph capture, or crash a forked child.
+        self._timers: list[EventTimer] = []
         self._start()
 
     def before_call(self, span: Span) -> None:
@@ -38,10 +40,13 @@ class DeviceProbe(Probe):
             if self._backend is None:
                 self._start_peak(span, [])
                 return
-            with self._backend.usable_devices() as devices:
-                self._wait(self._backend, span, devices)
-                self._start_peak(span, devices)
-                self._use_events(EventTimer.enter, span, devices)
+            if (waits := self._waits_at(span)) or self._peaks is not None:
+                with self._backend.usable_devices() as devices:
+                    if waits:
+                        self._wait(self._backend, devices)
+                    self._start_peak(span, devices)
+            if self._events is not None:
+                self._recorder.as_own_time(self._use_events, EventTimer.enter, span)
         except Exception as error:
             self._lose_device(error)
 
@@ -55,25 +60,30 @@ class DeviceProbe(Probe):
             elif self._backend is None:
                 self._add_peak(span, [])
             else:
-                with self._backend.usable_devices() as devices:
-                    if self._wait(self._backend, span, devices):
-                        now = self._recorder.clock()
-                    self._use_events(EventTimer.leave, span, devices)
-                    self._add_peak(span, devices)
+                if (waits := self._waits_at(span)) or self._peaks is not None:
+                    with self._backend.usable_devices() as devices:
+                        if waits:
+                            self._wait(self._backend, devices)
+                            now = self._recorder.clock()
+                        self._add_peak(span, devices)
+                self._use_events(EventTimer.leave, span, now)
         except Exception as error:
             self._lose_device(error)
         return now
 
     def before_report(self, final: bool) -> None:
         try:
-            if self._backend is not None:
+            self._use_events(self._read_events)
+            if self._backend is not None and self._backend.name == "cuda" and self._peaks is not None:
                 with self._backend.usable_devices() as devices:
                     if devices:
-                        self._use_events(self._read_events)
-                    if self._peaks is not None and self._backend.name == "cuda" and devices:
                         self._save_snapshot(self._backend)
         except Exception as error:
             self._lose_device(error)
+
+    def after_discard(self) -> None:
+        if self._events is not None:
+            self._events.forget_paths()
 
     def after_fork(self) -> None:
         metal.after_fork()
@@ -85,6 +95,7 @@ class DeviceProbe(Probe):
         self._peaks = Peaks() if self._config.memory else None
         self._is_lost = False
         self._may_wait = True
+        self._mode = ""
         self._recorder.probe_results = replace(
             self._recorder.probe_results, memory="process" if self._config.memory else ""
         )
@@ -101,12 +112,13 @@ class DeviceProbe(Probe):
         if backend is None:
             return
         self._backend = backend
-        mode = self._config.device_timing
+        mode = self._mode = self._choose_mode(backend)
         self._recorder.probe_results = replace(self._recorder.probe_results, device=backend.name, device_timing=mode)
         if mode != "off":
             self._watch_every_call(True)
         if mode == "events":
             self._events = EventTimer(self._recorder, backend)
+            self._timers.append(self._events)
         if self._peaks is not None and backend.counts_memory:
             from pipeinstr.devices.snapshots import start_history
 
@@ -115,17 +127,32 @@ class DeviceProbe(Probe):
             if backend.name == "cuda":
                 start_history(backend)
 
-    def _wait(self, backend: Backend, span: Span, devices: list[int]) -> bool:
-        """Wait for the devices if that is due, and say whether it was."""
-        waits = self._config.device_timing == "sync" or (self._must_wait is not None and self._must_wait(span))
-        if not (waits and self._may_wait):
+    def _choose_mode(self, backend: Backend) -> str:
+        """Where events are of no use, only waiting gives right stages."""
+        asked = self._config.device_timing
+        if asked == "auto" and not backend.times_events:
+            self._recorder.note(
+                f"On this {backend.name} device, events cannot be timed without waiting. So each step waits for the "
+                "device, and the two no longer overlap. INFER_BENCHMARK_DEVICE_TIMING=off leaves it alone."
+            )
+            return "sync"
+        if asked in ("auto", "events"):
+            return "events" if backend.times_events else "off"
+        return asked
+
+    def _waits_at(self, span: Span) -> bool:
+        if not self._may_wait:
             return False
+        if self._mode == "sync" and (self._config.device_timing == "sync" or may_launch(span)):
+            return True
+        return self._must_wait is not None and self._must_wait(span)
+
+    def _wait(self, backend: Backend, devices: list[int]) -> None:
         try:
             for device in devices:
                 backend.wait(device)
         except Exception as error:
             self._stop_timing(error)
-        return True
 
     def _use_events(self, step: Callable[..., None], *args: object) -> None:
         try:
@@ -135,7 +162,7 @@ class DeviceProbe(Probe):
             self._stop_timing(error)
 
     def _read_events(self, events: EventTimer) -> None:
-        events.resolve()
+        events.resolve_for_report()
         self._recorder.probe_results = replace(self._recorder.probe_results, unresolved=events.unresolved)
 
     def _start_peak(self, span: Span, devices: list[int]) -> None:

@@ -49,6 +49,7 @@ class Site(core.Site):
     """`options.name` must be set."""
 
     may_be_renamed = False  # a running call of it may yet turn out to be another site's
+    is_frameworks = False  # a web framework's own step, such as parsing a request
     adopts_any_iterator = False  # or else only generators and coroutines are timed past the function's return
 
     def __init__(self, recorder: Recorder, location: str, options: Options, prepare: Prepare | None = None) -> None:

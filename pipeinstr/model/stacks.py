@@ -102,6 +102,7 @@ class Gap:
     seen: list[StackSamples] = field(default_factory=list)
     own_ns: int = 0  # pipeinstr's, in these gaps and the calls before them. It is in no other figure
     is_first: bool = False  # the earlier call was the first at its site
+    hidden_ns: int = 0  # left out of total_ns, since a device was running earlier work. The samples cover both
 
 
 @dataclass(slots=True)
@@ -143,13 +144,14 @@ class WholeRun:
             self.sites[numbers[number]].calls += site.calls
             self.sites[numbers[number]].intervals.merge(site.intervals)
         for gap in other.gaps:
-            empty = replace(gap, sites=[numbers[site] for site in gap.sites], count=0, total_ns=0, seen=[], own_ns=0)
-            twins = (known for known in self.gaps if replace(known, count=0, total_ns=0, seen=[], own_ns=0) == empty)
+            empty = replace(_without_figures(gap), sites=[numbers[site] for site in gap.sites])
+            twins = (known for known in self.gaps if _without_figures(known) == empty)
             twin = next(twins, empty)
             if twin is empty:
                 self.gaps.append(empty)
             twin.count, twin.total_ns = twin.count + gap.count, twin.total_ns + gap.total_ns
             twin.own_ns += gap.own_ns
+            twin.hidden_ns += gap.hidden_ns
             seen = [replace(one, handed_from=_renumbered(one.handed_from, numbers), rank=None) for one in gap.seen]
             twin.seen = summed([*twin.seen, *seen])
         for location, seen in other.inside.items():
@@ -158,6 +160,10 @@ class WholeRun:
             self.parts[key] = summed([*self.parts.get(key, ()), *seen])
         self.called_from = other.called_from | self.called_from
         self.listings = self.listings + [listing for listing in other.listings if listing not in self.listings]
+
+
+def _without_figures(gap: Gap) -> Gap:
+    return replace(gap, count=0, total_ns=0, seen=[], own_ns=0, hidden_ns=0)
 
 
 def _renumbered(site: int | None, numbers: dict[int, int]) -> int | None:

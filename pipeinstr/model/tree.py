@@ -49,6 +49,10 @@ class Node:
 
     device_ns: int = 0
     device_calls: int = 0  # how many spans that is for
+    hidden_ns: int = 0  # host time that is left out of self_ns, since a device was running earlier work
+    launched_ns: int = 0  # the part of self_ns in which a device ran its work after the host had moved on
+    launched_before_ns: int = 0  # untimed work on a device, just before an outermost call. It is in no other figure
+    device_queue_ns: int = 0  # only while the rows are read: it then becomes a child
     peak_bytes: int | None = None
 
     # Outermost operations only.
@@ -114,6 +118,9 @@ SUMMED = (
     "iters",
     "device_ns",
     "device_calls",
+    "hidden_ns",
+    "launched_ns",
+    "launched_before_ns",
 )
 HISTOGRAMS = ("durations", "first_item", "item_gap", "iterations", "sizes")
 

@@ -27,6 +27,9 @@ ROW_WORDS = (
 ITEMS_WORD = len(ROW_WORDS)
 ROW = -1  # in place of a histogram's number
 PAGE_WORDS = 64
+# The last words of a row, which the core leaves alone: see device_figures.py.
+DEVICE_WORDS = ("hidden_ns", "launched_ns", "launched_before_ns", "device_queue_ns")
+FIRST_DEVICE_WORD = PAGE_WORDS - len(DEVICE_WORDS)
 _HEADING_WORDS = 2
 _STRIDE = _HEADING_WORDS + PAGE_WORDS
 CHUNK_BYTES = 65_536  # memory comes in pieces of this size, whose first and last words are no page's
@@ -161,6 +164,8 @@ def _read_page(node: Node, kind: int, page: memoryview) -> None:
         histogram.count = sum(histogram.buckets.values())
         return
     for name, word in zip(ROW_WORDS, words, strict=False):
+        setattr(node, name, word)
+    for name, word in zip(DEVICE_WORDS, words[FIRST_DEVICE_WORD:], strict=True):
         setattr(node, name, word)
     node.is_stream = bool(node.is_stream)
     node.peak_bytes = node.peak_bytes - 1 if node.peak_bytes else None

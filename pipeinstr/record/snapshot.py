@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pipeinstr.model.run import TreeKey
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.tree import Node
+from pipeinstr.record.device_figures import take_in_device_time
 from pipeinstr.record.rows import PathName, read_trees, tidy_trees
 from pipeinstr.record.schedule import UNRECORDED
 
@@ -41,4 +42,7 @@ def build_trees(
     for number in samples.keys() & nodes.keys():
         nodes[number].sample = samples[number]
     unfinished.add_to(nodes)
+    for top in trees.values():
+        for root in top.children:
+            take_in_device_time(root)
     return tidy_trees({key: top for key, top in trees.items() if key.phase != UNRECORDED})

@@ -6,20 +6,24 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
+from pipeinstr.analysis.costs import OTHER, costs_of
+from pipeinstr.analysis.device_use import device_use
+from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, Pipeline
+from pipeinstr.analysis.wording import percent
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.run import Operator, Probes
 from pipeinstr.model.trace import Trace, sum_operators
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render.cells import share
-from pipeinstr.render.subjects import RunSubject
+from pipeinstr.render.subjects import EntrySubject, RunSubject
 from pipeinstr.render.table import ColumnKind, ReportBlock, Table, readable_number
 
 _TOP = 10
+_WORTH_A_ROW = 0.01  # of End-to-End
 _TRACE_FIGURES = {"Device (us)": ColumnKind.TIME, "Share": ColumnKind.SHARE}
 _MODES = {
     "sync": "each operation waits for the device, so its work counts in the stage that launched it",
-    "events": "the stage tables hold host time, and Device Time holds the device's",
+    "events": "its work counts in the stage that launched it, while percentiles and windows hold host time",
     "off": "host time only",
 }
 
@@ -30,17 +34,54 @@ def device_blocks(run: RunSubject) -> Iterator[ReportBlock]:
     timings = dict.fromkeys((probe.device, probe.device_timing) for probe in probes if probe.device)
     for device, mode in timings:
         yield f"Device timing: {mode} on {device}; {_MODES.get(mode, 'unknown')}."
-    yield from _device_time_table(overview.roots)
     yield from _memory_table(overview.roots, probes)
     yield from _traced_tables(overview.pipelines, probes)
 
 
-def _device_time_table(roots: list[Node]) -> Iterator[Table]:
+def busy_line(entry: EntrySubject) -> Iterator[str]:
+    use = device_use(entry.pipeline, entry.overview.run)
+    if use is None:
+        return
+    least, most = percent(use.least_busy), percent(use.most_busy)
+    whole = "the loop" if entry.pipeline.is_loop else END_TO_END
+    if least == most:
+        yield f"The device was busy for {most} of {whole}."
+    else:
+        yield f"The device was busy for {least} of {whole}, or {most} if it had work all through the model's calls."
+
+
+def overlap_table(entry: EntrySubject) -> Iterator[Table]:
+    """The rows whose time is not simply the host's."""
+    pipeline, rows = entry.pipeline, []
+    paths = [*walk(pipeline.steps), *([(pipeline.entry,)] if pipeline.entry else [])]
+    for path in paths:
+        node = path[-1]
+        if node.launched_ns + node.hidden_ns >= _WORTH_A_ROW * pipeline.end_to_end_ns > 0:
+            times_ns = node.launched_ns, node.own_ns - node.launched_ns, node.hidden_ns
+            name = OTHER if node is pipeline.entry else path_name(path)
+            rows.append([name, *(time_ns / pipeline.iters / NS_PER_MS for time_ns in times_ns)])
+    if rows:
+        columns = {"Operation": ColumnKind.TEXT} | dict.fromkeys(("Device", "Host", "Hidden"), ColumnKind.TIME)
+        caption = "ms per iteration; Hidden is host time behind the device's work, and is in no stage"
+        yield Table("Host and Device", columns, rows, caption)
+
+
+def hidden_line(entry: EntrySubject) -> Iterator[str]:
+    """The brief report's form of that table."""
+    costs = [cost for cost in costs_of(entry.pipeline) if cost.hidden_ms]
+    least_ms = _WORTH_A_ROW * entry.pipeline.end_to_end_ns / entry.pipeline.iters / NS_PER_MS
+    largest = [cost for cost in sorted(costs, key=lambda cost: -cost.hidden_ms)[:3] if cost.hidden_ms >= least_ms]
+    if largest:
+        parts = ", ".join(f"{cost.name} {readable_number(cost.hidden_ms)} ms" for cost in largest)
+        yield f"Hidden behind its work, and in no stage: {parts}."
+
+
+def device_time_table(run: RunSubject) -> Iterator[Table]:
     rows = []
-    for path in walk(roots):
+    for path in walk(run.overview.roots):
         node = path[-1]
         if node.device_calls:
-            rows.append([path_name(path), node.calls, node.total_ns / NS_PER_MS, node.device_ns / NS_PER_MS])
+            rows.append([path_name(path), node.calls, node.durations.total / NS_PER_MS, node.device_ns / NS_PER_MS])
     if rows:
         columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT}
         columns |= {"Host": ColumnKind.TIME, "Device": ColumnKind.TIME}

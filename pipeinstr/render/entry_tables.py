@@ -9,6 +9,7 @@ from pipeinstr.analysis.costs import costs_of
 from pipeinstr.analysis.elapsed import Elapsed, is_side_by_side
 from pipeinstr.analysis.entries.pipelines import END_TO_END, NS_PER_MS, Pipeline, operation_rows
 from pipeinstr.analysis.operations import mean_ms
+from pipeinstr.model.device_rows import is_device_row
 from pipeinstr.model.labels import STAGES
 from pipeinstr.model.tree import Node, path_name, walk
 from pipeinstr.render.cells import LATENCY_COLUMNS, latency_cells
@@ -51,7 +52,7 @@ def latency_table(entry: EntrySubject) -> Iterator[Table]:
     if pipeline.entry is not None and pipeline.entry.iterations:
         series.append((END_TO_END, pipeline.entry.iterations))
     for path in walk(pipeline.steps):
-        if path[-1] not in pipeline.sampled:
+        if path[-1] not in pipeline.sampled and not is_device_row(path[-1]):
             series.append((path_name(path), path[-1].durations))
     rows = [[name, histogram.count, *latency_cells(histogram)] for name, histogram in series]
     columns = {"Operation": ColumnKind.TEXT, "Calls": ColumnKind.COUNT} | LATENCY_COLUMNS

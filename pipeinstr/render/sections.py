@@ -58,6 +58,8 @@ ENTRY_POINT: list[Section[EntrySubject]] = [
     Section(BRIEF | FULL, serving.throughput_line, brief_lines=brief_forms.latency_and_throughput_line),
     Section(BRIEF | FULL, serving.arrival_line, brief_lines=serving.arrival_line),  # the page has it in `stages`
     Section(BRIEF, brief_lines=brief_forms.queue_line),
+    Section(EVERYWHERE, devices.busy_line, brief_lines=devices.busy_line),
+    Section(EVERYWHERE, devices.overlap_table, brief_lines=devices.hidden_line),
     Section(FULL | PAGE, entry_tables.latency_table, page=entry_forms.latency),
     Section(FULL, serving.stage_latency_table),  # the page has it in `latency`
     Section(PAGE, page=entry_forms.over_time),
@@ -76,7 +78,8 @@ CLOSING: list[Section[RunSubject]] = [
     Section(BRIEF, brief_lines=run_tables.wall_line),  # the full report has it in CONCLUSION
     Section(EVERYWHERE, serving.streams_table, brief_lines=brief_forms.stream_lines),
     Section(FULL | PAGE, run_tables.counter_table),
-    Section(EVERYWHERE, devices.device_blocks),  # empty unless they were asked for, or a device was waited for
+    Section(EVERYWHERE, devices.device_blocks),  # empty unless they were asked for, or a device is in use
+    Section(FULL | PAGE, devices.device_time_table),
     Section(BRIEF, brief_lines=brief_forms.other_entry_point_lines),
     Section(EVERYWHERE, run_tables.notes, brief_lines=brief_forms.note_lines, page=run_forms.notes),
     Section(PAGE, run_tables.machine_table),

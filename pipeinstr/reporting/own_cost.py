@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from pipeinstr.common.unpatched import time
+from pipeinstr.devices.probe import DeviceProbe
 from pipeinstr.hooks.timed_calls import Timing, timed_wrapper
 from pipeinstr.model.roles import Form
 
@@ -17,6 +18,10 @@ _CALLS, _ROUNDS = 100, 5
 def costs_ns(benchmark_class: Any) -> dict[str, int]:
     """Each is measured on a benchmark of its own, which is not reported."""
     scratch = benchmark_class(True)
+    recorder = scratch._recorder
+    # These thousands of calls must not wait for the program's device, nor give it events.
+    recorder.probes[:] = [probe for probe in recorder.probes if not isinstance(probe, DeviceProbe)]
+    recorder.heed_probes()
 
     def empty() -> None:
         pass
@@ -40,7 +45,7 @@ def costs_ns(benchmark_class: Any) -> dict[str, int]:
         Form.CALL: scratch.timeit(empty),
         Form.CALL_WITH_ITEMS: scratch.timeit_with_options("items", items=lambda: 1)(empty),
         Form.BLOCK: block,
-        Form.HOOK: timed_wrapper(scratch._recorder, hook, empty, None),
+        Form.HOOK: timed_wrapper(recorder, hook, empty, None),
         Form.RESUME: scratch.timeit(forever)().__next__,
         Form.COUNT: lambda: scratch.count("count"),
     }

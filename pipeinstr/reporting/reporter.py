@@ -189,9 +189,6 @@ class Reporter:
         return self._costs_ns() if has_calls and self.recorder.has_real_clock else {}
 
     def _add_whole_run(self, shard: Shard) -> None:
-        from pipeinstr.source.sums import read_sums
-        from pipeinstr.source.whole_run import Captured, add_whole_run
-
         recording, locator = self.recorder.recording, self.recorder.locator
         with self.recorder.lock:
             locator.add_file_facts()
@@ -200,6 +197,10 @@ class Reporter:
             memory = recording.pages.copy()
             facts = recording.facts[:]
             paths = recording.names()
+        # Only now, so that the open gaps do not hold the time of these imports.
+        from pipeinstr.source.sums import read_sums
+        from pipeinstr.source.whole_run import Captured, add_whole_run
+
         add_whole_run(shard, Captured(facts, paths, memory, read_sums(sums), open_times))
 
     def _watch_workers(self, util: Any) -> None:

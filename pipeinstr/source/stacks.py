@@ -36,7 +36,8 @@ class StackReader:
         origins = self._origins
         ours = [at for at, frame in enumerate(frames) if origins.is_ours(frame.file)]
         wrapper = next((at for at in ours if origins.is_timing(frames[at])), None)
-        if any(frames[at].function.endswith("before_call") for at in ours):  # as when it waits for a device
+        functions = {frames[at].function.rpartition(".")[2] for at in ours}
+        if "before_call" in functions and "as_own_time" not in functions:  # as when it waits for a device
             return origins.shorten(frames[: (ours[-1] if wrapper is None else wrapper) + 1]).frames
         if wrapper is not None:
             return origins.shorten(frames[: wrapper + 1]).frames if origins.runs_request(frames[wrapper]) else None

@@ -234,8 +234,9 @@ class _WholeRunReader:
             seen += _waits(summed(awaiting), max(total_ns - sampled_ns, 0))
         sites, is_measured = [fact.before, fact.after], [fact.was_measured, fact.is_measured]
         count = max(row.calls + len(open_times), 1)
-        figures = count, total_ns, seen, row.self_ns
-        return Gap(fact.where, sites, is_measured, survivor, fact.resumes, *figures, fact.is_first)
+        hidden_ns = min(row.hidden_ns, total_ns)  # the device may have outlasted an open gap
+        figures = count, total_ns - hidden_ns, seen, row.self_ns
+        return Gap(fact.where, sites, is_measured, survivor, fact.resumes, *figures, fact.is_first, hidden_ns)
 
     def _callers(self) -> dict[str, Stack]:
         callers: dict[str, Stack] = {}

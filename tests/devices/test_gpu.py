@@ -33,19 +33,21 @@ def run_pipeline(mode, device="cuda:0"):
 
 
 @pytest.mark.parametrize("index", [0, 1])
-def test_a_kernel_counts_in_the_stage_that_launched_it(index):
+@pytest.mark.parametrize("mode", ["auto", "sync"])
+def test_a_kernel_counts_in_the_stage_that_launched_it(index, mode):
     if index >= torch.cuda.device_count():
         pytest.skip("needs two GPUs")
-    bm, kernel_ms = run_pipeline("sync", f"cuda:{index}")
+    bm, kernel_ms = run_pipeline(mode, f"cuda:{index}")
     assert bm.summary()["Inference"] > kernel_ms / 2
 
 
-@pytest.mark.parametrize("mode", ["off", "events"])
-def test_the_other_modes_never_wait(mode):
+@pytest.mark.parametrize("mode", ["off", "auto"])
+def test_only_sync_waits(mode):
     bm, kernel_ms = run_pipeline(mode)
-    assert bm.summary()["Inference"] < kernel_ms / 2 < bm.summary()["Postprocessing"]
-    device_ms = bm.paths("device_ms")["predict > net"]
+    host_ms, device_ms = bm.paths("max_ms", "device_ms")["predict > net"]
+    assert host_ms < kernel_ms / 2
     assert device_ms is None if mode == "off" else device_ms > kernel_ms / 2
+    assert (bm.summary()["Postprocessing"] > kernel_ms / 2) == (mode == "off")
 
 
 def test_cuda_is_never_initialised_by_us(script):

@@ -21,6 +21,7 @@ class Clock:
 
 device = SimulatedDevice(Clock())
 device.launch(0)
+torch.cuda.Stream = device.Stream
 for name in ("is_initialized", "is_current_stream_capturing", "current_device", "current_stream", "device_count"):
     setattr(torch.cuda, name, getattr(device, name))
 torch._C._cuda_hasPrimaryContext = lambda index: True

@@ -13,6 +13,7 @@ from pipeinstr.analysis.entries.pipelines import EntryKind, Pipeline
 from pipeinstr.analysis.entries.row_nodes import add_rows, place_timed_steps
 from pipeinstr.analysis.entries.sampled_rows import SampledRow, rows_beside
 from pipeinstr.analysis.entries.stages import Staging, assign_stages
+from pipeinstr.model.device_rows import with_device_work
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT, PREPROCESSING
 from pipeinstr.model.roles import Form
@@ -43,7 +44,7 @@ def _entry_of(parts: list[tuple[Loop, Layout]], run: Run) -> Pipeline:
     loops, names = [loop for loop, _ in parts], frozenset(run.inference_operations)
     all_steps = [step for loop in loops for step in loop.steps]
     untimed_models = list(dict.fromkeys(call for loop in loops for call in loop.untimed_models))
-    steps = merged(step.node for step in all_steps)
+    steps = with_device_work(merged(step.node for step in all_steps))
     staging = assign_stages(steps, names, has_a_model=bool(untimed_models))
     calls_by_part = [model_calls_of(loop, names) for loop in loops]
     calls = [call for its_calls in calls_by_part for call in its_calls]
@@ -54,6 +55,7 @@ def _entry_of(parts: list[tuple[Loop, Layout]], run: Run) -> Pipeline:
     where, iters = loops[0].id, max(round(sum(loop.passes for loop in loops)), 1)
     entry = Node(_name_of(where), f"{where.file}:{where.line}", calls=iters, iters=iters, children=steps[:])
     entry.self_ns = round(time_of(pieces + for_a_thread))
+    entry.hidden_ns = round(sum(piece.hidden_ns for piece in pieces))
     entry.overlap_ns = round(sum(time.overlap_ns for time in times))
     entry.total_ns = sum(step.total_ns for step in steps) + entry.self_ns - entry.overlap_ns
     _set_period(entry, parts, calls)

@@ -22,6 +22,7 @@ class StackTime(NamedTuple):
     handed_from: int | None = None  # as for the samples
     follows: bool | None = None
     rank: int | None = None
+    hidden_ns: float = 0  # left out of time_ns, since a device was running earlier work
     # Labels, which only a loop's pieces get:
     is_around: bool = False  # it is in a loop around the entry point
     is_first: bool = False  # it may be in the first pass

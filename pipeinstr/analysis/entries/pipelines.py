@@ -12,6 +12,7 @@ from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.pieces import StackTime, last_of_yours
 from pipeinstr.analysis.entries.sampled_rows import SampledRow
 from pipeinstr.analysis.entries.stages import Staging, assign_stages, label_of, looks_like_inference
+from pipeinstr.model.device_rows import with_device_work
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
 from pipeinstr.model.roles import Form, Role
@@ -238,6 +239,9 @@ def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch
     setup = [node for node in members if node in maybe_setup and iters > 1]
     steps = [node for node in members if node not in maybe_setup or iters == 1]
     items = next((node.items for node in (pacer, *steps) if node.items), 0)
+    if any(step.launched_before_ns for step in steps):
+        steps = with_device_work(steps)
+        staging = assign_stages([*setup, *steps], inference_names)
     return Pipeline(EntryKind.STEPS, None, steps, staging, pacer, iters, items or iters * (batch_size or 1), setup)
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from pipeinstr.analysis.entries.hidden_time import without_hidden
 from pipeinstr.analysis.entries.passes import Flow, LoopId
 from pipeinstr.analysis.entries.pieces import StackTime, scaled
 from pipeinstr.model.run import MEASURED, Shard, TreeKey
-from pipeinstr.model.stacks import CallSite, Gap, Stack, WholeRun
+from pipeinstr.model.stacks import NONE, CallSite, Gap, Stack, WholeRun
 from pipeinstr.model.tree import Node
 
 
@@ -33,7 +34,7 @@ class ProcessTime:
             top = shard.trees.get(TreeKey(MEASURED, number))
             if top is not None and top.children:
                 self.steps[number] = Step(number, site, top.children[0])
-        self.gaps = [(gap, _pieces_of(gap)) for gap in whole.gaps]
+        self.gaps = [(gap, _pieces_of(gap, whole.sites)) for gap in whole.gaps]
         operations = {number: step.node.id for number, step in self.steps.items()}
         self.flow = Flow(whole, operations, (piece.stack for _, piece in self.pieces()))
 
@@ -51,5 +52,10 @@ class ProcessTime:
         return next(iter(self.flow.loops_around(stack, is_call)), None)
 
 
-def _pieces_of(gap: Gap) -> list[StackTime]:
-    return scaled(gap.seen, gap.total_ns) if gap.seen else [StackTime((), gap.total_ns, 0, None)]
+def _pieces_of(gap: Gap, sites: list[CallSite]) -> list[StackTime]:
+    if not gap.seen:
+        return [StackTime((), gap.total_ns, 0, None, hidden_ns=gap.hidden_ns)]
+    pieces = scaled(gap.seen, gap.total_ns + gap.hidden_ns)
+    if gap.hidden_ns:
+        return without_hidden(pieces, gap.hidden_ns, () if gap.sites[0] == NONE else sites[gap.sites[0]].stack)
+    return pieces

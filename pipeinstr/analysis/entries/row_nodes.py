@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import replace
 
+from pipeinstr.analysis.entries.hidden_time import without_hidden
 from pipeinstr.analysis.entries.order import compared_with_model, stage_beside
 from pipeinstr.analysis.entries.pieces import StackTime, has_enough_samples, scaled
 from pipeinstr.analysis.entries.pipelines import Pipeline
@@ -17,6 +18,7 @@ from pipeinstr.analysis.entries.sampled_rows import (
 )
 from pipeinstr.analysis.entries.stages import Staging
 from pipeinstr.analysis.entries.unknown_models import find_unknown_models
+from pipeinstr.model.device_rows import DEVICE_WAIT
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT, PREPROCESSING
 from pipeinstr.model.roles import Role
 from pipeinstr.model.stacks import REQUESTS, Stack, StackSamples, WholeRun, parts_key
@@ -35,6 +37,8 @@ def add_rows(pipeline: Pipeline, parent: Node, rows: list[SampledRow]) -> None:
         node = Node(marked_as_sampled(row.title), row.place.location, row.stage, total_ns=time, self_ns=time)
         if row.is_queue:
             node.role = Role.QUEUE
+        node.hidden_ns = min(round(sum(piece.hidden_ns for piece in row.pieces)), parent.hidden_ns)
+        parent.hidden_ns -= node.hidden_ns
         parent.self_ns -= time
         nodes[node], pipeline.staging.stages[node] = row, row.stage
     pipeline.sampled |= nodes
@@ -70,11 +74,11 @@ class OwnTimes:
                 continue
             seen = self._inside(node.location)
             if node.role is Role.REQUEST:
-                add_rows(pipeline, node, rows_around_handler(_own_pieces(node, self._in_requests)))
+                add_rows(pipeline, node, rows_around_handler(self._shown_pieces(node, self._in_requests)))
             elif seen and (
                 node.role is Role.HANDLER or (stages.get(node) is None and node not in pipeline.staging.unplaced)
             ):
-                add_rows(pipeline, node, self._rows_of(pipeline, node, _own_pieces(node, seen)))
+                add_rows(pipeline, node, self._rows_of(pipeline, node, self._shown_pieces(node, seen)))
             else:
                 keys = parts_key(path[0].name, node.location), parts_key("", node.location)
                 parts = [one for whole in self._wholes for key in keys for one in whole.parts.get(key, ())]
@@ -83,6 +87,14 @@ class OwnTimes:
         for path in walk(pipeline.roots):
             if (stack := self._called_from(path[-1])) is not None:
                 pipeline.called_from[path[-1]] = stack
+
+    def _shown_pieces(self, node: Node, seen: list[StackSamples]) -> list[StackTime]:
+        pieces = _own_pieces(node, seen)
+        if not node.hidden_ns:
+            return pieces
+        timed = [child for child in node.children if self._called_from(child)]
+        launcher = max(timed, key=lambda child: sum(inner.launched_ns for inner in descend([child])), default=None)
+        return without_hidden(pieces, node.hidden_ns, (launcher and self._called_from(launcher)) or ())
 
     def _inside(self, location: str) -> list[StackSamples]:
         return [one for whole in self._wholes for one in whole.inside.get(location, ())]
@@ -114,8 +126,9 @@ class OwnTimes:
 
 def _own_pieces(node: Node, seen: list[StackSamples]) -> list[StackTime]:
     """While a call is in a queue or a batch, samples find it waiting in its own code. That is not its own time."""
-    own = node.own_ns
-    waited = sum(c.total_ns for c in node.children if c.role in (Role.QUEUE, Role.BATCH) and c.name != POOL_WAIT)
+    own = node.own_ns + node.hidden_ns
+    waits = [child for child in node.children if child.role in (Role.QUEUE, Role.BATCH)]
+    waited = sum(wait.total_ns for wait in waits if wait.name not in (POOL_WAIT, DEVICE_WAIT))
     if not waited:
         return scaled(seen, own)
     pieces = scaled(seen, own + waited)

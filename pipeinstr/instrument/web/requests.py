@@ -66,6 +66,8 @@ class Service:
 class _StepSite(Site):
     """Timed only inside a request."""
 
+    is_frameworks = True
+
     def __init__(self, recorder: Recorder, location: str, options: Options) -> None:
         super().__init__(recorder, location, options)
         self.needs_parent = True

@@ -1,0 +1,43 @@
+"""How much of an entry point's time its device was busy, and what it waited for in the rest."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from pipeinstr.analysis.entries.pipelines import Pipeline
+from pipeinstr.model.device_rows import DEVICE_WAIT
+from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.roles import Role
+from pipeinstr.model.run import Run
+from pipeinstr.model.tree import Node, descend
+
+
+class DeviceUse(NamedTuple):
+    """Shares of End-to-End. Events do not show whether the device has work while the host is inside a model's call."""
+
+    least_busy: float  # the work that went on after the host had moved on
+    most_busy: float  # with all the time of the model's calls
+    host_steps: dict[Node, float]  # the rest, by row
+
+
+def device_use(pipeline: Pipeline, run: Run) -> DeviceUse | None:
+    """None unless events were recorded around its steps."""
+    nodes, stages = list(descend(pipeline.roots)), pipeline.staging.stages
+    if not pipeline.end_to_end_ns or not any(shard.probes.device_timing == "events" for shard in run.shards):
+        return None
+    models = {node for node in nodes if stages.get(node) == INFERENCE and node.role is not Role.REMOTE}
+    if not any(node.launched_ns or (node.device_calls and node in models) for node in nodes):
+        return None
+    least = most = 0.0
+    host_steps = {}
+    for node in nodes:
+        share = pipeline.elapsed.own[node]
+        is_wait = node.role is Role.QUEUE and node.name == DEVICE_WAIT
+        busy = share if is_wait else share * min(node.launched_ns / (node.own_ns or 1), 1)
+        least += busy
+        if node in models or is_wait:
+            most += share
+        else:
+            most += busy
+            host_steps[node] = share - busy
+    return DeviceUse(least, most, host_steps)
