@@ -9,6 +9,7 @@ from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.requests import Holder, arrival_of, blocking_of, holder_of
 from pipeinstr.analysis.wording import duration, percent
+from pipeinstr.model.device_rows import DEVICE_WAIT
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT
 
 _MUCH_BLOCKED, _MOSTLY_HELD = 0.2, 0.5  # of the time in which a route was being served
@@ -64,6 +65,8 @@ def queue_advice(main: Pipeline, costs: list[Cost], account: Account) -> str:
     """A queue is long because what serves it is full, or because a batcher waits for more requests."""
     work = next((cost for cost in costs if not cost.is_queue and cost.operation != OTHER), None)
     faster = "the work" if work is None or work.operation == FRAMEWORK else work.name_and_place
+    if costs[0].operation == DEVICE_WAIT:
+        return f"The requests share one device, so run them in batches, add a device, or make {faster} faster"
     if costs[0].sampled and costs[0].operation != POOL_WAIT:
         return f"Only so many can hold it at once, so hold it for less, or make {faster} faster"
     batch = next((p for p in account.pipelines if p.is_batch and p.roots[0].location in main.batches), None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pipeinstr.devices.attribution import Charge
-from pipeinstr.devices.marks import Mark, OpenCall
+from pipeinstr.devices.marks import Mark, OpenCall, Step
 from pipeinstr.model.roles import Role
 from pipeinstr.record.device_figures import add_device_figure, extend_period
 
@@ -24,11 +24,13 @@ def book(mark: Mark, now: int) -> None:
     if track.advance is not None:
         (row, hidden_ns), track.advance = track.advance, None
         add_device_figure(row, "hidden_ns", -hidden_ns)
-    if mark.is_end:
-        _book_end(mark, charge)
-    else:
+    running: Step | None
+    if mark.call is None:
         _book_start(mark, charge)
-    running = mark.caller if mark.is_end else mark.step
+        running = mark.step
+    else:
+        _book_end(mark, mark.call, charge)
+        running = mark.caller
     flow.begin_stretch(mark.recorded_by, streams, running is not None and running.is_in_model)
     if track.latest is mark:
         track.latest = None
@@ -48,15 +50,15 @@ def _book_start(mark: Mark, charge: Charge) -> None:
     add_device_figure(path, "device_queue_ns", charge.queue_ns)
 
 
-def _book_end(mark: Mark, charge: Charge) -> None:
+def _book_end(mark: Mark, call: OpenCall, charge: Charge) -> None:
     path, flow = mark.step.path, mark.track.flow
     add_device_figure(path, "hidden_ns", charge.hidden_ns)
     add_device_figure(path, "launched_ns", charge.launched_ns)
     add_device_figure(path, "device_queue_ns", charge.queue_ns)
     if mark.caller is None and path.role is not Role.REQUEST and flow.done_at > mark.at:
         extend_period(path, flow.done_at)
-    if mark.call is not None and mark.step.may_launch:
-        _book_whole_call(mark, mark.call)
+    if mark.step.may_launch:
+        _book_whole_call(mark, call)
 
 
 def _book_whole_call(end: Mark, call: OpenCall) -> None:

@@ -1,6 +1,6 @@
 """`events` mode: marks the start and the end of each timed call, and reads the marks once the device has passed them.
 
-Nothing here waits for the device, and it is asked only from the program's own threads, where a timed call ends.
+Nothing here waits for the device, and it is asked only from the program's own threads, at their timed calls.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ class EventTimer:
 
     @property
     def unresolved(self) -> int:
-        return sum(mark.is_end and bool(mark.events) for mark in list(self._pending))
+        return sum(mark.call is not None and bool(mark.events) for mark in list(self._pending))
 
     def enter(self, span: Span) -> None:
         now, step = self._recorder.clock(), self._step_of(span)
@@ -78,18 +78,21 @@ class EventTimer:
 
     def leave(self, span: Span, now: int) -> None:
         call, step = self._open.pop(span, None), self._step_of(span)
-        if call is None and len(self._pending) >= 2 * MAX_PENDING:
+        if call is not None:
+            takes_events = bool(call.start and call.start.events)
+        elif len(self._pending) >= 2 * MAX_PENDING:
             return
-        # A call whose start was not seen is the one that brought the device into use.
-        takes_events = step.may_launch if call is None else bool(call.start and call.start.events)
-        key = _flow_key(span) if call is None else call.flow_key
+        else:  # it has brought the device into use
+            call, takes_events = OpenCall(_flow_key(span), span.start, None), step.may_launch
+        key = call.flow_key
         if (track := self._track(key, now, takes_events)) is not None:
-            mark = Mark(track, step, self._caller_of(span), now, call, is_end=True)
+            mark = Mark(track, step, self._caller_of(span), now, call)
             mark.timeline = self._timeline_of(span)
             # Before its events, so that the time that reading takes is in no stretch.
-            self.resolve()
+            if takes_events:
+                self.resolve()
             self._add(mark, takes_events)
-        elif call is not None and step.may_launch:
+        elif step.may_launch:
             span.path.add_device_time(now - call.began_at)  # the device keeps pace with a quiet step
         if key is span and self._tracks.pop(key, None) is not None:
             self.resolve()
@@ -149,6 +152,8 @@ class EventTimer:
         """None if a mark could show nothing, since the device has no work of this flow's to do."""
         track = self._tracks.get(key)
         if not takes_events:
+            if track is not None and track.latest is not None:
+                self.resolve()  # or each unread mark would call for the next
             return track if track is not None and track.may_be_behind() else None
         if track is None:
             if len(self._tracks) >= _MAX_TRACKS:  # most are of threads and tasks that have ended

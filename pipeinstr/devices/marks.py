@@ -70,8 +70,7 @@ class Mark:
     step: Step
     caller: Step | None
     at: int  # the host's time when the stretch before it ended
-    call: OpenCall | None = None  # for an end, if its call's start was seen
-    is_end: bool = False
+    call: OpenCall | None = None  # for an end
     gap: Any = None  # for the start of an outermost call: the row of the gap before it
     timeline: Any = None  # for the end of one
     events: Sequence[Recorded] = ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import Node
@@ -30,6 +31,15 @@ def is_device_row(node: Node) -> bool:
     """It has a sum of time, but no call was timed for it."""
     has_only_a_sum = node.form is None and not node.durations.count
     return has_only_a_sum and (node.launched_ns > 0 or node.role is Role.QUEUE) and node.calls > 0
+
+
+def with_earlier_work_inside(entry: Node) -> Node:
+    """An entry point's steps wait for the work that made its arguments, so that is its first row."""
+    time_ns = entry.launched_before_ns
+    if not time_ns:
+        return entry
+    children = [device_work_row(entry, time_ns), *entry.children]
+    return replace(entry, children=children, total_ns=entry.total_ns + time_ns, launched_before_ns=0)
 
 
 def with_device_work(steps: Iterable[Node]) -> list[Node]:

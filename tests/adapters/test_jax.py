@@ -56,8 +56,8 @@ def test_a_jitted_function_keeps_its_attributes(auto):
     assert paths_of(report, "calls", "errors") == {"jit(double)": (1, 0), "jit(network)": (1, 1)}
 
 
-@pytest.mark.parametrize("mode", ["sync", "events", "off"])
-def test_only_sync_mode_waits(auto, mode):
+@pytest.mark.parametrize("mode", ["auto", "sync", "events", "off"])
+def test_which_modes_wait(auto, mode):
     """Each wait takes 1 ms. Those for the arguments are no part of the call."""
     program = """
         began = now
@@ -69,6 +69,6 @@ def test_only_sync_mode_waits(auto, mode):
     options = {"JAX_PLATFORMS": "cpu", "INFER_BENCHMARK_DEVICE_TIMING": mode}
     report = auto(START, program, fake_time=True, compare=False, **options)
     assert (paths_of(report, "total_ms"), float(report.stdout)) == (
-        ({"jit(network)": 1}, 3) if mode == "sync" else ({"jit(network)": 0}, 0)
+        ({"jit(network)": 1}, 3) if mode in ("auto", "sync") else ({"jit(network)": 0}, 0)
     )
-    assert any("not waited for" in note for note in report.notes) == (mode != "sync")
+    assert any("not waited for" in note for note in report.notes) == (mode in ("events", "off"))

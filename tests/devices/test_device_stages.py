@@ -146,6 +146,31 @@ def test_untimed_work_is_a_row_before_the_call_that_follows_it(machine, shape, h
     assert bm.summary() == close_to(summary(30, 5, 0, 0))
 
 
+def test_work_on_an_entry_points_arguments_is_its_first_row(gpu):
+    bm, device = gpu()
+    net = bm.named("net", "inference")(lambda: device.launch(5))
+    predict = bm.op("predict", 0, net, device.read_result)
+    for _ in range(3):
+        device.launch(30)
+        predict()
+    assert bm.summary() == close_to(summary(30, 5, 0, 0))
+    assert str(bm.report())
+
+
+def test_a_streams_steps_keep_their_work(gpu):
+    bm, device = gpu()
+
+    @bm.named("tokens", "inference")
+    def tokens():
+        for _ in range(4):
+            device.launch(20)
+            yield
+
+    post = bm.named("post")(lambda: (device.read_result(), bm.work(1)))
+    bm.named("predict")(lambda: [post() for _ in tokens()])()
+    assert bm.summary() == close_to(summary(0, 80, 4, 0))
+
+
 def test_an_entry_points_wait_is_taken_from_the_line_that_waits(gpu):
     bm, device = gpu(rig=SampledRig)
     net = bm.named("net", "inference")(lambda: device.launch(20))

@@ -126,10 +126,10 @@ def test_an_interrupt_while_waiting_for_a_device(monkeypatch, error):
     clock = Clock()
     torch = simulated_torch(clock, "cuda")
     monkeypatch.setitem(sys.modules, "torch", torch)
-    bm, synchronize, errors = Rig(clock), torch.cuda.synchronize, []
+    bm, synchronize, errors = Rig(clock, device_timing="sync"), torch.cuda.synchronize, []
 
     def interrupted(index):
-        was_busy = torch.cuda.busy_until[0] > clock()
+        was_busy = torch.cuda.busy_until[0, 0] > clock()
         synchronize(index)
         if errors and was_busy:
             raise errors.pop()

@@ -12,7 +12,7 @@ from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.pieces import StackTime, last_of_yours
 from pipeinstr.analysis.entries.sampled_rows import SampledRow
 from pipeinstr.analysis.entries.stages import Staging, assign_stages, label_of, looks_like_inference
-from pipeinstr.model.device_rows import with_device_work
+from pipeinstr.model.device_rows import with_device_work, with_earlier_work_inside
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
 from pipeinstr.model.roles import Form, Role
@@ -222,7 +222,7 @@ def _clients(pipelines: list[Pipeline]) -> set[Pipeline]:
 
 
 def _from_entry(entry: Node, inference_names: Collection[str], batch_size: int | None) -> Pipeline:
-    iters = entry.iters or 1
+    entry, iters = with_earlier_work_inside(entry), entry.iters or 1
     staging = assign_stages(entry.children, inference_names)
     kind = {Role.REQUEST: EntryKind.REQUEST, Role.BATCH: EntryKind.BATCH}.get(entry.role, EntryKind.CALL)
     return Pipeline(kind, entry, entry.children, staging, entry, iters, entry.items or iters * (batch_size or 1))
