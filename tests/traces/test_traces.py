@@ -99,6 +99,7 @@ from support import Clock
 device, kinds = SimulatedDevice(Clock(), 2), torch.profiler.ProfilerActivity
 for name in "is_initialized is_current_stream_capturing current_device current_stream synchronize CUDAGraph".split():
     setattr(torch.cuda, name, getattr(device, name))
+torch.cuda.Event, torch.cuda.Stream = device.Event, device.Stream
 torch.cuda.is_available, torch.cuda.device_count = lambda: True, device.device_count
 torch._C._cuda_hasPrimaryContext = lambda index: index in device.contexts
 torch.profiler.supported_activities = torch.autograd.profiler._supported_activities = lambda: {{kinds.CPU, kinds.CUDA}}
