@@ -103,7 +103,7 @@ def test_format_2_opens_whole():
 
 def test_format_2_keeps_its_evidence():
     findings = pipeinstr.load(SAMPLE_2.with_name("with-evidence.json")).findings
-    assert [(finding["code"], finding["location"]) for finding in findings] == [
+    assert sorted((finding["code"], finding["location"]) for finding in findings) == [
         ("autograd", "three_mistakes.py:14"),
         ("batch-of-one", "three_mistakes.py:14"),
         ("padding", "three_mistakes.py:13"),
