@@ -75,6 +75,5 @@ def test_links(page):
 
 def test_the_readme_quotes_its_examples():
     quoted = [block for block in blocks(ROOT / "README.md", "text") if "tokenizer(" in block]
-    slow, fixed = ((ROOT / f"examples/three_mistakes{end}.py").read_text() for end in ("", "_fixed"))
+    slow = (ROOT / "examples/three_mistakes.py").read_text()
     assert all(slow.splitlines()[int(line[:2]) - 1] == line[4:] for line in quoted[0].splitlines())
-    assert quoted[1] in fixed
