@@ -36,9 +36,10 @@ class Cost:
     parts: tuple[Part, ...] = ()
     is_loading: bool = False
     runner: Runner | None = None  # for a cost in the background
-    rows: int = 1  # that it is the sum of
+    rows: int = 1  # that it is the sum of. One line's time before and after the model counts as one
     is_remote: bool = False
     is_queue: bool = False
+    hidden_ms: float = 0  # host time that is no part of `ms`, since a device was running earlier work
 
     @property
     def busy_ms(self) -> float:
@@ -67,6 +68,8 @@ class Cost:
     def as_dict(self) -> dict[str, Any]:
         record = {key: getattr(self, key) for key in ("name", "location", "stage", "ms", "share", "sampled", "waiting")}
         record["inside"] = [part.as_dict() for part in self.parts]
+        if self.hidden_ms:
+            record["hidden_ms"] = self.hidden_ms
         if self.runner is not None:
             record["where"] = self.runner.name
         return record
@@ -88,10 +91,11 @@ def costs_of(pipeline: Pipeline, less_ns: Mapping[Node, float] | None = None) ->
         ms, stage = (node.own_ns - less_ns.get(node, 0)) / pipeline.iters / NS_PER_MS, pipeline.staging.stages.get(node)
         name = OTHER if node is pipeline.entry else path_name(path)
         cost = Cost(name, pipeline.location_of(path), stage, ms, shares[node], is_queue=node.role is Role.QUEUE)
+        cost = replace(cost, hidden_ms=node.hidden_ns / pipeline.iters / NS_PER_MS)
         if (row := pipeline.sampled.get(node)) is not None:
             name = " > ".join([*(caller.name for caller in path[:-1]), row.title])
             costs.append(_of_row(replace(cost, name=name), row))
-        elif ms or stage:
+        elif ms or stage or node.hidden_ns:
             costs.append(_of_timed_call(cost, path, pipeline))
     return _largest_first(costs)
 
@@ -122,16 +126,16 @@ def _of_timed_call(cost: Cost, path: tuple[Node, ...], pipeline: Pipeline) -> Co
 
 def by_operation(costs: list[Cost]) -> list[Cost]:
     """Each operation summed over the places that it is called from, under the details of the largest."""
-    sums: dict[tuple[object, ...], Cost] = {}
+    groups: dict[tuple[object, ...], list[Cost]] = {}
     for cost in costs:
         key = cost.operation, cost.sampled, "" if cost.operation == OTHER else cost.defined_at
-        known = sums.get(key)
-        sums[key] = (
-            cost
-            if known is None
-            else replace(known, ms=known.ms + cost.ms, share=known.share + cost.share, rows=known.rows + 1)
-        )
-    return _largest_first(list(sums.values()))
+        groups.setdefault(key, []).append(cost)
+    sums = []
+    for group in groups.values():
+        largest = max(group, key=lambda cost: cost.share)
+        ms, share = sum(cost.ms for cost in group), sum(cost.share for cost in group)
+        sums.append(replace(largest, ms=ms, share=share, rows=len({(cost.name, cost.location) for cost in group})))
+    return _largest_first(sums)
 
 
 def costs_of_rows(rows: list[SampledRow], whole_ns: float | None = None) -> list[Cost]:
