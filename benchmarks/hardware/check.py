@@ -208,8 +208,8 @@ def _our_shares(report, program):
     """A service's queue time and its socket are in none of the trace's stages, so they are left out here too."""
     times = Counter()
     for row in report.breakdown():
-        is_socket = "self.rfile" in row["name"] or "self.wfile" in row["name"]
-        if not program.is_service or (row["stage"] in STAGES and not is_socket):
+        is_waiting = any(part in row["name"] for part in ("self.rfile", "self.wfile", "wait for the device"))
+        if not program.is_service or (row["stage"] in STAGES and not is_waiting):
             times[row["stage"]] += row["share"]
     return _shares(times)
 
