@@ -9,6 +9,7 @@ import sys
 from collections import deque
 from collections.abc import Hashable
 from typing import Any
+from weakref import ref
 
 from pipeinstr.common.unpatched import thread
 from pipeinstr.devices.attribution import Stream
@@ -29,7 +30,9 @@ _MAX_TRACKS, _MAX_STREAMS = 10_000, 256
 
 
 class _ThisThread(thread._local):
-    has_recorded = False
+    def __init__(self) -> None:
+        self.has_recorded = False
+        self.flow_key = object()
 
 
 def may_launch(span: Span) -> bool:
@@ -59,7 +62,7 @@ class EventTimer:
     def enter(self, span: Span) -> None:
         now, step = self._recorder.clock(), self._step_of(span)
         outer = self._open.get(span.parent) if span.parent is not None else None
-        key = _flow_key(span) if outer is None else outer.flow_key
+        key = self._flow_key(span) if outer is None else outer.flow_key
         start = None
         if len(self._pending) >= 2 * MAX_PENDING:
             self._recorder.note(
@@ -83,7 +86,7 @@ class EventTimer:
         elif len(self._pending) >= 2 * MAX_PENDING:
             return
         else:  # it has brought the device into use
-            call, takes_events = OpenCall(_flow_key(span), span.start, None), step.may_launch
+            call, takes_events = OpenCall(self._flow_key(span), span.start, None), step.may_launch
         key = call.flow_key
         if (track := self._track(key, now, takes_events)) is not None:
             mark = Mark(track, step, self._caller_of(span), now, call)
@@ -162,6 +165,14 @@ class EventTimer:
             track = self._tracks[key] = Track(now)
         return track
 
+    def _flow_key(self, span: Span) -> Hashable:
+        """Not the id of a thread or a task, which goes to a new one as soon as it has ended."""
+        root: Span = span.root or span
+        if root.path.role is Role.REQUEST:  # it may move between threads
+            return root
+        task = current_task()
+        return self._this_thread.flow_key if task is None else ref(task)
+
     def _step_of(self, span: Span) -> Step:
         path = span.path
         if (step := self._steps.get(path)) is None:
@@ -178,14 +189,6 @@ class EventTimer:
             return None
         timeline = locator.own_timeline()
         return timeline if timeline.call is span else None
-
-
-def _flow_key(span: Span) -> Hashable:
-    root: Span = span.root or span
-    if root.path.role is Role.REQUEST:  # it may move between threads
-        return root
-    task = current_task()
-    return thread.get_ident() if task is None else id(task)
 
 
 def _is_in_model(path: Path) -> bool:

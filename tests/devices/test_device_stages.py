@@ -1,14 +1,17 @@
 """Where a device's time lands when nothing waits for it."""
 
+import asyncio
 import contextvars
 import random
 import threading
+import types
 from collections import Counter
 
 import pytest
 from support import SampledRig, summary
 
 import pipeinstr
+from pipeinstr.devices import events
 from pipeinstr.instrument.sites import Options, Site
 from pipeinstr.instrument.wrappers import timed_function
 from pipeinstr.model.roles import Role
@@ -293,3 +296,41 @@ def test_measuring_our_own_cost_leaves_the_device_alone(gpu, mode):
     before = device.waits, device.events_recorded
     costs_ns(type("InMode", (pipeinstr.Benchmark,), {"_config": bm._config}))
     assert (device.waits, device.events_recorded) == before
+
+
+def test_a_new_thread_does_not_take_over_from_one_that_had_its_id(gpu, monkeypatch):
+    bm, device = gpu(rig=SampledRig)
+    same_id = types.SimpleNamespace(**vars(events.thread) | {"get_ident": lambda: 1})
+    monkeypatch.setattr(events, "thread", same_id)
+    net = bm.named("net", "inference")(lambda: device.launch(20))
+
+    def handle():
+        bm.work(5)
+        net()
+        read_result(bm, device)
+        bm.work(3)
+
+    for _ in range(10):
+        handler = threading.Thread(target=handle)
+        handler.start()
+        handler.join()
+    assert bm.summary() == close_to(summary(5, 20, 3, 0))
+
+
+def test_a_new_task_does_not_take_over_from_one_that_had_its_id(gpu, monkeypatch):
+    bm, device = gpu(rig=SampledRig)
+    monkeypatch.setattr(events, "id", lambda _: 1, raising=False)
+    net = bm.named("net", "inference")(lambda: device.launch(20))
+
+    async def handle():
+        bm.work(5)
+        net()
+        read_result(bm, device)
+        bm.work(3)
+
+    async def serve():
+        for _ in range(10):
+            await asyncio.create_task(handle())
+
+    asyncio.run(serve())
+    assert bm.summary() == close_to(summary(5, 20, 3, 0))
