@@ -11,6 +11,8 @@ from pipeinstr.model.roles import Role
 from pipeinstr.model.run import Run
 from pipeinstr.model.tree import Node, descend
 
+_SLIGHT = 0.1
+
 
 class DeviceUse(NamedTuple):
     """Shares of End-to-End. Events do not show whether the device has work while the host is inside a model's call."""
@@ -21,9 +23,11 @@ class DeviceUse(NamedTuple):
 
 
 def device_use(pipeline: Pipeline, run: Run) -> DeviceUse | None:
-    """None unless events were recorded around its steps."""
+    """None unless events were recorded around its steps, and the device has passed nearly all."""
     nodes, stages = list(descend(pipeline.roots)), pipeline.staging.stages
     if not pipeline.end_to_end_ns or not any(shard.probes.device_timing == "events" for shard in run.shards):
+        return None
+    if sum(shard.probes.unresolved for shard in run.shards) > _SLIGHT * sum(node.device_calls for node in nodes):
         return None
     models = {node for node in nodes if stages.get(node) == INFERENCE and node.role is not Role.REMOTE}
     if not any(node.launched_ns or (node.device_calls and node in models) for node in nodes):

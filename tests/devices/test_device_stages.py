@@ -334,3 +334,18 @@ def test_a_new_task_does_not_take_over_from_one_that_had_its_id(gpu, monkeypatch
 
     asyncio.run(serve())
     assert bm.summary() == close_to(summary(5, 20, 3, 0))
+
+
+def codes_of(report):
+    return [finding["code"] for finding in report.findings]
+
+
+def test_a_device_that_has_not_finished_is_not_called_idle(gpu):
+    bm, device = gpu(rig=SampledRig)
+    net = bm.named("net", "inference")(lambda: device.launch(200))
+    for _ in range(30):
+        bm.work(15)
+        net()
+    report = bm.report()
+    assert "gpu-idle" not in codes_of(report)
+    assert "was busy" not in str(report)
