@@ -44,9 +44,9 @@ def busy_line(entry: EntrySubject) -> Iterator[str]:
         return
     least, most = percent(use.least_busy), percent(use.most_busy)
     whole = "the loop" if entry.pipeline.is_loop else END_TO_END
-    if entry.pipeline.is_request or entry.pipeline.peak_concurrency > 1:  # other calls use it in the rest
+    if use.is_shared:
         part = most if least == most else f"{least} to {most}"
-        yield f"Work on the device and waiting for it took {part} of {whole}."
+        yield f"Work on the device and waiting for it took {part} of {END_TO_END}."
     elif least == most:
         yield f"The device was busy for {most} of {whole}."
     else:

@@ -6,6 +6,7 @@ import random
 import threading
 import types
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import SampledRig, summary
@@ -346,6 +347,59 @@ def test_a_device_that_has_not_finished_is_not_called_idle(gpu):
     for _ in range(30):
         bm.work(15)
         net()
+    report = bm.report()
+    assert "gpu-idle" not in codes_of(report)
+    assert "was busy" not in str(report)
+
+
+def test_a_device_that_another_thread_keeps_busy_is_not_called_idle(gpu):
+    bm, device = gpu(rig=SampledRig)
+    net = bm.named("net", "inference")(lambda: device.launch(5))
+    other = bm.named("other", "inference")(lambda: device.launch(60))
+    predict = bm.op("predict", 0, bm.op("decode", 45), net, device.read_result)
+    for _ in range(10):
+        beside = threading.Thread(target=other)
+        beside.start()
+        beside.join()
+        predict()
+    report = bm.report()
+    assert "gpu-idle" not in codes_of(report)
+    assert "Work on the device and waiting for it took 31% of End-to-End" in str(report)
+
+
+def test_jobs_that_overlap_outside_their_models_calls_do_not_call_the_device_idle(gpu):
+    bm, device = gpu(rig=SampledRig)
+    bm.sees_all_threads = True
+    net = bm.named("net", "inference")(lambda: device.launch(10))
+    turns = [threading.Event() for _ in range(7)]
+
+    def job(number):
+        turns[number].wait()
+        bm.work(10)
+        net()
+        turns[number + 1].set()
+        turns[-1].wait()
+
+    jobs = [threading.Thread(target=job, args=(number,)) for number in range(6)]
+    for thread in jobs:
+        thread.start()
+    turns[0].set()
+    for thread in jobs:
+        thread.join()
+    device.read_result()
+    report = bm.report()
+    assert "gpu-idle" not in codes_of(report)
+    assert "was busy" not in str(report)
+
+
+def test_a_loop_that_reads_its_jobs_result_later_does_not_call_the_device_idle(gpu):
+    bm, device = gpu(rig=SampledRig)
+    net = bm.named("net", "inference")(lambda: device.launch(20))
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(10):
+            pool.submit(bm.locator.hand_over(net)).result()
+            read_result(bm, device)
+            bm.work(3)
     report = bm.report()
     assert "gpu-idle" not in codes_of(report)
     assert "was busy" not in str(report)

@@ -18,11 +18,8 @@ _HALF = 0.5
 
 def gpu_idle(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
-    # While one call is on the host, another may be keeping the device busy.
-    if pipeline.is_request or pipeline.peak_concurrency > 1 or pipeline.iters < 2:
-        return
     use = device_use(pipeline, case.run)
-    if use is None or not use.host_steps:
+    if use is None or use.is_shared or not use.host_steps or pipeline.iters < 2:
         return
     one_off = {node: case.share(time_ns) for node, time_ns in one_off_ns(pipeline).items()}
     steady = {node: max(share - one_off.get(node, 0), 0) for node, share in use.host_steps.items()}
