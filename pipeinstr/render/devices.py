@@ -47,8 +47,9 @@ def busy_line(entry: EntrySubject) -> Iterator[str]:
     if use.is_shared:
         part = most if least == most else f"{least} to {most}"
         yield f"Work on the device and waiting for it took {part} of {END_TO_END}."
-    elif least == most:
-        yield f"The device was busy for {most} of {whole}."
+    elif least == most:  # events miss the work that a step launches and waits for too
+        bound = "" if most == percent(1) else "at least "
+        yield f"The device was busy for {bound}{most} of {whole}."
     else:
         yield f"The device was busy for {least} of {whole}, or {most} if it had work all through the model's calls."
 

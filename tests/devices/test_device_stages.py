@@ -403,3 +403,15 @@ def test_a_loop_that_reads_its_jobs_result_later_does_not_call_the_device_idle(g
     report = bm.report()
     assert "gpu-idle" not in codes_of(report)
     assert "was busy" not in str(report)
+
+
+def test_work_that_a_step_launches_and_waits_for_is_named_as_a_guess(gpu):
+    bm, device = gpu(rig=SampledRig)
+    net = bm.named("net", "inference")(lambda: device.launch(10))
+    nms = bm.named("nms")(lambda: (device.launch(30), device.read_result()))
+    for _ in range(10):
+        net()
+        nms()
+    report = bm.report()
+    assert "The device was busy for at least 25% of the loop." in str(report)
+    assert "If that step waits for work of its own on the device" in " ".join(str(report).split())

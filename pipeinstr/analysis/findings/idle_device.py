@@ -33,8 +33,9 @@ def gpu_idle(case: Case) -> Iterator[Finding]:
     location = pipeline.location_of(next(path for path in walk(pipeline.roots) if path[-1] is node))
     where = "" if location == UNKNOWN_LOCATION else f" at {short(location)}"
     seen = (
-        f"The device is idle for {case.size(1 - use.most_busy)} or more. It waits longest for {name}{where}: "
-        f"{percent(use.host_steps[node])}."
+        f"The device looks idle for {case.size(1 - use.most_busy)}. It waits longest for {name}{where}: "
+        f"{percent(use.host_steps[node])}. If that step waits for work of its own on the device, that is taken for "
+        "idle time too: INFER_BENCHMARK_TRACE=1 tells them apart."
     )
     remedy = (
         "Make that cheaper, or let it run while the device works: in a loader's workers, on a thread, or before the "
