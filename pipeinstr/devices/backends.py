@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from pipeinstr.common.interrupts import ignoring
+from pipeinstr.common.private_imports import privately
 from pipeinstr.devices import metal
 
 _CAPTURE_WAIT_S = 5
@@ -67,7 +68,10 @@ class Backend:
         self.api.synchronize(device)
 
     def new_event(self) -> Any:
-        return self.api.Event(enable_timing=True)
+        """It is never destroyed, even as Python ends: that could abort a forked child, or warn of a failed device."""
+        event = self.api.Event(enable_timing=True)
+        _reference_adder()(event)
+        return event
 
     def current_stream(self, device: int) -> Any:
         return self.api.current_stream(device)
@@ -207,6 +211,14 @@ def backend_named(name: str, torch: Any) -> Backend | None:
     if name not in _backends or _backends[name].api is not getattr(torch, name):
         _backends[name] = _KINDS[name](name, torch)
     return _backends[name]
+
+
+@cache
+def _reference_adder() -> Callable[[object], None]:
+    with privately:
+        import ctypes
+
+    return ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 def _holds_mps_memory(torch: Any) -> bool:

@@ -29,8 +29,6 @@ class DeviceProbe(Probe):
         self._recorder = recorder
         self._config = recorder.config
         self._must_wait = must_wait
-        # None is let go: destroying its events could break a graph capture, or crash a forked child.
-        self._timers: list[EventTimer] = []
         self._start()
 
     def before_call(self, span: Span) -> None:
@@ -118,7 +116,6 @@ class DeviceProbe(Probe):
             self._watch_every_call(True)
         if mode == "events":
             self._events = EventTimer(self._recorder, backend)
-            self._timers.append(self._events)
         if self._peaks is not None and backend.counts_memory:
             from pipeinstr.devices.snapshots import start_history
 

@@ -211,3 +211,23 @@ def test_peaks_are_right_under_nesting(machine, tmp_path):
     [snapshot] = tmp_path.glob("traces/memory.*.pickle")
     with open(pipeinstr.visualize_memory_profile(snapshot)) as page:
         assert "Peak: 5.00 MB" in page.read()
+
+
+def test_no_event_is_destroyed_as_python_ends(script):
+    """That can abort a forked child, whose exit destroys what the parent had."""
+    done = script(
+        f"""
+        import os, sys
+        sys.path.insert(0, {str(Path(__file__).parents[1])!r})
+        from simulated_device import simulated_torch
+        from pipeinstr import benchmark
+        torch = sys.modules["torch"] = simulated_torch(lambda: 0, "cuda")
+        torch.cuda.Event.__del__ = eval("lambda _, write=write: write(1, b'destroyed')", {{"write": os.write}})
+        net = benchmark.timeit(lambda: torch.cuda.launch(0))
+        for _ in range(5):
+            net()
+        print(torch.cuda.events_made > 0)
+        """,
+        INFER_BENCHMARK="1",
+    )
+    assert done.stdout == "True\n"
