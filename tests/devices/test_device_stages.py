@@ -1,14 +1,18 @@
 """Where a device's time lands when nothing waits for it."""
 
+import asyncio
 import contextvars
 import random
 import threading
+import types
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import SampledRig, summary
 
 import pipeinstr
+from pipeinstr.devices import events
 from pipeinstr.instrument.sites import Options, Site
 from pipeinstr.instrument.wrappers import timed_function
 from pipeinstr.model.roles import Role
@@ -293,3 +297,121 @@ def test_measuring_our_own_cost_leaves_the_device_alone(gpu, mode):
     before = device.waits, device.events_recorded
     costs_ns(type("InMode", (pipeinstr.Benchmark,), {"_config": bm._config}))
     assert (device.waits, device.events_recorded) == before
+
+
+def test_a_new_thread_does_not_take_over_from_one_that_had_its_id(gpu, monkeypatch):
+    bm, device = gpu(rig=SampledRig)
+    same_id = types.SimpleNamespace(**vars(events.thread) | {"get_ident": lambda: 1})
+    monkeypatch.setattr(events, "thread", same_id)
+    net = bm.named("net", "inference")(lambda: device.launch(20))
+
+    def handle():
+        bm.work(5)
+        net()
+        read_result(bm, device)
+        bm.work(3)
+
+    for _ in range(10):
+        handler = threading.Thread(target=handle)
+        handler.start()
+        handler.join()
+    assert bm.summary() == close_to(summary(5, 20, 3, 0))
+
+
+def test_a_new_task_does_not_take_over_from_one_that_had_its_id(gpu, monkeypatch):
+    bm, device = gpu(rig=SampledRig)
+    monkeypatch.setattr(events, "id", lambda _: 1, raising=False)
+    net = bm.named("net", "inference")(lambda: device.launch(20))
+
+    async def handle():
+        bm.work(5)
+        net()
+        read_result(bm, device)
+        bm.work(3)
+
+    async def serve():
+        for _ in range(10):
+            await asyncio.create_task(handle())
+
+    asyncio.run(serve())
+    assert bm.summary() == close_to(summary(5, 20, 3, 0))
+
+
+def codes_of(report):
+    return [finding["code"] for finding in report.findings]
+
+
+def test_a_device_that_has_not_finished_is_not_called_idle(gpu):
+    bm, device = gpu(rig=SampledRig)
+    net = bm.named("net", "inference")(lambda: device.launch(200))
+    for _ in range(30):
+        bm.work(15)
+        net()
+    report = bm.report()
+    assert "gpu-idle" not in codes_of(report)
+    assert "was busy" not in str(report)
+
+
+def test_a_device_that_another_thread_keeps_busy_is_not_called_idle(gpu):
+    bm, device = gpu(rig=SampledRig)
+    net = bm.named("net", "inference")(lambda: device.launch(5))
+    other = bm.named("other", "inference")(lambda: device.launch(60))
+    predict = bm.op("predict", 0, bm.op("decode", 45), net, device.read_result)
+    for _ in range(10):
+        beside = threading.Thread(target=other)
+        beside.start()
+        beside.join()
+        predict()
+    report = bm.report()
+    assert "gpu-idle" not in codes_of(report)
+    assert "Work on the device and waiting for it took 31% of End-to-End" in str(report)
+
+
+def test_jobs_that_overlap_outside_their_models_calls_do_not_call_the_device_idle(gpu):
+    bm, device = gpu(rig=SampledRig)
+    bm.sees_all_threads = True
+    net = bm.named("net", "inference")(lambda: device.launch(10))
+    turns = [threading.Event() for _ in range(7)]
+
+    def job(number):
+        turns[number].wait()
+        bm.work(10)
+        net()
+        turns[number + 1].set()
+        turns[-1].wait()
+
+    jobs = [threading.Thread(target=job, args=(number,)) for number in range(6)]
+    for thread in jobs:
+        thread.start()
+    turns[0].set()
+    for thread in jobs:
+        thread.join()
+    device.read_result()
+    report = bm.report()
+    assert "gpu-idle" not in codes_of(report)
+    assert "was busy" not in str(report)
+
+
+def test_a_loop_that_reads_its_jobs_result_later_does_not_call_the_device_idle(gpu):
+    bm, device = gpu(rig=SampledRig)
+    net = bm.named("net", "inference")(lambda: device.launch(20))
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(10):
+            pool.submit(bm.locator.hand_over(net)).result()
+            read_result(bm, device)
+            bm.work(3)
+    report = bm.report()
+    assert "gpu-idle" not in codes_of(report)
+    assert "was busy" not in str(report)
+
+
+def test_work_that_a_step_launches_and_waits_for_is_named_as_a_guess(gpu):
+    bm, device = gpu(rig=SampledRig)
+    net = bm.named("net", "inference")(lambda: device.launch(10))
+    nms = bm.named("nms")(lambda: (device.launch(30), device.read_result()))
+    for _ in range(10):
+        net()
+        nms()
+    report = bm.report()
+    assert "The device was busy for at least 25% of the loop." in str(report)
+    assert "If that step waits for work of its own on the device" in " ".join(str(report).split())

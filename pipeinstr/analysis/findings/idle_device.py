@@ -18,11 +18,8 @@ _HALF = 0.5
 
 def gpu_idle(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
-    # While one call is on the host, another may be keeping the device busy.
-    if pipeline.is_request or pipeline.peak_concurrency > 1 or pipeline.iters < 2:
-        return
     use = device_use(pipeline, case.run)
-    if use is None or not use.host_steps:
+    if use is None or use.is_shared or not use.host_steps or pipeline.iters < 2:
         return
     one_off = {node: case.share(time_ns) for node, time_ns in one_off_ns(pipeline).items()}
     steady = {node: max(share - one_off.get(node, 0), 0) for node, share in use.host_steps.items()}
@@ -36,8 +33,9 @@ def gpu_idle(case: Case) -> Iterator[Finding]:
     location = pipeline.location_of(next(path for path in walk(pipeline.roots) if path[-1] is node))
     where = "" if location == UNKNOWN_LOCATION else f" at {short(location)}"
     seen = (
-        f"The device is idle for {case.size(1 - use.most_busy)} or more. It waits longest for {name}{where}: "
-        f"{percent(use.host_steps[node])}."
+        f"The device looks idle for {case.size(1 - use.most_busy)}. It waits longest for {name}{where}: "
+        f"{percent(use.host_steps[node])}. If that step waits for work of its own on the device, that is taken for "
+        "idle time too: INFER_BENCHMARK_TRACE=1 tells them apart."
     )
     remedy = (
         "Make that cheaper, or let it run while the device works: in a loader's workers, on a thread, or before the "
