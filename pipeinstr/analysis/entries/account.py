@@ -57,9 +57,8 @@ class Background:
     runner: Runner
     pieces: list[StackTime] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
-    inside: dict[str, list[StackSamples]] = field(
-        default_factory=dict
-    )  # samples of its timed calls' own time, by location
+    # Samples of its timed calls' own time, by location:
+    inside: dict[str, list[StackSamples]] = field(default_factory=dict)
 
 
 class Account:
@@ -71,7 +70,6 @@ class Account:
         self._layouts = [(shard, lay_out(shard, whole, self._names, has_a_model)) for shard, whole in wholes]
         self._taken: set[tuple[str, int]] = set()  # the sites, by shard, that are in a loop, set-up or background
         self._background: dict[Runner, Background] = {}
-        self.notes: list[str] = []
         self.setup: list[Node] = []
         self.sites: dict[int, CallSite] = {}  # of the outermost calls that are in no loop, by id
 
