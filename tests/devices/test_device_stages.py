@@ -392,7 +392,7 @@ def test_jobs_that_overlap_outside_their_models_calls_do_not_call_the_device_idl
     assert "was busy" not in str(report)
 
 
-def test_a_loop_that_reads_its_jobs_result_later_does_not_call_the_device_idle(gpu):
+def test_work_that_outlasts_its_job_is_not_counted_again_where_the_loop_reads_the_result(gpu):
     bm, device = gpu(rig=SampledRig)
     net = bm.named("net", "inference")(lambda: device.launch(20))
     with ThreadPoolExecutor(1) as pool:
@@ -400,9 +400,8 @@ def test_a_loop_that_reads_its_jobs_result_later_does_not_call_the_device_idle(g
             pool.submit(bm.locator.hand_over(net)).result()
             read_result(bm, device)
             bm.work(3)
-    report = bm.report()
-    assert "gpu-idle" not in codes_of(report)
-    assert "was busy" not in str(report)
+    assert bm.summary() == close_to(summary(0, 20, 3, 0))
+    assert "gpu-idle" not in codes_of(bm.report())
 
 
 def test_work_that_a_step_launches_and_waits_for_is_named_as_a_guess(gpu):

@@ -23,7 +23,7 @@ def without_hidden(pieces: list[StackTime], hidden_ns: int, call: Stack) -> list
     for at in sorted(range(len(pieces)), key=cmp_to_key(in_turn)):
         piece = pieces[at]
         taken_ns = max(min(left_ns, piece.time_ns - _LEAST_NS), 0)
-        shown[at] = piece._replace(time_ns=piece.time_ns - taken_ns, hidden_ns=taken_ns)
+        shown[at] = piece._replace(time_ns=piece.time_ns - taken_ns, hidden_ns=piece.hidden_ns + taken_ns)
         left_ns -= taken_ns
     return shown
 

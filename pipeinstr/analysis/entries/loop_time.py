@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from functools import cmp_to_key
 from typing import NamedTuple
 
+from pipeinstr.analysis.entries.hidden_time import without_hidden
 from pipeinstr.analysis.entries.jobs import waits_at, with_jobs_in_waits
 from pipeinstr.analysis.entries.loops import GapInLoop, Layout, Loop
 from pipeinstr.analysis.entries.order import compare_positions, compared_with_model, stage_beside
@@ -76,12 +77,36 @@ def pass_time(loop: Loop, layout: Layout, model_calls: list[Stack]) -> PassTime:
     waited_ns = time_of(waits)
     job_ns = time_of(loop.in_jobs) + sum(step.node.total_ns for step in loop.steps if step.is_in_job)
     if job_ns >= waited_ns:
-        return PassTime(rest, [], job_ns - waited_ns)
+        shown = _behind_jobs_device_work(rest, loop, job_ns - waited_ns)
+        return PassTime(shown, [], max(job_ns - waited_ns - (time_of(rest) - time_of(shown)), 0))
     for_a_thread: list[StackTime] = []
     for piece in waits:
         left = piece._replace(time_ns=piece.time_ns * (1 - job_ns / waited_ns))
         (for_a_thread if loop.uses_threads and waits_for_a_job(piece) else rest).append(left)
     return PassTime(rest, for_a_thread, 0)
+
+
+def _behind_jobs_device_work(pieces: list[StackTime], loop: Loop, overlap_ns: float) -> list[StackTime]:
+    """A job may return while a device still runs its work. The loop then waits for that, or works behind it."""
+    launchers = [step for step in loop.steps if step.is_in_job and any(n.launched_ns for n in descend([step.node]))]
+    if not launchers:
+        return pieces
+    nodes = list(descend(step.node for step in loop.steps if step.is_in_job))
+    hidden_in_jobs_ns = sum(node.hidden_ns for node in nodes) + sum(piece.hidden_ns for piece in loop.in_jobs)
+    outlasting_ns = sum(node.launched_ns for node in nodes) - hidden_in_jobs_ns
+    call = max((step.stack for step in launchers), key=cmp_to_key(compare_positions))
+    later_calls = [step.stack for step in loop.steps if not step.is_in_job and compare_positions(call, step.stack) < 0]
+
+    def may_be_behind(piece: StackTime) -> bool:
+        """Not past a timed call, which may itself have been the one to wait."""
+        return not piece.is_in_job and all(
+            compare_positions(call, piece.stack) <= 0 and compare_positions(piece.stack, later) <= 0
+            for later in later_calls
+        )
+
+    behind = [piece for piece in pieces if may_be_behind(piece)]
+    others = [piece for piece in pieces if not may_be_behind(piece)]
+    return others + without_hidden(behind, round(min(outlasting_ns, overlap_ns)), call)
 
 
 def measured_pieces(loop: Loop, gaps: list[GapInLoop], model_calls: list[Stack]) -> Iterator[StackTime]:
