@@ -33,6 +33,11 @@ def is_device_row(node: Node) -> bool:
     return has_only_a_sum and (node.launched_ns > 0 or node.role is Role.QUEUE) and node.calls > 0
 
 
+def id_of_call_after(row: Node) -> int:
+    """For the row of the work that was launched before a call."""
+    return row.id ^ _BEFORE
+
+
 def with_earlier_work_inside(entry: Node) -> Node:
     """An entry point's steps wait for the work that made its arguments, so that is its first row."""
     time_ns = entry.launched_before_ns

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import random
+import sys
 import threading
 import types
 from collections import Counter
@@ -414,3 +415,13 @@ def test_work_that_a_step_launches_and_waits_for_is_named_as_a_guess(gpu):
     report = bm.report()
     assert "The device was busy for at least 25% of the loop." in str(report)
     assert "If that step waits for work of its own on the device" in " ".join(str(report).split())
+
+
+def test_device_work_before_a_model_is_placed_at_the_line_that_calls_it(gpu):
+    bm, device = gpu(rig=SampledRig)
+    net = bm.named("net", "inference")(lambda: device.launch(5))
+    for _ in range(10):
+        device.launch(30)
+        line = (net(), sys._getframe().f_lineno)[1]
+        read_result(bm, device)
+    assert f"device work before net (test_device_stages.py:{line})" in " ".join(str(bm.report()).split())

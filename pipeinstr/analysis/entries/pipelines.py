@@ -12,7 +12,7 @@ from pipeinstr.analysis.elapsed import Elapsed
 from pipeinstr.analysis.entries.pieces import StackTime, last_of_yours
 from pipeinstr.analysis.entries.sampled_rows import SampledRow
 from pipeinstr.analysis.entries.stages import Staging, assign_stages, label_of, looks_like_inference
-from pipeinstr.model.device_rows import with_device_work, with_earlier_work_inside
+from pipeinstr.model.device_rows import id_of_call_after, is_device_row, with_device_work, with_earlier_work_inside
 from pipeinstr.model.histogram import Histogram
 from pipeinstr.model.labels import ENTRY_POINT_NAME, INFERENCE, STAGES
 from pipeinstr.model.roles import Form, Role
@@ -162,10 +162,12 @@ class Pipeline:
     def location_of(self, path: tuple[Node, ...]) -> str:
         """For a library's function, the user's line that leads to it says more than its place in the library."""
         node = path[-1]
-        if node in self.sampled or not (node.form is Form.HOOK or "-packages" in node.location):
+        if node in self.sampled or not (node.form is Form.HOOK or is_device_row(node) or "-packages" in node.location):
             return node.location
         for caller in (*reversed(path), *self.roots[:1]):
             site = self.sites.get(caller.id)
+            if site is None and is_device_row(caller):
+                site = self.sites.get(id_of_call_after(caller))
             place = last_of_yours(self.called_from.get(caller) or (site.stack if site else ()))
             if place is not None:
                 return place.location
