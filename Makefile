@@ -45,7 +45,8 @@ test-vision: .venv-vision/done
 
 # These libraries take about 2 GB, so they too have an environment of their own.
 test-libraries: .venv-libraries/done
-	.venv-libraries/bin/python $(PYTEST) $(patsubst %,tests/adapters/test_%.py,boosters catboost ctranslate2 faiss jax keras openvino spacy)
+	.venv-libraries/bin/python $(PYTEST) $(patsubst %,tests/adapters/test_%.py,boosters catboost ctranslate2 faiss jax keras openvino spacy) \
+		tests/adapters/test_http/test_model_clients.py
 
 # Older versions, and packages that clash with those of $(VENV).
 test-versions: .venv-versions/done

@@ -38,6 +38,7 @@ class Cost:
     runner: Runner | None = None  # for a cost in the background
     rows: int = 1  # that it is the sum of
     is_remote: bool = False
+    mostly_fails: bool = False
     is_queue: bool = False
 
     @property
@@ -117,6 +118,7 @@ def _of_timed_call(cost: Cost, path: tuple[Node, ...], pipeline: Pipeline) -> Co
         parts=tuple(parts),
         is_loading=node.role is Role.LOADING,
         is_remote=node.role is Role.REMOTE,
+        mostly_fails=2 * node.errors > node.calls,
     )
 
 

@@ -168,6 +168,8 @@ class Verdict:
         main, largest = self._main, costs[0]
         if finding := next((finding for finding in self._findings if finding.explains(largest)), None):
             return f"{finding.kind.slows_the_model} {finding.remedy}".strip().rstrip(".")
+        if largest.is_remote and largest.mostly_fails:
+            return "Most of those calls failed, so find out why first"
         if largest.is_remote:
             return "That is the network and the server, so make fewer or smaller calls, or more at once"
         if main.is_request and largest.sampled and largest.operation == FRAMEWORK:

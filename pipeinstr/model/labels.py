@@ -19,9 +19,14 @@ LOOP_HOLDS, LOOP_HOLD_MS = "times it blocked the event loop", "ms it blocked the
 BLOCKING_NS = 50_000_000  # a shorter hold of the event loop is not counted there
 LOOP_STALLS = "found the event loop held by no request"
 POOL_FULL = "found the thread pool full"
+# A remote call's counters, and the row of a client's sleep between two tries.
+FAILED_REPLIES = "replies of "  # and the status
+PAUSE_AFTER_FAILURE_MS = "ms since the same call failed"
+RETRY_WAIT = "wait to retry"
 WAIT_COUNTERS = (
     *(WAITS_MEASURED, WAITS, WAIT_MS, PROXY_STAMPS, PROXY_WAIT_MS),
     *(LOOP_HOLDS, LOOP_HOLD_MS, LOOP_STALLS, POOL_FULL),
+    PAUSE_AFTER_FAILURE_MS,
 )
 
 QUEUE_TIME = "queue"  # beside the stages, for the part of Other that is spent in queues

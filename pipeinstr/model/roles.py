@@ -9,6 +9,7 @@ class Role(Enum):
     STEP = "step"  # any call that is none of the others
     LOADING = "loading"  # loads a model
     REMOTE = "remote"  # a call over the network
+    RETRY = "retry"  # a client's sleep between two tries of one
     BATCH = "batch"  # work done once for several requests, or its mirror in each of them
     QUEUE = "queue"  # a wait for its turn. Its own time is queue time, which is part of Other
     REQUEST = "request"  # to a web application
@@ -17,7 +18,7 @@ class Role(Enum):
 
     @property
     def is_wait(self) -> bool:
-        return self in (Role.QUEUE, Role.DELEGATED)
+        return self in (Role.QUEUE, Role.DELEGATED, Role.RETRY)
 
 
 class Form(Enum):

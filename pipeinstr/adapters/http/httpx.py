@@ -8,8 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.http.bodies import follow_httpx_body
-from pipeinstr.adapters.http.remote_calls import remote_wrapper
-from pipeinstr.adapters.http.request_names import describe_request
+from pipeinstr.adapters.http.clients import Client, remote_wrapper
+from pipeinstr.adapters.http.request_names import Description, describe_request
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.wrappers import Function
 from pipeinstr.record.recorder import Recorder
@@ -25,7 +25,7 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
 def _timed_send(send: Function, placement: Placement, *, is_async: bool) -> Any:
     if hasattr(send, "_pipeinstr_sends"):  # one package may be an alias of the other
         return send
-    wrapper: Any = remote_wrapper(send, placement, _describe, follow_httpx_body, None, is_async)
+    wrapper: Any = remote_wrapper(send, placement, Client(_describe, follow_httpx_body), is_async)
     wrapper._pipeinstr_sends = True
     # The openai client reads and retries in another way if it finds `send` wrapped.
     if not hasattr(send, "__wrapped__"):
@@ -34,5 +34,5 @@ def _timed_send(send: Function, placement: Placement, *, is_async: bool) -> Any:
     return wrapper
 
 
-def _describe(_: Any, /, request: Any = None, *__: Any, **___: Any) -> tuple[str, int] | None:
+def _describe(_: Any, /, request: Any = None, *__: Any, **___: Any) -> Description | None:
     return describe_request(getattr(request, "method", None), str(getattr(request, "url", "")))

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import json
+import re
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.http.bodies import follow_httpx_body
-from pipeinstr.adapters.http.remote_calls import Look, RemoteCall, TimedAsyncPieces, TimedPieces, remote_call
+from pipeinstr.adapters.http.clients import Client, remote_call
+from pipeinstr.adapters.http.model_events import count_tokens, field, look_at_event
+from pipeinstr.adapters.http.remote_calls import Look, RemoteCall, TimedAsyncPieces, TimedPieces
+from pipeinstr.adapters.http.request_names import Description
 from pipeinstr.hooks.installed import has_module
 from pipeinstr.hooks.patch import Patch, Patches
 from pipeinstr.model.labels import INFERENCE
@@ -21,8 +25,8 @@ _RESOURCES = {
     "completions": ("completions", "Completions", "prompt"),
     "embeddings": ("embeddings", "Embeddings", "input"),
 }
-_COUNTERS = {"prompt tokens": ("prompt_tokens", "input_tokens"), "new tokens": ("completion_tokens", "output_tokens")}
-_OUTPUT_FIELDS = ("content", "tool_calls", "function_call", "refusal", "reasoning", "reasoning_content", "audio")
+_MODEL_NAME = re.compile(r"[\w./:@-]{1,100}")
+_MAX_MODELS = 16
 
 
 def patches(recorder: Recorder, package: ModuleType) -> Patches:
@@ -30,20 +34,18 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
     resources = list(_RESOURCES)
     if not has_module("openai.resources.responses"):  # which came in 1.66
         resources.remove("responses")
-    return [_resource_patches(resource, look) for resource in resources]
+    return [_resource_patches(recorder, resource, look) for resource in resources]
 
 
-def _resource_patches(resource: str, look: Look) -> tuple[Patch, ...]:
+def _resource_patches(recorder: Recorder, resource: str, look: Look) -> tuple[Patch, ...]:
     """The module is lazy, so an optional patch sees a class only once `create` has asked for it."""
     module, class_name, batch = _RESOURCES[resource]
     patches = []
-    for cls, is_async in ((class_name, False), (f"Async{class_name}", True)):
-        for method in ("create", "parse"):
+    for method in ("create", "parse"):
+        client = Client(_Describer(recorder, f"{resource}.{method}", batch).describe, look)
+        for cls, is_async in ((class_name, False), (f"Async{class_name}", True)):
             target = f"openai.resources.{module}:{cls}.{method}"
-            describe = partial(_describe, f"{resource}.{method}", batch)
-            is_optional = method == "parse"
-            patch = remote_call(target, describe, look, stage=INFERENCE, is_async=is_async, is_optional=is_optional)
-            patches.append(patch)
+            patches.append(remote_call(target, client, is_async=is_async, is_optional=method == "parse"))
     return tuple(patches)
 
 
@@ -51,40 +53,39 @@ def _look_at_result(openai: Any, call: RemoteCall, result: Any) -> None:
     if isinstance(result, openai.Stream | openai.AsyncStream):
         # Every way of reading the stream draws on this, so the program can keep the stream itself.
         kind = TimedPieces if isinstance(result, openai.Stream) else TimedAsyncPieces
-        result._iterator = kind(result._iterator, call, _look_at_chunk)
+        result._iterator = kind(result._iterator, call, look_at_event)
         call.keep_open()
     elif hasattr(result, "http_response"):
         _look_at_raw_response(call, result.http_response)
     else:
-        _count_tokens(call, _field(result, "usage"))
+        count_tokens(call, field(result, "usage"))
 
 
-def _describe(name: str, batch: str | None, /, *_: Any, **kwargs: Any) -> tuple[str, int]:
-    inputs = batch and kwargs.get(batch)
-    if isinstance(inputs, list | tuple) and inputs and not isinstance(inputs[0], int):  # numbers are one input's tokens
-        return name, len(inputs)
-    return name, 1
+class _Describer:
+    """Describes the calls of one method. Those of its first model keep its name, and the others add their model's."""
 
+    def __init__(self, recorder: Recorder, method: str, batch: str | None) -> None:
+        self._recorder, self._method, self._batch = recorder, method, batch
+        self._models: list[str] = []
 
-def _look_at_chunk(call: RemoteCall, chunk: Any) -> None:
-    if _has_output(chunk):
-        call.mark_token()
-    _count_tokens(call, _field(chunk, "usage") or _field(_field(chunk, "response"), "usage"))
+    def describe(self, /, *_: Any, **kwargs: Any) -> Description:
+        inputs = self._batch and kwargs.get(self._batch)
+        # Numbers are one input's tokens.
+        items = len(inputs) if isinstance(inputs, list | tuple) and inputs and not isinstance(inputs[0], int) else 1
+        return Description(self._name(kwargs.get("model")), items, INFERENCE)
 
-
-def _has_output(chunk: Any) -> bool:
-    """A stream opens with a role or a status, which a server may send before its model has begun."""
-    choices = _field(chunk, "choices")
-    if not isinstance(choices, list):
-        return str(_field(chunk, "type")).endswith(".delta")
-    return any(map(_choice_has_output, choices))
-
-
-def _choice_has_output(choice: Any) -> bool:
-    delta = _field(choice, "delta")
-    if delta:
-        return any(_field(delta, name) for name in _OUTPUT_FIELDS)
-    return bool(_field(choice, "text"))
+    def _name(self, model: object) -> str:
+        if type(model) is not str or not _MODEL_NAME.fullmatch(model):
+            return self._method
+        if model not in self._models:
+            if len(self._models) >= _MAX_MODELS:
+                return f"{self._method} (other models)"
+            self._models.append(model)
+        first = self._models[0]
+        if model == first:
+            return self._method
+        self._recorder.note(f"{self._method} with no model after it is the model {first}.")
+        return f"{self._method} ({model})"
 
 
 def _look_at_raw_response(call: RemoteCall, response: Any) -> None:
@@ -101,18 +102,4 @@ def _look_at_raw_response(call: RemoteCall, response: Any) -> None:
         usage, _ = json.JSONDecoder().raw_decode(after_key.decode("latin-1").lstrip())
     except ValueError:
         return
-    _count_tokens(call, usage)
-
-
-def _count_tokens(call: RemoteCall, usage: Any) -> None:
-    if not usage:
-        return
-    for counter, fields in _COUNTERS.items():
-        for field in fields:
-            if isinstance(total := _field(usage, field), int):
-                call.count_up_to(counter, total)
-
-
-def _field(value: Any, name: str) -> Any:
-    """The client does not check replies, so a server that is only nearly compatible may give anything."""
-    return value.get(name) if isinstance(value, dict) else getattr(value, name, None)
+    count_tokens(call, usage)

@@ -1,4 +1,4 @@
-"""Times calls over the network. The reply may be read after the function has returned, as the rest of the same call.
+"""One call over the network: its tries, the sleeps between them, and the reading of its reply.
 
 `timed` would not do: it repeats a call for INFER_BENCHMARK_ITERS, hands back a stand-in for a lazy result, counts a
 stream's first item from its first step, and quotes errors in its notes.
@@ -6,59 +6,81 @@ stream's first item from its first step, and quotes errors in its notes.
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Awaitable, Callable
-from functools import partial
+from contextvars import ContextVar
 from typing import Any
+from weakref import ref
 
 from pipeinstr.common.interrupts import raise_if_interrupt
+from pipeinstr.common.unpatched import thread
 from pipeinstr.hooks.misfits import noting_misfit
-from pipeinstr.hooks.patch import Patch, Placement
-from pipeinstr.instrument import compile_guard
-from pipeinstr.instrument.generators import Unawaited
 from pipeinstr.instrument.proxy import Proxy
-from pipeinstr.instrument.sites import Options, Site, location_of
-from pipeinstr.instrument.wrappers import Function, disguise
-from pipeinstr.model.roles import Role
+from pipeinstr.instrument.sites import Site
+from pipeinstr.instrument.tasks import current_task
+from pipeinstr.model.labels import FAILED_REPLIES, PAUSE_AFTER_FAILURE_MS
 from pipeinstr.record.core import Span
-from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import Recorder
 
-# Gives a call's name and items from its arguments, or None if it is not to be timed.
-Describe = Callable[..., tuple[str, int] | None]
 # Sees what a step of a call gave, while the call still runs.
 Look = Callable[["RemoteCall", Any], None]
+# Gives the status of a result or an exception, if it says that the server failed or was limiting its clients.
+FailureOf = Callable[[Any], str | None]
+
+_FAILURE = RuntimeError()
+# A call that comes sooner or later than this after a failure is the program's next, and no retry.
+_SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 20_000_000, 120_000_000_000
+# The name of the latest call here and its end, if its reply was a failure.
+_latest_failure: ContextVar[tuple[str, int] | None] = ContextVar("pipeinstr_remote_failure", default=None)
 
 
 class RemoteCall:
-    """One request and the reading of its reply, in steps. The time between two steps is the program's own."""
+    """One request and the reading of its reply, in steps. The time between two steps is the program's own.
 
-    def __init__(self, span: Span, target: str) -> None:
-        self._span, self._target = span, target
+    A client that retries does so inside the first step. Each try and each sleep then takes over with a span of its own.
+    """
+
+    def __init__(self, span: Span, target: str, failure_of: FailureOf) -> None:
+        self._site: Site = span.site
         self._recorder: Recorder = span.site.recorder
-        self._is_followed = self._has_token = False
-        self._last_token_at = 0
+        self._target, self._failure_of = target, failure_of
+        self._runner = _runner()
+        self._token: object = None  # of the latest step
+        self._failure: str | None = None  # the status of the present try
+        self._has_reply = self._is_followed = self._has_failed = False
+        self._new_chunks = self._last_chunk_at = 0
         self._totals: dict[str, int] = {}
+        self._pause_ns = self._pause_since_failure()
+        self._take(span)
+
+    @staticmethod
+    def running(recorder: Recorder) -> RemoteCall | None:
+        """The one that is waiting for its reply on this thread or task, with no other timed call inside it."""
+        span = recorder.current_span()
+        weak = span.memo.get("remote call") if span is not None and span.memo else None
+        call: RemoteCall | None = weak and weak()
+        if call is None or call._has_reply or call._runner != _runner():
+            return None
+        return call
 
     def step(self, work: Callable[[], Any], look: Look | None = None) -> Any:
-        token = object()
+        token = self._token = object()
         try:
             self._span.resume(token)
             result = work()
             self._end_step(token, result, look)
         except BaseException as error:
-            self._span.suspend(token, False, error)
+            self._end_raising(token, error)
             raise
         return result
 
     async def await_step(self, work: Callable[[], Awaitable[Any]], look: Look | None = None) -> Any:
-        token = object()
+        token = self._token = object()
         try:
             self._span.resume(token)
             result = await work()
             self._end_step(token, result, look)
         except BaseException as error:
-            self._span.suspend(token, False, error)
+            self._end_raising(token, error)
             raise
         return result
 
@@ -68,13 +90,16 @@ class RemoteCall:
         self._span.cut(self._recorder.clock())  # counts the call where the request was made
         self._recorder.follow(self._span, self)
 
-    def close(self) -> None:
+    def close(self, has_failed: bool = False) -> None:
+        """End it now, or else with the step that is running. Only that step can say that it has failed."""
+        self._is_followed = False
+        self._has_failed |= has_failed
         if not self._span.is_running:
             self._span.close()
 
-    def mark_token(self) -> None:
-        """The running step has brought a token."""
-        self._has_token = True
+    def mark_chunk(self) -> None:
+        """The running step has brought a token, or another piece of a stream."""
+        self._new_chunks += 1
 
     def count_up_to(self, name: str, total: int) -> None:
         """Some servers send running totals with each piece of a reply."""
@@ -82,19 +107,106 @@ class RemoteCall:
             self._totals[name] = total
             self._recorder.count(name, more)
 
+    def as_own_time(self, function: Callable[..., None], /, *args: Any) -> None:
+        """Call `function`, and leave its time out of the program's figures."""
+        self._recorder.as_own_time(function, *args)
+
+    def begin_inner_request(self) -> None:
+        """A client that this one is built on sends a request. After a failed one, that is the next try."""
+        if self._failure is not None:
+            self.fail_try()
+            self.go_on_as()
+
+    def note_inner_reply(self, failure: str | None) -> None:
+        self._failure = failure
+
+    def fail_try(self) -> None:
+        self._count_failure()
+        self._span.suspend(self._token, False, _FAILURE)
+
+    def go_on_as(self, site: Site | None = None) -> None:
+        """The running step goes on as a new call of `site`, or else as the next try."""
+        self._span.suspend(self._token, False, None)
+        if (span := (site or self._site).open((), {})) is not None:
+            self._take(span)
+            span.resume(self._token)
+
+    def _pause_since_failure(self) -> int:
+        """The only sign of a retry loop that is the program's own, or an unknown library's."""
+        latest = _latest_failure.get()
+        if latest is None:
+            return 0
+        forget_failure()
+        name, failed_at = latest
+        pause = self._recorder.clock() - failed_at
+        return pause if name == self._site.op.name and _SHORTEST_PAUSE_NS <= pause < _LONGEST_PAUSE_NS else 0
+
+    def _take(self, span: Span) -> None:
+        self._span = span
+        span.memo = {"remote call": ref(self)}  # weak, since dropping this is what ends an abandoned stream
+
     def _end_step(self, token: object, result: Any, look: Look | None) -> None:
         span = self._span
-        is_timed = self._recorder.current_span() is span
-        if is_timed and look is not None:
-            with _noting_kind_of_misfit(self._recorder, self._target):
-                look(self, result)
-        if not (is_timed and self._is_followed):
+        if self._recorder.current_span() is not span:
             span.suspend(token, False, None)
             return
-        span.site.leave(span, None, (), {})  # unlike `suspend`, this pauses the call without counting an item
-        if self._has_token:
-            span.add_item(max(span.elapsed - self._last_token_at, 0))
-            self._has_token, self._last_token_at = False, span.elapsed
+        if not self._has_reply and self._take_reply(result):
+            span.suspend(token, False, _FAILURE)
+            return
+        if look is not None:
+            with noting_kind_of_misfit(self._recorder, self._target):
+                look(self, result)
+        if self._is_followed:
+            span.site.leave(span, None, (), {})  # unlike `suspend`, this pauses the call without counting an item
+            self._add_chunks()
+            return
+        if self._new_chunks:
+            span.cut(self._recorder.clock())
+            self._add_chunks()
+        span.suspend(token, False, _FAILURE if self._has_failed else None)
+
+    def _end_raising(self, token: object, error: BaseException) -> None:
+        try:
+            if not self._has_reply and self._recorder.current_span() is self._span:
+                self._take_reply(error)
+        finally:
+            self._span.suspend(token, False, error)
+
+    def _take_reply(self, outcome: Any) -> bool:
+        """Whether its status is a failure."""
+        self._has_reply = True
+        with noting_kind_of_misfit(self._recorder, self._target):
+            self._failure = self._failure_of(outcome) or self._failure
+        if self._pause_ns:
+            self._recorder.count(PAUSE_AFTER_FAILURE_MS, self._pause_ns / 1e6)
+        if self._failure is None:
+            return False
+        self._count_failure()
+        _latest_failure.set((self._site.op.name, self._recorder.clock()))
+        return True
+
+    def _count_failure(self) -> None:
+        if self._failure is not None:
+            self._recorder.count(FAILED_REPLIES + self._failure, 1)
+            self._failure = None
+
+    def _add_chunks(self) -> None:
+        span = self._span
+        while self._new_chunks:
+            self._new_chunks -= 1
+            span.add_item(max(span.elapsed - self._last_chunk_at, 0))
+            self._last_chunk_at = span.elapsed
+
+
+def _runner() -> tuple[int, int]:
+    """Only the context that started a span can put another in its place."""
+    return thread.get_ident(), id(current_task())
+
+
+def forget_failure() -> None:
+    """The sleep that follows it has a row, so it is not to be counted as a pause too."""
+    if _latest_failure.get() is not None:
+        _latest_failure.set(None)
 
 
 class _Pieces(Proxy):
@@ -120,101 +232,7 @@ class TimedAsyncPieces(_Pieces):
         return self._self_call.await_step(self.__wrapped__.__anext__, self._self_look)
 
 
-def remote_call(
-    target: str,
-    describe: Describe,
-    look: Look,
-    *,
-    stage: str | None = None,
-    is_async: bool = False,
-    is_optional: bool = False,
-) -> Patch:
-    """Times a method that makes a request. `look` sees its result."""
-    wrap = partial(remote_wrapper, describe=describe, look=look, stage=stage, is_async=is_async)
-    return Patch(target, wrap, in_subclasses=False, is_optional=is_optional)
-
-
-def remote_wrapper(
-    method: Function, placement: Placement, describe: Describe, look: Look, stage: str | None, is_async: bool
-) -> Function:
-    """`is_async` says that even a plain function returns a coroutine."""
-    requests = _RemoteMethod(placement.recorder, placement.target, method, describe, look, stage)
-    run = requests.start_awaitable if is_async else requests.run
-    guard, run_async, bind = compile_guard.guard, requests.run_async, partial
-
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return method(*args, **kwargs) if guard.is_tracing() else run(args, kwargs)
-
-    async def coroutine_wrapper(*args: Any, **kwargs: Any) -> Any:
-        return await run_async(bind(method, *args, **kwargs), args, kwargs)
-
-    return disguise(coroutine_wrapper if inspect.iscoroutinefunction(method) else wrapper, method)
-
-
-class _RemoteMethod:
-    """The calls of one method."""
-
-    def __init__(
-        self, recorder: Recorder, target: str, method: Function, describe: Describe, look: Look, stage: str | None
-    ) -> None:
-        self._recorder, self._target, self._method = recorder, target, method
-        self._describe, self._look, self._stage = describe, look, stage
-        self._sites: dict[str, Site] = {}
-
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call, work = self._open(args, kwargs), partial(self._method, *args, **kwargs)
-        return work() if call is None else call.step(work, self._look)
-
-    async def run_async(self, work: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = self._open(args, kwargs)
-        return await (work() if call is None else call.await_step(work, self._look))
-
-    def start_awaitable(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """For a plain function that checks its arguments at once, and returns a coroutine."""
-        result = self._method(*args, **kwargs)
-        if not inspect.iscoroutine(result):
-            return result
-        unawaited = Unawaited(result)
-        timed: Any = self.run_async(lambda: unawaited.coroutine, args, kwargs)
-        timed.__name__, timed.__qualname__ = result.__name__, result.__qualname__
-        return timed
-
-    def _open(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> RemoteCall | None:
-        parent = self._recorder.current_span()
-        if self._recorder.paused or (parent is not None and _covers_requests(parent.path)):
-            return None
-        with _noting_kind_of_misfit(self._recorder, self._target):
-            if (description := self._describe(*args, **kwargs)) is not None:
-                name, items = description
-                if name not in self._sites:
-                    options = Options(name, stage=self._stage, is_automatic=True, role=Role.REMOTE)
-                    self._sites[name] = _RemoteSite(self._recorder, location_of(self._method), options)
-                if (span := self._sites[name].open((), {})) is not None:
-                    span.items = items
-                    return RemoteCall(span, self._target)
-        return None
-
-
-class _RemoteSite(Site):
-    def is_timed_under(self, path: Path) -> bool:
-        return not _covers_requests(path) and super().is_timed_under(path)
-
-    def before_outermost(self, span: Span) -> None:
-        if self.recorder.config.iters:
-            self.recorder.note(
-                f"INFER_BENCHMARK_ITERS did not repeat {self.op.name}, since a request may cost money or change "
-                "something on the server. To repeat it, move it into a timed function."
-            )
-
-
-def _covers_requests(path: Path | None) -> bool:
-    """A redirect, a retry or a download is part of the call that it serves."""
-    while path is not None and path.role not in (Role.LOADING, Role.REMOTE):
-        path = path.parent
-    return path is not None
-
-
-class _noting_kind_of_misfit(noting_misfit):
+class noting_kind_of_misfit(noting_misfit):
     """Leaves out the error's message, which may quote an address, a key or a prompt."""
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> bool:

@@ -49,13 +49,18 @@ def call_at(place: Place, kind: LoopKind) -> LoopId:
 
 
 class Flow:
-    """`operations` has the id of each site's, where that is known. `sampled` are the stacks seen between the calls."""
+    """`operations` has the id of each site's, where that is known. `sampled` are the stacks seen between the calls.
 
-    def __init__(self, whole: WholeRun, operations: Mapping[int, int], sampled: Iterable[Stack]) -> None:
-        self._whole = whole
+    `retry_waits` are the sites at which a client sleeps between two tries, which are in the same pass.
+    """
+
+    def __init__(
+        self, whole: WholeRun, operations: Mapping[int, int], sampled: Iterable[Stack], retry_waits: set[int]
+    ) -> None:
+        self._whole, self._retry_waits = whole, retry_waits
         self._unwritten: set[LoopId] = set()  # the loops that only the order of the calls shows
         self._around: dict[tuple[Stack, bool], list[tuple[LoopId, int]]] = {}
-        self.over_steps = _loops_over_steps(whole, operations, sampled)
+        self.over_steps = _loops_over_steps(whole, operations, sampled, retry_waits)
         self.with_calls_in_body = {
             LoopId(LoopKind.WRITTEN, place.file, loop.line, loop.column)
             for site in whole.sites
@@ -113,7 +118,7 @@ class Flow:
         return list(found.items())
 
     def _move_in(self, gap: Gap) -> LoopId | Move:
-        if gap.resumes:
+        if gap.resumes or (NONE not in gap.sites and self._retry_waits.intersection(gap.sites)):
             return Move.MOVED_ON
         if NONE in gap.sites:
             return Move.BEGAN_ANEW
@@ -182,17 +187,20 @@ def _guess_survivor(before: Stack, after: Stack) -> int:
     return next(parts, max((at for at, place in enumerate(after) if place.loops), default=len(after) - 1))
 
 
-def _loops_over_steps(whole: WholeRun, operations: Mapping[int, int], sampled: Iterable[Stack]) -> set[LoopId]:
+def _loops_over_steps(
+    whole: WholeRun, operations: Mapping[int, int], sampled: Iterable[Stack], retry_waits: set[int]
+) -> set[LoopId]:
     """The loops in which one line runs different steps in turn, as in `for step in steps: x = step(x)`."""
     repeats: Counter[int] = Counter()
     for gap in whole.gaps:
         if gap.sites[0] == gap.sites[1]:
             repeats[gap.sites[0]] += gap.count
     # A model that is called again and again, and then replaced by another, is no step in a list.
-    in_turn = {(site.stack, operations.get(n)) for n, site in enumerate(whole.sites) if 2 * repeats[n] <= site.calls}
+    sites = [(number, site) for number, site in enumerate(whole.sites) if number not in retry_waits]
+    in_turn = {(site.stack, operations.get(n)) for n, site in sites if 2 * repeats[n] <= site.calls}
     between = dict.fromkeys(_down_to_yours(stack) for stack in sampled)
     found = set()
-    for number, site in enumerate(whole.sites):
+    for number, site in sites:
         call = site.stack
         depth = max((depth for depth in your_depths(call) if call[depth].loops), default=None)
         if depth is None or (call[depth].loops[-1].part == HEAD and not call[depth].is_call):

@@ -112,7 +112,8 @@ class Pipeline:
         rows = {node for node, row in self.sampled.items() if row.stage is None and not row.is_queue}
         if self.is_request:  # the framework and the middleware are on both sides
             rows -= set(self.steps)
-        return rows | self.staging.unplaced
+        retry_waits = {node for node in descend(self.steps) if node.role is Role.RETRY}
+        return rows | retry_waits | self.staging.unplaced
 
     @cached_property
     def queues(self) -> list[Node]:
@@ -217,7 +218,15 @@ def _clients(pipelines: list[Pipeline]) -> set[Pipeline]:
     """The load tests of a service in the same launch: they have no model, and send about what it answers."""
     answered = sum(pipeline.iters for pipeline in pipelines if pipeline.is_request)
     others = (pipeline for pipeline in pipelines if not pipeline.is_request and pipeline.name != ENTRY_POINT_NAME)
-    return {p for p in others if 0 < sum(n.calls for n in p.staging.guessed if n.role is Role.REMOTE) <= 2 * answered}
+    return {pipeline for pipeline in others if 0 < _requests_sent(pipeline) <= 2 * answered}
+
+
+def _requests_sent(pipeline: Pipeline) -> int:
+    """By one that has no model but at the other end. A model's SDK, which counts items, is taken to call another's."""
+    models = [node for node in descend(pipeline.steps) if node.label == INFERENCE] or pipeline.staging.guessed
+    if any(node.label and (node.role is not Role.REMOTE or node.items) for node in models):
+        return 0
+    return sum(node.calls for node in models if node.role is Role.REMOTE)
 
 
 def _from_entry(entry: Node, inference_names: Collection[str], batch_size: int | None) -> Pipeline:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pipeinstr.analysis.entries.passes import Flow, LoopId
 from pipeinstr.analysis.entries.pieces import StackTime, scaled
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, Shard, TreeKey
 from pipeinstr.model.stacks import CallSite, Gap, Stack, WholeRun
 from pipeinstr.model.tree import Node
@@ -35,7 +36,8 @@ class ProcessTime:
                 self.steps[number] = Step(number, site, top.children[0])
         self.gaps = [(gap, _pieces_of(gap)) for gap in whole.gaps]
         operations = {number: step.node.id for number, step in self.steps.items()}
-        self.flow = Flow(whole, operations, (piece.stack for _, piece in self.pieces()))
+        retry_waits = {number for number, step in self.steps.items() if step.node.role is Role.RETRY}
+        self.flow = Flow(whole, operations, (piece.stack for _, piece in self.pieces()), retry_waits)
 
     def pieces(self) -> Iterator[tuple[Gap, StackTime]]:
         for gap, pieces in self.gaps:

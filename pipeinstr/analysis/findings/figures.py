@@ -59,8 +59,13 @@ def errors(case: Case) -> Iterator[Finding]:
             yield case.finding(ERRORS, route, None, seen, remedy="")
     elif failed:
         names = listed(f"{node.name} ({node.errors:,} of {node.calls:,})" for _, node in failed)
-        seen = f"Calls that raised are in the times: {names}."
-        yield case.finding(ERRORS, failed[0][0], None, seen, "Fix or filter the inputs to time successes alone.")
+        seen, remedy = (
+            f"Calls that raised are in the times: {names}.",
+            "Fix or filter the inputs to time successes alone.",
+        )
+        if all(node.role is Role.REMOTE for _, node in failed):
+            seen, remedy = f"Calls that raised, or got a 429 or a 5xx reply, are in the times: {names}.", ""
+        yield case.finding(ERRORS, failed[0][0], None, seen, remedy)
 
 
 RULES = (untimed, errors)

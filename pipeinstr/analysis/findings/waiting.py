@@ -14,6 +14,7 @@ from pipeinstr.analysis.entries.waits import is_name_of_rest
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.repeated_setup import restarted_loaders, restarted_pools
+from pipeinstr.analysis.findings.retries import retries
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import descend
@@ -23,6 +24,7 @@ REMOTE_WAIT = FindingKind("remote-wait", likely_saves=0.6)
 
 _A_FIFTH = 0.2
 _MOSTLY = 0.5
+_MUCH_SLEEP = 0.02
 _CALLS_IN_TURN = 3
 _FETCHER = re.compile(r"torch[/\\]utils[/\\]data[/\\]_utils[/\\]fetch\.py$")
 _QUEUE = re.compile(r"[/\\](queues?|pool|futures[/\\]_base)\.py$")
@@ -67,8 +69,12 @@ def remote_wait(case: Case) -> Iterator[Finding]:
     pipeline = case.pipeline
     if pipeline.is_repeat and not pipeline.is_batch:  # it tests a service of this launch, at a pace of its choosing
         return
+    if any((finding.share or 0) >= _MUCH_SLEEP for finding in retries(case)):  # more at once would fail more often
+        return
     calls = [(root, node) for root in case.outermost for node in descend([root]) if node.role is Role.REMOTE]
     count, share = sum(node.calls for _, node in calls), case.share_of(node for _, node in calls)
+    if sum(node.errors for _, node in calls) >= _MOSTLY * count:
+        return
     is_concurrent = "Overlap" in pipeline.summary_ns or any(shard.peak_concurrency > 1 for shard in case.run.shards)
     # A service that makes one call for each request has no two that it could make together.
     are_in_turn = count >= _CALLS_IN_TURN and (case.is_written_loop or count >= 2 * pipeline.iters)

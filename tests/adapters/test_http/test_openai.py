@@ -36,7 +36,6 @@ def timed(auto, tmp_path):
 def test_whole_replies(timed):
     program = """
         print(client.chat.completions.create(**chat), client.chat.completions.with_raw_response.create(**chat).parse())
-        print(client.chat.completions.create(**chat | {"model": "busy"}))
         try: client.chat.completions.parse(**chat | {"model": "missing"})
         except openai.NotFoundError as error: print(error)
         for batch in (["a", "b", "c"], "one", [1, 2, 3, 4]):
@@ -52,12 +51,41 @@ def test_whole_replies(timed):
         print(openai._httpx2.uses_default_send(client._client.send))
         """
     assert paths_of(timed(program), "calls", "errors", "items", "total_ms", "counters") == {
-        "chat.completions.create": (3, 0, 3, 4 * WHOLE, tokens(3)),
+        "chat.completions.create": (2, 0, 2, 2 * WHOLE, tokens(2)),
         "chat.completions.parse": (1, 1, 1, WHOLE, {}),
         "completions.create": (1, 0, 2, WHOLE, tokens(1)),
         "embeddings.create": (3, 0, 5, 3 * WHOLE, {"prompt tokens": 21}),
         "responses.create": (1, 0, 1, WHOLE, tokens(1)),
     }
+
+
+def test_retries_and_two_models(auto):
+    program = """
+        mock_server.sleep_on_the_fake_clock(work)
+        import anyio; anyio.sleep = asyncio.sleep
+        mock_server.failures.append(429)
+        print(client.chat.completions.create(**chat), client.chat.completions.create(**chat | {"model": "small"}))
+        async def main():
+            mock_server.failures += 503, 503, 503
+            try: await async_client.embeddings.create(model="m", input=["a", "b"])
+            except openai.InternalServerError as error: print(error.status_code)
+        asyncio.run(main())
+        """
+    report = auto(PRELUDE, CLIENTS, program, fake_time=True)
+    rows = [(row["path"], row["calls"], row["errors"], row["items"], row["total_ms"]) for row in report.operations()]
+    assert sorted(rows) == [
+        ("chat.completions.create", 2, 1, 1, 2 * WHOLE),
+        ("chat.completions.create (small)", 1, 0, 1, WHOLE),
+        ("embeddings.create", 3, 3, 2, 3 * WHOLE),
+        ("wait to retry", 1, 0, 0, 250),
+        ("wait to retry", 2, 0, 0, 500),
+    ]
+
+
+def test_a_raw_stream_has_its_tokens(timed):
+    report = timed("print(list(client.chat.completions.with_raw_response.create(**chat, stream=True).parse()))")
+    keys = ("calls", "yields", "first_item_p50_ms", "counters")
+    assert paths_of(report, *keys) == {"chat.completions.create": (1, 3, FIRST_TOKEN, tokens(1))}
 
 
 @pytest.mark.both_recorders
