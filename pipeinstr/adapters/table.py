@@ -255,8 +255,18 @@ ADAPTERS = (
         "flask", ("3.1.3", "3.1.3"), also_tested={"werkzeug": ("3.1.9", "3.1.9")}, is_eager=True, files=["web.flask"]
     ),
     Adapter("django", ("5.2.20", "5.2.20"), files=["web.django"]),
+    Adapter("uvicorn", ("0.58.0", "0.58.0"), files=["web.any_application"]),
+    Adapter("gunicorn", ("27.0.1", "27.0.1"), files=["web.any_application"]),
+    Adapter("werkzeug", ("3.1.9", "3.1.9"), files=["web.any_application"]),
+    Adapter("wsgiref.simple_server", _PYTHONS, files=["web.any_application"]),
+    # Both servers and clients
+    Adapter("aiohttp", ("3.14.5", "3.14.5"), files=["web.aiohttp", "http.aiohttp"]),
+    Adapter("grpc", ("1.86.1", "1.86.1"), files=["web.grpc", "http.grpc"]),
     # Clients
-    Adapter("openai", ("1.60.0", "3.76.1"), files=["http.openai"]),
+    Adapter("openai", ("1.60.0", "3.76.1"), files=["http.openai", "http.retries"]),
+    Adapter("anthropic", ("2.25.0", "2.25.0"), files=["http.retries"]),
+    Adapter("botocore", ("1.45.9", "1.45.9"), files=["http.retries"]),
+    Adapter("urllib3", ("2.8.1", "2.8.1"), is_eager=True, files=["http.urllib3", "http.retries"]),
     Adapter("requests", ("2.28.2", "2.34.2"), files=["http.requests"]),
     Adapter("httpx", ("0.27.2", "0.29.0"), files=["http.httpx"]),
     Adapter("httpx2", ("2.18.2", "2.18.2"), files=["http.httpx"]),

@@ -5,10 +5,12 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
+from pipeinstr.adapters.pool_waits import PooledJob, wait_site
 from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.binding import Bound
 from pipeinstr.instrument.wrappers import Function, disguise
+from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
 
 
@@ -17,10 +19,20 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
 
 
 def _keeping_parent(original: Function, placement: Placement) -> Function:
-    recorder = placement.recorder
+    recorder, site = placement.recorder, wait_site(placement.recorder)
+
+    def submit_for(caller: Span, pool: Any, function: Function, args: Any, kwargs: Any) -> Any:
+        job = PooledJob(site, caller, pool, function)
+        try:
+            future = original(pool, job, *args, **kwargs)
+        except BaseException:
+            job.end()
+            raise
+        job.follow(future)
+        return future
 
     def tied(function: Function) -> Function:
-        if recorder.current.get() is not None:
+        if recorder.current.get() is not None:  # a call that has ended
             return Bound(recorder, function)
         if recorder.locator is not None:
             try:
@@ -30,6 +42,8 @@ def _keeping_parent(original: Function, placement: Placement) -> Function:
         return function
 
     def submit(self: Any, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (caller := recorder.current_span()) is not None:
+            return submit_for(caller, self, fn, args, kwargs)
         return original(self, tied(fn), *args, **kwargs)
 
     return disguise(submit, original)

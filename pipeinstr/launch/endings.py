@@ -1,15 +1,17 @@
 """Gets the report out of a server that ends by a signal, and so runs no exit hook. It still dies of that signal.
 
 uvicorn shuts down and then raises the signal again, so we report just before it does. LitServe, and the development
-servers of Flask and Django, do not handle SIGTERM at all, so _sigterm.c holds it back while they serve.
+servers of Flask and Django, and gRPC's, do not handle SIGTERM at all, so _sigterm.c holds it back while they serve.
 """
 
 from __future__ import annotations
 
+import atexit
 import os
 import signal
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial, wraps
 from importlib import import_module
 from types import FunctionType, ModuleType
@@ -53,6 +55,35 @@ def watch_servers(before_signal: BeforeSignal, is_first: Callable[[], bool]) -> 
 
         setattr(server, method, serve)
 
+    def hook_grpc(module: ModuleType) -> None:
+        """Its server runs on threads of its own, from `start` to `stop`, whatever the main thread does meanwhile."""
+        server: Any = getattr(module, "_Server", None)
+        start, stop = getattr(server, "start", None), getattr(server, "stop", None)
+        if not (isinstance(start, FunctionType) and isinstance(stop, FunctionType)):
+            return
+        serving: set[int] = set()
+        hold = ExitStack()
+
+        @wraps(start)
+        def start_holding(self: Any) -> None:
+            start(self)
+            if is_first() and _is_main_thread():
+                if not serving:
+                    atexit.register(hold.close)  # a server may never be stopped
+                    hold.enter_context(_holding_sigterm(before_signal))
+                serving.add(id(self))
+
+        @wraps(stop)
+        def stop_holding(self: Any, grace: Any) -> Any:
+            if _is_main_thread():
+                serving.discard(id(self))
+                if not serving:
+                    hold.close()
+            return stop(self, grace)
+
+        server.start, server.stop = start_holding, stop_holding
+
+    after_import("grpc._server", hook_grpc)
     after_import("uvicorn.server", hook_uvicorn)
     for module_name, name in _SERVING_CALLS.items():
         after_import(module_name, partial(hook_serving_call, name))
@@ -106,6 +137,11 @@ def _holding_sigterm(before_signal: BeforeSignal) -> Iterator[None]:
             sigterm.release()
         if wake and signal.getsignal(wake) is on_wake:
             signal.signal(wake, signal.SIG_DFL)
+
+
+def _is_main_thread() -> bool:
+    threading = sys.modules["threading"]  # which gRPC has imported
+    return threading.current_thread() is threading.main_thread()
 
 
 def _dies_by_default() -> bool:

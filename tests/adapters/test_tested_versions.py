@@ -5,7 +5,7 @@ from project_file import pyproject
 from pipeinstr.adapters.table import ADAPTERS
 
 TESTED_VERSIONS = {name: versions for adapter in ADAPTERS for name, versions in adapter.tested_versions.items()}
-PACKAGES = {"faiss_cpu": "faiss", "scikit_learn": "sklearn", "xgboost_cpu": "xgboost"}
+PACKAGES = {"faiss_cpu": "faiss", "grpcio": "grpc", "scikit_learn": "sklearn", "xgboost_cpu": "xgboost"}
 
 
 def test_every_adapter_states_its_versions():

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from pipeinstr.adapters.web.steps import asgi_application, step, streamed_reply, wsgi_application
+from pipeinstr.adapters.web.steps import application_made, asgi_application, step, streamed_reply, wsgi_application
 from pipeinstr.hooks.patch import Patch, Patches, Placement, Slot
 from pipeinstr.instrument.web.handlers import code_of_view, timed_view
 from pipeinstr.instrument.web.requests import READ, SERIALISE, running_request, service_of, times_requests
@@ -42,6 +42,7 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
     if not times_requests(recorder):
         return []
     return [
+        application_made("django.core.handlers.base:BaseHandler.load_middleware"),
         wsgi_application("django.core.handlers.wsgi:WSGIHandler.__call__"),
         asgi_application("django.core.handlers.asgi:ASGIHandler.__call__"),
         Patch("django.core.handlers.base:BaseHandler.resolve_request", _naming_route),

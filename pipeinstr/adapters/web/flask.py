@@ -6,7 +6,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from pipeinstr.adapters.web.steps import step, streamed_reply, wsgi_application
+from pipeinstr.adapters.web.steps import application_made, step, streamed_reply, wsgi_application
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.web.handlers import code_of_view, timed_body, timed_view
 from pipeinstr.instrument.web.requests import READ, SERIALISE, running_request, times_requests
@@ -58,6 +58,7 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
     if not times_requests(recorder):
         return []
     return [
+        application_made("flask.app:Flask.__init__"),
         wsgi_application("flask.app:Flask.__call__"),
         Patch("flask.app:Flask.full_dispatch_request", _naming_route),
         Patch("flask.app:Flask.ensure_sync", _timing_views),

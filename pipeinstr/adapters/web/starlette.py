@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from pipeinstr.adapters.web.steps import asgi_application, step, streamed_reply
+from pipeinstr.adapters.web.steps import application_made, asgi_application, step, streamed_reply
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.web.event_loop import here, watched
 from pipeinstr.instrument.web.handlers import timed_handler, watching
@@ -96,6 +96,7 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
     if not times_requests(recorder):
         return []
     return [
+        application_made("starlette.applications:Starlette.__init__"),
         asgi_application("starlette.applications:Starlette.__call__"),
         Patch("starlette.routing:Route.handle", _naming_route),
         Patch("starlette.routing:Mount.handle", _noting_mount),

@@ -26,7 +26,11 @@ def timed_handler(recorder: Recorder, handler: Function, code: Any = None) -> Fu
     inner = watching(handler) if is_kind(inspect.iscoroutinefunction, handler) else handler
     if getattr(code, "_pipeinstr", False) is not False:  # a decorator or a target times it already
         return inner
-    return timed_function(_site(recorder, _name_of(code), location_of(code)), inner)
+    return timed_function(handler_site(recorder, code), inner)
+
+
+def handler_site(recorder: Recorder, code: Any) -> Site:
+    return _site(recorder, _name_of(code), location_of(code))
 
 
 def timed_view(recorder: Recorder, view: Function, method: str) -> Function:

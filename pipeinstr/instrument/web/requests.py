@@ -18,6 +18,7 @@ READ, PARSE, SERIALISE, SEND = "read request", "parse request", "serialise", "se
 _STAGES = {READ: PREPROCESSING, PARSE: PREPROCESSING, SERIALISE: POSTPROCESSING, SEND: POSTPROCESSING}
 # A client may send any word as the method, and a route may accept all.
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY"))
+RPC = "gRPC"  # in the place of a method
 _MAX_ROUTES = 1000
 _NO_ARGUMENTS: dict[str, Any] = {}
 _FAILURE = RuntimeError()
@@ -44,7 +45,7 @@ class Service:
         self.look_at_wait_from = -NEVER
 
     def route(self, method: str, template: str, handler: Any) -> Site:
-        method = method if method in _METHODS else "OTHER"
+        method = method if method in _METHODS or method == RPC else "OTHER"
         site = self.routes.get((method, template))
         if site is None:
             if len(self.routes) >= _MAX_ROUTES:

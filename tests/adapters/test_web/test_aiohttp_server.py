@@ -1,0 +1,65 @@
+"""aiohttp's server, in one program that talks to itself on 127.0.0.1."""
+
+import pytest
+from support import paths_of
+
+pytest.importorskip("aiohttp")
+pytestmark = pytest.mark.slow
+
+PROGRAM = """
+import aiohttp, asyncio
+from aiohttp import web
+async def item(request):
+    work(30)
+    return web.json_response(await request.json())
+async def stream(request):
+    response = web.StreamResponse(); await response.prepare(request)
+    for _ in range(3):
+        work(10); await response.write(b"a")
+    return response
+async def fail(request): raise ValueError
+async def refuse(request): raise web.HTTPForbidden
+async def echo(request):
+    socket = web.WebSocketResponse(); await socket.prepare(request)
+    await socket.send_str(await socket.receive_str()); await socket.close()
+    return socket
+class Page(web.View):
+    async def get(self): return web.Response(text="page")
+@web.middleware
+async def guard(request, handler):
+    print(handler is item, request.match_info.handler is item)
+    return await handler(request)
+async def main():
+    app, inner = web.Application(middlewares=[guard]), web.Application()
+    app.add_routes([web.post("/items/{id}", item), web.get("/stream", stream), web.get("/fail", fail)])
+    app.add_routes([web.get("/refuse", refuse), web.get("/echo", echo)])
+    inner.router.add_view("/page", Page); app.add_subapp("/inner", inner)
+    runner = web.AppRunner(app); await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    async with aiohttp.ClientSession(f"http://127.0.0.1:{runner.addresses[0][1]}") as session:
+        print(await (await session.post("/items/hidden-id", json=[1])).json())
+        for path in ("/stream", "/fail", "/refuse", "/inner/page", "/hidden-path"):
+            async with session.get(path) as response: print(response.status, await response.read())
+        async with session.ws_connect("/echo") as socket:
+            await socket.send_str("a"); print(await socket.receive_str())
+    await runner.cleanup()
+asyncio.run(main())
+"""
+
+
+@pytest.mark.both_recorders
+def test_requests(auto, tmp_path):
+    report = auto(PROGRAM, fake_time=True)
+    assert not [path for path in (tmp_path / "out").rglob("*.*") if b"hidden-" in path.read_bytes()]
+    rows = paths_of(report, "calls", "errors", "yields", "total_ms")
+    assert {path: row for path, row in rows.items() if " > " not in path and "127.0.0.1" not in path} == {
+        "POST /items/{id}": (1, 0, None, 30),
+        "GET /stream": (1, 0, 3, 30),
+        "GET /fail": (1, 1, None, 0),
+        "GET /refuse": (1, 0, None, 0),
+        "GET /inner/page": (1, 0, None, 0),
+        "(unmatched)": (1, 0, None, 0),
+    }
+    steps = {path.partition(" > ")[2] for path in rows if path.startswith("POST /items/{id} > ")}
+    assert steps == {"item", "item > read request", "item > serialise", "send"}
+    assert "GET /inner/page > Page.get" in rows
