@@ -241,9 +241,12 @@ def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch
     maybe_setup = {node for node in members if node.calls == 1 and not label_of(node, inference_names)} - {
         *staging.guessed
     }
+    retry_waits = [node for node in members if node.role is Role.RETRY]
+    maybe_setup -= set(retry_waits)
     inference = (node for node in descend(members) if staging.stages[node] == INFERENCE)
     pacer = next(inference, None) or next(node for node in members if node not in maybe_setup)
-    iters = pacer.calls or 1
+    retried = min(sum(wait.calls for wait in retry_waits), pacer.errors)  # the tries of one call are one iteration
+    iters = pacer.calls - retried or 1
     setup = [node for node in members if node in maybe_setup and iters > 1]
     steps = [node for node in members if node not in maybe_setup or iters == 1]
     items = next((node.items for node in (pacer, *steps) if node.items), 0)

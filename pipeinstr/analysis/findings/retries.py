@@ -16,7 +16,7 @@ from pipeinstr.model.tree import Node, descend, walk
 RETRIES = FindingKind("retries", is_about_its_row=True)
 
 _LIMITED = ("429", "RESOURCE_EXHAUSTED")
-_SHORTEST_PAUSE_NS = 10_000_000  # for each failure. With less, the program has just gone on to its next call
+_SHORTEST_PAUSE_NS = 10_000_000  # for each failure. With less, the program has mostly gone on to its next call
 _NS_PER_MS = 1_000_000
 
 
@@ -45,7 +45,8 @@ def retries(case: Case) -> Iterator[Finding]:
         remedy = "The server limits the rate, so send fewer or larger requests, or have the limit raised."
     else:
         remedy = "Find out why the server fails, since more calls at once would not help."
-    longest = max(sleeps, key=lambda path: path[-1].total_ns, default=None)
+    waits = sleeps or [(node,) for node, row in pipeline.sampled.items() if any(map(is_waiting, row.pieces))]
+    longest = max(waits, key=lambda path: path[-1].total_ns, default=None)
     yield Finding(
         RETRIES,
         subject=worst[0].name,

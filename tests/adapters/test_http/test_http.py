@@ -217,6 +217,21 @@ def test_each_try_is_a_call_and_each_sleep_a_row(timed):
     assert codes(timed.report) == {"retries", "errors"}
 
 
+def test_a_single_call_that_is_retried_is_one_iteration(timed):
+    pytest.importorskip("urllib3")
+    program = """
+        import urllib3
+        mock_server.sleep_on_the_fake_clock(work)
+        class Retry(urllib3.Retry):
+            def get_backoff_time(self): return 0.5
+        mock_server.failures.append(503)
+        urllib3.request("GET", url, retries=Retry(status_forcelist=[503]))
+        """
+    timed(program)
+    assert [row["ms"] for row in timed.report.breakdown()][:2] == [500, 2 * WHOLE]
+    assert "retries" in codes(timed.report)
+
+
 def test_a_retry_loop_of_the_programs_own(timed):
     program = """
         from urllib.request import urlopen
