@@ -90,10 +90,9 @@ class PooledJob(Bound):
 def _forget(unfinished: tuple[set[int], ...], job: int, waits: list[Span], future: Any) -> None:
     """It holds no job, since a future keeps its callbacks, and that would keep the program's function alive."""
     vars(future).pop("result", None)
-    if future.cancelled():
-        _end_waits(waits)
-        for jobs in unfinished:
-            jobs.discard(job)
+    _end_waits(waits)
+    for jobs in unfinished:  # it may have been cancelled, or have run in another interpreter
+        jobs.discard(job)
 
 
 def _end_waits(waits: list[Span]) -> None:

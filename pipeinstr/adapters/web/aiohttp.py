@@ -93,7 +93,7 @@ def _end_handler(request: Request | None, error: BaseException | None) -> None:
 
 
 def _timing_send(finish: Function, _: Placement) -> Function:
-    running = running_request
+    running, status_of = running_request, _status_sent
 
     async def wrapper(protocol: Any, its_request: Any, response: Any, *args: Any, **kwargs: Any) -> Any:
         request = running()
@@ -104,10 +104,16 @@ def _timing_send(finish: Function, _: Placement) -> Function:
             result = await finish(protocol, its_request, response, *args, **kwargs)
         finally:
             request.end_step(sending)
-        request.status = result[0].status  # of the reply that was sent, which is a 500 if the handler gave none
+        request.status = status_of(response, result)
         return result
 
     return disguise(wrapper, finish)
+
+
+def _status_sent(response: Any, result: Any) -> int:
+    """Newer versions return the reply that they sent, which is a 500 if the handler gave none."""
+    status = getattr(result[0] if isinstance(result, tuple) else response, "status", 500)
+    return status if isinstance(status, int) else 500
 
 
 def _timing_chunks(write: Function, _: Placement) -> Function:

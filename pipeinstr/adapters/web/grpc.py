@@ -49,6 +49,8 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
         "_abort": _noting_abort,
     }
     on_threads = [Patch(f"grpc._server:{name}", wrap, in_aliases=False) for name, wrap in wraps.items()]
+    # Before this class came, those functions took other arguments, so none of them may be wrapped.
+    on_threads.append(Patch("grpc._server:_Method.name", lambda name, _: name, in_subclasses=False))
     return [
         (*on_threads, step("grpc._server:_serialize_response", SERIALISE, in_aliases=False)),
         Patch("grpc.aio._server:Server.__init__", partial(_intercepting, package), in_subclasses=False),
