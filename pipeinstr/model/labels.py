@@ -16,7 +16,7 @@ UNMATCHED, POOL_WAIT = "(unmatched)", "wait for a thread"  # a request that has 
 WAITS_MEASURED, WAITS, WAIT_MS = "waits measured", "found the server full", "ms before the application"
 PROXY_STAMPS, PROXY_WAIT_MS = "with X-Request-Start", "ms since X-Request-Start"
 LOOP_HOLDS, LOOP_HOLD_MS = "times it blocked the event loop", "ms it blocked the event loop"
-BLOCKING_NS = 50_000_000  # a shorter hold of the event loop is not counted there
+BLOCKING_NS = 30_000_000  # a shorter hold of the event loop is not counted there
 LOOP_STALLS = "found the event loop held by no request"
 POOL_FULL = "found the thread pool full"
 # A remote call's counters, and the row of a client's sleep between two tries.
