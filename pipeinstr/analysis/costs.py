@@ -38,6 +38,7 @@ class Cost:
     runner: Runner | None = None  # for a cost in the background
     rows: int = 1  # that it is the sum of. One line's time before and after the model counts as one
     is_remote: bool = False
+    mostly_fails: bool = False
     is_queue: bool = False
     hidden_ms: float = 0  # host time that is no part of `ms`, since a device was running earlier work
 
@@ -121,6 +122,7 @@ def _of_timed_call(cost: Cost, path: tuple[Node, ...], pipeline: Pipeline) -> Co
         parts=tuple(parts),
         is_loading=node.role is Role.LOADING,
         is_remote=node.role is Role.REMOTE,
+        mostly_fails=2 * node.errors > node.calls,
     )
 
 

@@ -113,7 +113,8 @@ class Pipeline:
         rows = {node for node, row in self.sampled.items() if row.stage is None and not row.is_queue}
         if self.is_request:  # the framework and the middleware are on both sides
             rows -= set(self.steps)
-        return rows | self.staging.unplaced
+        retry_waits = {node for node in descend(self.steps) if node.role is Role.RETRY}
+        return rows | retry_waits | self.staging.unplaced
 
     @cached_property
     def queues(self) -> list[Node]:
@@ -220,7 +221,15 @@ def _clients(pipelines: list[Pipeline]) -> set[Pipeline]:
     """The load tests of a service in the same launch: they have no model, and send about what it answers."""
     answered = sum(pipeline.iters for pipeline in pipelines if pipeline.is_request)
     others = (pipeline for pipeline in pipelines if not pipeline.is_request and pipeline.name != ENTRY_POINT_NAME)
-    return {p for p in others if 0 < sum(n.calls for n in p.staging.guessed if n.role is Role.REMOTE) <= 2 * answered}
+    return {pipeline for pipeline in others if 0 < _requests_sent(pipeline) <= 2 * answered}
+
+
+def _requests_sent(pipeline: Pipeline) -> int:
+    """By one that has no model but at the other end. A model's SDK, which counts items, is taken to call another's."""
+    models = [node for node in descend(pipeline.steps) if node.label == INFERENCE] or pipeline.staging.guessed
+    if any(node.label and (node.role is not Role.REMOTE or node.items) for node in models):
+        return 0
+    return sum(node.calls for node in models if node.role is Role.REMOTE)
 
 
 def _from_entry(entry: Node, inference_names: Collection[str], batch_size: int | None) -> Pipeline:
@@ -235,9 +244,12 @@ def _from_bare_loop(members: list[Node], inference_names: Collection[str], batch
     maybe_setup = {node for node in members if node.calls == 1 and not label_of(node, inference_names)} - {
         *staging.guessed
     }
+    retry_waits = [node for node in members if node.role is Role.RETRY]
+    maybe_setup -= set(retry_waits)
     inference = (node for node in descend(members) if staging.stages[node] == INFERENCE)
     pacer = next(inference, None) or next(node for node in members if node not in maybe_setup)
-    iters = pacer.calls or 1
+    retried = min(sum(wait.calls for wait in retry_waits), pacer.errors)  # the tries of one call are one iteration
+    iters = pacer.calls - retried or 1
     setup = [node for node in members if node in maybe_setup and iters > 1]
     steps = [node for node in members if node not in maybe_setup or iters == 1]
     items = next((node.items for node in (pacer, *steps) if node.items), 0)
