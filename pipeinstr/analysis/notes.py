@@ -170,7 +170,7 @@ def loss_notes(run: Run, roots: list[Node], warmup: list[Node]) -> Iterator[str]
             "all inside them. Use fixed names rather than one per request."
         )
     if running := sum(shard.running_counted for shard in run.shards):
-        yield f"{counted(running, 'call')} still running counted as ending now. Report after the end for whole calls."
+        yield f"{counted(running, 'call')} still running counted up to now, and in no percentile. Report after the end."
     if running := sum(shard.running_left_out for shard in run.shards):
         yield f"{counted(running, 'call')} still running left out. Report again after the end to see all."
     for target, fate in target_fates(run.shards).items():

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from pipeinstr.common import atomic, stderr
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.export import extras
+from pipeinstr.export.gauges import RecentFindings
 from pipeinstr.export.ledger import Ledger
 from pipeinstr.launch.live_folder import locked
 
@@ -31,6 +32,7 @@ class Collector:
     def __init__(self, reporter: Callable[[], Reporter | None]) -> None:
         self._reporter = reporter
         self._ledger = Ledger()
+        self._findings = RecentFindings()
         self._locks: dict[int, threading.Lock] = {}  # by pid, since a forked child may inherit one that is held
         self._families: Callable[[Ledger], list[Metric]] = lambda _: []
         try:
@@ -56,13 +58,14 @@ class Collector:
 
     def _update(self, reporter: Reporter) -> None:
         folder = _shared_folder(reporter)
+        findings = self._findings.of(self._ledger.launch, reporter.run)  # before the lock, which other workers wait for
         if folder is None:
-            self._ledger.update(reporter.run(totals_only=True))
+            self._ledger.update(reporter.run(totals_only=True), findings)
             return
         with locked(folder):
             with ignoring(OSError, ValueError):
                 self._ledger = Ledger.loads((folder / "ledger").read_text("ascii"))
-            self._ledger.update(reporter.run(totals_only=True))
+            self._ledger.update(reporter.run(totals_only=True), findings)
             try:
                 atomic.write_text(folder / "ledger", self._ledger.dumps())
             except OSError as error:

@@ -10,9 +10,10 @@ from itertools import accumulate
 
 from pipeinstr.analysis.entries.account import Account
 from pipeinstr.analysis.entries.pipelines import Pipeline
-from pipeinstr.export.names import ERRORS, ITEMS, ITERATION_SECONDS, OPERATION_SECONDS, OTHER, as_text
+from pipeinstr.export import names
+from pipeinstr.export.names import OTHER, as_text
 from pipeinstr.model.histogram import Histogram, bucket_of
-from pipeinstr.model.labels import QUEUE_TIME
+from pipeinstr.model.labels import QUEUE_TIME, WAIT_COUNTERS
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, Run, Shard
 from pipeinstr.model.tree import Node, descend, path_name, walk
@@ -22,7 +23,7 @@ BOUNDS_NS = (*(step * 10**power for power in range(4, 10) for step in (10, 15, 2
 _LAST_BUCKETS = [bucket_of(bound) for bound in BOUNDS_NS]
 OWN_TIME = "own"  # in place of a metric: one path's self time, before it is given to a stage
 
-Series = tuple[str, str, str]  # the metric; the entry point; and a path, a stage, a path's id or nothing
+Series = tuple[str, ...]  # the metric, then its labels' values, of which the first is the entry point
 # A counter's one value; or a histogram's cumulative counts, then its count and its sum. Times are in nanoseconds.
 Values = list[float]
 
@@ -80,13 +81,16 @@ def _parts_of(
             iters, times = pacer.calls, pacer.durations
         items = iters * batch_size if counts_items is None else nodes[counts_items.id].items
         own_times = [((OWN_TIME, entry, str(node.id)), [float(node.own_ns)]) for node in descend(roots)]
-        yield shard, [*_of_calls(entry, roots, times, items), *own_times]
+        pairs = [*_of_entry(entry, roots, times, items), *_of_paths(entry, roots, pipeline.entry is not None)]
+        if pipeline.is_request:
+            pairs += _of_route(entry, pacer)
+        yield shard, [*pairs, *own_times]
 
 
 def _of_loop(part: Pipeline, entry: str) -> list[tuple[Series, Values]]:
     """One process's part of a loop."""
     timed_steps = [step for step in part.steps if step.id]
-    pairs = list(_of_calls(entry, timed_steps, part.latencies, part.instances))
+    pairs = [*_of_entry(entry, timed_steps, part.latencies, part.instances), *_of_paths(entry, timed_steps, False)]
     for node in descend(part.roots):
         if node not in part.sampled:
             own_ns = sum(row.own_ns for row in _with_sampled_rows(part, node))
@@ -94,13 +98,32 @@ def _of_loop(part: Pipeline, entry: str) -> list[tuple[Series, Values]]:
     return pairs
 
 
-def _of_calls(entry: str, roots: list[Node], iterations: Histogram, items: float) -> Iterator[tuple[Series, Values]]:
-    yield (ITERATION_SECONDS, entry, ""), _cumulative(iterations)
-    yield (ITEMS, entry, ""), [items]
-    yield (ERRORS, entry, ""), [sum(root.errors for root in roots)]
+def _of_entry(entry: str, roots: list[Node], iterations: Histogram, items: float) -> Iterator[tuple[Series, Values]]:
+    yield (names.ITERATION_SECONDS, entry), _cumulative(iterations)
+    yield (names.ITEMS, entry), [items]
+    yield (names.ERRORS, entry), [sum(root.errors for root in roots)]
+
+
+def _of_route(entry: str, route: Node) -> Iterator[tuple[Series, Values]]:
+    # In a LitServe worker, the wait is part of the request. Older runs have no latencies either.
+    yield (names.LATENCY_SECONDS, entry), _cumulative(route.latencies or route.iterations)
+    for status, count in sorted(route.replies.items()):
+        yield (names.REPLIES, entry, as_text(status)), [count]
+
+
+def _of_paths(entry: str, roots: list[Node], root_is_entry: bool) -> Iterator[tuple[Series, Values]]:
     for path in walk(roots):
-        if path[-1].id:  # a sampled row has none, and no calls either
-            yield (OPERATION_SECONDS, entry, as_text(path_name(path))), _cumulative(path[-1].durations)
+        node, name = path[-1], as_text(path_name(path))
+        if not node.id:  # a sampled row, which has no calls
+            continue
+        yield (names.OPERATION_SECONDS, entry, name), _cumulative(node.durations)
+        if len(path) > 1 or not root_is_entry:
+            yield (names.OPERATION_ERRORS, entry, name), [node.errors]
+        if node.first_item:
+            yield (names.FIRST_ITEM_SECONDS, entry, name), _cumulative(node.first_item)
+        for counter, total in node.counters.items():
+            if counter not in WAIT_COUNTERS:
+                yield (names.COUNTED, entry, name, as_text(counter)), [total]
 
 
 def _stage_shares(pipeline: Pipeline, node: Node) -> dict[str, float]:

@@ -8,14 +8,17 @@ adds only what is new. New time goes to the stage that its path has now, and ear
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from pipeinstr.analysis.findings import Finding
 from pipeinstr.export.figures import OWN_TIME, Series, Values, add, figures_of
-from pipeinstr.export.names import EXPORTED_STAGES, OPERATION_SECONDS, OTHER, STAGE_SECONDS
+from pipeinstr.export.gauges import gauges_of
+from pipeinstr.export.names import BY_PATH, COUNTED, EXPORTED_STAGES, FINDING, OTHER, STAGE_SECONDS
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.tree import OVERFLOW_NAME
 
-MAX_ENTRIES, MAX_PATHS = 100, 500  # those that come later share the name OVERFLOW_NAME
+MAX_ENTRIES, MAX_PATHS, MAX_COUNTERS = 100, 500, 500  # those that come later share the name OVERFLOW_NAME
 _MAX_MISSING = 100  # accounts that are kept for processes whose figures are gone
 
 
@@ -47,9 +50,10 @@ class Ledger:
     def __init__(self, launch: str = "") -> None:
         self.launch = launch
         self.totals: dict[Series, Values] = {}
+        self.gauges: dict[Series, Values] = {}  # as of the latest update
         self._accounts: dict[str, _Account] = {}  # by shard, with the most recently seen last
 
-    def update(self, run: Run) -> None:
+    def update(self, run: Run, findings: Iterable[Finding] = ()) -> None:
         """Count what is new in `run`. Another launch starts from zero, as any restarted service does."""
         if run.launch and run.launch != self.launch:
             self.launch, self.totals, self._accounts = run.launch, {}, {}
@@ -70,6 +74,12 @@ class Ledger:
                     add(self.totals, labels.of_series(series), new)
         for shard_id in list(self._accounts)[: -len(run.shards) - _MAX_MISSING]:
             del self._accounts[shard_id]
+        self.gauges = {}
+        for series, values in gauges_of(run, findings).items():
+            if series[0] == FINDING:
+                self.gauges[labels.of_series(series)] = values
+            else:
+                add(self.gauges, labels.of_series(series), values)
 
     def dumps(self) -> str:
         accounts = {name: (a.started_ns, a.ended_ns, list(a.counted.items())) for name, a in self._accounts.items()}
@@ -104,8 +114,9 @@ class _LabelLimiter:
     """Bounds the number of label values. One that has been given out is kept."""
 
     def __init__(self, totals: dict[Series, Values]) -> None:
-        self._entries = {entry for _, entry, _ in totals}
-        self._paths = {series for series in totals if series[0] == OPERATION_SECONDS}
+        self._entries = {series[1] for series in totals}
+        self._paths = {series[1:3] for series in totals if series[0] in BY_PATH}
+        self._counters = {series for series in totals if series[0] == COUNTED}
 
     def of_entry(self, entry: str) -> str:
         if len(self._entries) < MAX_ENTRIES:
@@ -113,10 +124,18 @@ class _LabelLimiter:
         return entry if entry in self._entries else OVERFLOW_NAME
 
     def of_series(self, series: Series) -> Series:
-        metric, own_entry, path = series
+        if len(series) == 1:
+            return series
+        metric, own_entry, *others = series
         entry = self.of_entry(own_entry)
-        if metric != OPERATION_SECONDS:
-            return metric, entry, path
+        if metric not in BY_PATH:
+            return metric, entry, *others
         if entry == own_entry and len(self._paths) < MAX_PATHS:
-            self._paths.add(series)
-        return series if series in self._paths else (metric, entry, OVERFLOW_NAME)
+            self._paths.add(series[1:3])
+        path = others[0] if series[1:3] in self._paths else OVERFLOW_NAME
+        if metric != COUNTED:
+            return metric, entry, path
+        counter = metric, entry, path, others[1]
+        if len(self._counters) < MAX_COUNTERS:
+            self._counters.add(counter)
+        return counter if counter in self._counters else (metric, entry, path, OVERFLOW_NAME)

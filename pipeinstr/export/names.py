@@ -9,6 +9,11 @@ EXPORTED_STAGES = (*STAGES, QUEUE_TIME, OTHER)
 
 ITERATION_SECONDS, OPERATION_SECONDS = "pipeinstr_iteration_seconds", "pipeinstr_operation_seconds"
 STAGE_SECONDS, ITEMS, ERRORS = "pipeinstr_stage_seconds_total", "pipeinstr_items_total", "pipeinstr_errors_total"
+LATENCY_SECONDS, FIRST_ITEM_SECONDS = "pipeinstr_latency_seconds", "pipeinstr_first_item_seconds"
+REPLIES, OPERATION_ERRORS = "pipeinstr_replies_total", "pipeinstr_operation_errors_total"
+COUNTED = "pipeinstr_counted_total"
+IN_FLIGHT, PROCESSES, FINDING = "pipeinstr_in_flight", "pipeinstr_processes", "pipeinstr_finding"
+BY_PATH = (OPERATION_SECONDS, OPERATION_ERRORS, FIRST_ITEM_SECONDS, COUNTED)  # their second label is a call path
 
 _MAX_LENGTH = 300
 

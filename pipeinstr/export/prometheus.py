@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pipeinstr.export import extras
+from pipeinstr.export import extras, names
 from pipeinstr.export.figures import BOUNDS_NS
+from pipeinstr.export.gauges import RecentFindings
 from pipeinstr.export.ledger import Ledger
-from pipeinstr.export.names import ERRORS, ITEMS, ITERATION_SECONDS, OPERATION_SECONDS, STAGE_SECONDS
 from pipeinstr.model.run import Run
 
 try:
     from prometheus_client import CollectorRegistry, generate_latest
-    from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
     from prometheus_client.registry import Collector
     from prometheus_client.utils import floatToGoString
 except ImportError as error:
@@ -23,13 +23,23 @@ if TYPE_CHECKING:
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _HISTOGRAMS = (
-    (ITERATION_SECONDS, "Time of one request or iteration of an entry point.", ["entry"]),
-    (OPERATION_SECONDS, "Time of one timed call, with the calls inside it.", ["entry", "path"]),
+    (names.ITERATION_SECONDS, "Time of one request or iteration of an entry point.", ["entry"]),
+    (names.OPERATION_SECONDS, "Time of one timed call, with the calls inside it.", ["entry", "path"]),
+    (names.LATENCY_SECONDS, "Time of one request, with its wait before the application.", ["entry"]),
+    (names.FIRST_ITEM_SECONDS, "Time from the start of a stream to its first token or chunk.", ["entry", "path"]),
 )
 _COUNTERS = (
-    (STAGE_SECONDS, "Time that an entry point has spent in each stage.", ["entry", "stage"]),
-    (ITEMS, "Items that an entry point has handled.", ["entry"]),
-    (ERRORS, "Calls of an entry point that failed.", ["entry"]),
+    (names.STAGE_SECONDS, "Time that an entry point has spent in each stage.", ["entry", "stage"]),
+    (names.ITEMS, "Items that an entry point has handled.", ["entry"]),
+    (names.ERRORS, "Calls of an entry point that failed.", ["entry"]),
+    (names.REPLIES, "Replies of a route, by status code.", ["entry", "status"]),
+    (names.OPERATION_ERRORS, "Calls inside an entry point that failed, remote ones included.", ["entry", "path"]),
+    (names.COUNTED, "Tokens, and whatever else a call has counted.", ["entry", "path", "name"]),
+)
+_GAUGES: tuple[tuple[str, str, list[str]], ...] = (
+    (names.IN_FLIGHT, "Requests that are running.", ["entry"]),
+    (names.PROCESSES, "Processes of the launch that are alive.", []),
+    (names.FINDING, "1 while a finding holds for an entry point.", ["entry", "code"]),
 )
 _NS_PER_S = 1e9
 _BOUNDS = [*(floatToGoString(bound / _NS_PER_S) for bound in BOUNDS_NS), "+Inf"]  # type: ignore[no-untyped-call]
@@ -38,15 +48,18 @@ _BOUNDS = [*(floatToGoString(bound / _NS_PER_S) for bound in BOUNDS_NS), "+Inf"]
 def families(ledger: Ledger) -> list[Metric]:
     histograms = {name: HistogramMetricFamily(name, meaning, labels=labels) for name, meaning, labels in _HISTOGRAMS}
     counters = {name: CounterMetricFamily(name, meaning, labels=labels) for name, meaning, labels in _COUNTERS}
-    for (name, *labels), values in ledger.totals.items():  # a family ignores a label that it does not have
+    for (name, *labels), values in ledger.totals.items():
         if name in histograms:
             *counts, sum_ns = values
             histograms[name].add_metric(labels, list(zip(_BOUNDS, counts, strict=True)), sum_ns / _NS_PER_S)
-        elif name == STAGE_SECONDS:
+        elif name == names.STAGE_SECONDS:
             counters[name].add_metric(labels, values[0] / _NS_PER_S)
         else:
             counters[name].add_metric(labels, values[0])
-    return [*histograms.values(), *counters.values()]
+    gauges = {name: GaugeMetricFamily(name, meaning, labels=labels) for name, meaning, labels in _GAUGES}
+    for (name, *labels), values in ledger.gauges.items():
+        gauges[name].add_metric(labels, values[0])
+    return [*histograms.values(), *counters.values(), *gauges.values()]
 
 
 def ledger_text(ledger: Ledger) -> str:
@@ -57,7 +70,7 @@ def ledger_text(ledger: Ledger) -> str:
 
 def run_text(run: Run) -> str:
     ledger = Ledger()
-    ledger.update(run)
+    ledger.update(run, RecentFindings().of(run.launch, lambda: run))
     return ledger_text(ledger)
 
 

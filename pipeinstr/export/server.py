@@ -13,6 +13,7 @@ from socketserver import ThreadingTCPServer
 
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.common import stderr
+from pipeinstr.export.gauges import RecentFindings
 from pipeinstr.export.ledger import Ledger
 from pipeinstr.export.prometheus import CONTENT_TYPE, ledger_text
 from pipeinstr.model.run import Run
@@ -30,6 +31,7 @@ class ServedLaunch:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._ledger = Ledger()
+        self._findings = RecentFindings()
         self._lock = threading.Lock()  # a reading that is counted after a later one would look like a reset
 
     def read(self, totals_only: bool = False) -> Run | None:
@@ -41,7 +43,9 @@ class ServedLaunch:
     def metrics(self) -> str:
         with self._lock:
             if (run := self.read(totals_only=True)) is not None:
-                self._ledger.update(run)
+                self._ledger.update(run, self._findings.of(run.launch, self.read))
+            elif self._ledger.launch:  # its files are gone, so only its identity can say whether it still runs
+                self._ledger.update(Run(self._ledger.launch))
             return ledger_text(self._ledger)
 
     def page(self) -> str:

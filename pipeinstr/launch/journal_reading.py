@@ -14,7 +14,7 @@ from pipeinstr.model.facts import decode_fact
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.sample import Iteration, Sample
 from pipeinstr.model.windows import Window
-from pipeinstr.record.rows import RUNNING_WORD, PathName
+from pipeinstr.record.rows import RUNNING_WORD, PathName, read_in_flight
 from pipeinstr.record.snapshot import Unfinished, build_trees
 from pipeinstr.record.window_log import RowKeys, difference, row_keys
 from pipeinstr.source.sums import Sum, read_sums
@@ -28,7 +28,7 @@ def read_journal(path: Path, totals_only: bool, has_ended: bool) -> JournalHeadi
         entries, heading = _parse(data)
         memory = read_rows(path.with_suffix(".rows"), heading.rows_id)
         sums = _read_samples(path.with_suffix(".samples"), heading.rows_id)
-        _fill_in(heading.run.shards[0], entries, memory, sums, totals_only)
+        _fill_in(heading.run.shards[0], entries, memory, sums, totals_only, is_alive=not has_ended)
     except runfile.BadFile:
         raise
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
@@ -41,7 +41,7 @@ def read_journal(path: Path, totals_only: bool, has_ended: bool) -> JournalHeadi
 def run_in_journal(journal: bytes, memory: bytes, samples: bytes) -> Run:
     """For one that its process has handed over, with its rows' pages and its sampler's sums."""
     entries, heading = _parse(journal)
-    _fill_in(heading.run.shards[0], entries, memory, read_sums(samples), totals_only=False)
+    _fill_in(heading.run.shards[0], entries, memory, read_sums(samples), totals_only=False, is_alive=False)
     return heading.run
 
 
@@ -57,7 +57,12 @@ def _parse(data: bytes) -> tuple[list[dict[str, Any]], JournalHeading]:
 
 
 def _fill_in(
-    shard: Shard, entries: list[dict[str, Any]], memory: bytes, sums: dict[int, list[Sum]], totals_only: bool
+    shard: Shard,
+    entries: list[dict[str, Any]],
+    memory: bytes,
+    sums: dict[int, list[Sum]],
+    totals_only: bool,
+    is_alive: bool,
 ) -> None:
     latest = {key: value for entry in entries for key, value in entry.items()}
     paths_by_number = {row[0]: PathName(*row) for entry in entries for row in entry["paths"]}
@@ -66,6 +71,8 @@ def _fill_in(
     calls, iterations = latest.get("unfinished", ((), ()))
     shard.taken_ns = codec.decode(int, latest["taken_ns"])
     shard.trees = build_trees(paths, memory, samples, Unfinished(calls, _decoded(iterations)))
+    if is_alive:
+        shard.in_flight = read_in_flight(paths, memory)
     if shard.trees and not totals_only:
         shard.windows = _read_windows(entries, memory, row_keys(paths))
     facts = [decode_fact(row) for entry in entries for row in entry["facts"]]

@@ -129,7 +129,7 @@ class Store:
         if self.recorder.publisher is self:
             with self.recorder.lock:
                 self.look_for_reset()
-                self._write(self.recorder.catch_up(), is_last)
+                self._write(self.recorder.catch_up(ends_paused=is_last), is_last)
                 self.recorder.has_news |= bool(self._unfinished.running_counted)
 
     def keep_samples(self) -> None:

@@ -38,6 +38,7 @@ from pipeinstr.model.tree import MAX_DEPTH, Node, walk
 from pipeinstr.model.windows import SLOTS, Window
 
 _LIMIT = 1 << 63
+_NOT_AS_KEYS = ("children", "in_flight")
 _SAMPLE_COLUMNS: dict[str, Any] = {"handed_from": int | None, "follows": bool | None, "rank": int | None}
 _TREE_KEY = re.compile(r"[^@]*(@[0-9]{1,9})?")
 
@@ -69,7 +70,7 @@ def encode(value: Any) -> Any:
 
 def encode_fields(record: Any, sparse: bool = True) -> dict[str, Any]:
     """A dataclass's fields. A node has many and uses few, so `sparse` leaves out those that are empty."""
-    values = ((name, getattr(record, name)) for name in record.__dataclass_fields__ if name != "children")
+    values = ((name, getattr(record, name)) for name in record.__dataclass_fields__ if name not in _NOT_AS_KEYS)
     return {
         name: encode(value) for name, value in values if value or not sparse or (name == "peak_bytes" and value == 0)
     }
@@ -109,7 +110,7 @@ def decode_fields(kind: Any, data: Any, signed: bool = False) -> Any:
 
 @cache
 def _field_types(kind: type) -> dict[str, Any]:
-    return {name: hint for name, hint in typing.get_type_hints(kind).items() if name != "children"}
+    return {name: hint for name, hint in typing.get_type_hints(kind).items() if name not in _NOT_AS_KEYS}
 
 
 def _encode_node(node: Node) -> dict[str, Any]:

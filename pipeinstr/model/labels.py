@@ -14,6 +14,7 @@ PAST_THE_LONGEST = "padding past the longest text"
 UNMATCHED, POOL_WAIT = "(unmatched)", "wait for a thread"  # a request that has no route yet, and a step of one
 # A request's counters. The wait before the application is measured for only some of them.
 WAITS_MEASURED, WAITS, WAIT_MS = "waits measured", "found the server full", "ms before the application"
+FULL_NS = 5_000_000  # the kernel counts in steps of up to 4 ms, so a shorter wait may be none
 PROXY_STAMPS, PROXY_WAIT_MS = "with X-Request-Start", "ms since X-Request-Start"
 LOOP_HOLDS, LOOP_HOLD_MS = "times it blocked the event loop", "ms it blocked the event loop"
 BLOCKING_NS = 50_000_000  # a shorter hold of the event loop is not counted there

@@ -123,6 +123,8 @@ class Shard:
     windows: list[Window] = field(default_factory=list)  # of the measured calls, oldest first
     is_lost: bool = False  # it lacks calls that could not be written or read, and a note says why
     trials: list[Trial] = field(default_factory=list)
+    # Running requests by route, or None unless the process is alive. It holds only for now, and so is never saved.
+    in_flight: dict[str, int] | None = field(default=None, compare=False)
 
     def set_costs(self, form_costs_ns: dict[str, int]) -> None:
         self.form_costs_ns, self.call_cost_ns = dict(form_costs_ns), form_costs_ns.get(Form.CALL.value, 0)

@@ -59,6 +59,13 @@ class Node:
     peak_concurrency: int = 0  # the most calls of it that ran at once in one process; 0 in older runs
     sample: Sample | None = None
 
+    # Routes only.
+    latencies: Histogram = field(default_factory=Histogram)  # each request's time with its wait before the application
+    replies: dict[str, int] = field(default_factory=dict)  # by status code
+    loop_held_ns: int = 0  # for which its requests kept their event loop to themselves
+    pool_held_ns: int = 0  # for which they had one of the server's threads
+    pool_size: int = 0  # how many of those a process has
+
     children: list[Node] = field(default_factory=list, repr=False)
 
     @property
@@ -89,6 +96,8 @@ class Node:
         if other.peak_bytes is not None:
             self.peak_bytes = max(self.peak_bytes or 0, other.peak_bytes)
         self.peak_concurrency = max(self.peak_concurrency, other.peak_concurrency)
+        if other.role is Role.REQUEST:
+            self._add_route_figures(other)
         if other.ended_ns:
             self.started_ns = min(self.started_ns or other.started_ns, other.started_ns)
             self.ended_ns = max(self.ended_ns, other.ended_ns)
@@ -99,6 +108,14 @@ class Node:
             setattr(self, name, getattr(self, name) + getattr(other, name))
         for name in HISTOGRAMS:
             getattr(self, name).merge(getattr(other, name))
+
+    def _add_route_figures(self, other: Node) -> None:
+        self.latencies.merge(other.latencies)
+        for status, count in other.replies.items():
+            self.replies[status] = self.replies.get(status, 0) + count
+        self.loop_held_ns += other.loop_held_ns
+        self.pool_held_ns += other.pool_held_ns
+        self.pool_size = max(self.pool_size, other.pool_size)
 
 
 SUMMED = (

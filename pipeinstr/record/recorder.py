@@ -22,7 +22,7 @@ from pipeinstr.model.stacks import NONE
 from pipeinstr.record.core import Core, Span
 from pipeinstr.record.evidence_log import EvidenceLog
 from pipeinstr.record.paths import OVERFLOW, Operation, Path, Recording, Timed
-from pipeinstr.record.rows import LATEST_CALLS, Pages
+from pipeinstr.record.rows import LATEST_CALLS, Pages, read_in_flight
 from pipeinstr.record.schedule import UNRECORDED, Schedule
 from pipeinstr.record.snapshot import Unfinished, build_trees
 
@@ -422,8 +422,8 @@ class Recorder(Core):
                 )
         return notes
 
-    def catch_up(self) -> Unfinished:
-        """Put into the rows all that a report should hold."""
+    def catch_up(self, ends_paused: bool = True) -> Unfinished:
+        """Put into the rows all that a report should hold. `ends_paused` takes the paused generators to be over."""
         self._close_abandoned()
         self.drain()
         running = [root for root in self.running_outermost() if root.path.tree.phase != UNRECORDED]
@@ -438,9 +438,10 @@ class Recorder(Core):
         self.drain()
         unfinished = Unfinished(running_counted=len(counted), running_left_out=len(running) - len(counted))
         for span in self._open_spans():
+            is_over = ends_paused and not (span.is_running or (span.root or span).is_running)
             if (home := span.home or span.settled_at) is not None:  # or else another thread has just ended it
-                unfinished.calls.append((home.number, span.elapsed, span.home is not None))
-            if (found := span.open_iteration()) is not None:
+                unfinished.calls.append((home.number, span.elapsed if is_over else None, span.home is not None))
+            if is_over and (found := span.open_iteration()) is not None:
                 path, *figures = found
                 key = int.from_bytes(os.urandom(KEY_BITS // 8), "big")
                 unfinished.iterations.append((path.number, path.as_iteration(key, *figures)))
@@ -463,15 +464,16 @@ class Recorder(Core):
             probe.describe(shard)
         return shard
 
-    def snapshot(self) -> Shard:
+    def snapshot(self, ends_paused: bool = True) -> Shard:
         with self.lock:
-            unfinished, recording = self.catch_up(), self.recording
+            unfinished, recording = self.catch_up(ends_paused), self.recording
             shard = self.describe_shard(unfinished)
             memory = recording.pages.copy()
             samples = {path.number: path.sample.copy() for path in recording.outermost() if path.sample is not None}
             names, windows, keys = recording.names(), recording.windows, recording.row_keys()
         shard.windows = windows.with_open_window(memory, keys)
         shard.taken_ns = unpatched.time.time_ns()
+        shard.in_flight = read_in_flight(names, memory)
         shard.trees = build_trees(names, memory, samples, unfinished)
         return shard
 

@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from pipeinstr.model.histogram import Histogram
+from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.roles import form_from_text
-from pipeinstr.model.run import TreeKey
+from pipeinstr.model.run import MEASURED, TreeKey
 from pipeinstr.model.tree import HISTOGRAMS, Node, descend
 
 LATEST_CALLS = 1000
@@ -33,6 +33,10 @@ CHUNK_BYTES = 65_536  # memory comes in pieces of this size, whose first and las
 RESET_WORD = 0  # of the first chunk. Another process sets it, to have this one look whether it is to reset
 RUNNING_WORD = CHUNK_BYTES // 8 - 1  # of the first chunk in a mapped file: how many outermost calls are running
 _PAGE_STARTS = range(1, RUNNING_WORD - _STRIDE + 1, _STRIDE)
+
+# A route's further pages, in place of a histogram's number: see route_figures.py. A reply counts at its status code.
+ROUTE_PAGE, LATENCY_PAGE, REPLY_PAGE = range(len(HISTOGRAMS), len(HISTOGRAMS) + 3)
+ROUTE_WORDS = ("in_flight", "latency_total", "latency_low", "latency_high", "loop_held_ns", "pool_held_ns", "pool_size")
 
 
 class PathName(NamedTuple):
@@ -113,6 +117,19 @@ def read_pages(nodes: dict[int, Node], memory: bytes) -> None:
                 _read_page(nodes[chunk[start]], chunk[start + 1], chunk[start + _HEADING_WORDS : start + _STRIDE])
 
 
+def read_in_flight(paths: Sequence[PathName], memory: bytes) -> dict[str, int]:
+    """The measured requests that are running, by route. A route has no node until one of its requests is counted."""
+    tops = {path.number for path in paths if not path.parent and TreeKey.from_text(path.name).phase == MEASURED}
+    names = {path.number: path.name for path in paths if path.parent in tops}
+    in_flight: dict[str, int] = {}
+    for offset in range(0, len(memory) - CHUNK_BYTES + 1, CHUNK_BYTES):
+        chunk = memoryview(memory)[offset : offset + CHUNK_BYTES].cast("q")
+        for start in _PAGE_STARTS:
+            if chunk[start + 1] == ROUTE_PAGE * PAGE_WORDS and (name := names.get(chunk[start])) is not None:
+                in_flight[name] = in_flight.get(name, 0) + chunk[start + _HEADING_WORDS]
+    return in_flight
+
+
 def changed_pages(before: bytes, after: bytes) -> Iterator[tuple[int, int, memoryview, memoryview]]:
     """Each page that differs between two copies of the memory: its path's number, its kind, and its words in both."""
     for offset in range(0, len(after) - CHUNK_BYTES + 1, CHUNK_BYTES):
@@ -155,6 +172,9 @@ def _read_page(node: Node, kind: int, page: memoryview) -> None:
     words: Sequence[int] = page.tolist()
     if not any(words):  # two calls may each make the same page, and only one is used
         return
+    if number >= ROUTE_PAGE:
+        _read_route_page(node, number, octave, words)
+        return
     if number != ROW:
         histogram: Histogram = getattr(node, HISTOGRAMS[number])
         histogram.buckets |= {octave * PAGE_WORDS + at: count for at, count in enumerate(words) if count}
@@ -169,3 +189,18 @@ def _read_page(node: Node, kind: int, page: memoryview) -> None:
     for number, name in enumerate(HISTOGRAMS):
         histogram = getattr(node, name)
         _, histogram.total, histogram.low, histogram.high = words[totals_word(number) : totals_word(number + 1)]
+
+
+def _read_route_page(node: Node, kind: int, octave: int, words: Sequence[int]) -> None:
+    latencies = node.latencies
+    if kind == ROUTE_PAGE:
+        _, latencies.total, latencies.low, high, node.loop_held_ns, node.pool_held_ns, node.pool_size, *_ = words
+        latencies.high = max(latencies.high, high)
+        return
+    counts = {octave * PAGE_WORDS + at: count for at, count in enumerate(words) if count}
+    if kind == REPLY_PAGE:
+        node.replies |= {str(status): count for status, count in counts.items()}
+        return
+    latencies.buckets |= counts
+    latencies.count = sum(latencies.buckets.values())
+    latencies.high = max(latencies.high, bucket_floor(max(counts)))  # this page may be newer than the totals

@@ -13,9 +13,12 @@ from pipeinstr.record.schedule import UNRECORDED
 
 @dataclass
 class Unfinished:
-    """Calls and iterations that are partly in the rows, by path number. A report counts them as ending now."""
+    """Calls and iterations that are partly in the rows, by path number. A report counts them and their time so far.
 
-    calls: list[tuple[int, int, bool]] = field(default_factory=list)  # with the time so far, and if it is counted yet
+    Only a generator that nothing is drawing on may be over. So the others have no duration, and are in no percentile.
+    """
+
+    calls: list[tuple[int, int | None, bool]] = field(default_factory=list)  # with the duration, and if counted yet
     iterations: list[tuple[int, Iteration]] = field(default_factory=list)
     running_counted: int = 0
     running_left_out: int = 0
@@ -24,7 +27,7 @@ class Unfinished:
         for number, elapsed, is_counted in self.calls:
             node = nodes.get(number) or Node()
             node.calls += not is_counted
-            if node.durations.count < node.calls:  # or else it has ended since
+            if elapsed is not None and node.durations.count < node.calls:  # or else it has ended since
                 node.durations.add(elapsed)
         for number, iteration in self.iterations:
             node = nodes.get(number) or Node()

@@ -85,9 +85,9 @@ def difference(start_ns: int, length_ns: int, before: bytes, after: bytes, keys:
     slots: dict[int, list[int]] = defaultdict(list)  # by path number
     amounts: dict[int, list[float]] = defaultdict(list)
     for number, kind, old, new in changed_pages(before, after):
-        if number not in keys:
-            continue
         histogram, octave = divmod(kind, PAGE_WORDS)
+        if number not in keys or histogram >= len(HISTOGRAMS):  # a route's further pages are not kept by time
+            continue
         if histogram == ROW:
             earlier, later = (page.cast("B").cast("d")[ITEMS_WORD] for page in (old, new))
             places: Sequence[int] = _ROW_SLOTS

@@ -79,10 +79,13 @@ class Reporter:
             after_import("multiprocessing.util", self._watch_workers)
 
     def run(self, totals_only: bool = False) -> Run:
-        """Everything so far, from every process of the launch. Metrics need only the totals, which are read sooner."""
+        """Everything so far, from every process of the launch.
+
+        Metrics need only the totals, which are read sooner. They count for good, so they wait for a generator's end.
+        """
         if self.store is None:
-            return self._own_run()
-        return merge_runs([self._own_run(), *self.store.others(totals_only)])
+            return self._own_run(ends_paused=not totals_only)
+        return merge_runs([self._own_run(ends_paused=not totals_only), *self.store.others(totals_only)])
 
     def set_warming_up(self, warming_up: bool) -> None:
         self.recorder.warming_up = warming_up
@@ -173,11 +176,11 @@ class Reporter:
         run = self.run()
         return Overview(replace(run, batch_size=batch_size or run.batch_size))
 
-    def _own_run(self) -> Run:
+    def _own_run(self, ends_paused: bool = True) -> Run:
         """What this process has recorded."""
         for probe in self.recorder.probes:
             probe.before_report(final=False)
-        shard = self.recorder.snapshot()
+        shard = self.recorder.snapshot(ends_paused)
         if self.recorder.locator is not None:
             self._add_whole_run(shard)
         shard = self.store.describe(shard) if self.store else replace(shard, process=describe_process())

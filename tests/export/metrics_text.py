@@ -22,8 +22,11 @@ class Metrics(dict):
         stages = {key[2]: value for key, value in self.items() if key[:2] == ("stage_seconds_total", entry)}
         return {stage: round(1000 * seconds, 6) for stage, seconds in stages.items() if seconds}
 
+    def counters(self):
+        return {key: value for key, value in self.items() if key[0] not in ("in_flight", "processes", "finding")}
+
     def fallen_since(self, earlier):
-        return {key: (value, self.get(key)) for key, value in earlier.items() if self.get(key, -1) < value}
+        return {key: (value, self.get(key)) for key, value in earlier.counters().items() if self.get(key, -1) < value}
 
 
 def get(port, path, method="GET"):

@@ -33,7 +33,7 @@ class Scraper:
     """Checks at each scrape that nothing has fallen."""
 
     def __init__(self):
-        self.ledger, self.latest = Ledger(), {}
+        self.ledger, self.latest = Ledger(), Metrics()
 
     def __call__(self, run):
         self.ledger.update(run.report()._run if isinstance(run, Rig) else run)
@@ -99,7 +99,7 @@ def test_sampled_rows_count_in_their_stages(is_timed):
     for _ in range(40):
         handle()
     metrics, (iters, _, _) = metrics_of(bm), bm.sizes()
-    (entry,) = {key[1] for key in metrics}
+    (entry,) = {key[1] for key in metrics.counters()}
     reported = {name.lower(): ms * iters for name, ms in bm.summary().items() if ms}
     del reported["core"], reported["end-to-end"]
     assert {"preprocessing", "postprocessing"} <= reported.keys()
@@ -226,7 +226,7 @@ def odd_names(bm):
 
 
 def test_label_values_stay_text(odd_names):
-    *entries, long = sorted({key[1] for key in Metrics(odd_names)}, key=len)
+    *entries, long = sorted({key[1] for key in Metrics(odd_names).counters()}, key=len)
     assert sorted(entries) == sorted([*ODD_NAMES, "lone \\udc80"])
     assert len(long) == 300
 

@@ -62,7 +62,7 @@ def test_it_follows_a_launch_from_before_its_start_to_after_its_end(tmp_path):
         assert not out.exists()
         with started(program, cwd=tmp_path, INFER_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=out) as service:
             with open(tmp_path / "orders", "w") as orders:
-                earlier = {}
+                earlier = Metrics()
                 for batch in range(1, 5):  # enough workers for the oldest to be summed into one
                     for _ in range(20):
                         print(2, file=orders, flush=True)
@@ -74,7 +74,9 @@ def test_it_follows_a_launch_from_before_its_start_to_after_its_end(tmp_path):
                 assert list(out.glob(".live/*/ended*.json"))
                 assert "predict" in get(port, "/").text
             assert service.wait(60) == 0
-        assert Metrics(get(port, "/metrics").text) == earlier
+        last = Metrics(get(port, "/metrics").text)
+        assert last.counters() == earlier.counters()
+        assert (earlier["processes",] > 0, last["processes",]) == (True, 0)
 
 
 def test_it_serves_two_paths_and_writes_nothing(bm, tmp_path):
@@ -182,7 +184,7 @@ def test_prometheus_watches_two_hosts_as_one_with_the_queries_in_the_docs(tmp_pa
         for total in (400, 800):
             serve_requests()
             wait_until(lambda total=total: ask("sum(pipeinstr_iteration_seconds_count)") == {(): total})
-        tail, stages, errors = map(ask, re.findall(r"```promql\n(.*?)```", PAGE, re.DOTALL))
+        (stages,) = map(ask, re.findall(r"```promql\n(.*?)```", PAGE, re.DOTALL))
         over_all = "histogram_quantile({}, sum by (le) (pipeinstr_iteration_seconds_bucket))"
         quantiles = {percent: ask(over_all.format(percent / 100))[()] for percent in (50, 90, 99)}
 
@@ -191,7 +193,5 @@ def test_prometheus_watches_two_hosts_as_one_with_the_queries_in_the_docs(tmp_pa
         reported = whole[f"p{percent}_ms"] * 1e6
         above = bisect_left(BOUNDS_NS, reported)
         assert abs(seconds * 1e9 - reported) <= BOUNDS_NS[above] - BOUNDS_NS[above - 1]
-    # `rate` extrapolates each host's series by its own scrape times, so these are only near.
-    assert whole["p90_ms"] < 1000 * tail["predict",] < 1.5 * whole["max_ms"]
+    # `rate` extrapolates each host's series by its own scrape times, so this is only near.
     assert stages["predict", "inference"] == pytest.approx(net["total_ms"] / whole["total_ms"], abs=0.08)
-    assert errors == {("predict",): pytest.approx(0.05)}

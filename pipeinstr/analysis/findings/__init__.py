@@ -6,6 +6,8 @@ time that was measured.
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from pipeinstr.analysis.findings import (
     batching,
     figures,
@@ -49,7 +51,7 @@ def find(cases: list[Case]) -> list[Finding]:
     # What slows a batch slows its requests, and is said once.
     said = {finding.kind.code for case, finding in found if not case.pipeline.is_repeat}
     kept = [
-        with_its_trial(case, finding)
+        with_its_trial(case, replace(finding, entry=case.pipeline.name))
         for case, finding in found
         if not (case.pipeline.is_repeat and finding.kind.code in said)
     ]

@@ -32,6 +32,7 @@ class Finding:
     remedy: str  # whole sentences on what to change. Empty where no advice is safe
     share: float | None  # of End-to-End that it concerns
     location: str | None
+    entry: str = ""  # the name of the entry point that it was found in
     row_location: str | None = None  # of the row that it explains, where that is another line
     saving: float | None = None  # of End-to-End, where the rule or a trial knows more than the kind
     trial: str | None = None  # the code of its trial, if the run has one

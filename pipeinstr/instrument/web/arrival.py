@@ -9,9 +9,8 @@ from typing import Any
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.common.unpatched import time
 from pipeinstr.instrument.web.requests import Request
-from pipeinstr.model.labels import PROXY_STAMPS, PROXY_WAIT_MS, WAIT_MS, WAITS, WAITS_MEASURED
+from pipeinstr.model.labels import FULL_NS, PROXY_STAMPS, PROXY_WAIT_MS, WAIT_MS, WAITS, WAITS_MEASURED
 
-FULL_NS = 5_000_000  # the kernel counts in steps of up to 4 ms, so a shorter wait may be none
 _LOOK_EVERY_NS, _BURST = 2_000_000, 50  # on average; so a slow route is measured even right after quick ones
 _LONGEST_PROXY_WAIT_S = 3600
 _IPPROTO_TCP, _TCP_INFO = 6, 11

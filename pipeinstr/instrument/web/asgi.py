@@ -7,6 +7,7 @@ from typing import Any
 from pipeinstr.instrument.web import arrival, event_loop
 from pipeinstr.instrument.web.requests import Request, current, service_of
 from pipeinstr.instrument.wrappers import Function, disguise
+from pipeinstr.model.labels import FULL_NS
 from pipeinstr.record.recorder import Recorder
 
 _CLIENT_LEFT = ("ClientDisconnect", "ClientDisconnected", "RequestAborted")
@@ -58,7 +59,7 @@ class _AsgiRequest(Request):
             transport: Any = getattr(getattr(receive, "__self__", None), "transport", None)
             connection = transport.get_extra_info("socket") if hasattr(transport, "get_extra_info") else None
             self._wait = max(arrival.socket_wait_ns(self, connection) or 0, loop.turn_wait_ns(now) or 0)
-            if self._wait >= arrival.FULL_NS:
+            if self._wait >= FULL_NS:
                 loop.note_late_arrival(self, now - self._wait, now)
 
     async def send(self, message: Any) -> Any:

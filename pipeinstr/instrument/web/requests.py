@@ -7,9 +7,10 @@ from typing import Any
 
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, timed_function
-from pipeinstr.model.labels import BLOCKING_NS, POOL_WAIT, POSTPROCESSING, PREPROCESSING, UNMATCHED
+from pipeinstr.model.labels import BLOCKING_NS, FULL_NS, POOL_WAIT, POSTPROCESSING, PREPROCESSING, UNMATCHED
 from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.tree import UNKNOWN_LOCATION
+from pipeinstr.record import route_figures
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import NEVER, Recorder
@@ -42,6 +43,7 @@ class Service:
         self.routes: dict[tuple[str, str], Site] = {}
         self.first_request_ns: int | None = None
         self.look_at_wait_from = -NEVER
+        self.latest_wait_ns = 0  # it stands in for the waits that a busy server has no time to measure
 
     def route(self, method: str, template: str, handler: Any) -> Site:
         method = method if method in _METHODS else "OTHER"
@@ -96,6 +98,7 @@ class Request:
     """It begins as unmatched, since only the framework can find its route, after the middleware has run."""
 
     span: Span
+    _in_flight_at: Path  # a reset or a trace may move the span from there
     is_open = is_routed = False
     status = 0
     prefix = ""  # the template under which the application that routes it is mounted
@@ -113,7 +116,8 @@ class Request:
         """Make it the current call and the current request. False if nothing is being recorded."""
         span = self.service.unmatched.enter((), _NO_ARGUMENTS)
         if span is not None:
-            self.span, self.is_open = span, True
+            self.span, self._in_flight_at, self.is_open = span, span.path, True
+            route_figures.add_in_flight(span.path, 1)
             current.set(self)
         return self.is_open
 
@@ -124,6 +128,9 @@ class Request:
             site = service.routes.get((self.method, template)) or service.route(self.method, template, handler)
             if site is not service.unmatched and self.span.is_running:
                 service.recorder.rename(self.span, site)
+                route_figures.add_in_flight(self._in_flight_at, -1)
+                self._in_flight_at = self.span.path
+                route_figures.add_in_flight(self._in_flight_at, 1)
             if self._holds:
                 self._count_holds()
 
@@ -171,8 +178,21 @@ class Request:
             if self.prefix and self.status != 404:  # a mounted application that has no routes of its own
                 self.name_route("/{path}", None)
             self.is_open, self.handler = False, None
+            self._count_reply(has_raised)  # first, since ending the span is what writes the files
             self.span.site.end(self.span, _NO_ARGUMENTS, _FAILURE if has_raised or self.status >= 500 else None)
             for name, amount in self._counts:
                 self.count(name, amount)
             if self._holds:
                 self._count_holds()
+
+    def _count_reply(self, has_raised: bool) -> None:
+        service, span = self.service, self.span
+        if self._wait is not None:
+            service.latest_wait_ns = self._wait if self._wait >= FULL_NS else 0
+        wait_ns = service.latest_wait_ns
+        if self._proxy_wait is not None and self._proxy_wait > wait_ns:
+            wait_ns = self._proxy_wait
+        route_figures.add_latency(span.path, max(service.recorder.clock() - span.start, 0) + wait_ns)
+        if self.status or has_raised:  # the server answers 500 for an application that raised before it replied
+            route_figures.add_reply(span.path, self.status or 500)
+        route_figures.add_in_flight(self._in_flight_at, -1)
