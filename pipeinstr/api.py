@@ -272,7 +272,6 @@ class Benchmark:
         recorder = Recorder(config, clock, GLOBAL_TOKEN if self._is_global else None)
         self._guard = compile_guard.guard
         self._token = recorder.token
-        self._count = recorder.count
         self._blocks = blocks.Blocks(recorder)
         self._batches = batches.Batches(recorder)
         self._line_of = blocks.line_of
@@ -283,6 +282,7 @@ class Benchmark:
             from pipeinstr.export import otel
 
             otel.install(recorder)
+        self._count = recorder.count  # only now, since the spans take note of counts too
         if config.iters or config.cache_reads:
             from pipeinstr import compat
 

@@ -7,7 +7,7 @@ its server middleware would take a request for an inner span and ignore the call
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.util import find_spec
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -16,9 +16,12 @@ from pipeinstr.common import stderr
 from pipeinstr.common.interrupts import ignoring
 from pipeinstr.common.unpatched import time
 from pipeinstr.export import extras
+from pipeinstr.export.conventions import error_type, gen_ai_attributes
 from pipeinstr.export.live_stages import LiveStages
 from pipeinstr.export.names import as_text
+from pipeinstr.model.amounts import as_amount
 from pipeinstr.model.roles import Role
+from pipeinstr.model.tree import add_to_counter
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Probe, Recorder
 from pipeinstr.version import VERSION
@@ -42,6 +45,7 @@ def install(recorder: Recorder) -> None:
     probe = SpanProbe(recorder)
     recorder.probes.append(probe)
     recorder.after_stop = probe.after_stop
+    recorder.count = probe.count  # type: ignore[method-assign]
     recorder.heed_probes()
 
 
@@ -51,6 +55,7 @@ class _OpenCall:
     started_ns: int
     exported: Any = None  # its OpenTelemetry span. A request's waits until its parent is known
     stopped_ns: int | None = None
+    counts: dict[str, float] = field(default_factory=dict)
 
 
 class SpanProbe(Probe):
@@ -58,6 +63,7 @@ class SpanProbe(Probe):
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        self._count = recorder.count
         self._stages = LiveStages()
         self._tracer: Tracer | None = None
         self._open: dict[Span, _OpenCall] = {}
@@ -77,6 +83,13 @@ class SpanProbe(Probe):
             call.stopped_ns = time.time_ns()
             if ends:
                 self._end(span, raised)
+
+    def count(self, name: str, amount: float) -> None:
+        """It stands in for the recorder's, which keeps only each path's totals."""
+        self._count(name, amount)
+        span = self._recorder.current_span()
+        if span is not None and (call := self._open.get(span)) is not None:
+            add_to_counter(call.counts, name, as_amount(amount, "n", signed=True))
 
     def before_report(self, final: bool) -> None:
         self._end_dropped()
@@ -133,9 +146,10 @@ class SpanProbe(Probe):
             if call.exported.is_recording():
                 if span.site.role is Role.REQUEST:  # it has found its route since
                     call.exported.update_name(as_text(span.path.op.name))
-                call.exported.set_attributes(self._attributes(span))
+                call.exported.set_attributes(self._attributes(span) | gen_ai_attributes(span, call.counts))
                 if raised:  # without the message, which may hold a user's input
                     call.exported.set_status(trace.StatusCode.ERROR)
+                    call.exported.set_attribute("error.type", error_type(span, call.counts))
             call.exported.end(call.stopped_ns)
         except Exception as error:
             stderr.warn_of_fault("end an OpenTelemetry span", error)

@@ -2,10 +2,16 @@
 
 import asyncio
 import contextvars
+import json
 import threading
 
 import pytest
+from requests_rig import serve
 from support import Rig, write_script
+
+from pipeinstr.instrument.sites import Options, Site
+from pipeinstr.instrument.wrappers import timed_function
+from pipeinstr.model.roles import Role
 
 trace = pytest.importorskip("opentelemetry.trace")
 sdk = pytest.importorskip("opentelemetry.sdk.trace")
@@ -256,3 +262,32 @@ def test_a_request_joins_the_trace_that_its_framework_opens(auto):
     """
     report = auto(PROVIDER, program, compare=False, INFER_BENCHMARK_OTEL=1)
     assert report.stdout.splitlines() == ["1 other True True", "1 other True False"]
+
+
+def test_a_failed_span_has_its_exceptions_class_or_its_status(bm, traces):
+    for failure in (lambda: 1 / 0, lambda: json.loads("secret")):
+        with pytest.raises((ZeroDivisionError, ValueError)):
+            bm.op("step", 1, failure)()
+    serve(bm, 1, status=503)
+    serve(bm, 1, status=429)
+    kinds = [span.attributes.get("error.type") for span in traces.spans]
+    assert kinds == ["ZeroDivisionError", "json.decoder.JSONDecodeError", "503", None]
+
+
+def test_a_call_of_a_models_api_has_its_own_tokens(bm, traces):
+    def create(tokens):
+        bm._recorder.count("prompt tokens", 9)
+        for _ in range(tokens):
+            bm.count("new tokens")
+
+    for name, tokens in (("chat.completions.create", 2), ("embeddings.create (small)", 0)):
+        timed_function(Site(bm._recorder, "", Options(name, role=Role.REMOTE)), create)(tokens)
+    bm.op("chat.completions.create", 1)()
+    chat, embeddings, yours = (
+        {key.removeprefix("gen_ai."): value for key, value in span.attributes.items() if key.startswith("gen_ai.")}
+        for span in traces.spans
+    )
+    both = {"provider.name": "openai", "usage.input_tokens": 9}
+    assert chat == both | {"operation.name": "chat", "usage.output_tokens": 2}
+    assert embeddings == both | {"operation.name": "embeddings", "request.model": "small"}
+    assert yours == {}

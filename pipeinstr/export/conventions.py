@@ -1,0 +1,48 @@
+"""A span's attributes under OpenTelemetry's semantic conventions: why a call failed, and what it asked of a model."""
+
+from __future__ import annotations
+
+import re
+import sys
+
+from pipeinstr.export.names import as_text
+from pipeinstr.instrument.web import requests
+from pipeinstr.model.roles import Role
+from pipeinstr.record.core import Span
+
+_USAGE = {"prompt tokens": "gen_ai.usage.input_tokens", "new tokens": "gen_ai.usage.output_tokens"}
+_FAILED_REPLY = re.compile(r"replies of (\w+)")  # a remote call's counter
+_OPERATIONS = {
+    "chat.completions": "chat",
+    "responses": "chat",
+    "completions": "text_completion",
+    "embeddings": "embeddings",
+}
+_OPENAI_CALL = re.compile(r"(?P<resource>[a-z.]+)\.(create|parse)( \((?P<model>\S+)\)| \(other models\))?")
+
+
+def error_type(span: Span, counts: dict[str, float]) -> str:
+    """Call this as the span ends, which is while its wrapper handles the exception. `counts` are the call's own."""
+    request = requests.current.get()
+    if span.site.role is Role.REQUEST and request is not None and request.status >= 500:
+        return str(request.status)
+    if (kind := sys.exc_info()[0]) is not None:
+        module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
+        return as_text(module + kind.__qualname__)
+    for counter in counts:
+        if found := _FAILED_REPLY.fullmatch(counter):
+            return found[1]
+    return "_OTHER"
+
+
+def gen_ai_attributes(span: Span, counts: dict[str, float]) -> dict[str, str | float]:
+    attributes: dict[str, str | float] = {}
+    found = _OPENAI_CALL.fullmatch(span.path.op.name) if span.site.role is Role.REMOTE else None
+    if found and found["resource"] in _OPERATIONS:
+        attributes = {"gen_ai.operation.name": _OPERATIONS[found["resource"]], "gen_ai.provider.name": "openai"}
+        if found["model"]:
+            attributes["gen_ai.request.model"] = found["model"]
+    for counter, attribute in _USAGE.items():
+        if counts.get(counter):
+            attributes[attribute] = int(counts[counter])
+    return attributes
