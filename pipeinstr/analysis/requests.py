@@ -15,8 +15,9 @@ from pipeinstr.model.tree import Node, descend, portable
 
 _ENOUGH_WAITS, _FEW_REQUESTS = 5, 10
 _MANY_WAITED, _LONG_WAIT = 0.2, 0.25  # of the requests, and of their own time
-_SHORTEST_WAIT_MS, _LONG_TAIL_MS = 5, 25
-_OFTEN, _SOME_STALLED, _TAIL = 0.2, 0.1, 0.02  # of the requests
+_MOST_WAITED, _NEARLY_ALL_WAITED = 0.7, 0.8
+_SHORTEST_WAIT_MS = 5
+_OFTEN, _SOME_STALLED = 0.2, 0.1  # of the requests
 
 
 class Arrival(NamedTuple):
@@ -26,8 +27,12 @@ class Arrival(NamedTuple):
     part_that_waited: float
     is_saturated: bool
     proxy_wait_ns: float | None
-    hides_the_tail: bool  # enough of them waited for long enough that their clients' p99 is not ours
     is_stalled: bool  # they often found the event loop held, and by no request's own task
+
+    @property
+    def is_always_full(self) -> bool:
+        """The queue never emptied, so its length is set by the number of clients or by how long they went on."""
+        return self.is_saturated and self.part_that_waited >= _NEARLY_ALL_WAITED
 
 
 class Holder(NamedTuple):
@@ -56,15 +61,14 @@ def arrival_of(pipeline: Pipeline) -> Arrival:
     counters = pipeline.entry.counters if pipeline.entry and pipeline.is_request else {}
     measured, waits, stamps = (counters.get(n, 0) for n in (labels.WAITS_MEASURED, labels.WAITS, labels.PROXY_STAMPS))
     wait_ms, part = counters.get(labels.WAIT_MS, 0) / (measured or 1), waits / (measured or 1)
-    is_long = wait_ms >= max(_SHORTEST_WAIT_MS, _LONG_WAIT * pipeline.end_to_end_ns / pipeline.iters / NS_PER_MS)
+    own_ms = pipeline.end_to_end_ns / pipeline.iters / NS_PER_MS
+    is_long = wait_ms >= max(_SHORTEST_WAIT_MS, _LONG_WAIT * own_ms)
     proxy_ns = counters.get(labels.PROXY_WAIT_MS, 0) * NS_PER_MS / stamps if stamps else None
-    is_saturated = is_long and waits >= _ENOUGH_WAITS and part >= _MANY_WAITED
-    has_tail = waits >= _ENOUGH_WAITS and part >= _TAIL and wait_ms / part >= _LONG_TAIL_MS
-    hides_the_tail = is_saturated or (
-        has_tail and wait_ms * NS_PER_MS / part >= (pipeline.latencies.percentile(99) or 0)
-    )
+    # By chance alone, 40% of the requests wait at 40% load. These two bounds are both reached at about 70% load.
+    is_beyond_chance = part >= _MOST_WAITED or (part >= _MANY_WAITED and wait_ms >= own_ms)
+    is_saturated = is_long and waits >= _ENOUGH_WAITS and is_beyond_chance
     is_stalled = counters.get(labels.LOOP_STALLS, 0) >= max(_ENOUGH_WAITS, _SOME_STALLED * measured)
-    return Arrival(wait_ms * NS_PER_MS, part, is_saturated, proxy_ns, hides_the_tail, is_stalled)
+    return Arrival(wait_ms * NS_PER_MS, part, is_saturated, proxy_ns, is_stalled)
 
 
 def blocking_of(pipeline: Pipeline, run: Run) -> Blocking | None:

@@ -106,7 +106,7 @@ def sweep_notes(sweep: Sweep) -> list[str]:
     settings = sweep.settings
     notes = [f"{setting.label}: {setting.failure}" for setting in settings if setting.failure]
     if saturated := [setting.label for setting in settings if setting.is_saturated]:
-        notes.append(f"The server was full under {listed(saturated)}, so clients waited longer than p50 and p99 show.")
+        notes.append(f"The server was full under {listed(saturated)}, so p50 and p99 depend on how much was sent.")
     measured = [setting for setting in settings if setting.launches]
     if len(measured) > 1 and all(setting.batch_size == 1 for setting in measured):
         notes.append("Every iteration counted as one instance. If these are batches, give the entry point items=.")

@@ -3,7 +3,10 @@ import re
 import signal
 
 import pytest
-from support import FAKE_TIME, read_csv, run_python, started, table_rows, wait_until, write_script
+from requests_rig import serve
+from support import FAKE_TIME, Rig, read_csv, run_python, started, table_rows, wait_until, write_script
+
+from pipeinstr.analysis.compare.settings import Setting, Sweep
 
 pytestmark = pytest.mark.subprocess
 PROGRAM = """
@@ -123,3 +126,17 @@ def test_a_saturated_setting_is_not_recommended_for_its_latency(sweep, tmp_path)
     done = sweep("-p", "AT_ONCE=1,8", "--max-latency", 50, "service.py")
     assert [row[1] for row in table_rows(done.stdout, "Sweep")] == ["best", "saturated"]
     assert "Fastest with p99 within 50 ms: AT_ONCE=1 " in done.stdout
+
+
+def test_a_server_at_moderate_load_is_judged_by_its_clients_p99():
+    settings = []
+    for waits_ms in ([0, 0, 0, 10, 45], [300, 400, 500, 600, 700]):
+        bm, setting = Rig(), Setting({})
+        for wait_ms in waits_ms * 20:
+            serve(bm, 20, wait_ms=wait_ms)
+        setting.add_launch(bm.report()._overview.pipelines[0])
+        settings.append(setting)
+    moderate, full = settings
+    assert (moderate.is_saturated, full.is_saturated) == (False, True)
+    assert moderate.p99_ms == pytest.approx(65, rel=0.01)
+    assert [Sweep(settings, max_latency_ms=limit).winner for limit in (200, 50)] == [moderate, None]

@@ -21,11 +21,11 @@ class Setting:
 
     values: dict[str, str]
     failure: str | None = None
-    latencies: Histogram = field(default_factory=Histogram)
+    latencies: Histogram = field(default_factory=Histogram)  # for requests, with their wait before the application
     peak_bytes: int | None = None
     batch_size: float | None = None
     has_entry_point: bool = True
-    is_saturated: bool = False  # so its clients waited longer than its latencies say
+    is_saturated: bool = False  # so its latencies say more about the test than about the server
     latest_file: str | None = None  # the last launch's report, or else its log, from the sweep's folder
     _times: list[list[float]] = field(default_factory=list)
     _throughputs: list[float] = field(default_factory=list)
@@ -34,8 +34,8 @@ class Setting:
         self._times.append([pipeline.summary_ns[name] / pipeline.iters / NS_PER_MS for name in TIMES])
         self._throughputs.append(throughput(pipeline) or 0.0)
         self.batch_size, self.has_entry_point = pipeline.batch_size, bool(pipeline.entry and pipeline.entry.iterations)
-        self.is_saturated |= arrival_of(pipeline).hides_the_tail
-        self.latencies.merge(pipeline.latencies)
+        self.is_saturated |= arrival_of(pipeline).is_always_full
+        self.latencies.merge(pipeline.pacer.latencies or pipeline.latencies)
 
     @property
     def label(self) -> str:

@@ -462,9 +462,10 @@ async def serve(waits):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says when a socket last received data")
 @pytest.mark.parametrize(("waited", "is_seen"), [(150, True), (6, False)])
-def test_a_few_long_waits_hide_the_tail_and_show_a_loop_that_no_request_held(auto, waited, is_seen):
+def test_a_few_long_waits_are_in_the_latencies_and_show_a_loop_that_no_request_held(auto, waited, is_seen):
     program = f"asyncio.run(serve(([0] * 7 + [{waited}]) * 6))"
     report = auto(FASTAPI, WAITED, program, fake_time=True)
     arrival = arrival_of(report._overview.pipelines[0])
-    assert (arrival.is_saturated, arrival.hides_the_tail, arrival.is_stalled) == (False, is_seen, is_seen)
+    assert (arrival.is_saturated, arrival.is_stalled) == (False, is_seen)
+    assert report._overview.pipelines[0].entry.latencies.high == (20 + waited) * 10**6
     assert ("found the event loop busy" in report.verdict) == is_seen
