@@ -1,12 +1,16 @@
-"""What the verdict says of a service whose requests wait: in a queue, or for a full server or event loop."""
+"""What the verdict says of a service whose requests wait: in a queue, or for a lock, a full server or an event loop."""
 
 from __future__ import annotations
+
+from collections.abc import Iterator
 
 from pipeinstr.analysis.batches import busy_share
 from pipeinstr.analysis.costs import OTHER, Cost
 from pipeinstr.analysis.entries.account import Account, busy_ns
 from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
+from pipeinstr.analysis.headroom import ResourceKind, headroom_of
+from pipeinstr.analysis.locks import contended_lock, hold_of, largest_work, pool_wait_ns
 from pipeinstr.analysis.requests import Holder, arrival_of, blocking_of, holder_of
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT
@@ -25,6 +29,8 @@ def of_a_full_server(account: Account, finding: str, largest: Cost) -> tuple[str
     if blocked := _of_a_blocked_event_loop(account):
         finding, remedy = blocked
         return finding, f"{remedy}: the server was full, and {clients}" if arrival.is_saturated else remedy
+    if locked := _of_a_lock(account, largest):
+        return locked
     if not (arrival.is_saturated or arrival.is_stalled):
         return None
     holders = [(holder, p) for p in account.pipelines if (holder := holder_of(p, account.run, only_long=False))]
@@ -54,6 +60,43 @@ def _of_a_blocked_event_loop(account: Account) -> tuple[str, str] | None:
     if holder is None or holder.is_yours:
         return finding, "Move it to a thread"
     return finding, "Send less in each request and reply"
+
+
+def _of_a_lock(account: Account, largest: Cost) -> tuple[str, str] | None:
+    """The largest wait may be for a thread, if the threads are all waiting for the lock."""
+    main = account.pipelines[0]
+    lock = contended_lock(main)
+    if lock is None or not largest.is_queue or largest.operation not in (lock.name, POOL_WAIT):
+        return None
+    finding = f"Waiting for {lock.named} takes {percent(lock.wait_ns / main.end_to_end_ns)} of it"
+    if (pool_share := pool_wait_ns(main) / main.end_to_end_ns) >= _MUCH_BLOCKED:
+        finding += f", and for the threads that wait there {percent(pool_share)}"
+    if (hold := hold_of(lock.name, main, account.run)) is not None:
+        return finding, (
+            f"{hold.step} holds it, so make that faster: halving the time that it is held would at least halve the "
+            "wait, and more threads would not help"
+        )
+    work = largest_work(main)
+    return finding, f"Hold it for less, or make {work.name_and_place if work else 'the work'} faster"
+
+
+def on_headroom(account: Account) -> Iterator[str]:
+    """A sentence, where the headroom can be told."""
+    if not account.pipelines[0].is_request or (headroom := headroom_of(account)) is None:
+        return
+    resource = headroom.resource
+    names = {
+        ResourceKind.EVENT_LOOP: "the event loop",
+        ResourceKind.POOL: f"the pool of {resource.size:,} threads" if resource.size > 1 else "a worker's one thread",
+        ResourceKind.LOCK: resource.name,
+        ResourceKind.BATCHER: "the batcher",
+    }
+    holder = f", mostly with {resource.holder}" if resource.holder else ""
+    rate = float(f"{headroom.requests_a_second:.2g}")
+    yield (
+        f"Headroom: {names[resource.kind]} was busy {percent(headroom.busy)} of the time{holder}, so the service could "
+        f"take about {rate:,g} requests a second"
+    )
 
 
 def _step_of(route: Pipeline, holder: Holder, main: Pipeline) -> str:

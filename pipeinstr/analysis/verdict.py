@@ -17,7 +17,7 @@ from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.findings.finding import Finding
 from pipeinstr.analysis.first_pass import one_off_ns
 from pipeinstr.analysis.notes import how_to_sample
-from pipeinstr.analysis.service_verdict import of_a_full_server, queue_advice
+from pipeinstr.analysis.service_verdict import of_a_full_server, on_headroom, queue_advice
 from pipeinstr.analysis.trials import TunedCall, can_be_replayed, tuned_calls
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT, STAGES
@@ -85,7 +85,7 @@ class Verdict:
         full = of_a_full_server(self._account, largest, costs[0])
         if full is not None and not (costs[0].is_queue and main.batches and full[0] == largest):
             largest, next_step = full
-        yield from (self._headline(), largest, next_step)
+        yield from (self._headline(), largest, next_step, *on_headroom(self._account))
         rest = self.elsewhere
         if rest.time_ns > max(_MUCH_ELSEWHERE * rest.work_ns, _WORTH_SAYING_NS):
             times = f"{duration(rest.time_ns)} against {duration(rest.main_ns)}"

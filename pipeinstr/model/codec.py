@@ -257,6 +257,7 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
         "listings": encode(whole.listings),
         "places": [[*place[:9], list(map(list, place.loops)), list(map(list, place.branches))] for place in places],
         "in_generators": [at for place, at in places.items() if place.is_generator],
+        "holds": [[at, list(place.holds)] for place, at in places.items() if place.holds],
     }
 
 
@@ -275,7 +276,7 @@ def _decode_whole_run(data: Any) -> WholeRun:
         *plain, loops, branches = record(row, str, str, int, int, int, bool, str, bool, bool, None, None)
         loops = tuple(LoopPart(*record(loop, int, int, int)) for loop in each(loops, list))
         branches = tuple(tuple(record(branch, int, int)) for branch in each(branches, list))
-        return Place._make([*plain, loops, branches, False])
+        return Place._make([*plain, loops, branches, False, ()])
 
     def stack(indexes: Any) -> Stack:
         _require(all(type(at) is int and 0 <= at < len(places) for at in each(indexes, list)), "indexes of places")
@@ -311,6 +312,10 @@ def _decode_whole_run(data: Any) -> WholeRun:
     places = [_within(".places", place, row) for row in each(data.get("places"), list)]
     in_generators = set(_within(".in_generators", stack, data.get("in_generators", [])))
     places = [one._replace(is_generator=True) if one in in_generators else one for one in places]
+    for row in each(data.get("holds", []), list):
+        at, names = _within(".holds", record, row, int, list[str])
+        _within(".holds", _require, at < len(places), "indexes of places")
+        places[at] = places[at]._replace(holds=tuple(names))
     sites = [_within(".sites", site, row) for row in each(data.get("sites"), list)]
     is_in_order = all(one.handed_from is None or one.handed_from < at for at, one in enumerate(sites))
     _within(".sites", _require, is_in_order, "jobs that are handed from an earlier site")

@@ -42,6 +42,7 @@ class Place(NamedTuple):
     loops: tuple[LoopPart, ...] = ()  # around it in this function, outermost first
     branches: tuple[tuple[int, int], ...] = ()  # the line of each `if` around it, and which arm it is in
     is_generator: bool = False  # its function is one
+    holds: tuple[str, ...] = ()  # the variable of each `with` around it in this function, any of which may be a lock
 
     @property
     def code(self) -> tuple[str, str, int]:

@@ -110,7 +110,7 @@ def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> ReadPlace:
     start = max((at + 1 for at, node in enumerate(nodes[:-1]) if isinstance(node, _FUNCTIONS)), default=1)
     place = place._replace(is_generator=_yields(nodes[start - 1]))
     nodes = nodes[start:]
-    loops, branches, blocks = [], [], []
+    loops, branches, blocks, holds = [], [], [], []
     for node, inner in zip(nodes, [*nodes[1:], None], strict=False):
         if (part := _part_of_loop(node, inner, inner is nodes[-1], frame)) is not None:
             loops.append(LoopPart(node.lineno, node.col_offset, part))
@@ -118,8 +118,11 @@ def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> ReadPlace:
             branches.append((node.lineno, int(inner in node.orelse)))
         elif isinstance(node, ast.With | ast.AsyncWith) and inner in node.body:
             blocks += [f"{frame.file}:{item.context_expr.lineno}" for item in node.items]
+            holds += [
+                source_of(item.context_expr) for item in node.items if not isinstance(item.context_expr, ast.Call)
+            ]
     if frame.column is None and frame.function == "<lambda>":  # those were around its definition
-        loops, branches, blocks = [], [], []
+        loops, branches, blocks, holds = [], [], [], []
     if frame.column is None and frame.function.endswith(("comp>", "genexpr>")):
         loops.append(LoopPart(frame.first_line, 1 << 20, BODY))
     call = _call_at(nodes, frame)
@@ -131,7 +134,7 @@ def _read_source(frame: Frame, place: Place, nodes: list[Any]) -> ReadPlace:
     if call is not None and isinstance(nodes[-1], ast.Await):
         text = f"await {text}"
     is_mapping = call is not None and any(_name_of(c.func) in ("map", "filter") for c in _calls_in(call.args))
-    place = place._replace(text=text, is_call=call is not None, repeats=is_mapping)
+    place = place._replace(text=text, is_call=call is not None, repeats=is_mapping, holds=tuple(holds))
     return ReadPlace(place._replace(loops=tuple(loops), branches=tuple(branches)), tuple(blocks))
 
 

@@ -14,6 +14,8 @@ from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import POOL_FULL
 from pipeinstr.record.recorder import Recorder
 
+_NO_LIMIT = 1 << 32
+
 
 def _naming_route(handle: Function, _: Placement) -> Function:
     running, name, watch, thread = current, _name_route, watched, here
@@ -78,13 +80,20 @@ def _timing_pool_waits(run_sync: Function, _: Placement) -> Function:
 async def _run_after_waiting(request: Request, run_sync: Function, function: Any, args: Any, kwargs: Any) -> Any:
     from anyio.to_thread import current_default_thread_limiter
 
-    if not (kwargs.get("limiter") or current_default_thread_limiter()).available_tokens:
+    limiter = kwargs.get("limiter") or current_default_thread_limiter()
+    if not limiter.available_tokens:
         request.count(POOL_FULL)
+    pool_size = None if kwargs.get("limiter") else limiter.total_tokens
     wait = request.start_step(request.service.pool_wait)
 
     def run(*args: Any) -> Any:
         request.end_step(wait)
-        return function(*args)
+        start = request.service.recorder.clock()
+        try:
+            return function(*args)
+        finally:
+            if type(pool_size) is int and pool_size < _NO_LIMIT:  # or else it is infinite, or as good as that
+                request.count_thread_time(start, pool_size)
 
     try:
         return await run_sync(run, *args, **kwargs)

@@ -24,6 +24,7 @@ _RESTS = re.compile(
 _PAUSES = re.compile(r"(^|[._ ])(sleep|select|serve\w*|grab)$|(cap|cam|camera|capture|video|stream)\w*\.read$")
 _SENDS = re.compile(r"\.(send|write|request)\w*\(")
 _LOCK = re.compile(r"(?:async )?with ([\w.\[\]']+)$|(?:await )?([\w.]+)\.acquire$")
+_LOCK_AMONG_OTHERS = re.compile(r"(?:async )?with (?:.*, )?([\w.]*(?:lock|sem|mutex)\w*)(?:, .*)?$", re.IGNORECASE)
 _IN_LOCK = re.compile(r"[/\\](threading|asyncio[/\\]locks|synchronize|_synchronization)\.py$")
 _AT_REST_IN = re.compile(r"[/\\](selectors|queues?|threading|asyncio[/\\]\w+|multiprocessing[/\\]connection)\.py$")
 _IN_QUEUE = re.compile(r"[/\\](queues?|multiprocessing[/\\]connection)\.py$")
@@ -43,7 +44,7 @@ def lock_waited_for(piece: StackTime) -> str | None:
     place = last_of_yours(piece.stack)
     if place is None or not is_waiting(piece):
         return None
-    found, below = _LOCK.match(place.text), _below_yours(piece.stack)
+    found, below = _LOCK.match(place.text) or _LOCK_AMONG_OTHERS.match(place.text), _below_yours(piece.stack)
     # A plain lock is native, so a wait for it has no frame below the user's.
     if found and (not below or _IN_LOCK.search(below[0].file) or re.search("lock|sem", place.text, re.IGNORECASE)):
         return found[1] or found[2]

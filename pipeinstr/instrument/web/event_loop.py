@@ -13,6 +13,7 @@ from pipeinstr.common.unpatched import thread
 from pipeinstr.instrument.tasks import current_task
 from pipeinstr.instrument.web.requests import Request, current
 from pipeinstr.model.labels import BLOCKING_NS, LOOP_HOLD_MS, LOOP_HOLDS, LOOP_STALLS
+from pipeinstr.record.route_figures import add_loop_time
 
 _AWAIT_SAMPLE_NS = 2_000_000  # for each request that is running, so that a busy loop takes no more samples
 _NOTABLE_NS, _LONG_NS, _STALL_NS = 1_000_000, 10_000_000, 25_000_000
@@ -86,6 +87,7 @@ def drive(request: Request, steps: Any) -> Generator[Any, Any, Any]:
     """The same as `await steps`."""
     loop, recorder = here.loop, request.service.recorder
     clock, resume, value = recorder.clock, steps.send, None
+    held_ns = 0
     try:
         while True:
             start = None if loop.is_held else clock()  # or else an outer one of these is measuring
@@ -97,7 +99,9 @@ def drive(request: Request, steps: Any) -> Generator[Any, Any, Any]:
             finally:
                 if start is not None:
                     loop.is_held = False
-                    if (end := clock()) - start >= _NOTABLE_NS:
+                    end = clock()
+                    held_ns += end - start
+                    if end - start >= _NOTABLE_NS:
                         loop.note_hold(request, start, end)
             span = recorder.current_span()
             own_before = 0 if span is None else span.own_until(clock())
@@ -111,8 +115,12 @@ def drive(request: Request, steps: Any) -> Generator[Any, Any, Any]:
             # No sampler sees a coroutine that is not running, so where it has waited is noted before it goes on.
             if span is not None and recorder.locator is not None:
                 loop.uncounted_wait_ns += max(span.own_until(clock()) - own_before, 0)
-                if loop.uncounted_wait_ns >= _AWAIT_SAMPLE_NS * max(loop.requests, 1):
-                    waited, loop.uncounted_wait_ns = loop.uncounted_wait_ns, 0
-                    recorder.locator.count_await(steps, waited)
+                interval = _AWAIT_SAMPLE_NS * max(loop.requests, 1)
+                if loop.uncounted_wait_ns >= interval:
+                    # The remainder stays, or a long wait would take the time of the short ones before it.
+                    samples, loop.uncounted_wait_ns = divmod(loop.uncounted_wait_ns, interval)
+                    recorder.locator.count_await(steps, samples * interval)
     finally:
         value = None  # an exception would keep this frame alive through its own traceback
+        if held_ns:
+            add_loop_time(request.span.path, held_ns)

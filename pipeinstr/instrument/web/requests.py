@@ -168,6 +168,10 @@ class Request:
         elif (locator := self.service.recorder.locator) is not None:
             locator.count_hold(self.span.path, start, end, end - start >= BLOCKING_NS)
 
+    def count_thread_time(self, start: int, pool_size: int) -> None:
+        """From `start` until now, it had one of the server's threads."""
+        route_figures.add_pool_time(self.span.path, max(self.service.recorder.clock() - start, 0), pool_size)
+
     def _count_holds(self) -> None:
         holds, self._holds = self._holds, ()
         for start, end in holds:

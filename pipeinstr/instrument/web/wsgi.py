@@ -31,6 +31,7 @@ def timed_application(recorder: Recorder, call: Function) -> Function:
 
 class _WsgiRequest(Request):
     has_length = False
+    _has_the_only_thread = False
 
     def serve(self, call: Function, application: Any, environ: Any, start_response: Any) -> Any:
         self._start_response = start_response
@@ -54,10 +55,13 @@ class _WsgiRequest(Request):
 
     def end(self, has_raised: bool = False) -> None:
         if self.is_open:
+            if self._has_the_only_thread:
+                self.count_thread_time(self.span.start, 1)
             Request.end(self, has_raised)
             arrival.count_waits(self, self._wait, self._proxy_wait)
 
     def _arrive(self, environ: Any) -> None:
+        self._has_the_only_thread = environ.get("wsgi.multithread") is False
         if stamp := environ.get("HTTP_X_REQUEST_START"):
             self._proxy_wait = arrival.proxy_wait_ns(stamp)
         if arrival.is_due(self):
