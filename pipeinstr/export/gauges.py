@@ -26,7 +26,7 @@ def gauges_of(run: Run, findings: Iterable[Finding]) -> dict[Series, Values]:
             if root.role is Role.REQUEST and root.latencies:
                 add(gauges, (IN_FLIGHT, as_text(root.name)), [0])
         for route, running in (shard.in_flight or {}).items():
-            if running or route != UNMATCHED:  # every request passes through there
+            if running or route != UNMATCHED:  # requests pass through there on the way to their route
                 add(gauges, (IN_FLIGHT, as_text(route)), [running])
     for finding in findings:
         gauges[FINDING, as_text(finding.entry), finding.kind.code] = [1]

@@ -23,20 +23,25 @@ def add_in_flight(route: Path, change: int) -> None:
     update_mirror(words)
 
 
-def add_latency(route: Path, latency_ns: int) -> None:
-    words = route.pages.get(_ROUTE) or _first_page(route)
+def add_request(route: Path, latency_ns: int, status: int, was_in_flight: bool) -> None:
+    """One that has ended, with a status of 0 if it sent no reply. It is one function, since each call costs."""
+    pages = route.pages
+    words = pages.get(_ROUTE) or _first_page(route)
     if latency_ns < words[_LOW] or not words[_TOTAL]:
         words[_LOW] = latency_ns
     if latency_ns > words[_HIGH]:
         words[_HIGH] = latency_ns
     words[_TOTAL] += latency_ns
+    words[_IN_FLIGHT] -= was_in_flight
     update_mirror(words)
-    _count(route, LATENCY_PAGE, bucket_of(latency_ns))
-
-
-def add_reply(route: Path, status: int) -> None:
+    bucket = bucket_of(latency_ns)
+    counts = pages.get(key := (LATENCY_PAGE, bucket // PAGE_WORDS)) or _new_page(route, *key)
+    counts[bucket % PAGE_WORDS] += 1
+    update_mirror(counts)
     if isinstance(status, int) and 100 <= status < 1000:  # an application may send anything
-        _count(route, REPLY_PAGE, status)
+        counts = pages.get(key := (REPLY_PAGE, status // PAGE_WORDS)) or _new_page(route, *key)
+        counts[status % PAGE_WORDS] += 1
+        update_mirror(counts)
 
 
 def add_loop_time(route: Path, held_ns: int) -> None:
@@ -50,13 +55,6 @@ def add_pool_time(route: Path, held_ns: int, pool_size: int) -> None:
     words[_POOL_HELD] += held_ns
     words[_POOL_SIZE] = pool_size
     update_mirror(words)
-
-
-def _count(route: Path, kind: int, value: int) -> None:
-    number = value // PAGE_WORDS
-    counts = route.pages.get((kind, number)) or _new_page(route, kind, number)
-    counts[value % PAGE_WORDS] += 1
-    update_mirror(counts)
 
 
 def _new_page(route: Path, kind: int, number: int) -> memoryview:

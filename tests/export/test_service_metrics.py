@@ -1,5 +1,7 @@
 """The metrics that show an outage, and the docs' alerts on them."""
 
+import asyncio
+import contextvars
 import json
 import re
 import shutil
@@ -16,7 +18,8 @@ import pipeinstr
 from pipeinstr.export import ledger as ledger_module
 from pipeinstr.export.prometheus import run_text
 from pipeinstr.export.server import ServedLaunch
-from pipeinstr.instrument.web.requests import current
+from pipeinstr.instrument.web import event_loop
+from pipeinstr.instrument.web.requests import Request, current, service_of
 from pipeinstr.model.run import merge_runs, sum_shards
 
 ROUTE = "GET /a"
@@ -62,6 +65,24 @@ def test_a_request_that_a_reset_cuts_leaves_nothing_in_flight(bm):
     serve(bm, bm.reset)
     serve(bm, 1)
     assert metrics_of(bm)["in_flight", ROUTE] == 0
+
+
+def test_a_request_that_waits_before_it_has_a_route_is_in_flight(bm):
+    request = Request(service_of(bm._recorder), "GET")
+
+    def in_flight():
+        return {key[1]: value for key, value in metrics_of(bm).items() if key[0] == "in_flight" and value}
+
+    def run():
+        request.begin()
+        for _ in event_loop.drive(request, asyncio.sleep(0)):
+            assert in_flight() == {"(unmatched)": 1}
+        request.name_route("/a", None)
+        assert in_flight() == {ROUTE: 1}
+        request.end()
+
+    contextvars.Context().run(run)
+    assert in_flight() == {}
 
 
 def test_latency_holds_the_wait_before_the_application(bm):

@@ -103,6 +103,8 @@ def drive(request: Request, steps: Any) -> Generator[Any, Any, Any]:
                     held_ns += end - start
                     if end - start >= _NOTABLE_NS:
                         loop.note_hold(request, start, end)
+            if request.in_flight_at is None and request.is_open:  # it waits in a middleware
+                request.count_in_flight()
             span = recorder.current_span()
             own_before = 0 if span is None else span.own_until(clock())
             try:

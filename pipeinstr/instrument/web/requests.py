@@ -98,7 +98,7 @@ class Request:
     """It begins as unmatched, since only the framework can find its route, after the middleware has run."""
 
     span: Span
-    _in_flight_at: Path  # a reset or a trace may move the span from there
+    in_flight_at: Path | None = None  # a reset or a trace may move the span from there
     is_open = is_routed = False
     status = 0
     prefix = ""  # the template under which the application that routes it is mounted
@@ -116,8 +116,7 @@ class Request:
         """Make it the current call and the current request. False if nothing is being recorded."""
         span = self.service.unmatched.enter((), _NO_ARGUMENTS)
         if span is not None:
-            self.span, self._in_flight_at, self.is_open = span, span.path, True
-            route_figures.add_in_flight(span.path, 1)
+            self.span, self.is_open = span, True
             current.set(self)
         return self.is_open
 
@@ -128,11 +127,17 @@ class Request:
             site = service.routes.get((self.method, template)) or service.route(self.method, template, handler)
             if site is not service.unmatched and self.span.is_running:
                 service.recorder.rename(self.span, site)
-                route_figures.add_in_flight(self._in_flight_at, -1)
-                self._in_flight_at = self.span.path
-                route_figures.add_in_flight(self._in_flight_at, 1)
+            if self.is_open:
+                self.count_in_flight()
             if self._holds:
                 self._count_holds()
+
+    def count_in_flight(self) -> None:
+        """It is counted once it has its route. Call this sooner if it may have to wait before that."""
+        if self.in_flight_at is not None:
+            route_figures.add_in_flight(self.in_flight_at, -1)
+        self.in_flight_at = path = self.span.path
+        route_figures.add_in_flight(path, 1)
 
     def start_step(self, site: Site) -> Span | None:
         """Start a step that is not the current call, so that it can end on another thread or in another context."""
@@ -196,7 +201,12 @@ class Request:
         wait_ns = service.latest_wait_ns
         if self._proxy_wait is not None and self._proxy_wait > wait_ns:
             wait_ns = self._proxy_wait
-        route_figures.add_latency(span.path, max(service.recorder.clock() - span.start, 0) + wait_ns)
-        if self.status or has_raised:  # the server answers 500 for an application that raised before it replied
-            route_figures.add_reply(span.path, self.status or 500)
-        route_figures.add_in_flight(self._in_flight_at, -1)
+        status = self.status
+        if has_raised and not status:  # the server answers for the application
+            status = 500
+        path, took_ns = span.path, service.recorder.clock() - span.start
+        route_figures.add_request(
+            path, took_ns + wait_ns if took_ns > 0 else wait_ns, status, self.in_flight_at is path
+        )
+        if self.in_flight_at is not path and self.in_flight_at is not None:
+            route_figures.add_in_flight(self.in_flight_at, -1)

@@ -61,6 +61,7 @@ class _WsgiRequest(Request):
             arrival.count_waits(self, self._wait, self._proxy_wait)
 
     def _arrive(self, environ: Any) -> None:
+        self.count_in_flight()
         self._has_the_only_thread = environ.get("wsgi.multithread") is False
         if stamp := environ.get("HTTP_X_REQUEST_START"):
             self._proxy_wait = arrival.proxy_wait_ns(stamp)
