@@ -38,6 +38,7 @@ from pipeinstr.model.tree import MAX_DEPTH, Node, walk
 from pipeinstr.model.windows import SLOTS, Window
 
 _LIMIT = 1 << 63
+_NOT_AS_KEYS = ("children", "in_flight")
 _SAMPLE_COLUMNS: dict[str, Any] = {"handed_from": int | None, "follows": bool | None, "rank": int | None}
 _TREE_KEY = re.compile(r"[^@]*(@[0-9]{1,9})?")
 
@@ -69,7 +70,7 @@ def encode(value: Any) -> Any:
 
 def encode_fields(record: Any, sparse: bool = True) -> dict[str, Any]:
     """A dataclass's fields. A node has many and uses few, so `sparse` leaves out those that are empty."""
-    values = ((name, getattr(record, name)) for name in record.__dataclass_fields__ if name != "children")
+    values = ((name, getattr(record, name)) for name in record.__dataclass_fields__ if name not in _NOT_AS_KEYS)
     return {
         name: encode(value) for name, value in values if value or not sparse or (name == "peak_bytes" and value == 0)
     }
@@ -109,7 +110,7 @@ def decode_fields(kind: Any, data: Any, signed: bool = False) -> Any:
 
 @cache
 def _field_types(kind: type) -> dict[str, Any]:
-    return {name: hint for name, hint in typing.get_type_hints(kind).items() if name != "children"}
+    return {name: hint for name, hint in typing.get_type_hints(kind).items() if name not in _NOT_AS_KEYS}
 
 
 def _encode_node(node: Node) -> dict[str, Any]:
@@ -256,6 +257,7 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
         "listings": encode(whole.listings),
         "places": [[*place[:9], list(map(list, place.loops)), list(map(list, place.branches))] for place in places],
         "in_generators": [at for place, at in places.items() if place.is_generator],
+        "holds": [[at, list(place.holds)] for place, at in places.items() if place.holds],
     }
 
 
@@ -274,7 +276,7 @@ def _decode_whole_run(data: Any) -> WholeRun:
         *plain, loops, branches = record(row, str, str, int, int, int, bool, str, bool, bool, None, None)
         loops = tuple(LoopPart(*record(loop, int, int, int)) for loop in each(loops, list))
         branches = tuple(tuple(record(branch, int, int)) for branch in each(branches, list))
-        return Place._make([*plain, loops, branches, False])
+        return Place._make([*plain, loops, branches, False, ()])
 
     def stack(indexes: Any) -> Stack:
         _require(all(type(at) is int and 0 <= at < len(places) for at in each(indexes, list)), "indexes of places")
@@ -310,6 +312,10 @@ def _decode_whole_run(data: Any) -> WholeRun:
     places = [_within(".places", place, row) for row in each(data.get("places"), list)]
     in_generators = set(_within(".in_generators", stack, data.get("in_generators", [])))
     places = [one._replace(is_generator=True) if one in in_generators else one for one in places]
+    for row in each(data.get("holds", []), list):
+        at, names = _within(".holds", record, row, int, list[str])
+        _within(".holds", _require, at < len(places), "indexes of places")
+        places[at] = places[at]._replace(holds=tuple(names))
     sites = [_within(".sites", site, row) for row in each(data.get("sites"), list)]
     is_in_order = all(one.handed_from is None or one.handed_from < at for at, one in enumerate(sites))
     _within(".sites", _require, is_in_order, "jobs that are handed from an earlier site")

@@ -7,9 +7,10 @@ from typing import Any
 
 from pipeinstr.instrument.sites import Options, Site, location_of
 from pipeinstr.instrument.wrappers import Function, timed_function
-from pipeinstr.model.labels import BLOCKING_NS, POOL_WAIT, POSTPROCESSING, PREPROCESSING, UNMATCHED
+from pipeinstr.model.labels import BLOCKING_NS, FULL_NS, POOL_WAIT, POSTPROCESSING, PREPROCESSING, UNMATCHED
 from pipeinstr.model.roles import Form, Role
 from pipeinstr.model.tree import UNKNOWN_LOCATION
+from pipeinstr.record import route_figures
 from pipeinstr.record.core import Span
 from pipeinstr.record.paths import Path
 from pipeinstr.record.recorder import NEVER, Recorder
@@ -43,6 +44,7 @@ class Service:
         self.routes: dict[tuple[str, str], Site] = {}
         self.first_request_ns: int | None = None
         self.look_at_wait_from = -NEVER
+        self.latest_wait_ns = 0  # it stands in for the waits that a busy server has no time to measure
 
     def route(self, method: str, template: str, handler: Any) -> Site:
         method = method if method in _METHODS or method == RPC else "OTHER"
@@ -99,6 +101,7 @@ class Request:
     """It begins as unmatched, since only the framework can find its route, after the middleware has run."""
 
     span: Span
+    in_flight_at: Path | None = None  # a reset or a trace may move the span from there
     is_open = is_routed = False
     status = 0
     prefix = ""  # the template under which the application that routes it is mounted
@@ -127,8 +130,17 @@ class Request:
             site = service.routes.get((self.method, template)) or service.route(self.method, template, handler)
             if site is not service.unmatched and self.span.is_running:
                 service.recorder.rename(self.span, site)
+            if self.is_open:
+                self.count_in_flight()
             if self._holds:
                 self._count_holds()
+
+    def count_in_flight(self) -> None:
+        """It is counted once it has its route. Call this sooner if it may have to wait before that."""
+        if self.in_flight_at is not None:
+            route_figures.add_in_flight(self.in_flight_at, -1)
+        self.in_flight_at = path = self.span.path
+        route_figures.add_in_flight(path, 1)
 
     def start_step(self, site: Site) -> Span | None:
         """Start a step that is not the current call, so that it can end on another thread or in another context."""
@@ -164,6 +176,10 @@ class Request:
         elif (locator := self.service.recorder.locator) is not None:
             locator.count_hold(self.span.path, start, end, end - start >= BLOCKING_NS)
 
+    def count_thread_time(self, start: int, pool_size: int) -> None:
+        """From `start` until now, it had one of the server's threads."""
+        route_figures.add_pool_time(self.span.path, max(self.service.recorder.clock() - start, 0), pool_size)
+
     def _count_holds(self) -> None:
         holds, self._holds = self._holds, ()
         for start, end in holds:
@@ -174,8 +190,26 @@ class Request:
             if self.prefix and self.status != 404:  # a mounted application that has no routes of its own
                 self.name_route("/{path}", None)
             self.is_open, self.handler = False, None
+            self._count_reply(has_raised)  # first, since ending the span is what writes the files
             self.span.site.end(self.span, _NO_ARGUMENTS, _FAILURE if has_raised or self.status >= 500 else None)
             for name, amount in self._counts:
                 self.count(name, amount)
             if self._holds:
                 self._count_holds()
+
+    def _count_reply(self, has_raised: bool) -> None:
+        service, span = self.service, self.span
+        if self._wait is not None:
+            service.latest_wait_ns = self._wait if self._wait >= FULL_NS else 0
+        wait_ns = service.latest_wait_ns
+        if self._proxy_wait is not None and self._proxy_wait > wait_ns:
+            wait_ns = self._proxy_wait
+        status = self.status
+        if has_raised and not status:  # the server answers for the application
+            status = 500
+        path, took_ns = span.path, service.recorder.clock() - span.start
+        route_figures.add_request(
+            path, took_ns + wait_ns if took_ns > 0 else wait_ns, status, self.in_flight_at is path
+        )
+        if self.in_flight_at is not path and self.in_flight_at is not None:
+            route_figures.add_in_flight(self.in_flight_at, -1)
