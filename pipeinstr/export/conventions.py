@@ -7,11 +7,11 @@ import sys
 
 from pipeinstr.export.names import as_text
 from pipeinstr.instrument.web import requests
+from pipeinstr.model.labels import FAILED_REPLIES
 from pipeinstr.model.roles import Role
 from pipeinstr.record.core import Span
 
 _USAGE = {"prompt tokens": "gen_ai.usage.input_tokens", "new tokens": "gen_ai.usage.output_tokens"}
-_FAILED_REPLY = re.compile(r"replies of (\w+)")  # a remote call's counter
 _OPERATIONS = {
     "chat.completions": "chat",
     "responses": "chat",
@@ -30,8 +30,8 @@ def error_type(span: Span, counts: dict[str, float]) -> str:
         module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
         return as_text(module + kind.__qualname__)
     for counter in counts:
-        if found := _FAILED_REPLY.fullmatch(counter):
-            return found[1]
+        if counter.startswith(FAILED_REPLIES):
+            return counter.removeprefix(FAILED_REPLIES)
     return "_OTHER"
 
 

@@ -291,3 +291,22 @@ def test_a_call_of_a_models_api_has_its_own_tokens(bm, traces):
     assert chat == both | {"operation.name": "chat", "usage.output_tokens": 2}
     assert embeddings == both | {"operation.name": "embeddings", "request.model": "small"}
     assert yours == {}
+
+
+@pytest.mark.slow
+def test_a_remote_call_that_was_refused_has_the_replys_status(auto):
+    pytest.importorskip("httpx")
+    program = """
+        import httpx, threading
+        from http.server import BaseHTTPRequestHandler, HTTPServer
+
+        class Busy(BaseHTTPRequestHandler):
+            def do_POST(self):
+                self.send_error(429)
+
+        server = HTTPServer(("127.0.0.1", 0), Busy)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        httpx.post(f"http://127.0.0.1:{server.server_port}/v1/messages", trust_env=False)
+        print([span.attributes.get("error.type") for span in exporter.get_finished_spans()])
+    """
+    assert auto(PROVIDER, program, compare=False, INFER_BENCHMARK_OTEL=1).stdout.strip() == "['429']"
