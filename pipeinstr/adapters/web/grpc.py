@@ -80,11 +80,19 @@ class _PooledRequest(Request):
 
     for_a_thread: Span | None = None
     is_aborted = False
+    _pool_size = 0
+    _got_thread_at: int | None = None
 
-    def arrive(self, state: Any, handler: Any) -> None:
+    def arrive(self, state: Any, handler: Any, pool: Any) -> None:
         if self.begin():
+            size = getattr(pool, "_max_workers", None)
+            self._pool_size = size if type(size) is int and size < 2**31 else 0
             self.name_route(getattr(state, _METHOD, ""), getattr(handler, _kind_of(handler), None))
             self.for_a_thread = self.start_step(self.service.pool_wait)
+
+    def take_thread(self) -> None:
+        self.end_step(self.for_a_thread)
+        self._got_thread_at = self.service.recorder.clock()
 
     def read(self, receive: Function) -> Any:
         reading = self.start_step(self.service.steps[READ])
@@ -95,6 +103,8 @@ class _PooledRequest(Request):
 
     def finish(self, code: Any) -> None:
         self.end_step(self.for_a_thread)
+        if self._got_thread_at is not None and self._pool_size:
+            self.count_thread_time(self._got_thread_at, self._pool_size)
         self.status = _http_status(code, self.is_aborted)
         self.end()
 
@@ -124,15 +134,15 @@ def _beginning_requests(hand_over: Function, placement: Placement) -> Function:
     return disguise(lambda *args: begin(*args), hand_over)
 
 
-def _begin(service: Service, hand_over: Function, event: Any, state: Any, handler: Any, *args: Any) -> Any:
+def _begin(service: Service, hand_over: Function, event: Any, state: Any, handler: Any, pool: Any, *args: Any) -> Any:
     request, variable = _PooledRequest(service, RPC), service.recorder.current
-    state.context.run(request.arrive, state, handler)
+    state.context.run(request.arrive, state, handler, pool)
     if not request.is_open:
-        return hand_over(event, state, handler, *args)
+        return hand_over(event, state, handler, pool, *args)
     before = variable.get()
     try:
         variable.set(request.span)  # or else the job would be taken for one that this thread waits for
-        job = hand_over(event, state, handler, *args)
+        job = hand_over(event, state, handler, pool, *args)
     except BaseException:
         request.is_aborted = True
         request.finish(None)
@@ -151,7 +161,7 @@ def _ending_requests(respond: Function, _: Placement) -> Function:
         if request is None:
             return respond(event, state, behavior, receive, *args)
         try:
-            request.end_step(request.for_a_thread)
+            request.take_thread()
             return respond(event, state, behavior, bind(request.read, receive), *args)
         finally:
             request.finish(state.code)

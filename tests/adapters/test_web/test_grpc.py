@@ -7,6 +7,8 @@ import sys
 import pytest
 from support import paths_of
 
+from pipeinstr.model.run import MEASURED
+
 pytest.importorskip("grpc")
 pytestmark = pytest.mark.slow
 
@@ -72,6 +74,8 @@ def test_calls_and_requests(auto, tmp_path, program):
     assert rows["gRPC /S/Predict > predict"] == (4, 3, None)
     assert rows["gRPC /S/Count"] == rows["gRPC /S/Count > count"] == (1, 0, 3)
     assert ("gRPC /S/Predict > wait for a thread" in rows) == (program != ON_ASYNCIO)
+    [route] = [node for node in report._run.tree(MEASURED).children if node.name == "gRPC /S/Predict"]
+    assert (route.pool_size, route.pool_held_ns > 0) == ((0, False) if program == ON_ASYNCIO else (2, True))
     clients = [row for row in report.operations() if re.fullmatch(r"gRPC 127.0.0.1:\d+", row["path"])]
     stream, unary = sorted(clients, key=lambda row: row["calls"])
     assert [(row["calls"], row["errors"], row["yields"]) for row in (stream, unary)] == [(1, 0, 3), (4, 3, None)]
