@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeinstr.analysis.costs import Cost
@@ -22,6 +22,7 @@ _PUBLIC_KEYS = (
 _REPLAYED = re.compile(r"[/\\](transformers|sentence_transformers|onnxruntime|sklearn|xgboost|lightgbm)[/\\]")
 _OTHER_MODELS = re.compile(r"[/\\](keras|catboost|ctranslate2|openvino|spacy|rapidocr)[/\\]")
 _COULD_HIDE_A_GAIN = 1.3  # the top of an interval
+_REST_MATTERS = 1.2  # the call's gain over the entry point's
 
 
 @dataclass
@@ -93,7 +94,17 @@ class TunedCall:
     def gain_in_words(self, trial: Trial) -> str:
         if (overall := self.overall(trial)) is None:
             return f"{times(trial.gain or 1)} for the call"
+        if (least := self._least_overall(trial)) is not None:
+            return f"at least {times(least)} for {self.whole}"
         return f"{times(overall)} for {self.whole}"
+
+    def _least_overall(self, trial: Trial) -> float | None:
+        """Batches may also shorten the rest of each pass, which is not replayed. None if that would matter little."""
+        if self.placed is None or "batch" not in (trial.code, *trial.parts):
+            return None
+        if (trial.gain or 0) <= _REST_MATTERS * (self.overall(trial) or 0):
+            return None
+        return replace(trial, gain=trial.gain_low or trial.gain).overall(self.placed.share)
 
     @property
     def result(self) -> str:

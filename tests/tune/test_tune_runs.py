@@ -54,7 +54,7 @@ def test_gains_are_measured_alone_and_together_and_shown_everywhere(tune, tmp_pa
         "    with torch.inference_mode():",
         "        outputs = net(torch.cat(all_inputs[start : start + 16]))",
     ]
-    assert f"Best without changing results: {combined['overall']:.1f}x for the loop" in report.verdict
+    assert f"Best without changing results: at least {combined['overall']:.1f}x for the loop" in report.verdict
     assert "Tried on 16 real calls of Net (program.py:" in report.stderr
     assert report.operations()[0]["calls"] == 16  # the replays are not among them
 

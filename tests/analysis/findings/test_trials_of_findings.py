@@ -49,6 +49,14 @@ def test_a_remedy_that_did_not_help_is_not_advised(status, gain, outputs):
     assert advice not in report.verdict + report.findings[1]["text"]
 
 
+@pytest.mark.parametrize(
+    ("part", "gain", "words"), [("batch", 100, "at least 4.6x"), ("batch", 1.5, "1.4x"), ("threads", 100, "4.8x")]
+)
+def test_the_gain_of_batches_is_a_floor_where_the_rest_of_the_pass_matters(part, gain, words):
+    best = Trial("combined", "net", status=FASTER, gain=gain, gain_low=gain / 2, outputs=CLOSE, parts=[part])
+    assert f"Best without changing results: {words} for" in report_with(best)._overview.tuned_calls[0].result
+
+
 def test_a_skipped_trial_changes_no_advice():
     assert outcomes(report_with(Trial("batch", "net", status=SKIPPED)))[0] == ("batch-of-one", "batch", None)
 
