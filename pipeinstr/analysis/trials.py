@@ -113,7 +113,8 @@ class TunedCall:
             return f"Best without changing results: {self.gain_in_words(best)} ({best.summary})"
         if not self.measured:
             reasons = [trial.reason for trial in self.trials if trial.reason]
-            return f"No remedy could be measured: {reasons[0] if reasons else 'none applies'}"
+            # The first ones are those of single remedies that were ruled out before any trial.
+            return f"No remedy could be measured: {reasons[-1] if reasons else 'none applies'}"
         if untried := sum(trial.is_cut_short for trial in self.trials):
             return f"No gain that keeps the results was found, but there was no time for {counted(untried, 'trial')}"
         if failed := sum(trial.status == FAILED for trial in self.trials):

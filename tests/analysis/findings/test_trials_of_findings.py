@@ -57,6 +57,11 @@ def test_the_gain_of_batches_is_a_floor_where_the_rest_of_the_pass_matters(part,
     assert f"Best without changing results: {words} for" in report_with(best)._overview.tuned_calls[0].result
 
 
+def test_when_nothing_was_measured_the_reason_is_the_one_that_stopped_the_trials():
+    trials = Trial("bfloat16", "net", reason="no instructions"), Trial("batch", "net", reason="the budget ran out")
+    assert report_with(*trials)._overview.tuned_calls[0].result.endswith("the budget ran out")
+
+
 def test_a_skipped_trial_changes_no_advice():
     assert outcomes(report_with(Trial("batch", "net", status=SKIPPED)))[0] == ("batch-of-one", "batch", None)
 
