@@ -65,7 +65,9 @@ def test_a_model_with_padded_texts(tune):
     assert keeps_results(trials["trim-padding"], trials["batch"])
     assert trials["int8"]["outputs"] == "different"
     assert "padding='longest'" in trials["trim-padding"]["change"]
-    assert "tokens = tokenizer(all_texts[start : start + 8], padding='max_length'" in trials["batch"]["change"]
+    assert (
+        "tokens = tokenizer(all_texts[batch_start : batch_start + 8], padding='max_length'" in trials["batch"]["change"]
+    )
 
 
 @pytest.mark.warm("transformers")
@@ -75,7 +77,7 @@ def test_a_pipeline(tune):
     trials = tune("batch", TOKENIZER, BERT, pipeline, loop="for text in texts:\n    classify(text)")
     assert {trial["operation"] for trial in trials.values()} == {"TextClassificationPipeline"}
     assert keeps_results(trials["batch"])
-    assert "outputs = classify(all_inputs[start : start + 8], batch_size=8)" in trials["batch"]["change"]
+    assert "outputs = classify(all_inputs[batch_start : batch_start + 8], batch_size=8)" in trials["batch"]["change"]
 
 
 @pytest.mark.warm("transformers")

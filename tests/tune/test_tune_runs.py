@@ -50,9 +50,9 @@ def test_gains_are_measured_alone_and_together_and_shown_everywhere(tune, tmp_pa
     assert combined["gain"] == pytest.approx(8)
     assert combined["overall"] == pytest.approx(25 / (5 + 20 / 8), rel=0.05)
     assert combined["change"].splitlines()[-4:-1] == [
-        "for start in range(0, len(all_inputs), 16):",
+        "for batch_start in range(0, len(all_inputs), 16):",
         "    with torch.inference_mode():",
-        "        outputs = net(torch.cat(all_inputs[start : start + 16]))",
+        "        outputs = net(torch.cat(all_inputs[batch_start : batch_start + 16]))",
     ]
     assert f"Best without changing results: at least {combined['overall']:.1f}x for the loop" in report.verdict
     assert "Tried on 16 real calls of Net (program.py:" in report.stderr
@@ -60,7 +60,7 @@ def test_gains_are_measured_alone_and_together_and_shown_everywhere(tune, tmp_pa
 
     for format in ("text", "markdown", "html"):
         assert main(["report", str(tmp_path / "out"), "--format", format]) == 0
-        assert "        outputs = net(torch.cat(all_inputs[start : start + 16]))" in capsys.readouterr().out
+        assert "        outputs = net(torch.cat(all_inputs[batch_start : batch_start + 16]))" in capsys.readouterr().out
     main(["report", str(tmp_path / "out"), "--format", "json"])
     assert json.loads(capsys.readouterr().out)["trials"] == report.trials
 

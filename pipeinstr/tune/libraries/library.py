@@ -98,5 +98,5 @@ def loop_over(
         change = change.but(gathering=f"{name} = list({loop.iterable})")
     else:
         change = change.but(gathering=f"{name} = [{written} for {loop.target} in {loop.iterable}]")
-    header = f"for start in range(0, len({name}), {step}):"
-    return change.but(loop=header, statement=f"outputs = {CALL_MARK}"), f"{name}[start : start + {step}]"
+    header = f"for batch_start in range(0, len({name}), {step}):"
+    return change.but(loop=header, statement=f"outputs = {CALL_MARK}"), f"{name}[batch_start : batch_start + {step}]"

@@ -85,7 +85,7 @@ class TakesArrays(Library):
         for pair in call.args[1:2]:
             if not pair.startswith("**"):
                 change = change.with_remark(f"pairs is a list of what each pass had as: {pair}")
-                args.append(f"pairs[start : start + {calls * rows}]")
+                args.append(f"pairs[batch_start : batch_start + {calls * rows}]")
         call = replace(call, args=(*args, *call.args[len(args) :]))
         if call.keywords.get("padding", "False") == "False":
             call = call.with_keywords(padding="'longest'")
