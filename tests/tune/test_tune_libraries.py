@@ -36,14 +36,14 @@ rows = [table.iloc[[at]] for at in range(16)]
 def tune(auto, script):
     """Tries these remedies on the loop, then runs every change in the loop's place. Gives the trials by code."""
 
-    def run(codes, *setup, loop, paste=True):
+    def run(codes, *setup, loop, paste=True, then="pass"):
         parts = EVERY_CALL_ALIKE, f"only(*{codes.split()})", *setup
         report = auto(*parts, loop, compare=False, INFER_BENCHMARK_TUNE=1)
         assert [trial for trial in report.trials if trial["gain"] is None] == []
         if paste:
             changes = [trial["change"] for trial in report.trials]
             one_pass = textwrap.dedent(loop).strip() + "\n    break"  # it defines the loop's names
-            script(*setup, one_pass, f"for change in {changes!r}: exec(change)")
+            script(*setup, one_pass, f"for change in {changes!r}: exec(change); {then}")
         return by_code(report)
 
     return run
@@ -122,7 +122,7 @@ def test_weights_of_a_convolution(tune):
     images = torch.randn(4, 1, 3, 4, 4)
     """
     loop = "for image in images:\n    scores = net(image)"
-    trials = tune("channels-last flush-denormals", nets, loop=loop)
+    trials = tune("channels-last flush-denormals inference-mode", nets, loop=loop, then="scores /= 2")
     assert keeps_results(trials["channels-last"], trials["flush-denormals"])
     trials = tune("float32", nets, "net, images = net.double(), images.double()", loop=loop)
     assert trials["float32"]["outputs"] == "close"

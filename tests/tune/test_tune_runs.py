@@ -51,7 +51,7 @@ def test_gains_are_measured_alone_and_together_and_shown_everywhere(tune, tmp_pa
     assert combined["overall"] == pytest.approx(25 / (5 + 20 / 8), rel=0.05)
     assert combined["change"].splitlines()[-4:-1] == [
         "for batch_start in range(0, len(all_inputs), 16):",
-        "    with torch.inference_mode():",
+        "    with torch.no_grad():",
         "        outputs = net(torch.cat(all_inputs[batch_start : batch_start + 16]))",
     ]
     assert f"Best without changing results: at least {combined['overall']:.1f}x for the loop" in report.verdict

@@ -19,10 +19,9 @@ def settings(replay: Replay) -> list[None]:
 
 
 def apply(variant: Variant, _: None) -> Variant:
-    change = variant.change.importing("import torch").inside("torch.inference_mode()")
-    return variant.but(
-        "inference_mode", contexts=(*variant.contexts, sys.modules["torch"].inference_mode), change=change
-    )
+    """Not `inference_mode`: the lines after it could neither change its outputs in place nor pass them to a module."""
+    change = variant.change.importing("import torch").inside("torch.no_grad()")
+    return variant.but("no_grad", contexts=(*variant.contexts, sys.modules["torch"].no_grad), change=change)
 
 
 REMEDY = Remedy("inference-mode", settings, apply, depends_on_others=True)
