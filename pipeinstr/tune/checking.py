@@ -5,9 +5,13 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
 from typing import Any
 
 from pipeinstr.model.trials import IDENTICAL
+from pipeinstr.program.origins import origins_here
 from pipeinstr.tune.keeper import KeptCall
 from pipeinstr.tune.outputs import Comparison
 from pipeinstr.tune.plan import Plan
@@ -24,6 +28,9 @@ _REPEATS = 3
 _TOO_FAST = 10
 _WRITING = os.O_WRONLY | os.O_RDWR
 _CHANGES_FILES = ("os.remove", "os.rename", "os.rmdir", "os.truncate", "os.mkdir")
+# These open a path in native code, which Python does not audit.
+_NATIVE_WRITERS = (("torch.serialization", "_open_zipfile_writer_file"), ("cv2", "imwrite"))
+_NATIVE_WRITE = "pipeinstr.write"
 _REACHES_OUT = ("socket.connect", "socket.sendto", "socket.getaddrinfo", "os.system", "sqlite3.connect")
 
 
@@ -33,15 +40,55 @@ class _Fence:
     def __init__(self) -> None:
         self.was_reached = False
         self._allowed = (tempfile.gettempdir(), os.devnull, "/dev/shm/")
+        self.is_up = True  # an audit hook cannot be removed
         sys.addaudithook(self._audit)
 
     def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
-        is_write = event in _CHANGES_FILES or (event == "open" and arguments[2] & _WRITING)
-        if is_write and (isinstance(arguments[0], int) or os.fsdecode(arguments[0]).startswith(self._allowed)):
+        if not self.is_up:
             return
-        if is_write or event in _REACHES_OUT:
+        is_write = any(not path.startswith(self._allowed) for path in _paths_changed(event, arguments))
+        if is_write or event in _REACHES_OUT or (event == "subprocess.Popen" and _is_the_users_command()):
             self.was_reached = True
-            raise PermissionError("a replay may not write files or use the network")
+            raise PermissionError("a replay may not write files, run commands or use the network")
+
+
+def _paths_changed(event: str, arguments: tuple[Any, ...]) -> list[str]:
+    if not (event in (*_CHANGES_FILES, _NATIVE_WRITE) or (event == "open" and arguments[2] & _WRITING)):
+        return []
+    given = arguments[:2] if event == "os.rename" else arguments[:1]
+    paths = [os.fsdecode(path) for path in given if not isinstance(path, int)]
+    if event in ("os.remove", "os.rmdir") and arguments[1] >= 0:  # within an open folder, as in shutil.rmtree
+        return [os.path.join(os.path.realpath(f"/dev/fd/{arguments[1]}"), path) for path in paths]
+    return [path for path in paths if event != "os.mkdir" or not os.path.isdir(path)]
+
+
+def _is_the_users_command() -> bool:
+    """A library's own is let through: it may run ffmpeg to read an input, or a compiler."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__") in (__name__, "subprocess", "os"):
+        frame = frame.f_back
+    return frame is not None and origins_here().is_yours(frame.f_code.co_filename)
+
+
+def _audited(writer: Callable[..., Any]) -> Callable[..., Any]:
+    def write(*args: Any, **kwargs: Any) -> Any:
+        sys.audit(_NATIVE_WRITE, args[0] if args else kwargs["filename"])
+        return writer(*args, **kwargs)
+
+    return write
+
+
+@contextmanager
+def fenced() -> Iterator[_Fence]:
+    """For every replay, since a model may write only at each hundredth call."""
+    fence = _Fence()
+    with ExitStack() as stack:
+        stack.callback(setattr, fence, "is_up", False)
+        for module, name in _NATIVE_WRITERS:
+            if (writer := getattr(sys.modules.get(module), name, None)) is not None:
+                setattr(sys.modules[module], name, _audited(writer))
+                stack.callback(setattr, sys.modules[module], name, writer)
+        yield fence
 
 
 def check(kept: KeptCall, plan: Plan) -> None:
@@ -50,17 +97,17 @@ def check(kept: KeptCall, plan: Plan) -> None:
     try:
         replay = Replay(kept, plan)
         unchanged = Variant.unchanged(replay)
-        fence = _Fence()
-        _fit_lists(unchanged)
-        _fit_samples(unchanged)
-        _look_for_repeats(unchanged)
+        with fenced() as fence:
+            _fit_lists(unchanged)
+            _fit_samples(unchanged)
+            _look_for_repeats(unchanged)
     except Skip as skip:
         plan.refusal = str(skip)
     except Exception:
         if fence is None or not fence.was_reached:
             raise
     if fence is not None and fence.was_reached:
-        plan.refusal = "the call writes files or uses the network, so it is not replayed"
+        plan.refusal = "the call writes files, runs commands or uses the network, so it is not replayed"
 
 
 def _fit_lists(unchanged: Variant) -> None:

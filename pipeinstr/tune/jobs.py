@@ -24,8 +24,10 @@ def check_call(kept: KeptCall, plan: Plan, limit_s: float) -> dict[str, Any]:
 
 
 def try_remedy(kept: KeptCall, plan: Plan, limit_s: float, code: str) -> dict[str, Any]:
-    return asdict(trying.try_alone(Replay(kept, plan), REMEDIES[code], limit_s))
+    with checking.fenced():
+        return asdict(trying.try_alone(Replay(kept, plan), REMEDIES[code], limit_s))
 
 
 def try_combined(kept: KeptCall, plan: Plan, limit_s: float, trials: list[Trial]) -> dict[str, Any]:
-    return asdict(trying.try_combined(Replay(kept, plan), trials, limit_s))
+    with checking.fenced():
+        return asdict(trying.try_combined(Replay(kept, plan), trials, limit_s))

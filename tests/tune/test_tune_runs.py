@@ -166,11 +166,38 @@ def test_a_model_that_samples_has_unknown_outputs(tune):
     assert "already tuned" not in report.verdict
 
 
-def test_a_call_that_writes_a_file_is_not_replayed(tune, tmp_path):
-    hook = "only('batch'); net.register_forward_hook(lambda *_: print(1, file=open('calls.txt', 'a')))"
-    (trial,) = tune(NET, hook, LOOP).trials
+@pytest.mark.parametrize(
+    "write",
+    [
+        "open('last', 'w').write('1')",
+        "torch.save(1, 'last')",
+        "subprocess.run('echo 1 > last', shell=True)",
+        "os.replace(tempfile.mkstemp()[1], 'last')",
+    ],
+)
+def test_a_call_that_writes_a_file_is_not_replayed(tune, tmp_path, write):
+    program = f"""
+    import subprocess, tempfile
+    only("batch")
+    def write(*_):
+        {write}
+    net.register_forward_hook(write)
+    for row in rows[:4]:
+        net(row)
+    os.utime("last", (0, 0))
+    """
+    (trial,) = tune(NET, program).trials
     assert "writes files" in trial["reason"]
-    assert (tmp_path / "calls.txt").read_text() == "1\n" * 16
+    assert (tmp_path / "last").stat().st_mtime == 0
+
+
+def test_a_call_that_seldom_writes_a_file_is_stopped_too(tune, tmp_path):
+    hook = """
+    only("inference-mode")
+    net.register_forward_hook(lambda *_: None if torch.is_grad_enabled() else open("calls.txt", "a").close())
+    """
+    assert "PermissionError" in tune(NET, hook, LOOP).trials[0]["reason"]
+    assert not (tmp_path / "calls.txt").exists()
 
 
 def test_a_tuned_program_is_told_so(tune):
