@@ -24,6 +24,7 @@ _SETTINGS = (
     "axis",
     "aggregation_strategy",
 )
+_CHANGE_A_MODEL = ("fit", "partial_fit", "update", "set_params", "load_state_dict", "load_model")
 _SIMPLE = (ast.Assign, ast.AnnAssign, ast.AugAssign, ast.Expr, ast.Return)
 _SCOPES = (ast.Module, ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
@@ -77,6 +78,7 @@ class CallSource:
     statement: str = f"outputs = {CALL_MARK}"
     tokenizing: Tokenizing | None = None
     loop: Loop | None = None  # the innermost around it
+    loop_changes_model: bool = False
     is_read: bool = False  # or else the names are made up
 
 
@@ -93,6 +95,7 @@ def read_call(kept: KeptCall, sample: Inputs, began_ns: int) -> CallSource:
     statement = next(node for node in reversed(path) if isinstance(node, ast.stmt))
     call_text = _call_text(call, has_names_first=kept.kind == SESSION)
     source = CallSource(place, _text(model), call_text, loop=_loop_around(path), is_read=True)
+    source = replace(source, loop_changes_model=_loop_changes(model, path))
     # In a comprehension or a lambda, the call is not made once by its statement.
     below = path[path.index(statement) :]
     is_nested = any(isinstance(node, ast.Lambda) or hasattr(node, "generators") for node in below)
@@ -130,6 +133,23 @@ def _is_the_call(call: ast.Call, caller: Frame, method: str) -> bool:
     if getattr(call.func, "id", None) in ("list", "map", "next", "tuple", "sorted"):
         return False
     return caller.end_column is None or (call.end_lineno, call.end_col_offset) == (caller.end_line, caller.end_column)
+
+
+def _loop_changes(model: ast.expr, path: list[ast.AST]) -> bool:
+    """Whether the innermost loop takes another model for each pass, or alters the one that it has."""
+    scope = next(node for node in reversed(path) if isinstance(node, _SCOPES))
+    for node in reversed(path[path.index(scope) :]):
+        if isinstance(node, ast.For | ast.While) or hasattr(node, "generators"):
+            written = ast.unparse(model)
+            for inner in ast.walk(node):
+                is_stored = isinstance(getattr(inner, "ctx", None), ast.Store)
+                if is_stored and (getattr(inner, "id", None) in _names_in(model) or ast.unparse(inner) == written):
+                    return True
+                is_change = isinstance(inner, ast.Attribute) and inner.attr in _CHANGE_A_MODEL
+                if is_change and ast.unparse(inner).rpartition(".")[0] == written:
+                    return True
+            break
+    return False
 
 
 def _loop_around(path: list[ast.AST]) -> Loop | None:

@@ -93,9 +93,28 @@ def test_a_copy_shares_nothing_and_runs_none_of_the_programs_code():
     ],
 )
 def test_a_change_is_in_the_users_names_and_shows_no_literal_input(tmp_path, line, written):
+    change = Change(source_of(tmp_path, line)).with_keywords(fast="True")
+    assert change.text().splitlines()[:2] == ["# At predict.py:1:", written]
+
+
+@pytest.mark.parametrize(
+    ("line", "changes"),
+    [
+        ("for row in rows: labels += model.predict(row); seen.update(row)", False),
+        ("for self.row in rows: self.model.predict(self.row)", False),
+        ("for model in models: model.predict(row)", True),
+        ("[models[name].predict(row) for name in names]", True),
+        ("for row, label in rows: model.predict(row); model.partial_fit(row, label)", True),
+        ("for row in rows: self.model.predict(row); self.model = refit()", True),
+    ],
+)
+def test_a_loop_that_changes_its_model_is_noticed(tmp_path, line, changes):
+    assert source_of(tmp_path, line).loop_changes_model == changes
+
+
+def source_of(tmp_path, line):
     (tmp_path / "predict.py").write_text(line)
     calls = [node for node in ast.walk(ast.parse(line)) if isinstance(node, ast.Call)]
     call = next(node for node in calls if getattr(node.func, "attr", "") == "predict")
     caller = Frame(str(tmp_path / "predict.py"), "<module>", 1, 1, 1, call.col_offset, call.end_col_offset)
-    source = read_call(KeptCall("predict", caller, True, ESTIMATOR, "predict"), Inputs((), {}), began_ns=2**62)
-    assert Change(source).with_keywords(fast="True").text().splitlines()[:2] == ["# At predict.py:1:", written]
+    return read_call(KeptCall("predict", caller, True, ESTIMATOR, "predict"), Inputs((), {}), began_ns=2**62)

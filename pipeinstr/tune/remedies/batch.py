@@ -33,6 +33,8 @@ def settings(replay: Replay) -> list[Batching]:
         raise Skip(why_not)
     if replay.plan.keeps_state:
         raise Skip("the model keeps state from call to call")
+    if replay.source.loop_changes_model:
+        raise Skip("the loop changes the model from pass to pass")
     if not replay.kept.is_direct:
         raise Skip("a library makes the call, and not your own loop")
 
