@@ -63,7 +63,7 @@ class Loop:
 
     target: str
     iterable: str
-    assigned: set[str]  # the names that its body sets
+    assigned: set[str]  # the names that its body sets or changes
 
     def gives(self, expression: str) -> bool:
         """Whether the header alone is enough to work the expression out for every pass."""
@@ -160,7 +160,10 @@ def _loop_around(path: list[ast.AST]) -> Loop | None:
             if any(isinstance(inner, ast.Continue | ast.Break) for inner in inside):
                 return None
             stores = [inner for inner in inside if isinstance(getattr(inner, "ctx", None), ast.Store)]
-            return Loop(ast.unparse(node.target), _text(node.iter), _names_in(*stores))
+            # A method that is called for its effect, as in `window.append(row)`.
+            calls = [inner.value for inner in inside if isinstance(inner, ast.Expr)]
+            changed = [one.func for one in calls if isinstance(one, ast.Call) and isinstance(one.func, ast.Attribute)]
+            return Loop(ast.unparse(node.target), _text(node.iter), _names_in(*stores, *changed))
         if generators := getattr(node, "generators", None):
             if len(generators) > 1 or generators[0].ifs:
                 return None

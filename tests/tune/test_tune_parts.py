@@ -112,6 +112,12 @@ def test_a_loop_that_changes_its_model_is_noticed(tmp_path, line, changes):
     assert source_of(tmp_path, line).loop_changes_model == changes
 
 
+def test_an_input_that_the_loop_builds_up_is_not_gathered_from_its_header(tmp_path):
+    loop = source_of(tmp_path, "for row in rows: window.append(row); model.predict([window])").loop
+    assert loop.gives("row[None]")
+    assert not loop.gives("[window]")
+
+
 def source_of(tmp_path, line):
     (tmp_path / "predict.py").write_text(line)
     calls = [node for node in ast.walk(ast.parse(line)) if isinstance(node, ast.Call)]
