@@ -22,6 +22,7 @@ class Remedy:
     settings: Callable[[Replay], Sequence[Any]]
     # Gives the variant with the remedy and its lines added. The variant that it was given must stay as it is.
     apply: Callable[[Variant, Any], Variant]
+    loses_precision: bool = False  # a few unchanged labels or tokens then say little of the others
     is_slow_to_set_up: bool = False  # it is tried after the quick ones have been combined
     depends_on_others: bool = False  # it may help in a set though it does not alone, or the other way round
     replaces: tuple[str, ...] = ()  # the remedies that cannot be in one set with it

@@ -26,7 +26,10 @@ def try_alone(replay: Replay, remedy: Remedy, limit_s: float) -> Trial:
         return _skipped(replay, remedy.code, str(skip))
     if not candidates:
         return _skipped(replay, remedy.code, "the budget allows too few inputs for it")
-    return _measured(remedy.code, unchanged, timing.quickest(candidates), _TRIAL_SHARE, deadline)
+    trial = _measured(remedy.code, unchanged, timing.quickest(candidates), _TRIAL_SHARE, deadline)
+    if remedy.loses_precision and trial.outputs == IDENTICAL and trial.error is None:
+        trial.outputs = UNKNOWN_OUTPUTS
+    return trial
 
 
 def try_combined(replay: Replay, trials: list[Trial], limit_s: float) -> Trial:

@@ -128,15 +128,17 @@ def test_the_budget_names_what_it_left_out(tune):
 
 
 def test_a_remedy_that_changes_the_outputs_is_never_recommended(tune):
-    centred = """
+    batch_size_as_label = """
     only("batch", "inference-mode")
-    net.register_forward_hook(lambda module, inputs, output: output - output.mean())
+    add("rounds", remedies.inference_mode.apply, loses_precision=True)
+    net.register_forward_hook(lambda module, inputs, output: torch.full((len(output),), len(output)))
     """
-    report = tune(NET, centred, LOOP)
+    report = tune(NET, ADD_REMEDY, batch_size_as_label, LOOP)
     trials = by_code(report)
     assert (trials["batch"]["status"], trials["batch"]["outputs"]) == ("faster", "different")
     assert trials["combined"]["parts"] == ["inference-mode"]
-    assert "outputs differ by" in report.stderr
+    assert (trials["rounds"]["status"], trials["rounds"]["outputs"]) == ("faster", "unknown")
+    assert "outputs differ" in report.stderr
 
 
 @pytest.mark.parametrize(

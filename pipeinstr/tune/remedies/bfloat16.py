@@ -27,4 +27,4 @@ def apply(variant: Variant, _: None) -> Variant:
     return variant.but("bfloat16", contexts=(*variant.contexts, autocast), change=change)
 
 
-REMEDY = Remedy("bfloat16", settings, apply, is_slow_to_set_up=True, replaces=("onnxruntime",))
+REMEDY = Remedy("bfloat16", settings, apply, loses_precision=True, is_slow_to_set_up=True, replaces=("onnxruntime",))

@@ -32,4 +32,11 @@ def apply(variant: Variant, _: None) -> Variant:
     return variant.but("int8", model=variant.with_network(network), change=change)
 
 
-REMEDY = Remedy("int8", settings, apply, is_slow_to_set_up=True, replaces=("bfloat16", "onnxruntime", "compile"))
+REMEDY = Remedy(
+    "int8",
+    settings,
+    apply,
+    loses_precision=True,
+    is_slow_to_set_up=True,
+    replaces=("bfloat16", "onnxruntime", "compile"),
+)
