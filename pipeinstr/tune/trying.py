@@ -65,6 +65,8 @@ def _may_join(trial: Trial, remedy: Remedy, steps: list[_Step]) -> bool:
         return False
     if trial.is_recommended:
         return True
+    if remedy.code == "threads" and trial.was_machine_busy:  # the quick choice would follow the other programs' load
+        return False
     return remedy.depends_on_others and bool(steps) and trial.outputs in (IDENTICAL, CLOSE)
 
 

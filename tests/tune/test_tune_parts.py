@@ -7,13 +7,16 @@ import numpy as np
 import pytest
 
 from pipeinstr.model.frames import Frame
+from pipeinstr.model.trials import IDENTICAL, NO_GAIN, Trial
 from pipeinstr.tune.call_source import read_call
 from pipeinstr.tune.change import Change
 from pipeinstr.tune.copies import CannotCopy, Copier
 from pipeinstr.tune.inputs import Inputs
 from pipeinstr.tune.keeper import ESTIMATOR, KeptCall
 from pipeinstr.tune.outputs import Comparison, Output, leaves_of
+from pipeinstr.tune.remedies import REMEDIES
 from pipeinstr.tune.timing import gain_of
+from pipeinstr.tune.trying import _may_join
 
 
 @pytest.mark.parametrize(("true_gain", "status"), [(2, "faster"), (1, "no gain"), (0.5, "slower")])
@@ -27,6 +30,12 @@ def test_the_interval_holds_the_true_gain_whatever_the_drift(true_gain, status):
     gains = [gain_of([pair() for _ in range(6)]) for _ in range(300)]
     assert sum(gain.low <= true_gain <= gain.high for gain in gains) >= 0.92 * 300
     assert sum(gain.status == status for gain in gains) >= 0.97 * 300
+
+
+@pytest.mark.parametrize("was_busy", [False, True])
+def test_threads_that_gained_nothing_join_a_set_only_on_a_quiet_machine(was_busy):
+    trial = Trial("threads", status=NO_GAIN, outputs=IDENTICAL, was_machine_busy=was_busy)
+    assert _may_join(trial, REMEDIES["threads"], [(REMEDIES["batch"], None)]) != was_busy
 
 
 def compared(before, after, masks=(None, None)):
