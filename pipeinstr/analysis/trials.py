@@ -13,7 +13,7 @@ from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Form
 from pipeinstr.model.run import MEASURED, Run, TreeKey
 from pipeinstr.model.tree import Node, descend
-from pipeinstr.model.trials import COMBINED, FAILED, FASTER, NO_GAIN, Trial
+from pipeinstr.model.trials import ALL_IN_USE, COMBINED, FAILED, FASTER, NO_GAIN, Trial
 
 _PUBLIC_KEYS = (
     *("code", "operation", "location", "status", "reason", "gain", "gain_low", "gain_high"),
@@ -80,6 +80,10 @@ class TunedCall:
         return [trial for trial in self.trials if trial.gain is not None and trial.code != COMBINED]
 
     @property
+    def has_all_in_use(self) -> bool:
+        return any(trial.reason == ALL_IN_USE for trial in self.trials)
+
+    @property
     def whole(self) -> str:
         is_loop = self.placed is not None and self.placed.pipeline.kind is EntryKind.LOOP
         return "the loop" if is_loop else "the entry point"
@@ -111,6 +115,8 @@ class TunedCall:
         """A sentence."""
         if (best := self.best) is not None:
             return f"Best without changing results: {self.gain_in_words(best)} ({best.summary})"
+        if self.has_all_in_use:
+            return f"This call is already tuned: {ALL_IN_USE}"
         if not self.measured:
             reasons = [trial.reason for trial in self.trials if trial.reason]
             # The first ones are those of single remedies that were ruled out before any trial.

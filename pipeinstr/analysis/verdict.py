@@ -160,7 +160,8 @@ class Verdict:
     def _trials_of(self, cost: Cost) -> TunedCall | None:
         """Those of the call that this cost is, or is inside."""
         for call in tuned_calls(self._account.run, self._account.pipelines):
-            if call.measured and call.placed is not None and call.placed.pipeline is self._main and call.holds(cost):
+            has_result = call.measured or call.has_all_in_use
+            if has_result and call.placed is not None and call.placed.pipeline is self._main and call.holds(cost):
                 return call
         return None
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 FASTER, SLOWER, NO_GAIN, FAILED, SKIPPED = "faster", "slower", "no gain", "failed", "skipped"
 IDENTICAL, CLOSE, DIFFERENT, UNKNOWN_OUTPUTS = "identical", "close", "different", "unknown"
 COMBINED = "combined"
+ALL_IN_USE = "every remedy that could apply is in use already"
 
 
 @dataclass(slots=True)

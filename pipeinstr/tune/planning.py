@@ -7,7 +7,7 @@ from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.trials import PlacedCall, place_call
 from pipeinstr.model.evidence import Backward, LoopOverInputs
 from pipeinstr.model.run import Run
-from pipeinstr.model.trials import COMBINED
+from pipeinstr.model.trials import ALL_IN_USE, COMBINED
 from pipeinstr.tune.isolation import describe_error
 from pipeinstr.tune.keeper import MODULE, KeptCall
 from pipeinstr.tune.plan import Plan
@@ -62,7 +62,7 @@ def _choose_remedies(kept: KeptCall, plan: Plan, run: Run) -> None:
             plan.skipped[remedy.code] = f"it is not known whether it applies, since {describe_error(error)}"
     plan.slow_remedies = [code for code in plan.remedies if REMEDIES[code].is_slow_to_set_up]
     if not plan.remedies and not plan.skipped:
-        plan.skipped[COMBINED] = "every remedy that could apply is in use already"
+        plan.skipped[COMBINED] = ALL_IN_USE
 
 
 def _refuse_if_unfit(kept: KeptCall, run: Run) -> None:

@@ -202,16 +202,18 @@ def test_a_call_that_seldom_writes_a_file_is_stopped_too(tune, tmp_path):
     assert not (tmp_path / "calls.txt").exists()
 
 
-def test_a_tuned_program_is_told_so(tune):
-    program = """
+@pytest.mark.parametrize(("remedy", "outcome"), [("nothing", "no gain"), ("combined", "skipped")])
+def test_a_tuned_program_is_told_so(tune, remedy, outcome):
+    program = f"""
     only("batch", "inference-mode", "channels-last", "float32")
-    add("nothing", lambda variant, _: variant.but("nothing"))
+    if {remedy == "nothing"}:
+        add("nothing", lambda variant, _: variant.but("nothing"))
     with torch.inference_mode():
         for batch in torch.randn(8, 32, 4):
             net(batch)
     """
     report = tune(NET, ADD_REMEDY, program)
-    assert [(trial["code"], trial["status"]) for trial in report.trials] == [("nothing", "no gain")]
+    assert [(trial["code"], trial["status"]) for trial in report.trials] == [(remedy, outcome)]
     assert "already tuned" in report.verdict
 
 
