@@ -21,6 +21,7 @@ from pipeinstr.tune.variant import Variant
 
 WORTH_IT = 1.05
 _TURN_S = 0.1  # shorter turns would each begin with the caches full of the other side's data
+_LONGEST_TURN_S = 0.5
 _REST_S = 0.02  # a runtime's threads spin for a moment after a call, and would slow the other side
 _FEWEST_PAIRS, _USUAL_PAIRS, _MOST_PAIRS = 3, 5, 40
 _PRECISE = 1.1  # the interval's top over the estimate
@@ -103,7 +104,7 @@ def measure(unchanged: Variant, variant: Variant, wanted_s: float, deadline: flo
     size = _turn_size(variant, _TURN_S)
     is_seeded = not replay.plan.repeats_itself
     take_turn(unchanged, replay.samples[:1])
-    take_turn(variant, _turn_samples(variant, 0, variant.calls_joined))
+    size = _warmed_up_size(variant, size)
 
     began = clock()
     comparison = Comparison()
@@ -128,6 +129,16 @@ def measure(unchanged: Variant, variant: Variant, wanted_s: float, deadline: flo
         has_had_its_time = len(pairs) >= _USUAL_PAIRS and now - began > wanted_s
         if is_late or has_had_its_time or len(pairs) >= _MOST_PAIRS or _is_clear(gain, len(pairs)):
             return gain, comparison
+
+
+def _warmed_up_size(variant: Variant, size: int) -> int:
+    """Shorter turns for a remedy that is many times slower, as threads may be, so that its trial ends in time."""
+    one_call = _turn_samples(variant, 0, variant.calls_joined)
+    for _ in range(2):  # the first call may be slow only once
+        calls = int(_LONGEST_TURN_S / max(take_turn(variant, one_call).seconds, 1e-9))
+        if calls * variant.calls_joined >= size or size == variant.calls_joined:
+            return size
+    return max(calls, 1) * variant.calls_joined
 
 
 def _is_clear(gain: Gain, pairs: int) -> bool:

@@ -110,6 +110,15 @@ def test_a_remedy_that_raises_crashes_or_hangs_costs_only_its_own_trial(tune, tm
     assert "SECRET" not in report.stderr + (tmp_path / "out" / "run.json").read_text()
 
 
+def test_a_far_slower_remedy_is_called_only_a_few_times(tune):
+    slow = """
+    only()
+    turns = iter(range(5))
+    add("slow", lambda variant, _: variant.but("slow", run=lambda inputs: work(2000 + next(turns))))
+    """
+    assert by_code(tune(NET, ADD_REMEDY, slow, LOOP))["slow"]["status"] == "slower"
+
+
 def test_ctrl_c_keeps_what_was_measured_and_the_exit_code(tune):
     interrupt = """
     only("inference-mode")
