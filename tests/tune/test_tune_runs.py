@@ -239,24 +239,17 @@ def test_the_number_of_threads_that_won_is_named(tune):
     assert combined["change"].endswith("torch.set_num_threads(1)")
 
 
-def test_a_trial_does_not_hang_after_openmp_threads_have_run(tune):
-    in_parallel = """
+def test_a_trial_can_use_openmp_threads_and_operators_that_are_defined_in_python(tune):
+    program = """
     only("inference-mode")
     torch.set_num_threads(2)
     net.register_forward_hook(lambda *_: torch.ones(200_000).exp_().sum() and None)
-    """
-    assert by_code(tune(NET, in_parallel, "for row in rows[:4]: net(row)"))["inference-mode"]["status"] == "faster"
-
-
-def test_operators_that_are_defined_in_python_outlast_the_program(tune):
-    operator = """
-    only("inference-mode")
     library = torch.library.Library("theirs", "DEF")
     library.define("double(Tensor x) -> Tensor")
     library.impl("double", lambda x: 2 * x, "CompositeImplicitAutograd")
     net.register_forward_hook(lambda module, inputs, output: torch.ops.theirs.double(output))
     """
-    assert by_code(tune(NET, operator, LOOP))["inference-mode"]["status"] == "faster"
+    assert by_code(tune(NET, program, "for row in rows[:4]: net(row)"))["inference-mode"]["status"] == "faster"
 
 
 def test_the_copies_are_bounded_and_their_time_is_not_the_programs(tune):
