@@ -89,8 +89,10 @@ class TunedCall:
         return "the loop" if is_loop else "the entry point"
 
     def holds(self, cost: Cost) -> bool:
-        nodes = [] if self.placed is None else descend(self.placed.nodes)
-        return any(node.name == cost.operation for node in nodes) and self.operation in cost.name.split(" > ")
+        if self.placed is None or not any(node.name == cost.operation for node in descend(self.placed.nodes)):
+            return False
+        is_entry_point = self.placed.pipeline.entry in self.placed.nodes  # which a cost's path leaves out
+        return is_entry_point or self.operation in cost.name.split(" > ")
 
     def overall(self, trial: Trial) -> float | None:
         return None if self.placed is None else trial.overall(self.placed.share)

@@ -62,6 +62,15 @@ def test_when_nothing_was_measured_the_reason_is_the_one_that_stopped_the_trials
     assert report_with(*trials)._overview.tuned_calls[0].result.endswith("the budget ran out")
 
 
+def test_the_verdict_gives_the_result_for_a_call_that_is_the_entry_point():
+    bm = SampledRig()
+    forward = bm.op("forward", 8, stage="inference")
+    bm.op("encode", 0, forward)()
+    run = bm.report()._run
+    run.shards[0].trials.append(Trial("threads", "encode", status=NO_GAIN, gain=1, outputs=CLOSE))
+    assert "already tuned" in Report(run).verdict
+
+
 def test_a_skipped_trial_changes_no_advice():
     assert outcomes(report_with(Trial("batch", "net", status=SKIPPED)))[0] == ("batch-of-one", "batch", None)
 
