@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pipeinstr.analysis.costs import Cost
@@ -13,7 +13,7 @@ from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Form
 from pipeinstr.model.run import MEASURED, Run, TreeKey
 from pipeinstr.model.tree import Node, descend
-from pipeinstr.model.trials import COMBINED, FAILED, FASTER, NO_GAIN, Trial
+from pipeinstr.model.trials import ALL_IN_USE, COMBINED, FAILED, FASTER, NO_GAIN, Trial
 
 _PUBLIC_KEYS = (
     *("code", "operation", "location", "status", "reason", "gain", "gain_low", "gain_high"),
@@ -22,6 +22,7 @@ _PUBLIC_KEYS = (
 _REPLAYED = re.compile(r"[/\\](transformers|sentence_transformers|onnxruntime|sklearn|xgboost|lightgbm)[/\\]")
 _OTHER_MODELS = re.compile(r"[/\\](keras|catboost|ctranslate2|openvino|spacy|rapidocr)[/\\]")
 _COULD_HIDE_A_GAIN = 1.3  # the top of an interval
+_REST_MATTERS = 1.2  # the call's gain over the entry point's
 
 
 @dataclass
@@ -79,13 +80,19 @@ class TunedCall:
         return [trial for trial in self.trials if trial.gain is not None and trial.code != COMBINED]
 
     @property
+    def has_all_in_use(self) -> bool:
+        return any(trial.reason == ALL_IN_USE for trial in self.trials)
+
+    @property
     def whole(self) -> str:
         is_loop = self.placed is not None and self.placed.pipeline.kind is EntryKind.LOOP
         return "the loop" if is_loop else "the entry point"
 
     def holds(self, cost: Cost) -> bool:
-        nodes = [] if self.placed is None else descend(self.placed.nodes)
-        return any(node.name == cost.operation for node in nodes) and self.operation in cost.name.split(" > ")
+        if self.placed is None or not any(node.name == cost.operation for node in descend(self.placed.nodes)):
+            return False
+        is_entry_point = self.placed.pipeline.entry in self.placed.nodes  # which a cost's path leaves out
+        return is_entry_point or self.operation in cost.name.split(" > ")
 
     def overall(self, trial: Trial) -> float | None:
         return None if self.placed is None else trial.overall(self.placed.share)
@@ -93,16 +100,29 @@ class TunedCall:
     def gain_in_words(self, trial: Trial) -> str:
         if (overall := self.overall(trial)) is None:
             return f"{times(trial.gain or 1)} for the call"
+        if (least := self._least_overall(trial)) is not None:
+            return f"at least {times(least)} for {self.whole}"
         return f"{times(overall)} for {self.whole}"
+
+    def _least_overall(self, trial: Trial) -> float | None:
+        """Batches may also shorten the rest of each pass, which is not replayed. None if that would matter little."""
+        if self.placed is None or "batch" not in (trial.code, *trial.parts):
+            return None
+        if (trial.gain or 0) <= _REST_MATTERS * (self.overall(trial) or 0):
+            return None
+        return replace(trial, gain=trial.gain_low or trial.gain).overall(self.placed.share)
 
     @property
     def result(self) -> str:
         """A sentence."""
         if (best := self.best) is not None:
             return f"Best without changing results: {self.gain_in_words(best)} ({best.summary})"
+        if self.has_all_in_use:
+            return f"This call is already tuned: {ALL_IN_USE}"
         if not self.measured:
             reasons = [trial.reason for trial in self.trials if trial.reason]
-            return f"No remedy could be measured: {reasons[0] if reasons else 'none applies'}"
+            # The first ones are those of single remedies that were ruled out before any trial.
+            return f"No remedy could be measured: {reasons[-1] if reasons else 'none applies'}"
         if untried := sum(trial.is_cut_short for trial in self.trials):
             return f"No gain that keeps the results was found, but there was no time for {counted(untried, 'trial')}"
         if failed := sum(trial.status == FAILED for trial in self.trials):

@@ -50,17 +50,17 @@ def test_gains_are_measured_alone_and_together_and_shown_everywhere(tune, tmp_pa
     assert combined["gain"] == pytest.approx(8)
     assert combined["overall"] == pytest.approx(25 / (5 + 20 / 8), rel=0.05)
     assert combined["change"].splitlines()[-4:-1] == [
-        "for start in range(0, len(all_inputs), 16):",
-        "    with torch.inference_mode():",
-        "        outputs = net(torch.cat(all_inputs[start : start + 16]))",
+        "for batch_start in range(0, len(all_inputs), 16):",
+        "    with torch.no_grad():",
+        "        outputs = net(torch.cat(all_inputs[batch_start : batch_start + 16]))",
     ]
-    assert f"Best without changing results: {combined['overall']:.1f}x for the loop" in report.verdict
+    assert f"Best without changing results: at least {combined['overall']:.1f}x for the loop" in report.verdict
     assert "Tried on 16 real calls of Net (program.py:" in report.stderr
     assert report.operations()[0]["calls"] == 16  # the replays are not among them
 
     for format in ("text", "markdown", "html"):
         assert main(["report", str(tmp_path / "out"), "--format", format]) == 0
-        assert "        outputs = net(torch.cat(all_inputs[start : start + 16]))" in capsys.readouterr().out
+        assert "        outputs = net(torch.cat(all_inputs[batch_start : batch_start + 16]))" in capsys.readouterr().out
     main(["report", str(tmp_path / "out"), "--format", "json"])
     assert json.loads(capsys.readouterr().out)["trials"] == report.trials
 
@@ -110,6 +110,15 @@ def test_a_remedy_that_raises_crashes_or_hangs_costs_only_its_own_trial(tune, tm
     assert "SECRET" not in report.stderr + (tmp_path / "out" / "run.json").read_text()
 
 
+def test_a_far_slower_remedy_is_called_only_a_few_times(tune):
+    slow = """
+    only()
+    turns = iter(range(5))
+    add("slow", lambda variant, _: variant.but("slow", run=lambda inputs: work(2000 + next(turns))))
+    """
+    assert by_code(tune(NET, ADD_REMEDY, slow, LOOP))["slow"]["status"] == "slower"
+
+
 def test_ctrl_c_keeps_what_was_measured_and_the_exit_code(tune):
     interrupt = """
     only("inference-mode")
@@ -128,15 +137,17 @@ def test_the_budget_names_what_it_left_out(tune):
 
 
 def test_a_remedy_that_changes_the_outputs_is_never_recommended(tune):
-    centred = """
+    batch_size_as_label = """
     only("batch", "inference-mode")
-    net.register_forward_hook(lambda module, inputs, output: output - output.mean())
+    add("rounds", remedies.inference_mode.apply, loses_precision=True)
+    net.register_forward_hook(lambda module, inputs, output: torch.full((len(output),), len(output)))
     """
-    report = tune(NET, centred, LOOP)
+    report = tune(NET, ADD_REMEDY, batch_size_as_label, LOOP)
     trials = by_code(report)
     assert (trials["batch"]["status"], trials["batch"]["outputs"]) == ("faster", "different")
     assert trials["combined"]["parts"] == ["inference-mode"]
-    assert "outputs differ by" in report.stderr
+    assert (trials["rounds"]["status"], trials["rounds"]["outputs"]) == ("faster", "unknown")
+    assert "outputs differ" in report.stderr
 
 
 @pytest.mark.parametrize(
@@ -166,23 +177,52 @@ def test_a_model_that_samples_has_unknown_outputs(tune):
     assert "already tuned" not in report.verdict
 
 
-def test_a_call_that_writes_a_file_is_not_replayed(tune, tmp_path):
-    hook = "only('batch'); net.register_forward_hook(lambda *_: print(1, file=open('calls.txt', 'a')))"
-    (trial,) = tune(NET, hook, LOOP).trials
+@pytest.mark.parametrize(
+    "write",
+    [
+        "open('last', 'w').write('1')",
+        "torch.save(1, 'last')",
+        "subprocess.run('echo 1 > last', shell=True)",
+        "os.replace(tempfile.mkstemp()[1], 'last')",
+    ],
+)
+def test_a_call_that_writes_a_file_is_not_replayed(tune, tmp_path, write):
+    program = f"""
+    import subprocess, tempfile
+    only("batch")
+    def write(*_):
+        {write}
+    net.register_forward_hook(write)
+    for row in rows[:4]:
+        net(row)
+    os.utime("last", (0, 0))
+    """
+    (trial,) = tune(NET, program).trials
     assert "writes files" in trial["reason"]
-    assert (tmp_path / "calls.txt").read_text() == "1\n" * 16
+    assert (tmp_path / "last").stat().st_mtime == 0
 
 
-def test_a_tuned_program_is_told_so(tune):
-    program = """
+def test_a_call_that_seldom_writes_a_file_is_stopped_too(tune, tmp_path):
+    hook = """
+    only("inference-mode")
+    net.register_forward_hook(lambda *_: None if torch.is_grad_enabled() else open("calls.txt", "a").close())
+    """
+    assert "PermissionError" in tune(NET, hook, LOOP).trials[0]["reason"]
+    assert not (tmp_path / "calls.txt").exists()
+
+
+@pytest.mark.parametrize(("remedy", "outcome"), [("nothing", "no gain"), ("combined", "skipped")])
+def test_a_tuned_program_is_told_so(tune, remedy, outcome):
+    program = f"""
     only("batch", "inference-mode", "channels-last", "float32")
-    add("nothing", lambda variant, _: variant.but("nothing"))
+    if {remedy == "nothing"}:
+        add("nothing", lambda variant, _: variant.but("nothing"))
     with torch.inference_mode():
         for batch in torch.randn(8, 32, 4):
             net(batch)
     """
     report = tune(NET, ADD_REMEDY, program)
-    assert [(trial["code"], trial["status"]) for trial in report.trials] == [("nothing", "no gain")]
+    assert [(trial["code"], trial["status"]) for trial in report.trials] == [(remedy, outcome)]
     assert "already tuned" in report.verdict
 
 
@@ -199,24 +239,17 @@ def test_the_number_of_threads_that_won_is_named(tune):
     assert combined["change"].endswith("torch.set_num_threads(1)")
 
 
-def test_a_trial_does_not_hang_after_openmp_threads_have_run(tune):
-    in_parallel = """
+def test_a_trial_can_use_openmp_threads_and_operators_that_are_defined_in_python(tune):
+    program = """
     only("inference-mode")
     torch.set_num_threads(2)
     net.register_forward_hook(lambda *_: torch.ones(200_000).exp_().sum() and None)
-    """
-    assert by_code(tune(NET, in_parallel, "for row in rows[:4]: net(row)"))["inference-mode"]["status"] == "faster"
-
-
-def test_operators_that_are_defined_in_python_outlast_the_program(tune):
-    operator = """
-    only("inference-mode")
     library = torch.library.Library("theirs", "DEF")
     library.define("double(Tensor x) -> Tensor")
     library.impl("double", lambda x: 2 * x, "CompositeImplicitAutograd")
     net.register_forward_hook(lambda module, inputs, output: torch.ops.theirs.double(output))
     """
-    assert by_code(tune(NET, operator, LOOP))["inference-mode"]["status"] == "faster"
+    assert by_code(tune(NET, program, "for row in rows[:4]: net(row)"))["inference-mode"]["status"] == "faster"
 
 
 def test_the_copies_are_bounded_and_their_time_is_not_the_programs(tune):

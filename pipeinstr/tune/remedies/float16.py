@@ -22,4 +22,4 @@ def apply(variant: Variant, _: None) -> Variant:
     return variant.but("float16", contexts=(*variant.contexts, autocast), change=change)
 
 
-REMEDY = Remedy("float16", settings, apply, replaces=("tf32",), runs_on=(GPU,))
+REMEDY = Remedy("float16", settings, apply, loses_precision=True, replaces=("tf32",), runs_on=(GPU,))

@@ -37,4 +37,4 @@ def _with_tf32() -> Iterator[None]:
         matmul.allow_tf32 = False
 
 
-REMEDY = Remedy("tf32", settings, apply, runs_on=(GPU,))
+REMEDY = Remedy("tf32", settings, apply, loses_precision=True, runs_on=(GPU,))

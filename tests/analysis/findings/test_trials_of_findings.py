@@ -49,6 +49,28 @@ def test_a_remedy_that_did_not_help_is_not_advised(status, gain, outputs):
     assert advice not in report.verdict + report.findings[1]["text"]
 
 
+@pytest.mark.parametrize(
+    ("part", "gain", "words"), [("batch", 100, "at least 4.6x"), ("batch", 1.5, "1.4x"), ("threads", 100, "4.8x")]
+)
+def test_the_gain_of_batches_is_a_floor_where_the_rest_of_the_pass_matters(part, gain, words):
+    best = Trial("combined", "net", status=FASTER, gain=gain, gain_low=gain / 2, outputs=CLOSE, parts=[part])
+    assert f"Best without changing results: {words} for" in report_with(best)._overview.tuned_calls[0].result
+
+
+def test_when_nothing_was_measured_the_reason_is_the_one_that_stopped_the_trials():
+    trials = Trial("bfloat16", "net", reason="no instructions"), Trial("batch", "net", reason="the budget ran out")
+    assert report_with(*trials)._overview.tuned_calls[0].result.endswith("the budget ran out")
+
+
+def test_the_verdict_gives_the_result_for_a_call_that_is_the_entry_point():
+    bm = SampledRig()
+    forward = bm.op("forward", 8, stage="inference")
+    bm.op("encode", 0, forward)()
+    run = bm.report()._run
+    run.shards[0].trials.append(Trial("threads", "encode", status=NO_GAIN, gain=1, outputs=CLOSE))
+    assert "already tuned" in Report(run).verdict
+
+
 def test_a_skipped_trial_changes_no_advice():
     assert outcomes(report_with(Trial("batch", "net", status=SKIPPED)))[0] == ("batch-of-one", "batch", None)
 
