@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from pipeinstr.model.sample import Iteration
@@ -34,6 +35,18 @@ def bars_of(root: Node, iterations: Iterable[Iteration]) -> list[Bar]:
         if event.node in paths
         for start in [iteration.start_ns + event.offset_ns]
     ]
+
+
+def largest_paths(bars: Sequence[Bar], most: int) -> set[tuple[Node, ...]]:
+    """The paths of one iteration with the most own time, and their callers, which may take them past `most`."""
+    own_by_id = bars[0].iteration.own_ns()
+    own_ns = Counter({bar.path: own_by_id.get(bar.path[-1].id, 0) for bar in bars})
+    paths: set[tuple[Node, ...]] = set()
+    for path, _ in own_ns.most_common():
+        if len(paths) >= most:
+            break
+        paths.update(path[:length] for length in range(1, len(path) + 1))
+    return paths
 
 
 def lanes_of(bars: Iterable[Bar]) -> list[list[Bar]]:

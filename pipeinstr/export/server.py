@@ -5,6 +5,7 @@ from __future__ import annotations
 import socket
 import sys
 import threading
+import time
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from ipaddress import ip_address
@@ -15,8 +16,10 @@ from pipeinstr.analysis.overview import Overview
 from pipeinstr.common import stderr
 from pipeinstr.export.ledger import Ledger
 from pipeinstr.export.prometheus import CONTENT_TYPE, ledger_text
+from pipeinstr.launch.live_folder import LIVE_FOLDER, live_folders_in
 from pipeinstr.model.run import Run
-from pipeinstr.render.page.document import blocks_html, document
+from pipeinstr.render.page.document import Live, blocks_html, document
+from pipeinstr.render.page.freshness import freshness
 from pipeinstr.render.report_page import report_page
 from pipeinstr.report import read_run
 
@@ -45,10 +48,13 @@ class ServedLaunch:
             return ledger_text(self._ledger)
 
     def page(self) -> str:
-        if (run := self.read()) is not None:
-            return report_page(Overview(run))
-        advice = f"Start the program with INFER_BENCHMARK_OUTPUT_DIR={self._path}. This page reloads by itself."
-        return document("Nothing is recorded yet", blocks_html([advice]))
+        run = self.read()
+        is_running = any(folder.living() for folder in live_folders_in(self._path / LIVE_FOLDER))
+        live = Live(freshness(run, time.time_ns(), is_running), _REFRESH_S)
+        if run is not None:
+            return report_page(Overview(run), live)
+        advice = f"Start the program with INFER_BENCHMARK_OUTPUT_DIR={self._path}. This page updates by itself."
+        return document("Nothing is recorded yet", blocks_html([advice]), live=live)
 
 
 class Server(ThreadingTCPServer):
@@ -93,6 +99,13 @@ class _Handler(BaseHTTPRequestHandler):
         except Exception as error:
             stderr.warn_of_fault("read the run", error)
             reply = HTTPStatus.INTERNAL_SERVER_ERROR, _TEXT, f"Could not read the run: {error}\n"
+            if path == "/":  # as a page, which tries again
+                live = Live("This page tries again by itself.", _REFRESH_S)
+                reply = (
+                    reply[0],
+                    _HTML,
+                    document("No report", blocks_html([f"Could not read the run: {error}."]), live=live),
+                )
         self._send(*reply)
 
     do_HEAD = do_GET
@@ -107,8 +120,6 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-store")
         self.send_header("X-Content-Type-Options", "nosniff")
-        if content_type == _HTML:
-            self.send_header("Refresh", str(_REFRESH_S))
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(body)

@@ -11,7 +11,16 @@ from pipeinstr.analysis.wording import counted, duration, listed
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.render.cells import SMALLEST_SHARE
 from pipeinstr.render.entry_facts import batch_sizes, unit_of_work
-from pipeinstr.render.page.document import MAX_ROWS, PageLimits, blocks_html, document, left_out, section_html, text
+from pipeinstr.render.page.document import (
+    MAX_ROWS,
+    Live,
+    PageLimits,
+    blocks_html,
+    document,
+    left_out,
+    section_html,
+    text,
+)
 from pipeinstr.render.page.entry_forms import call_paths
 from pipeinstr.render.page.tree import tree_html
 from pipeinstr.render.sections import CLOSING, CONCLUSION, ENTRY_POINT, OPENING, as_html
@@ -32,9 +41,9 @@ _LIMITS = [
 ]
 
 
-def report_page(overview: Overview) -> str:
+def report_page(overview: Overview, live: Live | None = None) -> str:
     if not overview.has_rows:
-        return document("No measured calls", blocks_html(whole_report(overview)))
+        return document("No measured calls", blocks_html(whole_report(overview)), live=live)
     run = RunSubject(overview)
     entries = [EntrySubject(overview, pipeline) for pipeline in overview.pipelines]
     title = "Where the time goes"
@@ -44,13 +53,13 @@ def report_page(overview: Overview) -> str:
         top = _subtitle(overview) + as_html(CONCLUSION, run, limits) + as_html(OPENING, run, limits)
         top += _main_entry(entries, limits)
         bottom = as_html(CLOSING, run, limits)
-        spare = _MAX_BYTES - _size(document(title, top + bottom, _ASSETS))
+        spare = _MAX_BYTES - _size(document(title, top + bottom, _ASSETS, live))
         if spare <= 0:
             continue
         others = _other_entries(entries[1:], limits, spare)
         if _size(others) <= spare:
-            return document(title, top + others + bottom, _ASSETS)
-    return document(title, top + left_out(len(entries) - 1, "more entry point") + bottom, _ASSETS)
+            return document(title, top + others + bottom, _ASSETS, live)
+    return document(title, top + left_out(len(entries) - 1, "more entry point") + bottom, _ASSETS, live)
 
 
 def _size(html: str) -> int:
@@ -68,7 +77,7 @@ def _subtitle(overview: Overview) -> str:
     program, *arguments = run.shards[0].process.command or [""]
     command = shlex.join([program.rpartition("/")[2], *arguments])
     origin = f"{command} · {when} · measured by pipeinstr"
-    html = f'<p class="soft">{text(origin, 300)}</p>'
+    html = f'<p class="soft" id="origin">{text(origin, 300)}</p>'
     if overview.span:
         html += f"<p><b>{text(overview.span, 300)}</b></p>"
     return html

@@ -72,8 +72,10 @@ def test_it_follows_a_launch_from_before_its_start_to_after_its_end(tmp_path):
                     assert metrics.fallen_since(earlier) == {}
                     earlier = metrics
                 assert list(out.glob(".live/*/ended*.json"))
-                assert "predict" in get(port, "/").text
+                page = get(port, "/").text
+                assert "predict" in page and "no longer recording" not in page
             assert service.wait(60) == 0
+        assert "The program is no longer recording" in get(port, "/").text
         assert Metrics(get(port, "/metrics").text) == earlier
 
 
@@ -83,7 +85,7 @@ def test_it_serves_two_paths_and_writes_nothing(bm, tmp_path):
     before = files_in(tmp_path)
     with serving(tmp_path) as port:
         page, metrics = get(port, "/"), get(port, "/metrics?a=1")
-        assert (page.status, page.headers["Refresh"]) == (200, "10")
+        assert page.status == 200 and 'http-equiv="refresh" content="10"' in page.text
         assert "&lt;script&gt;alert" in page.text
         assert "<script>alert" not in page.text
         assert metrics.headers["Content-Type"].startswith("text/plain; version=0.0.4")

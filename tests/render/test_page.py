@@ -283,7 +283,7 @@ def test_the_keyboard_reaches_every_box_and_bar(bm, show):
     assert page.evaluate("unseen.size") == 0 and "tiny: 0.2%" in told
 
 
-def test_a_live_page_keeps_the_readers_place(browser):
+def test_a_reload_keeps_the_readers_place(browser):
     page = browser()
 
     class Handler(BaseHTTPRequestHandler):

@@ -168,6 +168,16 @@ def test_the_peak_is_marked_and_all_of_it_is_explained(show, memory):
     assert (x, y) == pytest.approx(((ticks["200"][0] + ticks["400"][0]) / 2, ticks["4"][1]), abs=4)
 
 
+def test_the_running_total_follows_the_order(show, memory):
+    page = show(memory([allocation(1, 2000, "b"), allocation(2, 7000, "c"), allocation(3, 1000, "a")]))
+    by_layer = page.get_by_role("region", name="Layers", exact=True).get_by_role("button", name="Layer")
+    totals = []
+    for _ in range(3):
+        by_layer.click()
+        totals.append(column(page, "Layers", "Running Total"))
+    assert totals == [["10.0%", "30.0%", "100.0%"], ["70.0%", "90.0%", "100.0%"], ["70.0%", "90.0%", "100.0%"]]
+
+
 def test_devices_have_their_own_peaks_and_stacks_stand_in_for_layers(memory):
     frames = [{"name": "forward", "filename": f"/a/{name}.py", "line": 7} for name in ("linear", "net")]
     html = memory([allocation(1, 2000)], [], [allocation(1, 5000, frames=frames)])

@@ -28,6 +28,13 @@ class PageLimits(NamedTuple):
     paths: int  # of a tree, that the script can show
 
 
+class Live(NamedTuple):
+    """For a page that keeps itself up to date."""
+
+    freshness: str  # sentences on how recent it is
+    refresh_s: float
+
+
 class OperationCell(NamedTuple):
     """What the first cell of an operation's row shows besides its name: an indent, a colour, a location and a bar."""
 
@@ -42,16 +49,25 @@ def text(value: str, limit: int = 200) -> str:
     return html.escape(printable(shortened(value, limit)))
 
 
-def document(title: str, body: str, assets: Iterable[str] = ()) -> str:
+def document(title: str, body: str, assets: Iterable[str] = (), live: Live | None = None) -> str:
     """`assets` names the page's own .css and .js files in this folder. They follow those that every page has."""
-    names = ("style.css", "script.js", *assets)
+    names = ["style.css", "script.js", "place.js", *assets]
+    policy = _POLICY
+    without_scripts = ""
+    if live is not None:
+        names.append("live.js")
+        policy += "; connect-src 'self'"
+        without_scripts = f'<noscript><meta http-equiv="refresh" content="{live.refresh_s}"></noscript>'
+        body = (
+            f'<p id="freshness" data-seconds="{live.refresh_s}"><b role="status"></b>{text(live.freshness)}</p>{body}'
+        )
     style = _joined_files(names, ".css")
     script = _joined_files(names, ".js")
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><link rel="icon" href="data:,">'
-        f"<title>{text(title)}</title><style>{style}</style></head>\n"
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}"><link rel="icon" href="data:,">'
+        f"<title>{text(title)}</title><style>{style}</style>{without_scripts}</head>\n"
         # own_files.py knows a page by its last bytes, so the script, which is long, comes before them.
         f'<body><script type="module">{script}</script>\n<main><h1>{text(title)}</h1>\n{body}</main>'
         '<p id="pointed" aria-hidden="true"></p></body></html>\n'
@@ -99,10 +115,12 @@ def table_html(
     max_held: int = 0,
     operations: Sequence[OperationCell] = (),
     is_tree: bool = False,
+    summed_shares: Sequence[float] = (),
 ) -> str:
     """`max_rows` are written out. Up to `max_held` are there for the script, which takes far less room for each.
 
-    `operations` has one for each row, if the rows are operations.
+    `operations` has one for each row, if the rows are operations. So has `summed_shares`, if the last column is their
+    running total, which the script then keeps true in any order.
     """
     depths = [operation.depth for operation in operations] if is_tree else []
     held = table.foremost(max(max_held, max_rows), depths)
@@ -132,9 +150,13 @@ def table_html(
         classes += " tree"
     if len(shown.columns) > _FIT_A_PHONE:
         classes += " wide"
+    shares = ""
+    if summed_shares:
+        shares = f' data-shares="{[round(share, 8) for share in summed_shares]}"'
     no_room = left_out(len(table.rows) - len(held), "more row", "left out, for lack of room")
     return (
-        f'<div class="{classes}"><div class="scroll" role="region" tabindex="0" aria-label="{text(table.title)}">'
+        f'<div class="{classes}"{shares}>'
+        f'<div class="scroll" role="region" tabindex="0" aria-label="{text(table.title)}">'
         f"<table><thead><tr>{head}</tr></thead><tbody>{''.join(rows)}</tbody></table></div>"
         f"{_data_for_script(for_script)}{no_room}</div>"
     )

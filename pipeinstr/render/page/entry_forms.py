@@ -19,6 +19,8 @@ from pipeinstr.render.page.tree import CallPaths, tree_html
 from pipeinstr.render.subjects import EntrySubject
 from pipeinstr.render.table import readable_number
 
+_SAME_AS_TREE = "The same rows as the tree, since each has one caller"
+
 
 def key_figures(entry: EntrySubject, limits: PageLimits) -> str:
     pipeline = entry.pipeline
@@ -96,7 +98,7 @@ def operations(entry: EntrySubject, limits: PageLimits) -> str:
     html = table_html(table, limits.rows, limits.paths // 5, cells)
     is_flat = all(cell.depth <= 1 for cell in paths.cells)
     if is_flat and len(table.rows) == len(paths.rows):
-        html = f"<details><summary>The same rows as the tree, since each has one caller</summary>{html}</details>"
+        html = f'<details class="repeat"><summary>{_SAME_AS_TREE}</summary>{html}</details>'
     about = "Each operation summed over its callers, by its own time. Times are in ms."
     return section_html("Operations", about, html)
 

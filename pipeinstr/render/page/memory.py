@@ -187,6 +187,6 @@ def _whole_table(table: Table, noun: str) -> str:
         rest = table.rows[MAX_ROWS - 1 :]
         table = replace(table, rows=[*kept, table.row_of_sums(rest, noun)])
     share_at = list(table.columns.values()).index(ColumnKind.SHARE)
-    running_totals = accumulate(row[share_at] for row in table.rows)
-    table = table.with_column("Running Total", ColumnKind.SHARE, running_totals)
-    return section_html(table.title, table.caption, table_html(table))
+    shares = [row[share_at] for row in table.rows]
+    table = table.with_column("Running Total", ColumnKind.SHARE, accumulate(shares))
+    return section_html(table.title, table.caption, table_html(table, summed_shares=shares))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from pipeinstr.analysis.elapsed import is_side_by_side
@@ -11,11 +12,14 @@ from pipeinstr.analysis.over_time import Period, over_time, timed_nodes, utc
 from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run, Shard
 from pipeinstr.model.windows import SECOND_NS, row_key
-from pipeinstr.render.page.charts import LegendItem, axis, legend, ms
+from pipeinstr.render.page.charts import LegendItem, legend, ms
 from pipeinstr.render.page.document import left_out, section_html
 
 _FEWEST_WINDOWS = 3  # even the shortest run may fall into two
 _MAX_WINDOWS = 120
+_TOWERS = 5  # times the height of the others, for a column to be cut off
+_HEADROOM = 1.25  # over the others, where one is
+_LABELS_AT = ((0, ""), (0.2, "minor"), (0.4, ""), (0.6, "minor"))  # along the axis; a phone leaves the minor ones out
 _UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 
@@ -36,8 +40,9 @@ def over_time_section(pipeline: Pipeline, run: Run) -> str:
     periods = with_calls[-_MAX_WINDOWS:]
     if len(periods) < _FEWEST_WINDOWS:
         return ""
-    times = _time_axis(periods)
-    content = _latency_chart(periods, times) + _stage_chart(periods, times)
+    with_gaps = _with_gaps(periods)
+    times = _time_axis(with_gaps)
+    content = _latency_chart(with_gaps, times) + _stage_chart(with_gaps, times)
     content += left_out(len(with_calls) - len(periods), "earlier window")
     return section_html("Over Time", _about(pipeline, periods), content)
 
@@ -46,7 +51,7 @@ def _about(pipeline: Pipeline, periods: list[Period]) -> str:
     shortest = _length(min(period.seconds for period in periods))
     longest = _length(max(period.seconds for period in periods))
     lengths = shortest if shortest == longest else f"{shortest} to {longest}; older ones are longer"
-    about = f"Each column is a window of {lengths}. Windows without a call are left out."
+    about = f"From {_clock(periods[0].start)} UTC on, each column is a window of {lengths}."
     if pipeline.pacer is not pipeline.entry:
         about += f" Latency is that of {pipeline.pacer.name}."
     if pipeline.is_loop:
@@ -58,15 +63,35 @@ def _about(pipeline: Pipeline, periods: list[Period]) -> str:
     return about
 
 
+def _with_gaps(periods: list[Period]) -> list[Period]:
+    """Each stretch without a call becomes one period, however long it is."""
+    filled = periods[:1]
+    for earlier, later in pairwise(periods):
+        end = earlier.start + earlier.seconds
+        if later.start > end:
+            filled.append(Period(end, later.start - end, 0, None, None, {}))
+        filled.append(later)
+    return filled
+
+
 def _time_axis(periods: list[Period]) -> str:
-    central = periods[len(periods) // 2]
-    middle = central.start
-    if len(periods) % 2:  # the middle of the axis is then the middle of a column
-        middle += central.seconds / 2
-    start_ns = round(periods[0].start * SECOND_NS)
-    middle_ns = round(middle * SECOND_NS)
-    end_ns = round((periods[-1].start + periods[-1].seconds) * SECOND_NS)
-    return axis(f"{utc(start_ns)} UTC", utc(middle_ns, start_ns), utc(end_ns, start_ns))
+    """Columns differ in length, so a label is true only at the edge of one."""
+    first = periods[0].start
+    by_column: dict[int, str] = {}
+    for position, css in sorted(_LABELS_AT, key=lambda label: label[1]):
+        by_column.setdefault(round(position * len(periods)), css)
+
+    def label(seconds: float) -> str:
+        return _clock(seconds, first).replace(" ", "\n")  # a date beside its time would reach the next label
+
+    labels = ""
+    for at, css in sorted(by_column.items()):
+        labels += f'<span class="{css}" style="margin-left:{at / len(periods):.3%}">{label(periods[at].start)}</span>'
+    return f'<div class="times">{labels}<span>{label(periods[-1].start + periods[-1].seconds)}</span></div>'
+
+
+def _clock(seconds: float, beside: float | None = None) -> str:
+    return utc(round(seconds * SECOND_NS), None if beside is None else round(beside * SECOND_NS))
 
 
 def _latency_chart(periods: list[Period], times: str) -> str:
@@ -88,23 +113,46 @@ def _stage_chart(periods: list[Period], times: str) -> str:
 
 
 def _chart(title: str, columns: list[_Column], times: str, items: list[LegendItem]) -> str:
-    top = max(sum(column.heights.values()) for column in columns) or 1
+    heights = [sum(column.heights.values()) for column in columns if column.period.calls]
+    top = _top_of_scale(heights)
     drawn = "".join(_column_html(column, top) for column in columns)
     scale = f"<span>{ms(top * NS_PER_MS)}</span><span>{ms(top * NS_PER_MS / 2)}</span><span>0</span>"
+    if len(heights) < len(columns):
+        items = [*items, LegendItem("gap", "No calls, not to scale")]
+    notice = ""
+    if max(heights) > top:
+        tallest = ms(max(heights) * NS_PER_MS)
+        notice = f'<p class="soft">A column under &#x25B2; is cut off. The tallest reaches {tallest}.</p>'
     return (
         f'<figure><h3>{title}</h3><div class="periods"><div class="scale">{scale}</div>'
-        f'<div class="columns">{drawn}</div>{times}</div>{legend(items)}</figure>'
+        f'<div class="columns">{drawn}</div>{times}</div>{legend(items)}{notice}</figure>'
     )
+
+
+def _top_of_scale(heights: list[float]) -> float:
+    """A few columns that tower over the others, as a cold request's does, would leave those flat."""
+    tallest_first = sorted(heights, reverse=True)
+    few = min(max(len(heights) // 10, 2), (len(heights) - 1) // 2)
+    for cut in range(few, 0, -1):
+        if tallest_first[cut - 1] > _TOWERS * tallest_first[cut] > 0:
+            return _HEADROOM * tallest_first[cut]
+    return tallest_first[0] or 1
 
 
 def _column_html(column: _Column, top_ms: float) -> str:
     period = column.period
-    when = f"{utc(round(period.start * SECOND_NS))} for {_length(period.seconds)}, {counted(period.calls, 'call')}"
+    when = f"{_clock(period.start)} for {_length(period.seconds)}"
+    if not period.calls:
+        return f'<div class="gap" title="No calls from {when}"></div>'
     figures = ", ".join(f"{name} {ms(time * NS_PER_MS)}" for name, time in column.figures.items())
-    parts = "".join(
-        f'<i class="{name}" style="height:{time / top_ms:.1%}"></i>' for name, time in column.heights.items()
-    )
-    return f'<div title="{when}: {figures}">{parts}</div>'
+    parts = ""
+    room = top_ms
+    for name, time in column.heights.items():
+        height = min(time, room)
+        room -= height
+        parts += f'<i class="{name}" style="height:{height / top_ms:.1%}"></i>'
+    css = ' class="cut"' if sum(column.heights.values()) > top_ms else ""
+    return f'<div{css} title="{when}, {counted(period.calls, "call")}: {figures}">{parts}</div>'
 
 
 def _length(seconds: float) -> str:

@@ -1,4 +1,4 @@
-const FIRST_ROWS = 25, MORE_ROWS = 200, ALWAYS_SHOWN = 0.05, LEVELS = 24;
+const FIRST_ROWS = 25, MORE_ROWS = 200, PRINTED_ROWS = 40, ALWAYS_SHOWN = 0.05, LEVELS = 24;
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 
@@ -8,18 +8,11 @@ function make(tag, properties, ...children) {
   return element;
 }
 
-// A live page reloads every few seconds, and must keep the reader's place.
-const memory = {
-  isUsed: location.protocol.startsWith("http"),
-  read() { try { return this.isUsed && JSON.parse(sessionStorage.pipeinstr) || {}; } catch { return {}; } },
-  write(state) { try { if (this.isUsed) sessionStorage.pipeinstr = JSON.stringify(state); } catch { /* storage is off */ } },
-};
-const remembered = memory.read();
 const entryOf = element => element.closest("details.entry")?.querySelector("summary b")?.textContent ?? "";
 
 // A table that sorts and filters all its rows, whether written out or held as data. A tree also folds and zooms.
 class Rows {
-  constructor(root) {
+  constructor(root, states) {
     this.root = root;
     this.isTree = root.classList.contains("tree");
     this.body = root.querySelector("tbody");
@@ -27,8 +20,9 @@ class Rows {
     this.title = root.querySelector(".scroll").ariaLabel;
     this.name = `${entryOf(root)}\n${this.title}`;
     this.icicle = root.parentElement.querySelector(".icicle");
+    this.shares = JSON.parse(root.dataset.shares ?? "null"); // by row, if the last column is their running total
     this.read();
-    this.state = { query: "", column: -1, order: "", zoom: "", limit: FIRST_ROWS, folds: {}, ...remembered.tables?.[this.name] };
+    this.state = { query: "", column: -1, order: "", zoom: "", limit: FIRST_ROWS, folds: {}, ...states?.[this.name] };
     this.addControls();
     this.draw();
     if (this.state.zoom) this.drawIcicle();
@@ -59,6 +53,7 @@ class Rows {
   }
 
   addControls() {
+    if (this.shares) this.headers.at(-1).firstChild.disabled = true;
     this.headers.forEach((header, column) => header.firstChild.addEventListener("click", () => {
       const orders = header.classList.contains("text") ? ["ascending", "descending"] : ["descending", "ascending"];
       const order = orders[column === this.state.column ? orders.indexOf(this.state.order) + 1 : 0] ?? "";
@@ -96,14 +91,26 @@ class Rows {
     this.drawIcicle();
   }
 
+  // The verdict writes a row as "a > b (file.py:3)". A flat table has no callers, so there only the last name counts.
+  matches(row, words) {
+    const texts = [...row.cells.filter((_, at) => this.headers[at].classList.contains("text")), row.location, row.stage];
+    if (texts.join(" ").toLowerCase().includes(words)) return true;
+    if (!row.stage) return false;
+    const names = words.replace(/ \([^()]+:\d+\)$/, "").split(/ >(?: |$)/).reverse();
+    for (const name of this.isTree ? names : names.slice(0, 1)) {
+      if (!row?.cells[0].toLowerCase().includes(name.trim())) return false;
+      row = row.parent;
+    }
+    return true;
+  }
+
   // The rows that pass the filter, the folds and the zoom, in their order.
   listed(top, isPrinting) {
     const { query, column, order, folds } = this.state, words = query.trim().toLowerCase();
     const start = top ? this.rows.indexOf(top) : 0;
     const end = top ? this.rows.findIndex((row, at) => at > start && row.depth <= top.depth) : -1;
     const scope = this.rows.slice(start, end < 0 ? undefined : end);
-    const texts = row => [...row.cells.filter((_, at) => this.headers[at].classList.contains("text")), row.location, row.stage];
-    const found = words ? scope.filter(row => texts(row).join(" ").toLowerCase().includes(words)) : scope;
+    const found = words ? scope.filter(row => this.matches(row, words)) : scope;
     if (order) {
       const sign = order === "ascending" ? 1 : -1, isText = this.headers[column].classList.contains("text");
       const number = row => row.cells[column] ? parseFloat(row.cells[column].replaceAll(",", "")) : sign * Number.MAX_VALUE;
@@ -127,7 +134,7 @@ class Rows {
 
   draw(isPrinting = false) {
     const { column, order, query, folds } = this.state, top = this.top, listed = this.listed(top, isPrinting);
-    const limit = Math.max(this.state.limit, isPrinting ? MORE_ROWS : 0), isNested = this.isTree && !order;
+    const limit = Math.max(this.state.limit, isPrinting ? PRINTED_ROWS : 0), isNested = this.isTree && !order;
     let shown = listed.slice(0, limit);
     if (isNested && this.icicle && !query) {
       const largest = new Set([...listed].sort((a, b) => b.share - a.share).slice(0, limit));
@@ -144,6 +151,7 @@ class Rows {
     }
     this.headers.forEach((header, at) => order && at === column ? header.setAttribute("aria-sort", order) : header.removeAttribute("aria-sort"));
     this.body.replaceChildren(...shown.map(row => this.elementOf(row, isNested, top)));
+    if (this.shares) this.drawRunningTotal(shown);
     const hidden = listed.length - shown.length;
     const more = make("button", { onclick: () => this.change({ limit: limit + MORE_ROWS }) }, `Show ${hidden > MORE_ROWS ? MORE_ROWS : "them"}`);
     this.status.replaceChildren(...hidden ? [`${counted(hidden, "more row")} not shown. `, more] : listed.length || !query ? [] : ["No row matches."]);
@@ -152,6 +160,14 @@ class Rows {
     const steps = [undefined, ...trail.filter(row => row.parent || this.roots.length > 1)];
     const step = row => make("button", { onclick: () => this.zoom(row), disabled: row === top }, row?.cells[0] ?? "All");
     this.trail.replaceChildren(...top ? steps.map(step) : []);
+  }
+
+  drawRunningTotal(rows) {
+    let total = 0;
+    for (const row of rows) {
+      total += this.shares[row.number];
+      row.element.lastChild.textContent = `${(100 * total).toFixed(1)}%`;
+    }
   }
 
   elementOf(row, isNested, top) {
@@ -214,26 +230,24 @@ class Rows {
 
 // A chart is one stop for Tab, and the arrow keys go from box to box.
 function useArrowKeys(chart) {
-  const marks = all(":scope > [title]", chart);
+  const marks = all("[title]", chart);
   marks.forEach((mark, at) => Object.assign(mark, { tabIndex: at ? -1 : 0, role: "img", ariaLabel: mark.title }));
+  chart.addEventListener("focusin", event => marks.forEach(mark => { mark.tabIndex = mark === event.target ? 0 : -1; }));
   chart.addEventListener("keydown", event => {
     const at = marks.indexOf(event.target);
     const next = marks[{ ArrowRight: at + 1, ArrowDown: at + 1, ArrowLeft: at - 1, ArrowUp: at - 1, Home: 0, End: marks.length - 1 }[event.key]];
     if (at < 0 || !next || event.altKey || event.metaKey) return;
     event.preventDefault();
-    marks[at].tabIndex = -1;
-    next.tabIndex = 0;
     next.focus();
   });
 }
 
-const folds = all("details"), tables = all(".rows").map(root => new Rows(root));
-all(".chart, .histogram, .columns").forEach(useArrowKeys);
+let tables = []; // place.js fills it
 
 // Browsers show a title to the mouse only, so repeat it for the keyboard and for touch.
 for (const kind of ["focusin", "pointerover"]) {
   document.addEventListener(kind, event => {
-    const mark = event.target.closest("[title]"), hasSiblings = mark?.role === "img" && mark.matches(":focus-visible") && mark.parentElement.childElementCount > 1;
+    const mark = event.target.closest("[title]"), hasSiblings = mark?.role === "img" && mark.matches(":focus-visible") && (mark.closest(".bands") ?? mark.parentElement).childElementCount > 1;
     const hint = hasSiblings ? [make("small", {}, " (arrow keys move)")] : [];
     document.getElementById("pointed").replaceChildren(...mark ? [mark.title, ...hint] : []);
   });
@@ -242,7 +256,7 @@ for (const kind of ["focusin", "pointerover"]) {
 // Paper cannot be unfolded.
 let closed = [];
 addEventListener("beforeprint", () => {
-  closed = folds.filter(fold => !fold.open);
+  closed = all("details:not([open], .repeat)");
   closed.forEach(fold => { fold.open = true; });
   tables.forEach(table => table.draw(true));
 });
@@ -250,14 +264,3 @@ addEventListener("afterprint", () => {
   closed.forEach(fold => { fold.open = false; });
   tables.forEach(table => table.draw());
 });
-
-const foldName = fold => `${entryOf(fold)}\n${fold.className || fold.closest("section")?.firstChild.textContent}`;
-addEventListener("pagehide", () => memory.write({
-  tables: Object.fromEntries(tables.map(table => [table.name, table.state])),
-  open: folds.filter(fold => fold.open).map(foldName),
-  typing: tables.find(table => table.filter === document.activeElement)?.name,
-  scrollY,
-}));
-for (const fold of folds) fold.open ||= Boolean(remembered.open?.includes(foldName(fold)));
-tables.find(table => table.name === remembered.typing)?.filter.focus({ preventScroll: true });
-if (remembered.scrollY) scrollTo(0, remembered.scrollY);

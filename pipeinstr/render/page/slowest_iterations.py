@@ -9,7 +9,7 @@ from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.iterations import median_of
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
-from pipeinstr.analysis.timelines import Bar, bars_of, lanes_of
+from pipeinstr.analysis.timelines import Bar, bars_of, lanes_of, largest_paths
 from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run
 from pipeinstr.model.sample import Iteration, Sample
@@ -22,9 +22,10 @@ from pipeinstr.render.table import shortened
 Stages = Mapping[Node, str | None]
 _ABOUT = (
     "Each bar is a call. Time runs to the right, and each drawing has its own scale. Calls that ran side by side "
-    "lie below one another. Point at a bar, or reach it with Tab, for its figures. A heading folds its bars away."
+    "lie below one another. Point at a bar, or reach it with Tab and the arrow keys, for its figures."
 )
 _BARS_PER_ROW = 2
+_MAX_BANDS = 10  # besides the callers of the last one
 _MAX_INDENT = 6
 _LABELLED_WIDTH = 0.2
 
@@ -88,13 +89,18 @@ def _drawing(root: Node, iteration: Iteration, stages: Stages, max_bars: int) ->
     known = bars_of(root, [iteration])
     if not known:
         return '<p class="soft">Its calls are left out, to keep the memory of this run bounded.</p>'
-    bars = sorted(known, key=lambda bar: (-bar.duration_ns, len(bar.path)))[:max_bars]
-    end_ns = max(bar.end_ns for bar in bars)
-    whole = (end_ns - iteration.start_ns) or 1
+    paths = largest_paths(known, _MAX_BANDS)
+    by_length = sorted(known, key=lambda bar: (-bar.duration_ns, len(bar.path)))
+    bars = by_length[:max_bars]
+    whole = (max(bar.end_ns for bar in bars) - iteration.start_ns) or 1
     only_in_file = len(known) - len(bars)
     left_out = iteration.left_out + only_in_file
-    bands = "".join(_band(band, whole, stages, bool(left_out)) for band in _by_path(bars))
-    return _notice(left_out, bars[-1], only_in_file) + bands + axis("0", ms(whole / 2), ms(whole))
+    bands = ""
+    for band in _by_path([bar for bar in bars if bar.path in paths]):
+        bands += _band_of_path(band, whole, stages, bool(left_out))
+    bands += _band_of_the_rest([bar for bar in bars if bar.path not in paths], whole, stages)
+    notice = _notice(left_out, bars[-1], only_in_file)
+    return f'{notice}<div class="bands">{bands}</div>{axis("0", ms(whole / 2), ms(whole))}'
 
 
 def _notice(left_out: int, shortest: Bar, in_file: int) -> str:
@@ -118,22 +124,37 @@ def _by_path(bars: Sequence[Bar]) -> list[list[Bar]]:
     return [bands[path] for path in sorted(bands, key=lambda path: [ranks[node] for node in path])]
 
 
-def _band(bars: Sequence[Bar], whole_ns: int, stages: Stages, is_partial: bool) -> str:
-    """One path's calls. Its label has the figures, for paper and for bars too thin to hold their own."""
+def _band_of_path(bars: Sequence[Bar], whole_ns: int, stages: Stages, is_partial: bool) -> str:
+    """Its label has the figures, for paper and for bars too thin to hold their own."""
     path = bars[0].path
-    colour = colour_of(path[-1], stages.get(path[-1]))
-    lanes = lanes_of(bars)
-    placed = [(bar, at) for at, lane in enumerate(lanes) for bar in lane]
-    placed.sort(key=lambda pair: pair[0].start_ns)  # the order in which Tab reaches them
-    drawn = "".join(_bar(bar, lane, whole_ns, colour) for bar, lane in placed)
     depth = len(path) - 1
     # Past the deepest indent, only the name can say who called it.
     name = path_name(path[-2:]) if depth > _MAX_INDENT else path[-1].name
     label = f"{text(name)} <span>{_band_figures(bars, is_partial)}</span>"
-    return (
-        f'<div class="band"><p style="--depth:{min(depth, _MAX_INDENT)}">{label}</p>'
-        f'<div class="lanes" style="--lanes:{len(lanes)}">{drawn}</div></div>'
-    )
+    return _band(label, min(depth, _MAX_INDENT), _lanes(bars, whole_ns, stages, tab_index=0))
+
+
+def _band_of_the_rest(bars: Sequence[Bar], whole_ns: int, stages: Stages) -> str:
+    """One band for the smaller paths. A call inside another of them would only cover it."""
+    if not bars:
+        return ""
+    paths = {bar.path for bar in bars}
+    outermost = [bar for bar in bars if bar.path[:-1] not in paths]
+    label = f"({counted(len(paths), 'more path')}) <span>{_band_figures(outermost, is_partial=True)}</span>"
+    return _band(label, 1, _lanes(outermost, whole_ns, stages, tab_index=-1))
+
+
+def _band(label: str, depth: int, lanes: str) -> str:
+    return f'<div class="band"><p style="--depth:{depth}">{label}</p>{lanes}</div>'
+
+
+def _lanes(bars: Sequence[Bar], whole_ns: int, stages: Stages, tab_index: int) -> str:
+    """`tab_index` holds only without scripts, which make one stop of the whole drawing."""
+    lanes = lanes_of(bars)
+    placed = [(bar, at) for at, lane in enumerate(lanes) for bar in lane]
+    placed.sort(key=lambda pair: pair[0].start_ns)  # the order in which the keyboard reaches them
+    drawn = "".join(_bar(bar, lane, whole_ns, stages, tab_index) for bar, lane in placed)
+    return f'<div class="lanes" style="--lanes:{len(lanes)}">{drawn}</div>'
 
 
 def _band_figures(bars: Sequence[Bar], is_partial: bool) -> str:
@@ -146,12 +167,13 @@ def _band_figures(bars: Sequence[Bar], is_partial: bool) -> str:
     return f"{len(bars):,} {calls}, {each} each"
 
 
-def _bar(bar: Bar, lane: int, whole_ns: int, colour: str) -> str:
+def _bar(bar: Bar, lane: int, whole_ns: int, stages: Stages, tab_index: int) -> str:
+    colour = colour_of(bar.path[-1], stages.get(bar.path[-1]))
     offset = bar.start_ns - bar.iteration.start_ns
     width = bar.duration_ns / whole_ns
     took = ms(bar.duration_ns)
     inside = took if width >= _LABELLED_WIDTH else ""
     return (
         f'<i class="{text(colour)}" style="--at:{lane};--left:{offset / whole_ns:.2%};width:{width:.2%}" role=img '
-        f'tabindex=0 title="{text(bar.path[-1].name, 80)}: {took}, from {ms(offset)}">{inside}</i>'
+        f'tabindex={tab_index} title="{text(bar.path[-1].name, 80)}: {took}, from {ms(offset)}">{inside}</i>'
     )
