@@ -15,6 +15,7 @@ from pipeinstr.analysis.entries.account import Account, Wall, busy_ns
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, EntryKind, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.findings.finding import Finding
+from pipeinstr.analysis.findings.slowdown import slowed_step_advice
 from pipeinstr.analysis.first_pass import one_off_ns
 from pipeinstr.analysis.notes import how_to_sample
 from pipeinstr.analysis.service_verdict import of_a_full_server, queue_advice
@@ -85,6 +86,8 @@ class Verdict:
         full = of_a_full_server(self._account, largest, costs[0])
         if full is not None and not (costs[0].is_queue and main.batches and full[0] == largest):
             largest, next_step = full
+        if slowed := slowed_step_advice(self._findings):
+            next_step = slowed if full is None else f"{next_step}. {slowed}"
         yield from (self._headline(), largest, next_step)
         rest = self.elsewhere
         if rest.time_ns > max(_MUCH_ELSEWHERE * rest.work_ns, _WORTH_SAYING_NS):
@@ -96,7 +99,8 @@ class Verdict:
         yield self._headline()
         part = f"{percent(rest.main_ns / rest.work_ns)} of the {duration(rest.work_ns)} after start-up"
         yield f"But that is only {part}: outside it, {_takes(rest.costs[0], 'that')}"
-        yield f"Start there; next, {_takes(self._costs[0], 'the loop' if self._main.is_loop else 'the entry point')}"
+        in_main = _takes(self._costs[0], "the loop" if self._main.is_loop else "the entry point")
+        yield slowed_step_advice(self._findings) or f"Start there; next, {in_main}"
 
     def _on_a_script(self) -> Iterator[str]:
         """With no loop, the model's call is one step among the others."""

@@ -29,6 +29,7 @@ from pipeinstr.model.stacks import (
     Gap,
     Listing,
     LoopPart,
+    PeriodTime,
     Place,
     Stack,
     StackSamples,
@@ -223,6 +224,13 @@ def _decode_numbers(data: Any) -> array[int]:
     return array("q", data)
 
 
+def _decode_period_times(data: Any) -> list[PeriodTime]:
+    numbers = _decode_numbers(data)
+    _require(len(numbers) % 3 == 0, "a start, a length and a time for each period")
+    _require(all(seconds < _LIMIT // 10**9 for seconds in (*numbers[::3], *numbers[1::3])), "seconds in range")
+    return [PeriodTime(*numbers[at : at + 3]) for at in range(0, len(numbers), 3)]
+
+
 def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
     """Each place is written once, and a stack is a list of indexes."""
     places: dict[Place, int] = {}
@@ -236,6 +244,7 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
     def columns(seen: list[StackSamples]) -> dict[str, list[Any]]:
         """What else is known of the samples, each as a list beside theirs."""
         every = {name: [getattr(one, name) for one in seen] for name in _SAMPLE_COLUMNS}
+        every["over_time"] = [[number for period in one.over_time for number in period] or None for one in seen]
         return {name: column for name, column in every.items() if any(value is not None for value in column)}
 
     def gap_row(gap: Gap) -> dict[str, Any]:
@@ -252,6 +261,7 @@ def _encode_whole_run(whole: WholeRun) -> dict[str, Any]:
         "inside": {location: samples(seen) for location, seen in whole.inside.items()},
         "inside_columns": {location: columns(seen) for location, seen in whole.inside.items()},
         "ranks": whole.ranks,
+        "sampled_s": whole.sampled_s,
         "called_from": {path: indexes(stack) for path, stack in whole.called_from.items()},
         "listings": encode(whole.listings),
         "places": [[*place[:9], list(map(list, place.loops)), list(map(list, place.branches))] for place in places],
@@ -288,6 +298,9 @@ def _decode_whole_run(data: Any) -> WholeRun:
         for name in _SAMPLE_COLUMNS.keys() & each(columns, dict).keys():
             for one, value in zip(seen, record(columns[name], *[_SAMPLE_COLUMNS[name]] * len(seen)), strict=True):
                 setattr(one, name, value)
+        if "over_time" in columns:
+            for one, numbers in zip(seen, record(columns["over_time"], *[None] * len(seen)), strict=True):
+                one.over_time = _within(".over_time", _decode_period_times, numbers or [])
         _require(all(one.handed_from is None or one.handed_from < len(sites) for one in seen), "the numbers of sites")
         return seen
 
@@ -321,7 +334,10 @@ def _decode_whole_run(data: Any) -> WholeRun:
     parts = {key: _within(".parts", samples, rows) for key, rows in each(data.get("parts", {}), dict).items()}
     called_from = {key: _within(".called_from", stack, row) for key, row in each(data.get("called_from"), dict).items()}
     listings = _within(".listings", decode, list[Listing], data.get("listings", []))
-    return WholeRun(decode(str, data.get("sampler")), sites, gaps, inside, parts, called_from, listings, ranks)
+    sampled_s = _within(".sampled_s", decode, list[int], data.get("sampled_s", []))
+    _within(".sampled_s", _require, len(sampled_s) in (0, 2), "a start and an end")
+    sampler = decode(str, data.get("sampler"))
+    return WholeRun(sampler, sites, gaps, inside, parts, called_from, listings, ranks, sampled_s)
 
 
 _SPECIAL: dict[Any, Callable[[Any], Any]] = {

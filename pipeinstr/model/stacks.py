@@ -5,6 +5,8 @@ Each gap between two outermost calls is measured, and samples only say how it sp
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -55,6 +57,21 @@ class Place(NamedTuple):
 Stack = tuple[Place, ...]  # outermost first. It begins where the thread, task, worker or notebook cell does
 
 
+class PeriodTime(NamedTuple):
+    """The sampled time in one period, which starts at a multiple of its length in Unix time, as a window does."""
+
+    start_s: int
+    length_s: int
+    time_ns: int
+
+
+def sum_by_period(times: Iterable[PeriodTime]) -> list[PeriodTime]:
+    sums = Counter[tuple[int, int]]()
+    for start_s, length_s, time_ns in times:
+        sums[start_s, length_s] += time_ns
+    return [PeriodTime(*period, time_ns) for period, time_ns in sorted(sums.items()) if time_ns]
+
+
 @dataclass(slots=True)
 class StackSamples:
     """The samples that found one stack."""
@@ -67,6 +84,8 @@ class StackSamples:
     # In a gap: whether it is in a frame that the earlier call was made from, and the later is not. None if unknown.
     follows: bool | None = None
     rank: int | None = None  # of two in one process, the lower was first seen earlier
+    # When they were taken. Of stacks that differ only inside libraries, the largest has this for all.
+    over_time: list[PeriodTime] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -128,13 +147,17 @@ class WholeRun:
     called_from: dict[str, Stack] = field(default_factory=dict)
     listings: list[Listing] = field(default_factory=list)  # of the code that the sites are in
     ranks: dict[str, int] = field(default_factory=dict)  # as for a site, by each inner call path's id
+    sampled_s: list[int] = field(default_factory=list)  # the Unix times between which `over_time` is known, if any
 
     @property
     def samples(self) -> int:
         return sum(seen.samples for gap in self.gaps for seen in gap.seen)
 
     def add(self, other: WholeRun, numbers: dict[int, int]) -> None:
-        """Add another process's. `numbers` gives the number here of each of its sites; new ones follow on."""
+        """Add another process's. `numbers` gives the number here of each of its sites; new ones follow on.
+
+        When its samples were taken is left out, since that would grow with the number of processes.
+        """
         self.sampler = self.sampler or other.sampler
         for number, site in enumerate(other.sites):
             if numbers[number] == len(self.sites):
@@ -151,13 +174,17 @@ class WholeRun:
             twin.count, twin.total_ns = twin.count + gap.count, twin.total_ns + gap.total_ns
             twin.own_ns += gap.own_ns
             seen = [replace(one, handed_from=_renumbered(one.handed_from, numbers), rank=None) for one in gap.seen]
-            twin.seen = summed([*twin.seen, *seen])
+            twin.seen = summed([*twin.seen, *_timeless(seen)])
         for location, seen in other.inside.items():
-            self.inside[location] = summed([*self.inside.get(location, ()), *seen])
+            self.inside[location] = summed([*self.inside.get(location, ()), *_timeless(seen)])
         for key, seen in other.parts.items():
             self.parts[key] = summed([*self.parts.get(key, ()), *seen])
         self.called_from = other.called_from | self.called_from
         self.listings = self.listings + [listing for listing in other.listings if listing not in self.listings]
+
+
+def _timeless(seen: list[StackSamples]) -> list[StackSamples]:
+    return [replace(one, over_time=[]) for one in seen]
 
 
 def _renumbered(site: int | None, numbers: dict[int, int]) -> int | None:
@@ -171,7 +198,9 @@ def earliest(*ranks: int | None) -> int | None:
 def summed(seen: list[StackSamples]) -> list[StackSamples]:
     sums: dict[tuple[object, ...], StackSamples] = {}
     for one in seen:
-        total = sums.setdefault((one.stack, one.handed_from, one.follows), replace(one, samples=0, time_ns=0))
+        key = one.stack, one.handed_from, one.follows
+        total = sums.setdefault(key, replace(one, samples=0, time_ns=0, over_time=[]))
+        total.over_time += one.over_time
         time = total.time_ns + one.time_ns
         if one.waiting is not None and total.waiting is not None and time:
             total.waiting = (total.waiting * total.time_ns + one.waiting * one.time_ns) / time

@@ -224,6 +224,8 @@ class Locator(Probe):
         self._hand_overs: dict[tuple[Frames, int | None, str], SiteRow] = {}
         self._holds: dict[tuple[int, bool], int] = {}
         self._files_seen = 0
+        if self.sampler is not None:
+            self.sampler.set_epoch(self._recording.epoch_ns)
         method = "" if self.sampler is None else self.sampler.method
         origins = self._origins
         arguments = origins.own_folder, origins.library_folders, origins.runs_a_command, origins.timing_lines

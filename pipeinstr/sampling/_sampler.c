@@ -48,6 +48,7 @@
 #include "_sampler_memory.h"
 #include "_sampler_tables.h"
 #include "_sampler_tally.h"
+#include "_sampler_history.h"
 #include "_sampler_code.h"
 #include "_sampler_stack.h"
 #include "_sampler_await.h"
@@ -200,6 +201,14 @@ static PyObject *sampler_add_await(Sampler *self, PyObject *arguments) {
     return give_back(state);
 }
 
+static PyObject *sampler_set_epoch(Sampler *self, PyObject *epoch) {
+    long long epoch_ns = PyLong_AsLongLong(epoch);
+    if (PyErr_Occurred()) return NULL;
+    State *state = borrow(self);
+    if (state) state->history.epoch_ns = epoch_ns, state->history.has_epoch = true;
+    return give_back(state);
+}
+
 static PyObject *sampler_set_paused(Sampler *self, PyObject *is_paused) {
     State *state = borrow(self);
     if (state) {
@@ -279,6 +288,7 @@ static PyMethodDef sampler_methods[] = {
     {"task_lane", (PyCFunction)sampler_task_lane, METH_O, NULL},
     {"add_recent", (PyCFunction)sampler_add_recent, METH_VARARGS, NULL},
     {"add_await", (PyCFunction)sampler_add_await, METH_VARARGS, NULL},
+    {"set_epoch", (PyCFunction)sampler_set_epoch, METH_O, NULL},
     {"set_paused", (PyCFunction)sampler_set_paused, METH_O, NULL},
     {"clear", (PyCFunction)sampler_clear, METH_NOARGS, NULL},
     {"hurry", (PyCFunction)sampler_hurry, METH_NOARGS, NULL},

@@ -33,6 +33,7 @@ typedef struct {
     Threads threads;
     Numbering stacks;
     Tally tally;
+    History history;
     Walk walk;
     Codes codes;
 } State;
@@ -40,8 +41,10 @@ typedef struct {
 static void count_sample(State *state, Thread *thread, int64_t time_ns) {
     Sample sample = {time_ns, thread->uncounted_ns, thread->native_id, thread->stack.number, thread->waiting};
     if (sample.waiting == WAITING && state->do_native_threads_work) sample.waiting = WAITING_BESIDE_NATIVE_WORK;
-    if (thread->stack.is_known && thread->lane && thread->uncounted_ns && !state->is_paused)
+    if (thread->stack.is_known && thread->lane && thread->uncounted_ns && !state->is_paused) {
         add_sample(&state->tally, thread->lane, thread->stack.coroutine, sample);
+        add_to_history(&state->history, sample.stack, false, sample.weight_ns);
+    }
     thread->uncounted_ns = 0;
 }
 
@@ -62,6 +65,7 @@ static void forget_samples(State *state) {
         state->threads.all[i].uncounted_ns = 0;
     }
     empty_tally(&state->tally);
+    empty_history(&state->history);
     empty_numbering(&state->stacks);
     empty_numbering(&state->codes.places);
     free(state->codes.places_as_json.bytes);
@@ -128,8 +132,10 @@ static void look_at(State *state, Thread *thread, int64_t now) {
 static int look_at_await(State *state, Address coroutine, Sums *sums, int64_t bucket, int64_t weight_ns, int64_t now) {
     StackCopy stack;
     int found = copy_awaits(&state->walk, coroutine);
-    if (found == IS_AWAITING && number_stack(&state->stacks, &state->codes, &state->walk, now, &stack))
+    if (found == IS_AWAITING && number_stack(&state->stacks, &state->codes, &state->walk, now, &stack)) {
         add_weight(sums, sum_key(bucket, stack.number, true), weight_of(weight_ns, WAITING));
+        add_to_history(&state->history, stack.number, true, weight_ns);
+    }
     return found;
 }
 
@@ -160,6 +166,7 @@ static void look_at_native_threads(State *state, int64_t now) {
 static void look(State *state) {
     Threads *threads = &state->threads;
     int64_t now = clock_ns(CLOCK_MONOTONIC);
+    move_history_on_to(&state->history, now);
     update_threads(threads, now, forget_thread, state);
     for (int i = 0; i < threads->count; i++) look_at(state, &threads->all[i], now);
     if (now - state->tasks_looked_ns >= TASK_INTERVAL_NS && !state->is_paused) look_at_tasks(state, now);
@@ -182,6 +189,9 @@ static void add_all_as_json(Text *text, State *state) {
         add_sums_as_json(text, &lane->open, lane->tail);
     }
     add_sums_as_json(text, &state->tally.sums, 0);
+    close_list(text);
+    add_words(text, ",\"periods\":[");
+    add_history_as_json(text, &state->history);
     close_list(text);
     add_words(text, "}");
 }

@@ -35,6 +35,9 @@ if TYPE_CHECKING:
         def add_await(self, coroutine: Any, weight_ns: int, bucket: int) -> None:
             """Count where a coroutine is waiting now."""
 
+        def set_epoch(self, epoch_ns: int) -> None:
+            """Give the Unix time at which the clock read 0. From then on it also keeps when each stack was seen."""
+
         def set_paused(self, is_paused: bool) -> None:
             """Either way, each lane's open samples go to its tail."""
 

@@ -12,6 +12,7 @@ The sums are given as JSON. `frames` lists Frames. `stacks` has two numbers for 
 last frame. Both count from 1, and stack 0 is empty. `sums` has eight for each sum: its bucket, its stack, whether that
 is a coroutine at an await, the samples, their time, the part of it that was waiting, the part where that is known, and
 the part of the waiting in which threads that run no Python were at work. Only the native sampler sees those.
+`periods` has a list for each period of history.py: its start and length in seconds, then keys and times in turn.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ from pipeinstr.common.unpatched import thread
 from pipeinstr.model.facts import MAIN_START, OTHER_THREADS
 from pipeinstr.model.frames import Frame, Frames
 from pipeinstr.sampling.awaits import awaiting_frames
+from pipeinstr.sampling.history import History
 
 ANSWER, TAIL, ENDED_AT = range(3)
 NO_ANSWER = -1
@@ -73,6 +75,7 @@ class Tally:
         self._tasks: dict[int, Lane] = {}  # in the order in which they are next looked at
         self._is_paused = False
         self._id = ""
+        self._history = History()
         self.clear()
         self.thread_lane(thread.get_native_id()).words[TAIL] = MAIN_START
 
@@ -107,7 +110,10 @@ class Tally:
     def add_await(self, coroutine: Any, weight_ns: int, bucket: int) -> None:
         with self._lock:
             if not self._is_paused and (frames := awaiting_frames(coroutine)):
-                _add(self._sums, (bucket, self._number(frames), 1), [1, weight_ns, weight_ns, weight_ns])
+                self._add_await(self._sums, bucket, frames, weight_ns)
+
+    def set_epoch(self, epoch_ns: int) -> None:
+        self._history.epoch_ns = epoch_ns
 
     def set_paused(self, is_paused: bool) -> None:
         with self._lock:
@@ -121,6 +127,7 @@ class Tally:
             self._stacks: dict[tuple[int, int], int] = {}
             self._sums: Sums = {}
             self._recent: deque[StackSample] = deque(maxlen=_RECENT)
+            self._history.clear()
             self.path = b""
             for lane in self._lanes():
                 lane.open = {}
@@ -141,7 +148,8 @@ class Tally:
             for key, weight in self._sums.items():
                 numbers += (*key, *weight, 0)
             stacks = list(chain.from_iterable(self._stacks))
-            return _to_json({"id": self._id, "frames": list(self._frames), "stacks": stacks, "sums": numbers}).encode()
+            document = {"id": self._id, "frames": list(self._frames), "stacks": stacks, "sums": numbers}
+            return _to_json(document | {"periods": self._history.as_numbers()}).encode()
 
     def save_to(self, path: bytes, recording_id: str) -> None:
         self.path, self._id = path, recording_id
@@ -180,6 +188,8 @@ class Tally:
             if self._is_paused:
                 return
             stack = self._number(sample.frames)
+            self._history.move_on_to(sample.time_ns)
+            self._history.add(stack, False, sample.weight_ns)
             task = self._tasks.get(sample.coroutine)
             if task is not None and not task.words[ENDED_AT]:
                 self._settle(task)
@@ -205,9 +215,14 @@ class Tally:
                     self._settle(lane)
                     lane.seen_ns = now
                     if frames := awaiting_frames(coroutine):
-                        _add(lane.open, (0, self._number(frames), 1), [1, weight_ns, weight_ns, weight_ns])
+                        self._add_await(lane.open, 0, frames, weight_ns)
                 else:
                     lane.words[ENDED_AT] = max(lane.seen_ns, 1)
+
+    def _add_await(self, sums: Sums, bucket: int, frames: Frames, weight_ns: int) -> None:
+        stack = self._number(frames)
+        _add(sums, (bucket, stack, 1), [1, weight_ns, weight_ns, weight_ns])
+        self._history.add(stack, True, weight_ns)
 
     def _lanes(self) -> list[Lane]:
         return [*self._threads.values(), *self._tasks.values()]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pipeinstr.model.frames import Frame, Frames
-from pipeinstr.model.stacks import earliest
+from pipeinstr.model.stacks import PeriodTime, earliest
 
 
 @dataclass(slots=True)
@@ -19,6 +20,7 @@ class Weight:
     known_ns: int = 0  # the part of the time for which it is known whether the thread waited
     beside_ns: int = 0  # the part of the waiting in which native threads were at work
     rank: int | None = None  # stacks are numbered in the order in which they were first seen
+    over_time: list[PeriodTime] = field(default_factory=list)  # periods.py fills it
 
     def add(self, other: Weight) -> None:
         self.samples += other.samples
@@ -26,6 +28,7 @@ class Weight:
         self.waiting_ns += other.waiting_ns
         self.known_ns += other.known_ns
         self.rank = earliest(self.rank, other.rank)
+        self.over_time += other.over_time
 
     @property
     def waiting(self) -> float | None:
@@ -36,6 +39,7 @@ class Sum(NamedTuple):
     frames: Frames
     is_awaiting: bool  # a coroutine that was not running
     weight: Weight
+    stack_over_time: Sequence[PeriodTime] = ()  # in all buckets together, oldest first
 
 
 def read_sums(data: bytes, recording_id: str | None = None) -> dict[int, list[Sum]]:
@@ -54,10 +58,14 @@ def read_sums(data: bytes, recording_id: str | None = None) -> dict[int, list[Su
         stacks[number] = stacks[above] + tuple(reversed(inner))
         return stacks[number]
 
+    over_time: dict[int, list[PeriodTime]] = defaultdict(list)
+    for start_s, length_s, *times in document.get("periods", ()):
+        for key, time_ns in zip(times[::2], times[1::2], strict=True):
+            over_time[key].append(PeriodTime(start_s, length_s, time_ns))
+
     sums: dict[int, list[Sum]] = defaultdict(list)
     for at in range(0, len(numbers), 8):
         bucket, stack, is_awaiting, samples, time, waiting, known, beside = numbers[at : at + 8]
-        sums[bucket].append(
-            Sum(stack_of(stack), bool(is_awaiting), Weight(samples, time, waiting, known, beside, stack or None))
-        )
+        weight = Weight(samples, time, waiting, known, beside, stack or None)
+        sums[bucket].append(Sum(stack_of(stack), bool(is_awaiting), weight, over_time[2 * stack + is_awaiting]))
     return dict(sums)

@@ -43,6 +43,7 @@ from pipeinstr.source.files import SourceFiles
 from pipeinstr.source.listings import listings_of
 from pipeinstr.source.owners import with_adopted_packages, with_installed_folders
 from pipeinstr.source.passes import passes_are_independent
+from pipeinstr.source.periods import gather_periods, sampled_seconds, share_out_periods
 from pipeinstr.source.places import Reader
 from pipeinstr.source.stacks import StackReader
 from pipeinstr.source.sums import Sum, Weight
@@ -92,9 +93,12 @@ class _WholeRunReader:
         self._parts: defaultdict[str, Weights] = defaultdict(lambda: defaultdict(Weight))
 
     def add_to(self, shard: Shard) -> None:
-        for frames, _, weight in (one for sums in self._captured.sums.values() for one in sums):
+        for frames, _, weight, _ in (one for sums in self._captured.sums.values() for one in sums):
             if 2 * weight.beside_ns > weight.waiting_ns and self._stacks.may_compute(frames):
                 weight.waiting_ns = 0  # as a tokenizer does, it has handed its work to threads of its own
+        holds = {fact.bucket for fact in self._facts(HoldFact)}
+        counted_once = [one for bucket in self._captured.sums.keys() - holds for one in self._sums(bucket)]
+        share_out_periods(counted_once)
         sites, gaps = [self._site(fact) for fact in self._facts(SiteFact)], list(self._gaps())
         self._add_calls_without_a_site()
         self._add_requests()
@@ -103,7 +107,11 @@ class _WholeRunReader:
         ranks = {str(fact.path_id): fact.rank for fact in reversed(self._facts(CallerFact))}
         listings = listings_of(sites, self._reader)
         whole = WholeRun(self._process.sampler, sites, gaps, inside, parts, self._callers(), listings, ranks)
-        _limit_stacks([*(gap.seen for gap in gaps), *inside.values()])
+        whole.sampled_s = sampled_seconds(counted_once)
+        lists = [*(gap.seen for gap in gaps), *inside.values()]
+        _limit_stacks(lists)
+        for seen in lists:
+            gather_periods(seen)
         shard.whole_run = whole
         shard.evidence += self._evidence()
         if changed := self._files.changed:
@@ -209,7 +217,7 @@ class _WholeRunReader:
         running: list[StackSamples] = []
         awaiting: list[StackSamples] = []
         overhead_ns = 0
-        for frames, is_awaiting, weight in sums:
+        for frames, is_awaiting, weight, _ in sums:
             is_timed = self._stacks.is_timed(frames)
             if is_timed:  # a request, or a call under one that runs on another thread or task
                 self._add_inside(frames, weight)
@@ -273,7 +281,9 @@ def _as_seen(weights: Weights) -> list[StackSamples]:
 
 
 def _samples_of(stack: Stack, weight: Weight) -> StackSamples:
-    return StackSamples(stack, weight.samples, weight.time_ns, weight.waiting, rank=weight.rank)
+    return StackSamples(
+        stack, weight.samples, weight.time_ns, weight.waiting, rank=weight.rank, over_time=weight.over_time
+    )
 
 
 def _waits(awaiting: list[StackSamples], waited_ns: int) -> list[StackSamples]:
@@ -284,8 +294,8 @@ def _waits(awaiting: list[StackSamples], waited_ns: int) -> list[StackSamples]:
 
 
 def _largest_stacks(seen: list[StackSamples]) -> list[StackSamples]:
-    """The rest become one that has no stack."""
-    seen = sorted(seen, key=lambda one: -one.time_ns)
+    """The rest become one that has no stack. Only rows are followed over time, and these are parts of one."""
+    seen = sorted((replace(one, over_time=[]) for one in seen), key=lambda one: -one.time_ns)
     return summed([*seen[:_MAX_PARTS], *(replace(one, stack=()) for one in seen[_MAX_PARTS:])])
 
 

@@ -171,6 +171,25 @@ def test_a_recent_stretch_can_be_counted_again(either):
     """)
 
 
+def test_when_a_stack_was_seen_is_kept_in_periods_that_are_joined_as_they_age(either):
+    either("""
+        from pipeinstr.sampling.history import LENGTHS_S
+        def early(): wait_for(lambda sample: "early" in names(sample) and sample.stack_over_time)
+        def late(): wait_for(lambda sample: "late" in names(sample) and sample.stack_over_time)
+        def periods(name):
+            return {period[:2] for one in samples() if name in names(one) for period in one.stack_over_time}
+        start_s = LENGTHS_S[-1]
+        sampler.set_epoch(start_s * 10**9 - time.perf_counter_ns())
+        early()
+        for age_s, length_s in ((3000, 300), (10**6, 172_800)):
+            sampler.set_epoch((start_s + age_s) * 10**9 - time.perf_counter_ns())
+            late()
+            until(lambda: periods("early") == {(start_s, length_s)})
+        sampler.clear()
+        assert not periods("early")
+    """)
+
+
 def test_the_sums_reach_their_file_without_the_program(either):
     either("""
         sampler.save_to(b"sums", "an id")

@@ -6,10 +6,10 @@ does not fit a program costs it a label, and never time.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pipeinstr.model.stacks import OWN, Place, Stack, StackSamples
+from pipeinstr.model.stacks import OWN, PeriodTime, Place, Stack, StackSamples
 
 ENOUGH_SAMPLES = 10
 
@@ -22,6 +22,7 @@ class StackTime(NamedTuple):
     handed_from: int | None = None  # as for the samples
     follows: bool | None = None
     rank: int | None = None
+    over_time: Sequence[PeriodTime] = ()  # as sampled, however `time_ns` is scaled
     # Labels, which only a loop's pieces get:
     is_around: bool = False  # it is in a loop around the entry point
     is_first: bool = False  # it may be in the first pass
@@ -43,10 +44,11 @@ def scaled(seen: Iterable[StackSamples], total_ns: float) -> list[StackTime]:
     """Samples say only how a measured time splits."""
     seen = list(seen)
     scale = total_ns / (sum(one.time_ns for one in seen) or 1)
-    return [
-        StackTime(one.stack, one.time_ns * scale, one.samples, one.waiting, one.handed_from, one.follows, one.rank)
-        for one in seen
-    ]
+    pieces = []
+    for one in seen:
+        as_sampled = one.samples, one.waiting, one.handed_from, one.follows, one.rank, one.over_time
+        pieces.append(StackTime(one.stack, one.time_ns * scale, *as_sampled))
+    return pieces
 
 
 def time_of(pieces: Iterable[StackTime]) -> float:

@@ -9,6 +9,7 @@ from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.iterations import median_of
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
+from pipeinstr.analysis.rows_over_time import LikelyRow, RowsOverTime
 from pipeinstr.analysis.timelines import Bar, bars_of, lanes_of, largest_paths
 from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run
@@ -17,7 +18,7 @@ from pipeinstr.model.tree import Node, path_name
 from pipeinstr.render.entry_facts import has_timed_iterations
 from pipeinstr.render.page.charts import axis, colour_of, ms
 from pipeinstr.render.page.document import section_html, text
-from pipeinstr.render.table import shortened
+from pipeinstr.render.table import file_and_line, shortened
 
 Stages = Mapping[Node, str | None]
 _ABOUT = (
@@ -43,9 +44,11 @@ def timelines_section(overview: Overview, pipeline: Pipeline, rows: int) -> str:
         heading = "Slowest Calls"
         about = f"These are calls of {shortened(pacer.name, 80)}, without the rest of their iterations. {_ABOUT}"
         what = f"call of {pacer.name}"
+    over_time = RowsOverTime(pipeline, overview.run)
     timelines = ""
     for title, iteration in _chosen(pacer.sample, what):
-        drawing = _drawing(pacer, iteration, overview.stages, _BARS_PER_ROW * rows)
+        drawing = "".join(_likely_row(likely, pipeline) for likely in over_time.likely_rows(iteration))
+        drawing += _drawing(pacer, iteration, overview.stages, _BARS_PER_ROW * rows)
         timelines += (
             f'<details class="timeline" open><summary><b>{text(title)}: {ms(iteration.duration_ns)}</b> '
             f"<span>{text(_origin(iteration, overview.run))}</span></summary>{drawing}</details>"
@@ -83,6 +86,13 @@ def _origin(iteration: Iteration, run: Run) -> str:
     several_hosts = len({shard.process.host for shard in run.shards}) > 1
     names = (process_name(shard, several_hosts) for shard in run.shards if shard.id == iteration.shard)
     return f"in {next(names, 'a process that has ended')}, {when}"
+
+
+def _likely_row(likely: LikelyRow, pipeline: Pipeline) -> str:
+    """It gets no bar, since the samples do not say when in the call it ran."""
+    row = f"<b>{text(pipeline.sampled[likely.row].title)}</b> ({text(file_and_line(likely.row.location))})"
+    own = f"the {ms(likely.own_ns)} that {text(likely.call.name)} took itself"
+    return f'<p class="soft">Samples from around that time put most of {own} in {row}.</p>'
 
 
 def _drawing(root: Node, iteration: Iteration, stages: Stages, max_bars: int) -> str:

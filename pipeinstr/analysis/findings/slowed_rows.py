@@ -1,0 +1,112 @@
+"""The sampled rows that have become slower, for `slowdown`. Only their mean in each window is known."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from pipeinstr.analysis.entries.pipelines import Pipeline
+from pipeinstr.analysis.findings.lasting_change import ADDED_NS, RATIO, Change, change_in, growth_of_work, is_slow
+from pipeinstr.analysis.over_time import timed_nodes
+from pipeinstr.analysis.rows_over_time import RowsOverTime
+from pipeinstr.model.histogram import Histogram, bucket_of
+from pipeinstr.model.run import Run
+from pipeinstr.model.tree import Node, descend
+from pipeinstr.model.windows import Window
+
+_FEWEST_WINDOWS = 3  # one long stall can raise the means of two
+_ONE_SAMPLE_NS = 1_000_000
+
+
+class SlowedRow(NamedTuple):
+    row: Node
+    since: list[Window]
+    calls: float  # of its caller since then, or the passes of its loop
+    before_ns: float  # in each of those
+    after_ns: float
+    added_ns: float
+    whole_ns: float  # the entry point's time since then
+
+
+def slowed_rows(pipeline: Pipeline, run: Run, slowed_calls: Collection[Node]) -> Iterator[SlowedRow]:
+    """`slowed_calls` are the timed calls whose medians have risen."""
+    if not any(row.total_ns >= ADDED_NS for row in pipeline.sampled):
+        return
+    over_time = RowsOverTime(pipeline, run)
+    for parent in descend(pipeline.roots):
+        rows = [row for row in over_time.rows_in(parent) if row.total_ns >= ADDED_NS]
+        if rows:
+            yield from _RowsOfCaller(pipeline, over_time, parent, parent in slowed_calls).slowed(rows)
+
+
+class _RowsOfCaller:
+    def __init__(self, pipeline: Pipeline, over_time: RowsOverTime, parent: Node, has_slowed: bool) -> None:
+        self._pipeline = pipeline
+        self._over_time = over_time
+        self._parent = parent
+        self._fewest_windows = 1 if has_slowed else _FEWEST_WINDOWS
+        self._counted = parent if parent.id else pipeline.pacer  # no window counts a loop's passes
+        self._figures = [window.figures(self._counted) for window in over_time.windows]
+
+    def slowed(self, rows: list[Node]) -> Iterator[SlowedRow]:
+        for row in rows:
+            series = self._series(row)
+            # A running process saves its samples now and then, so the last window may lack some.
+            change = change_in(series) or change_in(series[:-1])
+            if change is None or not change.is_new:
+                continue
+            if sum(is_slow(times, change.before) for times in series[change.at :] if times) >= self._fewest_windows:
+                yield from self._confirmed(row, change)
+
+    def _series(self, row: Node) -> list[Histogram]:
+        """As if each call had taken its window's mean. A window without a sample says only that the row was brief."""
+        series = []
+        for window, figures in zip(self._over_time.windows, self._figures, strict=True):
+            if calls := figures.calls:
+                mean = round(max(self._over_time.time_ns(row, [window]), _ONE_SAMPLE_NS) / calls)
+                series.append(Histogram(calls, calls * mean, mean, mean, {bucket_of(mean): calls}))
+            else:
+                series.append(Histogram())
+        return series
+
+    def _confirmed(self, row: Node, change: Change) -> Iterator[SlowedRow]:
+        """By the totals, which are far more exact than a window's mean."""
+        windows = self._over_time.windows
+        active = [at for at, figures in enumerate(self._figures) if figures.calls]
+        # The first window holds the cold start, and that of the change holds calls of both kinds.
+        before = _without_first([at for at in active if at < change.at])
+        after = _without_first([at for at in active if at >= change.at])
+        before_ns = self._mean_ns(row, before)
+        after_ns = self._mean_ns(row, after)
+        since = windows[change.at :]
+        calls = sum(figures.calls for figures in self._figures[change.at :])
+        added_ns = self._over_time.time_ns(row, since) - before_ns * calls
+        growth = growth_of_work(self._counted, change, windows, timed_nodes(self._pipeline))
+        if added_ns < ADDED_NS or after_ns < RATIO * max(growth, 1) * before_ns:
+            return
+        if self._parent.id and 2 * (self._own_ns(after) - self._own_ns(before)) < after_ns - before_ns:
+            return  # what was measured does not bear it out
+        per_pass = 1 if self._parent.id else self._counted.calls / self._pipeline.iters
+        figures = calls / per_pass, before_ns * per_pass, after_ns * per_pass
+        yield SlowedRow(row, since, *figures, added_ns, self._whole_ns(since))
+
+    def _mean_ns(self, row: Node, numbers: list[int]) -> float:
+        windows = [self._over_time.windows[at] for at in numbers]
+        return self._over_time.time_ns(row, windows) / sum(self._figures[at].calls for at in numbers)
+
+    def _own_ns(self, numbers: list[int]) -> float:
+        return sum(self._figures[at].own_ns for at in numbers) / sum(self._figures[at].calls for at in numbers)
+
+    def _whole_ns(self, since: list[Window]) -> float:
+        pipeline = self._pipeline
+        total = 0.0
+        for node in pipeline.steps if pipeline.is_loop else pipeline.roots:
+            if node.id:
+                total += sum(window.figures(node).total_ns for window in since)
+            else:
+                total += self._over_time.time_ns(node, since)
+        return total
+
+
+def _without_first(numbers: list[int]) -> list[int]:
+    return numbers[1:] or numbers

@@ -1,0 +1,139 @@
+"""A step with no decorator that becomes slower is named by `slowdown`, the verdict and a slow request's timeline."""
+
+import json
+import random
+import re
+
+import pytest
+from support import SampledRig
+
+import pipeinstr
+from pipeinstr.model import windows
+from pipeinstr.model.run import sum_shards
+from pipeinstr.render.report_page import report_page
+from pipeinstr.sampling import history
+
+SECOND = 10**9
+
+
+class Program:
+    def __init__(self):
+        self.bm = bm = SampledRig()
+        bm.clock.now += -bm._recorder.recording.epoch_ns % (60 * SECOND)
+        self.net = bm.named("net", "inference")(lambda: bm.work(4))
+        self.predict = bm.timeit_with_options("predict", items=lambda lookup_ms, size: size)(self.handle)
+
+    def lookup(self, ms):
+        self.bm.wait(ms)
+
+    def decode(self):
+        self.bm.work(30)
+
+    def handle(self, lookup_ms, size):
+        self.lookup(lookup_ms)
+        self.decode()
+        self.net()
+
+    def serve(self, times, size=lambda ms: 1):
+        for ms in times:
+            self.predict(ms, size(ms))
+        return self.bm.report()
+
+    def loop(self, times):
+        for ms in times:
+            self.lookup(ms)
+            self.decode()
+            self.net()
+        return self.bm.report()
+
+
+def slowdowns(report):
+    return [finding["text"] for finding in report.findings if finding["code"] == "slowdown"]
+
+
+def timelines(report):
+    """The step that each names, by its title."""
+    named = {}
+    for timeline in report_page(report._overview).split('<details class="timeline" open><summary><b>')[1:]:
+        step = re.search(r"Samples from around that time .*? in <b>(.*?)</b>", timeline)
+        named[timeline.partition(":")[0]] = step and step[1].rpartition(".")[2]
+    return named
+
+
+@pytest.mark.parametrize("shape", ["serve", "loop"])
+def test_the_step_is_named_though_another_is_larger_over_the_whole_run(shape, tmp_path):
+    getattr(Program(), shape)([2] * 300 + [40] * 70).save(tmp_path)
+    report = pipeinstr.load(tmp_path)
+    [text] = slowdowns(report)
+    said = re.match(r".*lookup at test_slowed_rows.py:\d+ became slower at \S+ \d\d:\d\d:(\d\d) UTC", text)
+    figures = re.search(r"from about (\S+) ms to (\S+) ms, .* (\d+)% of", text).groups()
+    assert int(said[1]) in (10, 11)
+    assert [*map(float, figures)] == pytest.approx([2, 40, 48], rel=0.1)
+    assert re.search(r"decode \(.* takes .* Start with .*lookup \(test_slowed_rows.py", report.verdict)
+    if shape == "serve":
+        assert timelines(report)["A median call of predict"] == "decode"
+
+
+def test_a_slow_requests_timeline_names_the_step():
+    lasting = timelines(Program().serve([2] * 60 + [*range(100, 130)]))
+    assert lasting["The slowest after the first"] == "lookup"
+    once = timelines(Program().serve([2] * 60 + [300] + [2] * 60))
+    assert once["The slowest after the first"] == "lookup"
+
+
+@pytest.mark.parametrize("shape", ["serve", "loop"])
+@pytest.mark.parametrize(
+    "times",
+    [
+        random.Random(0).choices([0, 1, 2, 20], k=200),
+        [2] * 150 + [900] + [2] * 32,
+        [2] * 120 + [40] * 50 + [2] * 80,
+        [900] + [2] * 160,
+    ],
+    ids=["noise", "one stall", "a spell that has passed", "a cold start"],
+)
+def test_what_only_looks_like_it(shape, times):
+    assert slowdowns(getattr(Program(), shape)(times)) == []
+
+
+def test_a_row_that_grows_steadily_is_left_to_that_finding():
+    program = Program()
+    program.lookup = lambda ms: program.bm.work(ms)
+    program.decode = lambda: None
+    codes = [finding["code"] for finding in program.loop([number**3 // 60_000 for number in range(260)]).findings]
+    assert "grows" in codes and "slowdown" not in codes
+
+
+def test_more_items_are_no_slowdown():
+    assert slowdowns(Program().serve([2] * 120 + [40] * 60, size=lambda ms: ms // 2)) == []
+
+
+def test_without_the_times_of_the_samples_only_the_caller_is_named(tmp_path):
+    report = Program().serve([2] * 120 + [60] * 60)
+    report.save(tmp_path)
+    document = json.loads((tmp_path / "run.json").read_text())
+    whole = document["shards"][0]["whole_run"]
+    del whole["sampled_s"]
+    for columns in (*whole["gaps"], *whole["inside_columns"].values()):
+        columns.pop("over_time", None)
+    (tmp_path / "run.json").write_text(json.dumps(document))
+    earlier = pipeinstr.load(tmp_path)
+    assert [text.split()[0] for text in slowdowns(earlier)] == ["predict"]
+    assert set(timelines(earlier).values()) == {None}
+    of_ended_workers = sum_shards("sum", report._run.shards).whole_run
+    assert not [one for seen in of_ended_workers.inside.values() for one in seen if one.over_time]
+
+
+def test_the_periods_line_up_with_windows_and_stay_bounded(monkeypatch):
+    assert [length for length, _ in windows._STEPS] == list(history.LENGTHS_S)
+    monkeypatch.setattr(history, "_MAX_TIMES", 300)
+    kept = history.History()
+    kept.epoch_ns = 0
+    for now_s in range(10**9, 10**9 + 3_000_000, 3001):
+        kept.move_on_to(now_s * SECOND)
+        for stack in range(1, 101):
+            kept.add(stack, False, 1)
+    periods = kept.as_numbers()
+    assert 2 <= len(periods) <= 4
+    for start_s, length_s, *times in periods:
+        assert start_s % length_s == 0 and len(times) == 200 and len(set(times[1::2])) == 1
