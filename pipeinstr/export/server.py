@@ -49,7 +49,7 @@ class ServedLaunch:
 
     def page(self) -> str:
         run = self.read()
-        is_running = any(folder.living() for folder in live_folders_in(self._path / LIVE_FOLDER))
+        is_running = any(folder.may_be_running() for folder in live_folders_in(self._path / LIVE_FOLDER))
         live = Live(freshness(run, time.time_ns(), is_running), _REFRESH_S)
         if run is not None:
             return report_page(Overview(run), live)

@@ -96,6 +96,11 @@ class LiveFolder:
         """The processes that have a journal here and still run."""
         return set(filter(is_alive, map(_writer_of, self._journals())))
 
+    def may_be_running(self) -> bool:
+        """Its first process may have no journal, and another host's processes cannot be checked."""
+        launch = self.path.name
+        return not is_local(launch) or is_alive(launch) or bool(self.living())
+
     def mark(self, name: str, text: str = "") -> None:
         """Leave a small file for the other processes, if the folder exists and there is room."""
         with ignoring(OSError):
