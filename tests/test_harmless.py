@@ -189,3 +189,25 @@ def test_a_program_does_the_same_with_auto(script, tmp_path, name, folder):
     # A traceback also has the wrapper of a timed function in it.
     assert set(without.stderr.splitlines()) <= set(with_auto.stderr.splitlines())
     assert "pipeinstr: warning" not in with_auto.stderr
+
+
+HELD_BY_US = {
+    "class": "class Net(torch.nn.Linear):\n    def forward(self, x): return x\nNet(2, 2)(x)",
+    "method": "class Net(torch.nn.Linear):\n    def encode(s, x): return s.forward(x)\nnet = Net(2, 2)\nnet.encode(x)",
+    "items": "from pipeinstr import benchmark\nbenchmark.timeit_with_options(items=lambda x: 1)(lambda x: layer(x))(x)",
+    "view": "import flask\napp = flask.Flask('a')\napp.get('/')(lambda: str(layer(x)))\napp.test_client().get('/')",
+}
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("use", HELD_BY_US.values(), ids=HELD_BY_US)
+def test_a_file_that_is_left_open_keeps_what_was_written(script, tmp_path, use):
+    pytest.importorskip("torch")
+    opening = """
+        import torch
+        log = open("log.txt", "w")
+        log.write("kept")
+        layer, x = torch.nn.Linear(2, 2), torch.ones(2)
+    """
+    assert "pipeinstr: warning" not in script(opening, use, INFER_BENCHMARK="auto").stderr
+    assert (tmp_path / "log.txt").read_text() == "kept"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -61,12 +61,16 @@ class Site(core.Site):
         self.is_request = self.role is Role.REQUEST
         if callable(options.items):
             self.items_function = options.items
+            recorder.sites_with_items_function.add(self)
             self.form = Form.CALL_WITH_ITEMS if options.form is Form.CALL else options.form
         elif options.items is not None:
             self.items = as_amount(options.items, "items")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Site, (self.recorder, self.op.location, self.options, self.prepare)
+
+    def drop_items_function(self) -> None:
+        self.items_function, self.options = None, replace(self.options, items=None)
 
     def is_timed_under(self, path: Path) -> bool:
         """Asked before the site's first call under `path`. A call directly inside the same operation is part of it."""

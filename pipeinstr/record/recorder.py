@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, TypeVar
-from weakref import WeakValueDictionary, ref
+from weakref import WeakSet, WeakValueDictionary, ref
 
 from pipeinstr.common import unpatched
 from pipeinstr.common.stderr import warn_of_fault
@@ -107,6 +107,7 @@ class Recorder(Core):
         self.warming_up = False
         self.rests_since: int | None = None
         self.forgetters: list[Callable[[], None]] = []  # each has an adapter look at its models afresh
+        self.sites_with_items_function: WeakSet[Any] = WeakSet()
         self._evidence = EvidenceLog()
         self.outermost_paths_made = 0  # each is a new place for an adapter to look at its models in
         # Is told, after the probes, whether a call that stops has ended and whether it has raised.
@@ -285,6 +286,16 @@ class Recorder(Core):
             self.rests_since = self.clock()
             for probe in self.probes:
                 probe.after_rest()
+
+    def let_go_of_program(self) -> None:
+        """As Python ends. Some classes, such as torch's, are never freed, and nor is what a hook on them leads to.
+
+        Any function of the program's leads to its globals, where an open file would then lose what is in its buffer.
+        """
+        for forget in self.forgetters:
+            forget()
+        for site in list(self.sites_with_items_function):
+            site.drop_items_function()
 
     def begin_new_run(self) -> None:
         """More than a reset: the code may be another, so what was seen of it and of its models goes too."""

@@ -226,8 +226,13 @@ class Reporter:
         self._printed.clear()
 
     def _at_exit(self) -> None:
-        if not self._reports_at_exit:
-            return
+        try:
+            if self._reports_at_exit:
+                self._report_at_exit()
+        finally:
+            self.recorder.let_go_of_program()
+
+    def _report_at_exit(self) -> None:
         util = sys.modules.get("multiprocessing.util")
         children = sys.modules.get("multiprocessing.process")
         if util is not None and children is not None and not util.is_exiting() and children.active_children():

@@ -114,7 +114,7 @@ class _ModuleCalls:
         self._described: dict[int, tuple[ModelName, bool]] = {}
         self._runs_network: dict[int, dict[Function, bool]] = {}  # by module, then by method
         self._usual_plans: dict[int, dict[object, _Plan]] = {}  # by module, then by the caller's path
-        recorder.forgetters.append(self._usual_plans.clear)
+        recorder.forgetters += self._usual_plans.clear, self._timed.clear, self._runs_network.clear
 
     def run(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         recorder, scope = self._recorder, current_scope.get()

@@ -42,6 +42,8 @@ def timed_view(recorder: Recorder, view: Function, method: str) -> Function:
         return known[1]  # type: ignore[no-any-return]
     timed = timed_handler(recorder, view, code_of_view(view, method))
     _keep(key, (view, timed))
+    if _kept.clear not in recorder.forgetters:
+        recorder.forgetters.append(_kept.clear)
     return timed
 
 
