@@ -116,6 +116,9 @@ class Origins:
             return frame.function.endswith(("step", "__next__"))
         return bool(file) and self.runs_request(frame)
 
+    def runs_remote_call(self, frame: Frame) -> bool:
+        return frame.function.endswith("step") and self.own_file(frame) == "adapters/http/remote_calls.py"
+
     def runs_request(self, frame: Frame) -> bool:
         file = self.own_file(frame)
         if file == "instrument/web/event_loop.py":

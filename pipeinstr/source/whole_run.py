@@ -160,6 +160,8 @@ class _WholeRunReader:
         if found := self._stacks.operation_around(frames):
             location, start = found
             if self._is_split[location]:
+                if any(map(self._origins.runs_remote_call, frames[start:])):
+                    return  # that call has a row, so this is none of the operation's own time
                 self._inside[location][self._stacks.below(frames, start)].add(weight)
             else:
                 self._parts[parts_key(outermost, location)][self._stacks.in_short(frames, start)].add(weight)

@@ -245,6 +245,27 @@ def test_a_retry_loop_of_the_programs_own(timed):
     assert codes(timed.report) >= {"retries"} and "remote-wait" not in codes(timed.report)
 
 
+@pytest.mark.slow
+def test_the_samples_of_a_remote_call_take_no_time_from_the_lines_beside_it(auto):
+    program = """
+        import pipeinstr, socket, threading, time, urllib.request
+        server = socket.create_server(("127.0.0.1", 0))
+        def answer():
+            while True:
+                with server.accept()[0] as connection:
+                    connection.recv(4096); time.sleep(0.1); connection.sendall(b"HTTP/1.0 200 OK\\r\\n\\r\\n")
+        threading.Thread(target=answer, daemon=True).start()
+        @pipeinstr.benchmark.timeit
+        def handle():
+            urllib.request.urlopen(f"http://127.0.0.1:{server.getsockname()[1]}").close()
+            time.sleep(0.05)
+        for _ in range(6):
+            handle()
+        """
+    rows = {row["name"]: row["ms"] for row in auto(program, compare=False, no_proxy="127.0.0.1").breakdown()}
+    assert rows["handle > time.sleep"] > 35
+
+
 def test_a_download_is_part_of_loading(timed):
     pytest.importorskip("joblib")
     program = """
