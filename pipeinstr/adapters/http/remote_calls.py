@@ -6,6 +6,7 @@ stream's first item from its first step, and quotes errors in its notes.
 
 from __future__ import annotations
 
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from typing import Any
@@ -29,8 +30,11 @@ FailureOf = Callable[[Any], str | None]
 _FAILURE = RuntimeError()
 # A call that comes sooner or later than this after a failure is the program's next, and no retry.
 _SHORTEST_PAUSE_NS, _LONGEST_PAUSE_NS = 20_000_000, 120_000_000_000
-# The name of the latest call here and its end, if its reply was a failure.
-_latest_failure: ContextVar[tuple[str, int] | None] = ContextVar("pipeinstr_remote_failure", default=None)
+_ALIKE = 0.2
+# The name of the latest call here, its end, and whether its reply was a failure.
+_latest_reply: ContextVar[tuple[str, int, bool] | None] = ContextVar("pipeinstr_remote_reply", default=None)
+# By a call's name, the latest pauses that came after a success.
+_usual_pauses: defaultdict[str, deque[int]] = defaultdict(lambda: deque(maxlen=3))
 
 
 class RemoteCall:
@@ -133,13 +137,19 @@ class RemoteCall:
 
     def _pause_since_failure(self) -> int:
         """The only sign of a retry loop that is the program's own, or an unknown library's."""
-        latest = _latest_failure.get()
+        latest = _latest_reply.get()
         if latest is None:
             return 0
-        forget_failure()
-        name, failed_at = latest
-        pause = self._recorder.clock() - failed_at
-        return pause if name == self._site.op.name and _SHORTEST_PAUSE_NS <= pause < _LONGEST_PAUSE_NS else 0
+        forget_reply()
+        name, replied_at, has_failed = latest
+        pause = self._recorder.clock() - replied_at
+        if name != self._site.op.name or not _SHORTEST_PAUSE_NS <= pause < _LONGEST_PAUSE_NS:
+            return 0
+        if not has_failed:
+            _usual_pauses[name].append(pause)
+            return 0
+        # A program that paces its calls, or polls, waits as long whatever the reply.
+        return 0 if any(abs(pause - usual) <= _ALIKE * usual for usual in tuple(_usual_pauses[name])) else pause
 
     def _take(self, span: Span) -> None:
         self._span = span
@@ -179,11 +189,10 @@ class RemoteCall:
             self._failure = self._failure_of(outcome) or self._failure
         if self._pause_ns:
             self._recorder.count(PAUSE_AFTER_FAILURE_MS, self._pause_ns / 1e6)
-        if self._failure is None:
-            return False
+        has_failed = self._failure is not None
         self._count_failure()
-        _latest_failure.set((self._site.op.name, self._recorder.clock()))
-        return True
+        _latest_reply.set((self._site.op.name, self._recorder.clock(), has_failed))
+        return has_failed
 
     def _count_failure(self) -> None:
         if self._failure is not None:
@@ -203,10 +212,10 @@ def _runner() -> tuple[int, int]:
     return thread.get_ident(), id(current_task())
 
 
-def forget_failure() -> None:
+def forget_reply() -> None:
     """The sleep that follows it has a row, so it is not to be counted as a pause too."""
-    if _latest_failure.get() is not None:
-        _latest_failure.set(None)
+    if _latest_reply.get() is not None:
+        _latest_reply.set(None)
 
 
 class _Pieces(Proxy):

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.http.clients import RemoteSite
-from pipeinstr.adapters.http.remote_calls import RemoteCall, forget_failure
+from pipeinstr.adapters.http.remote_calls import RemoteCall, forget_reply
 from pipeinstr.common.forwarding import Forwarding
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.sites import Options, Site, location_of
@@ -71,7 +71,7 @@ class _Sleeping:
         self._span: Span | None = None
 
     def __enter__(self) -> None:
-        forget_failure()
+        forget_reply()
         if self._call is not None:
             self._call.fail_try()
             self._call.go_on_as(self._site)

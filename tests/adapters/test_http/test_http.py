@@ -245,6 +245,19 @@ def test_a_retry_loop_of_the_programs_own(timed):
     assert codes(timed.report) >= {"retries"} and "remote-wait" not in codes(timed.report)
 
 
+def test_a_loop_that_pauses_after_every_reply_makes_no_retries(timed):
+    program = """
+        from urllib.request import urlopen
+        for number in range(12):
+            if number % 4 == 2: mock_server.failures.append(503)
+            try: urlopen(url, body).read()
+            except OSError: pass
+            work(500)
+        """
+    assert timed(program, INFER_BENCHMARK_SAMPLING=0)["POST 127.0.0.1"][:2] == (12, 3)
+    assert "retries" not in codes(timed.report)
+
+
 @pytest.mark.slow
 def test_the_samples_of_a_remote_call_take_no_time_from_the_lines_beside_it(auto):
     program = """
