@@ -71,19 +71,28 @@ def _start_handler(match: Any) -> None:
 
 
 def _ending_handler(handle: Function, _: Placement) -> Function:
-    running, end, any_error = running_request, _end_handler, BaseException
+    running, end, fail, any_error = running_request, _end_handler, _fail_handler, BaseException
 
     async def wrapper(application: Any, its_request: Any) -> Any:
         request = running()
         try:
             response = await handle(application, its_request)
         except any_error as error:
-            end(request, error)
+            fail(request, error, its_request.transport)
             raise
         end(request, None)
         return response
 
     return disguise(wrapper, handle)
+
+
+def _fail_handler(request: Request | None, error: BaseException, transport: Any) -> None:
+    """Reading and writing raise once the client has left. aiohttp makes a 500 of that, which nobody gets."""
+    if request is not None and isinstance(error, ConnectionError) and (transport is None or transport.is_closing()):
+        _end_handler(request, None)
+        request.end()
+    else:
+        _end_handler(request, error)
 
 
 def _end_handler(request: Request | None, error: BaseException | None) -> None:
@@ -117,10 +126,12 @@ def _status_sent(response: Any, result: Any) -> int:
 
 
 def _timing_chunks(write: Function, _: Placement) -> Function:
-    writing = writing_chunk
+    running, writing = running_request, writing_chunk
 
-    async def wrapper(*args: Any, **kwargs: Any) -> Any:
+    async def wrapper(response: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (request := running()) is not None and response.prepared:  # a stream that is cut short has sent this
+            request.status = response.status
         with writing():
-            return await write(*args, **kwargs)
+            return await write(response, *args, **kwargs)
 
     return disguise(wrapper, write)

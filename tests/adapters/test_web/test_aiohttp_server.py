@@ -1,7 +1,10 @@
 """aiohttp's server, in one program that talks to itself on 127.0.0.1."""
 
 import pytest
+from metrics_text import Metrics
 from support import paths_of
+
+from pipeinstr.export.prometheus import run_text
 
 pytest.importorskip("aiohttp")
 pytestmark = pytest.mark.slow
@@ -63,3 +66,36 @@ def test_requests(auto, tmp_path):
     steps = {path.partition(" > ")[2] for path in rows if path.startswith("POST /items/{id} > ")}
     assert steps == {"item", "item > read request", "item > serialise", "send"}
     assert "GET /inner/page > Page.get" in rows
+
+
+def test_a_client_that_leaves_is_no_failure(auto):
+    pytest.importorskip("prometheus_client")
+    program = """
+        import asyncio
+        from aiohttp import web
+        async def handler(request):
+            try:
+                began.set(); await request.read()
+                response = web.StreamResponse(); await response.prepare(request)
+                while True:
+                    await response.write(b"a"); await asyncio.sleep(0.01)
+            finally:
+                ended.set()
+        async def main():
+            app = web.Application(); app.router.add_route("*", "/", handler)
+            runner = web.AppRunner(app); await runner.setup()
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            for method, length in (("GET", 0), ("POST", 9)):
+                reader, writer = await asyncio.open_connection(*runner.addresses[0])
+                writer.write(f"{method} / HTTP/1.1\\r\\nHost: a\\r\\nContent-Length: {length}\\r\\n\\r\\n".encode())
+                await (began.wait() if length else reader.readline())
+                writer.close(); await ended.wait()
+                began.clear(); ended.clear()
+            await runner.cleanup()
+        began, ended = asyncio.Event(), asyncio.Event()
+        asyncio.run(main())
+        """
+    report = auto(program, compare=False)
+    rows = paths_of(report, "calls", "errors")
+    assert [rows[path] for path in ("GET /", "GET / > handler", "POST /")] == [(1, 0)] * 3
+    assert [key[1:] for key in Metrics(run_text(report._run)) if key[0] == "replies_total"] == [("GET /", "200")]
