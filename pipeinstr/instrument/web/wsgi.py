@@ -30,7 +30,7 @@ def timed_application(recorder: Recorder, call: Function) -> Function:
 
 
 class _WsgiRequest(Request):
-    has_length = False
+    has_length = has_sent = False
     _has_the_only_thread = False
 
     def serve(self, call: Function, application: Any, environ: Any, start_response: Any) -> Any:
@@ -55,6 +55,8 @@ class _WsgiRequest(Request):
 
     def end(self, has_raised: bool = False) -> None:
         if self.is_open:
+            if has_raised and not self.has_sent:  # the server holds the status back until the first piece
+                self.status = 500
             if self._has_the_only_thread:
                 self.count_thread_time(self.span.start, 1)
             Request.end(self, has_raised)
@@ -123,6 +125,7 @@ class _Reply:
                     request.end()
                     return
                 if request.is_open:
+                    request.has_sent = True
                     if self._is_stream and piece:
                         request.mark_chunk()
                     self._sending = request.start_step(request.service.send)

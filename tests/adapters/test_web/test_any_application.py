@@ -1,8 +1,11 @@
 """Applications of no known framework, under real servers."""
 
 import pytest
+from metrics_text import Metrics
 from servers import GUNICORN, UVICORN, serving
 from support import paths_of, write_script
+
+from pipeinstr.export.prometheus import run_text
 
 pytestmark = [pytest.mark.slow, pytest.mark.subprocess]
 
@@ -47,6 +50,26 @@ def test_a_request_is_named_by_its_method_and_the_application(tmp_path, package,
     rows = paths_of(ended.report, "calls", "errors", "yields")
     assert rows[f"POST {name}"] == (3, 1, 6)
     assert rows[f"POST {name} > {name}"][0] == 3
+
+
+def assert_a_put_is_counted_as_500(folder, command, program):
+    pytest.importorskip("prometheus_client")
+    write_script(folder / "app.py", program)
+    with serving(folder, command, ready="/", INFER_BENCHMARK="auto") as server:
+        assert server.request("/", "PUT")[0] == 500
+        metrics = Metrics(run_text(server.end().report._run))
+    assert [key[2] for key in metrics if key[:2] == ("replies_total", "PUT app")] == ["500"]
+    assert metrics["errors_total", "PUT app"] == 1
+
+
+def test_a_wsgi_reply_that_fails_before_its_first_piece_is_a_500(tmp_path):
+    program = """
+def app(environ, start_response):
+    start_response("200 OK", [])
+    assert environ["REQUEST_METHOD"] == "GET"
+    yield b"a"
+"""
+    assert_a_put_is_counted_as_500(tmp_path, ("app.py",), program + WSGIREF)
 
 
 def test_a_server_of_metrics_is_no_service(auto):
