@@ -30,7 +30,10 @@ def timed_application(recorder: Recorder, call: Function) -> Function:
             if not request.begin():
                 return await call(self, scope, receive, send)
             request.arrive(scope, receive, send)
-            return await drive(request, call(self, scope, receive, request.send))
+            result = await drive(request, call(self, scope, receive, request.send))
+            if not request.status:
+                request.note_no_reply(receive)
+            return result
         except any_error as error:
             request.fail(error)
             raise
@@ -55,8 +58,7 @@ class _AsgiRequest(Request):
                 self._proxy_wait = arrival.proxy_wait_ns(value)
         if self.span.start >= self.service.look_at_wait_from and arrival.is_due(self):
             now = self.span.start
-            # ASGI has no word on the connection. This is where uvicorn keeps it.
-            transport: Any = getattr(getattr(receive, "__self__", None), "transport", None)
+            transport = _transport_of(receive)
             connection = transport.get_extra_info("socket") if hasattr(transport, "get_extra_info") else None
             self._wait = max(arrival.socket_wait_ns(self, connection) or 0, loop.turn_wait_ns(now) or 0)
             if self._wait >= FULL_NS:
@@ -80,6 +82,12 @@ class _AsgiRequest(Request):
             self.end()
         return result
 
+    def note_no_reply(self, receive: Any) -> None:
+        """The server answers for the application, if the client is still there."""
+        transport = _transport_of(receive)
+        if hasattr(transport, "is_closing") and not transport.is_closing():
+            self.status = 500
+
     def fail(self, error: BaseException) -> None:
         """A request that is cancelled, or whose client has left, has not failed."""
         self.end(isinstance(error, Exception) and type(error).__name__ not in _CLIENT_LEFT)
@@ -91,3 +99,8 @@ class _AsgiRequest(Request):
                 self._loop.requests -= 1
             if self._wait is not None or self._proxy_wait is not None:
                 arrival.count_waits(self, self._wait, self._proxy_wait)
+
+
+def _transport_of(receive: Any) -> Any:
+    """ASGI has no word on the connection. This is where uvicorn keeps it."""
+    return getattr(getattr(receive, "__self__", None), "transport", None)

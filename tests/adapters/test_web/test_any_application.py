@@ -72,6 +72,17 @@ def app(environ, start_response):
     assert_a_put_is_counted_as_500(tmp_path, ("app.py",), program + WSGIREF)
 
 
+def test_an_asgi_application_that_returns_without_a_reply_is_a_500(tmp_path):
+    pytest.importorskip("uvicorn")
+    program = """
+    async def app(scope, receive, send):
+        if scope.get("method") == "GET":
+            await send({"type": "http.response.start", "status": 200})
+            await send({"type": "http.response.body"})
+    """
+    assert_a_put_is_counted_as_500(tmp_path, UVICORN, program)
+
+
 def test_a_server_of_metrics_is_no_service(auto):
     pytest.importorskip("prometheus_client")
     program = """
