@@ -139,7 +139,8 @@ def _may_hide_a_scarcer(scarcest: Resource, busy: float, resources: list[Resourc
     if _LEEWAY * busy >= 1:  # the service has taken nearly that rate already
         return False
     work_ns = sum(route.end_to_end_ns - route.queue_ns for route in routes)
-    unexplained_ns = sum(route.queue_ns - pool_wait_ns(route) for route in routes)
+    # Only the server's pool is measured. A wait for a thread in another route is for an executor of the program's.
+    unexplained_ns = sum(route.queue_ns - (pool_wait_ns(route) if route.pacer.pool_size else 0) for route in routes)
     unexplained_ns -= round(sum(resource.explained_wait_ns for resource in resources))
     if unexplained_ns > _SLIGHT * work_ns or any(arrival_of(route).is_stalled for route in routes):
         return True

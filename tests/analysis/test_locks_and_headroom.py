@@ -124,7 +124,7 @@ def test_nothing_is_said_if_a_locks_size_or_holder_is_unknown(bm, is_semaphore):
     assert (headroom(Report(run)), codes(Report(run))) == (None, {"lock"})
 
 
-def test_an_event_loop_is_busy_for_as_long_as_requests_hold_it(bm):
+def hold_the_loop(bm, **options):
     async def steps():
         bm.work(20)
         await asyncio.sleep(0)
@@ -134,7 +134,15 @@ def test_an_event_loop_is_busy_for_as_long_as_requests_hold_it(bm):
         for _ in driven:
             bm.wait(10)
 
-    resource, busy, rate = headroom(load(bm, handler, idle_ms=70))
+    return load(bm, handler, **options)
+
+
+def test_an_event_loop_sets_no_headroom_while_requests_wait_for_the_programs_own_pool(bm):
+    assert headroom(hold_the_loop(bm, idle_ms=10, thread_wait_ms=20)) is None
+
+
+def test_an_event_loop_is_busy_for_as_long_as_requests_hold_it(bm):
+    resource, busy, rate = headroom(hold_the_loop(bm, idle_ms=70))
     assert (resource.kind, busy, rate) == (ResourceKind.EVENT_LOOP, pytest.approx(0.2, abs=0.01), pytest.approx(50))
 
 
