@@ -51,6 +51,7 @@ def test_worker_processes_that_only_feed_the_loop_are_background(auto, method):
         import multiprocessing
         from library import decode, net
         def produce(frames):
+            frames.put("ready")
             for _ in range(15):
                 decode()
                 frames.put(1)
@@ -59,6 +60,7 @@ def test_worker_processes_that_only_feed_the_loop_are_background(auto, method):
             frames = context.Queue()
             worker = context.Process(target=produce, args=[frames])
             worker.start()
+            frames.get()  # on a busy machine its start may take longer than its work, and the loop would look idle
             for _ in range(15):
                 frame = frames.get()  # on a line of its own, which is all that Python 3.10 can tell apart
                 net(frame)
