@@ -15,6 +15,8 @@ from pipeinstr.analysis.requests import Holder, arrival_of, blocking_of, holder_
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.device_rows import DEVICE_WAIT
 from pipeinstr.model.labels import INFERENCE, POOL_WAIT
+from pipeinstr.model.roles import Role
+from pipeinstr.model.tree import descend
 
 _MUCH_BLOCKED, _MOSTLY_HELD = 0.2, 0.5  # of the time in which a route was being served
 _BUSY_BATCHER = 0.7
@@ -94,9 +96,12 @@ def on_headroom(account: Account) -> Iterator[str]:
     }
     holder = f", mostly with {resource.holder}" if resource.holder else ""
     rate = float(f"{headroom.requests_a_second:.2g}")
+    routes = [root for pipeline in account.pipelines if pipeline.is_request for root in pipeline.roots]
+    has_remote_calls = any(node.role is Role.REMOTE for node in descend(routes))
+    condition = ", if the remote services and its connections to them allow that many" if has_remote_calls else ""
     yield (
         f"Headroom: {names[resource.kind]} was busy {percent(headroom.busy)} of the time{holder}, so the service could "
-        f"take about {rate:,g} requests a second"
+        f"take about {rate:,g} requests a second{condition}"
     )
 
 

@@ -175,3 +175,11 @@ def test_a_batcher_sets_the_headroom_only_if_its_batches_could_have_grown(bm, qu
 
     found = headroom(load(bm, handler))
     assert (found and round(found.requests_a_second)) == rate
+
+
+@pytest.mark.parametrize("role", [Role.STEP, Role.REMOTE])
+def test_headroom_says_that_it_cannot_see_a_remote_services_limit(bm, role):
+    step = timed_function(Site(bm._recorder, "", Options("ask", role=role)), lambda: bm.wait(20))
+    verdict = " ".join(load(bm, lambda: step(), idle_ms=20, pool_size=1).verdict.split())
+    assert "could take about 50 requests a second" in verdict
+    assert ("if the remote services" in verdict) == (role is Role.REMOTE)
