@@ -80,13 +80,12 @@ class _PooledRequest(Request):
 
     for_a_thread: Span | None = None
     is_aborted = False
-    _pool_size = 0
+    _pool_size: object = None
     _got_thread_at: int | None = None
 
     def arrive(self, state: Any, handler: Any, pool: Any) -> None:
         if self.begin():
-            size = getattr(pool, "_max_workers", None)
-            self._pool_size = size if type(size) is int and size < 2**31 else 0
+            self._pool_size = getattr(pool, "_max_workers", None)
             self.name_route(getattr(state, _METHOD, ""), getattr(handler, _kind_of(handler), None))
             self.for_a_thread = self.start_step(self.service.pool_wait)
 
@@ -103,7 +102,7 @@ class _PooledRequest(Request):
 
     def finish(self, code: Any) -> None:
         self.end_step(self.for_a_thread)
-        if self._got_thread_at is not None and self._pool_size:
+        if self._got_thread_at is not None:
             self.count_thread_time(self._got_thread_at, self._pool_size)
         self.status = _http_status(code, self.is_aborted)
         self.end()

@@ -14,8 +14,6 @@ from pipeinstr.instrument.wrappers import Function, disguise
 from pipeinstr.model.labels import POOL_FULL
 from pipeinstr.record.recorder import Recorder
 
-_NO_LIMIT = 1 << 32
-
 
 def _naming_route(handle: Function, _: Placement) -> Function:
     running, name, watch, thread = current, _name_route, watched, here
@@ -92,8 +90,7 @@ async def _run_after_waiting(request: Request, run_sync: Function, function: Any
         try:
             return function(*args)
         finally:
-            if type(pool_size) is int and pool_size < _NO_LIMIT:  # or else it is infinite, or as good as that
-                request.count_thread_time(start, pool_size)
+            request.count_thread_time(start, pool_size)
 
     try:
         return await run_sync(run, *args, **kwargs)

@@ -21,6 +21,7 @@ _STAGES = {READ: PREPROCESSING, PARSE: PREPROCESSING, SERIALISE: POSTPROCESSING,
 _METHODS = frozenset(("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE", "CONNECT", "QUERY"))
 RPC = "gRPC"  # in the place of a method
 _MAX_ROUTES = 1000
+_NO_LIMIT = 1 << 31  # threads in a pool
 _NO_ARGUMENTS: dict[str, Any] = {}
 _FAILURE = RuntimeError()
 
@@ -176,9 +177,10 @@ class Request:
         elif (locator := self.service.recorder.locator) is not None:
             locator.count_hold(self.span.path, start, end, end - start >= BLOCKING_NS)
 
-    def count_thread_time(self, start: int, pool_size: int) -> None:
+    def count_thread_time(self, start: int, pool_size: object) -> None:
         """From `start` until now, it had one of the server's threads."""
-        route_figures.add_pool_time(self.span.path, max(self.service.recorder.clock() - start, 0), pool_size)
+        if type(pool_size) is int and 0 < pool_size < _NO_LIMIT:  # or else it is unknown, or as good as infinite
+            route_figures.add_pool_time(self.span.path, max(self.service.recorder.clock() - start, 0), pool_size)
 
     def _count_holds(self) -> None:
         holds, self._holds = self._holds, ()
