@@ -1,4 +1,8 @@
-"""The whole run with the real sampler and real processes. Each program works until it has been sampled enough."""
+"""The whole run with the real sampler and real processes.
+
+A row needs ten samples. On a busy machine the fallback sampler may take only one in 25 ms of work, so each program does
+several times as much work as an idle machine would need.
+"""
 
 import sys
 
@@ -30,16 +34,16 @@ def test_a_bare_loop_with_start_up_and_code_outside(auto):
     program = """
         import argparse, asyncio, decimal, email.message, unittest
         from library import decode, net
-        for _ in range(5): decode()
-        for number in range(10):
+        for _ in range(50): decode()
+        for number in range(50):
             net(number)
             decode()
         """
-    report = auto(program, **SETTINGS)
+    report = auto(program, compare=False, **SETTINGS)
     assert (rows(report)["decode"]["stage"], rows(report)["decode"]["sampled"]) == ("postprocessing", True)
     assert rows(report, "(program)")["decode"]["stage"] == "preprocessing"
     assert sum(row["share"] for row in report.breakdown()) == pytest.approx(1)
-    assert report.verdict.startswith("Loop at program.py:5: 10 passes")
+    assert report.verdict.startswith("Loop at program.py:5: 50 passes")
     wall = report.wall()
     assert wall["imports"] > 0
     assert wall.pop("total") == pytest.approx(sum(wall.values()))
