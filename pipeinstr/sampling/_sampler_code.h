@@ -230,6 +230,9 @@ static void locate(Codes *codes, Address address, const PyCodeObject *code, int 
     place->position = position;
     place->opcode = opcode_at(address, code, start, offset);
     place->order = 2 * offset;
+#ifdef YIELD_FROM
+    if (place->opcode == YIELD_FROM) place->order -= 2;
+#endif
     if (position.column == NO_NUMBER) return;
     cursor = first_of_table(codes);
     for (Position previous = unknown; advance(&cursor); previous = cursor.position)

@@ -42,6 +42,8 @@ def _decode_frame(code: CodeType, offset: int) -> Frame:
     first = code.co_firstlineno
     if not hasattr(code, "co_positions"):
         line = next((line for start, end, line in code.co_lines() if start <= offset < end), None)
+        if opname[instructions[offset]] == "YIELD_FROM":
+            order -= 2  # on Python 3.10, an `await` stands at the instruction before for as long as it waits
     elif position := next(islice(code.co_positions(), offset // 2, None), None):
         line, end_line, column, end_column = position
         if column is not None:
