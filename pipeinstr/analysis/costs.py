@@ -9,12 +9,12 @@ from typing import Any
 
 from pipeinstr.analysis.entries.account import WORKERS, Account, Background, Runner
 from pipeinstr.analysis.entries.parts import MOST, Part, PartKind, parts_of, phrase_for
-from pipeinstr.analysis.entries.pieces import ENOUGH_SAMPLES, scaled
+from pipeinstr.analysis.entries.pieces import scaled
 from pipeinstr.analysis.entries.pipelines import NS_PER_MS, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import SampledRow, rows_beside, rows_of_thread
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Form, Role
-from pipeinstr.model.stacks import CallSite
+from pipeinstr.model.stacks import ENOUGH_SAMPLES, CallSite
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, portable, walk
 
 OTHER = "Other"

@@ -21,7 +21,6 @@ INTERRUPTED = "interrupted"  # the rest of a call that was running at a reset
 TRACED = "traced"
 
 _MAX_EVIDENCE = 500
-_WORTH_A_REPORT = 200  # samples, in a run with no timed call
 
 # What became of a target. Any other text says why it did not match.
 FIRED, NEVER_CALLED, NEVER_IMPORTED = "fired", "it was never called", "its module was never imported"
@@ -179,9 +178,7 @@ class Run:
         nodes = descend(top for shard in self.shards for top in shard.trees.values())
         calls = sum(n.calls + n.yields + n.total_ns for n in nodes) + sum(len(shard.notes) for shard in self.shards)
         calls += sum(len(shard.trials) for shard in self.shards)
-        return calls or int(
-            any(shard.whole_run and shard.whole_run.samples >= _WORTH_A_REPORT for shard in self.shards)
-        )
+        return calls or int(any(shard.whole_run and shard.whole_run.is_worth_a_report for shard in self.shards))
 
 
 def merge_runs(runs: Sequence[Run]) -> Run:

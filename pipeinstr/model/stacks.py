@@ -19,6 +19,8 @@ BODY, FIRST_EVALUATION, HEAD = 0, 1, 2
 # In place of a site's number, or of a depth.
 NONE, UNKNOWN = -1, -2
 IMPORT, OWN = "(import)", "(pipeinstr)"  # the last place of a stack that was importing, or was in our own code
+ENOUGH_SAMPLES = 10  # to say how a time splits
+_LONG_RUN_NS = 200_000_000
 
 REQUESTS = "(requests)"  # in place of a location, for the own time of all requests: their middleware and the framework
 
@@ -56,6 +58,11 @@ class Place(NamedTuple):
 
 
 Stack = tuple[Place, ...]  # outermost first. It begins where the thread, task, worker or notebook cell does
+
+
+def is_program(stack: Stack) -> bool:
+    """It is in the user's code, and neither importing nor in ours."""
+    return any(place.is_yours for place in stack) and stack[-1].function not in (IMPORT, OWN)
 
 
 class PeriodTime(NamedTuple):
@@ -152,8 +159,11 @@ class WholeRun:
     sampled_s: list[int] = field(default_factory=list)  # the Unix times between which `over_time` is known, if any
 
     @property
-    def samples(self) -> int:
-        return sum(seen.samples for gap in self.gaps for seen in gap.seen)
+    def is_worth_a_report(self) -> bool:
+        """Even with no timed call. A brief helper that is started with the same variables must not replace a run."""
+        seen = [one for gap in self.gaps for one in gap.seen]
+        in_program = sum(one.samples for one in seen if is_program(one.stack))
+        return in_program >= ENOUGH_SAMPLES or sum(one.time_ns for one in seen) >= _LONG_RUN_NS
 
     def add(self, other: WholeRun, numbers: dict[int, int]) -> None:
         """Add another process's. `numbers` gives the number here of each of its sites; new ones follow on.

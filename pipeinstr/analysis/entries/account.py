@@ -21,7 +21,7 @@ from pipeinstr.analysis.entries.waits import is_at_rest, waits_for_a_process
 from pipeinstr.model.labels import ENTRY_POINT_NAME
 from pipeinstr.model.roles import Role
 from pipeinstr.model.run import MEASURED, TRACED, WARMUP, Run, Shard, TreeKey
-from pipeinstr.model.stacks import IMPORT, MAIN, OWN, TASK, THREAD, CallSite, Stack, StackSamples
+from pipeinstr.model.stacks import IMPORT, MAIN, TASK, THREAD, CallSite, Stack, StackSamples, is_program
 from pipeinstr.model.tree import Node, descend, portable
 
 WORKERS = "workers"
@@ -132,12 +132,12 @@ class Account:
 
     def _program_pieces(self, layout: Layout, has_calls: bool) -> list[StackTime]:
         """Where the work is done by other threads, tasks or processes, the main thread's wait for them is left out."""
-        pieces = [piece for piece in layout.outside.get(MAIN, ()) if _is_program(piece.stack)]
+        pieces = [piece for piece in layout.outside.get(MAIN, ()) if is_program(piece.stack)]
         if has_calls or not self.pipelines:
             pieces = with_jobs_in_waits(pieces, layout.outside.get(THREAD, []))
         if has_calls:
             return pieces
-        in_tasks = [piece for piece in layout.outside.get(TASK, ()) if _is_program(piece.stack)]
+        in_tasks = [piece for piece in layout.outside.get(TASK, ()) if is_program(piece.stack)]
         if self.pipelines or in_tasks:
             pieces = [piece for piece in pieces if not is_at_rest(piece)]
         if any(shard.trees for shard, other in self._layouts if other is not layout):
@@ -268,7 +268,3 @@ def busy_ns(roots: Collection[Node]) -> int:
     total, timed = sum(root.total_ns for root in roots), [root for root in roots if root.ended_ns]
     period = max(root.ended_ns for root in timed) - min(root.started_ns for root in timed) if timed else total
     return total if total <= 1.25 * period else period  # a loop's own period is an estimate
-
-
-def _is_program(stack: Stack) -> bool:
-    return any(place.is_yours for place in stack) and stack[-1].function not in (IMPORT, OWN)

@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from pipeinstr.model.stacks import OWN, PeriodTime, Place, Stack, StackSamples
-
-ENOUGH_SAMPLES = 10
+from pipeinstr.model.stacks import ENOUGH_SAMPLES, OWN, PeriodTime, Place, Stack, StackSamples
 
 
 class StackTime(NamedTuple):

@@ -12,7 +12,6 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from statistics import fmean, median
 
-from pipeinstr.analysis.entries.pieces import ENOUGH_SAMPLES
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.samples import RowSample, by_location, count_of, time_in
@@ -21,6 +20,7 @@ from pipeinstr.analysis.wording import duration
 from pipeinstr.model.labels import INFERENCE
 from pipeinstr.model.roles import Role
 from pipeinstr.model.sample import Iteration
+from pipeinstr.model.stacks import ENOUGH_SAMPLES
 from pipeinstr.model.tree import Node, descend, walk
 
 GROWS = FindingKind("grows", is_about_its_row=True)

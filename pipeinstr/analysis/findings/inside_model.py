@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from pipeinstr.analysis.entries.pieces import ENOUGH_SAMPLES, last_name, short_name
+from pipeinstr.analysis.entries.pieces import last_name, short_name
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.samples import RowSample, by_location, count_of, time_in
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.labels import INFERENCE
-from pipeinstr.model.stacks import Place
+from pipeinstr.model.stacks import ENOUGH_SAMPLES, Place
 from pipeinstr.model.tree import Node
 
 CALL_OVERHEAD = FindingKind("call-overhead", slows_the_model="Most of its call is overhead.", likely_saves=0.5)

@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.pieces import ENOUGH_SAMPLES
 from pipeinstr.analysis.entries.step_names import IN_LOADER
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.samples import RowSample, by_location, count_of, time_in
 from pipeinstr.analysis.findings.statements import table_built_at
 from pipeinstr.model.roles import Role
+from pipeinstr.model.stacks import ENOUGH_SAMPLES
 
 REPEATED_SETUP = FindingKind("repeated-setup", is_about_its_row=True, likely_saves=0.95)
 

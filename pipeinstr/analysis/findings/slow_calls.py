@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.pieces import ENOUGH_SAMPLES, StackTime
+from pipeinstr.analysis.entries.pieces import StackTime
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.samples import RowSample, by_location, count_of, library_frames, time_in
 from pipeinstr.analysis.findings.statements import statement_at
 from pipeinstr.model.roles import Role
-from pipeinstr.model.stacks import held_prefix
+from pipeinstr.model.stacks import ENOUGH_SAMPLES, held_prefix
 from pipeinstr.model.tree import descend
 
 SLOW_CALL = FindingKind("slow-call", is_about_its_row=True, likely_saves=0.7)

@@ -442,3 +442,10 @@ def test_a_timed_call_in_a_library_is_located_at_your_line(bm):
     with contextlib.nullcontext():
         run(model)
     assert bm.report().breakdown()[0]["location"].startswith(__file__)
+
+
+@pytest.mark.parametrize(("ms", "is_saved"), [(5, False), (20, True)])
+def test_a_run_with_no_timed_call_is_saved_if_it_has_rows(bm, ms, is_saved):
+    bm.work(ms)
+    report = bm.report()
+    assert bool(report._overview.run.fingerprint()) == bool(report.breakdown()) == is_saved
