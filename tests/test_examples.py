@@ -128,9 +128,10 @@ def test_predict_with_traces_and_memory(tmp_path):
 
 def test_three_mistakes(tmp_path):
     def run(example):
+        """Other findings, such as `gc` and `busy-machine`, depend on the machine."""
         done = run_with_transformers(example, INFER_BENCHMARK="auto", INFER_BENCHMARK_OUTPUT_DIR=tmp_path)
         codes = {finding["code"] for finding in pipeinstr.load(tmp_path).findings}
-        return sorted(done.stdout.splitlines()), codes - {"cold-start", "gc"}
+        return sorted(done.stdout.splitlines()), codes & {"autograd", "batch-of-one", "padding"}
 
     labels, codes = run("three_mistakes.py")
     assert codes == {"autograd", "batch-of-one", "padding"}

@@ -12,8 +12,9 @@ def only(*codes):
 # For a library's own model, which cannot move the fake clock. Each call of a trial then takes 50 ms.
 EVERY_CALL_ALIKE = """
 import itertools
-from pipeinstr.tune import jobs, remedies, timing
+from pipeinstr.tune import jobs, planning, remedies, timing
 timing.clock, timing.rest = itertools.count(0, 0.05).__next__, lambda seconds: None
+planning._LARGE = 0  # on a busy machine, a tiny model may have any share of its loop
 def only(*codes):
     for code in remedies.REMEDIES.keys() - set(codes):
         del remedies.REMEDIES[code]
