@@ -862,6 +862,22 @@ static PyObject *span_refile(Span *self, PyObject *const *args, Py_ssize_t count
     Py_RETURN_NONE;
 }
 
+static PyObject *span_excuse(Span *self, PyObject *is_excused) {
+    Buffer *buffer = &self->buffer;
+    /* Python may empty the buffer, so its bounds are read again after each question. */
+    for (Py_ssize_t at = buffer->size - 1; at >= buffer->added && at < buffer->size; at--) {
+        Path *home = buffer->entries[at].home;
+        if (!(buffer->entries[at].flags & FAILED) || !home) continue;
+        Py_INCREF(home);
+        PyObject *answer = PyObject_CallOneArg(is_excused, (PyObject *)home);
+        if (answer == Py_True && at < buffer->size && buffer->entries[at].home == home) buffer->entries[at].flags &= ~FAILED;
+        Py_DECREF(home);
+        if (!answer) return NULL;
+        Py_DECREF(answer);
+    }
+    Py_RETURN_NONE;
+}
+
 static PyObject *span_open_iteration(Span *self, PyObject *unused) {
     if (!self->iteration_path) Py_RETURN_NONE;
     long long start = self->iteration_start, took = self->iteration_ns + self->resume_ns;
@@ -931,7 +947,7 @@ static PyMethodDef span_methods[] = {
     METHOD(span, forget, METH_NOARGS), METHOD(span, drop, METH_NOARGS), METHOD(span, move, METH_O),
     METHOD(span, open_iteration, METH_NOARGS), METHOD(span, running_children, METH_NOARGS),
     METHOD(span, begin, METH_FASTCALL), METHOD(span, finish, METH_VARARGS),
-    METHOD(span, refile, METH_FASTCALL), METHOD(span, own_until, METH_O),
+    METHOD(span, refile, METH_FASTCALL), METHOD(span, excuse, METH_O), METHOD(span, own_until, METH_O),
     {NULL},
 };
 static PyMethodDef block_methods[] = {

@@ -474,6 +474,14 @@ class Span:
             more = more and (more[0], more[1] and twin_of(more[1]), *more[2:])
             pending[at] = (path and twin_of(path), *times, more)  # type: ignore[assignment]
 
+    def excuse(self, is_excused: Callable[[Any], bool]) -> None:
+        """Ask about the path of each failed call in the buffer, the latest first. True takes its error back."""
+        pending = self.pending
+        for at in reversed(range(len(pending))):
+            more = pending[at][-1]
+            if more and more[0] & rows.FAILED and is_excused(more[1]):
+                pending[at] = (*pending[at][:-1], (more[0] & ~rows.FAILED, *more[1:]))
+
     def open_iteration(self) -> tuple[Any, int, int, tuple[bytes, bytes, int]] | None:
         """The path, start, time and words of the iteration that this has begun and not ended."""
         if (path := self.iteration_path) is None:

@@ -18,6 +18,7 @@ from pipeinstr.hooks.misfits import noting_misfit
 from pipeinstr.instrument.proxy import Proxy
 from pipeinstr.instrument.sites import Site
 from pipeinstr.instrument.tasks import current_task
+from pipeinstr.instrument.web.requests import running_request
 from pipeinstr.model.labels import FAILED_REPLIES, PAUSE_AFTER_FAILURE_MS
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
@@ -179,6 +180,8 @@ class RemoteCall:
         try:
             if not self._has_reply and self._recorder.current_span() is self._span:
                 self._take_reply(error)
+            if not isinstance(error, Exception) and (request := running_request()) is not None:
+                request.note_cancelled(self._span.home or self._span.path)
         finally:
             self._span.suspend(token, False, error)
 

@@ -88,11 +88,9 @@ def _ending_handler(handle: Function, _: Placement) -> Function:
 
 def _fail_handler(request: Request | None, error: BaseException, transport: Any) -> None:
     """Reading and writing raise once the client has left. aiohttp makes a 500 of that, which nobody gets."""
+    _end_handler(request, error)
     if request is not None and isinstance(error, ConnectionError) and (transport is None or transport.is_closing()):
-        _end_handler(request, None)
         request.end()
-    else:
-        _end_handler(request, error)
 
 
 def _end_handler(request: Request | None, error: BaseException | None) -> None:

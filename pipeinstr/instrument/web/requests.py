@@ -110,6 +110,8 @@ class Request:
     last_chunk_ns: int | None = None
     _counts: tuple[tuple[str, float], ...] = ()
     _holds: tuple[tuple[int, int], ...] = ()
+    _cancelled: tuple[Path, ...] = ()  # one for each remote call that was cancelled
+    _excused: tuple[Path, ...] = ()
     _wait: int | None = None  # before the application, as we measured it
     _proxy_wait: int | None = None  # and by X-Request-Start
 
@@ -193,11 +195,39 @@ class Request:
                 self.name_route("/{path}", None)
             self.is_open, self.handler = False, None
             self._count_reply(has_raised)  # first, since ending the span is what writes the files
-            self.span.site.end(self.span, _NO_ARGUMENTS, _FAILURE if has_raised or self.status >= 500 else None)
+            has_failed = has_raised or self.status >= 500
+            if not has_failed:
+                self.span.excuse(self._is_excused)
+            self.span.site.end(self.span, _NO_ARGUMENTS, _FAILURE if has_failed else None)
             for name, amount in self._counts:
                 self.count(name, amount)
             if self._holds:
                 self._count_holds()
+
+    def note_cancelled(self, remote_call: Path) -> None:
+        self._cancelled += (remote_call,)
+
+    def _is_excused(self, path: Path) -> bool:
+        """An exception that left the handler, in a request that has not failed, was a reply or the client's leaving.
+
+        So it is no error of the calls that it passed through, which are asked about from the outside in. A remote call
+        that failed by itself stays an error.
+        """
+        if path.role is Role.REMOTE:
+            if path not in self._cancelled:
+                return False
+            at = self._cancelled.index(path)  # its earlier tries may have failed by themselves
+            self._cancelled = self._cancelled[:at] + self._cancelled[at + 1 :]
+        if path not in self._excused and (path.parent in self._excused or self._raises_to_framework(path)):
+            self._excused += (path,)
+        return path in self._excused
+
+    def _raises_to_framework(self, path: Path) -> bool:
+        """Whether it is the handler, the generator of the reply, or a step of the framework's own."""
+        route = self.span.path
+        if path.parent is route and (path.role is Role.HANDLER or self.last_chunk_ns is not None):
+            return True
+        return path.op.location == route.op.location or any(path.op is step.op for step in self.service.steps.values())
 
     def _count_reply(self, has_raised: bool) -> None:
         service, span = self.service, self.span

@@ -66,6 +66,7 @@ def test_requests(auto, tmp_path):
     steps = {path.partition(" > ")[2] for path in rows if path.startswith("POST /items/{id} > ")}
     assert steps == {"item", "item > read request", "item > serialise", "send"}
     assert "GET /inner/page > Page.get" in rows
+    assert (rows["GET /refuse > refuse"][1], rows["GET /fail > fail"][1]) == (0, 1)
 
 
 def test_a_client_that_leaves_is_no_failure(auto):
@@ -99,3 +100,31 @@ def test_a_client_that_leaves_is_no_failure(auto):
     rows = paths_of(report, "calls", "errors")
     assert [rows[path] for path in ("GET /", "GET / > handler", "POST /")] == [(1, 0)] * 3
     assert [key[1:] for key in Metrics(run_text(report._run)) if key[0] == "replies_total"] == [("GET /", "200")]
+
+
+def test_a_handler_that_is_cancelled_keeps_only_its_remote_calls_own_failures(auto):
+    program = """
+        import aiohttp, asyncio
+        from aiohttp import web
+        async def backend(request):
+            if request.query: raise web.HTTPServiceUnavailable
+            began.set(); await asyncio.Event().wait()
+        async def front(request):
+            for path in ("/backend?busy", "/backend"): await session.get(path)
+        async def main():
+            global session
+            app = web.Application(); app.add_routes([web.get("/", front), web.get("/backend", backend)])
+            runner = web.AppRunner(app, handler_cancellation=True); await runner.setup()
+            await web.TCPSite(runner, "127.0.0.1", 0).start()
+            async with aiohttp.ClientSession(f"http://127.0.0.1:{runner.addresses[0][1]}") as session:
+                _, writer = await asyncio.open_connection(*runner.addresses[0])
+                writer.write(b"GET / HTTP/1.1\\r\\nHost: a\\r\\n\\r\\n")
+                await began.wait(); writer.close()
+                while runner.server.connections: await asyncio.sleep(0.01)
+            await runner.cleanup()
+        began = asyncio.Event()
+        asyncio.run(main())
+        """
+    rows = paths_of(auto(program, compare=False), "calls", "errors")
+    assert [row for path, row in rows.items() if path.startswith("GET / > front")] == [(1, 0), (2, 1)]
+    assert rows["GET /backend > backend"] == (2, 1)

@@ -71,7 +71,7 @@ def test_calls_and_requests(auto, tmp_path, program):
     assert not [path for path in (tmp_path / "out").rglob("*.*") if b"hidden-text" in path.read_bytes()]
     rows = paths_of(report, "calls", "errors", "yields")
     assert rows["gRPC /S/Predict"] == (4, 2, None)
-    assert rows["gRPC /S/Predict > predict"] == (4, 3, None)
+    assert rows["gRPC /S/Predict > predict"] == (4, 2, None)
     assert rows["gRPC /S/Count"] == rows["gRPC /S/Count > count"] == (1, 0, 3)
     assert ("gRPC /S/Predict > wait for a thread" in rows) == (program != ON_ASYNCIO)
     [route] = [node for node in report._run.tree(MEASURED).children if node.name == "gRPC /S/Predict"]

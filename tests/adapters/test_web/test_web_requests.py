@@ -168,6 +168,30 @@ def test_only_a_5xx_reply_or_an_exception_is_an_error(auto):
     assert [f["text"][:18] for f in report.findings if f["code"] == "errors"] == ["2 of 4 requests to"]
 
 
+@pytest.mark.both_recorders
+def test_an_exception_that_becomes_a_reply_is_no_error_of_the_calls_that_it_leaves(auto):
+    program = """
+    from fastapi.responses import Response
+    app.exception_handler(KeyError)(lambda request, error: Response(status_code=400))
+    @app.middleware("http")
+    async def guard(request, call_next):
+        with benchmark.span("guard"): return await call_next(request)
+    def user(code: int):
+        if code == 401: raise HTTPException(code)
+    @benchmark.timeit
+    def look_up(code): raise HTTPException(code) if code > 200 else KeyError
+    @app.get("/{code}", dependencies=[Depends(user)])
+    def status(code: int):
+        try: look_up(code)
+        except KeyError:
+            if code != 200: raise
+    for code in (302, 401, 404, 429, 0, 200, 503): get(f"/{code}")
+    """
+    rows = paths_of(auto(ASGI, FASTAPI, program, fake_time=True), "errors")
+    failed = {path.rpartition(" > ")[2]: errors for path, errors in rows.items() if errors}
+    assert failed == {"GET /{code}": 1, "status": 1, "look_up": 2}  # the handler caught one
+
+
 @pytest.mark.parametrize(
     "handler",
     [
@@ -294,6 +318,7 @@ def test_a_cancelled_request_ends_and_is_no_error(auto):
     """
     report = auto(ASGI, FASTAPI, program, fake_time=True)
     assert routes(report, "calls", "errors", "total_ms") == {"GET /hang": (1, 0, 9)}
+    assert paths_of(report, "errors")["GET /hang > hang"] == 0
 
 
 def test_flask(auto):
@@ -329,6 +354,17 @@ def test_flask(auto):
     assert totals(report)["GET /page > Page.get"] == (2, 6)
     assert totals(report)["GET /stream > tokens > net"] == (3, 15)
     assert first_chunk(report, "GET /stream") == (3, 7)
+
+
+def test_flasks_abort_is_an_error_only_with_a_5xx_status(auto):
+    program = """
+    import flask
+    app = flask.Flask(__name__)
+    @app.get("/<int:code>")
+    def status(code): flask.abort(code)
+    get("/404"); get("/429"); get("/503")
+    """
+    assert paths_of(auto(WSGI, program, fake_time=True), "calls", "errors")["GET /<int:code> > status"] == (3, 1)
 
 
 DJANGO = """
