@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from pipeinstr.adapters.pool_waits import PooledJob, wait_site
+from pipeinstr.adapters.request_jobs import RequestJobs
 from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.binding import Bound
@@ -20,8 +21,11 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
 
 def _keeping_parent(original: Function, placement: Placement) -> Function:
     recorder, site = placement.recorder, wait_site(placement.recorder)
+    jobs = RequestJobs(recorder)
 
     def submit_for(caller: Span, pool: Any, function: Function, args: Any, kwargs: Any) -> Any:
+        if jobs.is_in_request() and jobs.is_waited_for():
+            function, args = jobs.timed(function, args)
         job = PooledJob(site, caller, pool, function)
         try:
             future = original(pool, job, *args, **kwargs)

@@ -105,10 +105,15 @@ def _is_called_in_block(name: str, parent: Node, child: Node, pipeline: Pipeline
         return False
     if (stack := pipeline.called_from.get(child)) is not None:
         return _is_in_block(name, stack)
-    rows = (pipeline.sampled[node] for node in descend([parent]) if node in pipeline.sampled)
-    stacks = [piece.stack for row in rows for piece in row.pieces]
+    if any(row.is_queue and row.name == name for row in _rows_in(child, pipeline)):  # it takes the lock itself
+        return False
+    stacks = [piece.stack for row in _rows_in(parent, pipeline) for piece in row.pieces]
     answers = {_is_in_block(name, stack) for stack in stacks if any(_HANDS_OVER.search(place.text) for place in stack)}
     return answers.pop() if len(answers) == 1 else None
+
+
+def _rows_in(call: Node, pipeline: Pipeline) -> list[SampledRow]:
+    return [pipeline.sampled[node] for node in descend([call]) if node in pipeline.sampled]
 
 
 def _is_in_block(name: str, stack: Stack) -> bool:

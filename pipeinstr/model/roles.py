@@ -13,7 +13,7 @@ class Role(Enum):
     BATCH = "batch"  # work done once for several requests, or its mirror in each of them
     QUEUE = "queue"  # a wait for its turn. Its own time is queue time, which is part of Other
     REQUEST = "request"  # to a web application
-    HANDLER = "handler"  # the user's function or generator that answers a request
+    HANDLER = "handler"  # the user's function or generator that answers a request, or a job that the request waits for
     DELEGATED = "delegated"  # a wait for another process, which records that work as an entry point of its own
 
     @property

@@ -105,6 +105,20 @@ def test_a_lock_is_held_by_the_steps_in_its_block_and_sets_the_headroom(bm, tmp_
     assert (resource.kind, busy, rate) == (ResourceKind.LOCK, pytest.approx(0.4, abs=0.01), pytest.approx(50))
 
 
+def test_a_job_on_another_thread_that_takes_the_lock_is_not_in_its_block(bm):
+    lock, net = lock_of(bm, 10), bm.op("net", 15, stage="inference")
+
+    def job():
+        with lock:
+            net()
+
+    timed = timed_function(Site(bm._recorder, location_of(job), Options("job", role=Role.HANDLER)), job)
+    run = load(bm, lambda: timed(), idle_ms=5)._run
+    [handler] = Report(run)._overview.pipelines[0].roots[0].children
+    del run.shards[0].whole_run.called_from[str(handler.children[0].id)]  # no stack leads from one thread to the other
+    assert hold_of("lock", Report(run)._overview.pipelines[0], run).time_ns == pytest.approx(60 * 15 * MS)
+
+
 @pytest.mark.parametrize("is_semaphore", [False, True])
 def test_nothing_is_said_if_a_locks_size_or_holder_is_unknown(bm, is_semaphore):
     lock, net = lock_of(bm, 10), bm.op("net", 15, stage="inference")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
+from pipeinstr.adapters.request_jobs import RequestJobs
 from pipeinstr.adapters.web.steps import application_made, asgi_application, step, streamed_reply
 from pipeinstr.hooks.patch import Patch, Patches, Placement
 from pipeinstr.instrument.web.event_loop import here, watched
@@ -63,13 +64,15 @@ def _timing_handlers(request_response: Function, placement: Placement) -> Functi
     return disguise(lambda func: request_response(change(func)), request_response)
 
 
-def _timing_pool_waits(run_sync: Function, _: Placement) -> Function:
-    running, wait = running_request, _run_after_waiting
+def _timing_pool_waits(run_sync: Function, placement: Placement) -> Function:
+    running, wait, jobs = running_request, _run_after_waiting, RequestJobs(placement.recorder)
 
     async def wrapper(func: Any, *args: Any, **kwargs: Any) -> Any:
         request = running()
         if request is None:
             return await run_sync(func, *args, **kwargs)
+        if jobs.is_in_request():
+            func, args = jobs.timed(func, args)
         return await wait(request, run_sync, func, args, kwargs)
 
     return disguise(wrapper, run_sync)

@@ -103,6 +103,19 @@ def test_the_steps_of_a_fastapi_request(auto, tmp_path):
     assert not [word for word in ("8675309", "secret", "private") if word in saved]
 
 
+def test_a_function_that_a_handler_awaits_on_a_thread_has_a_row(auto):
+    program = """
+    from fastapi.concurrency import run_in_threadpool
+    def job(ms): work(ms); net()
+    @app.get("/a")
+    async def handler():
+        await run_in_threadpool(job, ms=1); await asyncio.to_thread(job, 2)
+    get("/a")
+    """
+    found = totals(auto(NET, ASGI, FASTAPI, program, fake_time=True))
+    assert (found["GET /a > handler > job"], found["GET /a > handler > job > net"]) == ((2, 13), (2, 10))
+
+
 def test_routes_are_named_by_their_whole_template(auto):
     program = """
     from starlette.applications import Starlette

@@ -1,0 +1,125 @@
+"""A function of the user's that a request runs on another thread, and waits for, is timed like a handler.
+
+With no row of its own, its samples would belong to no request, and the request would show only its wait for the job.
+"""
+
+from __future__ import annotations
+
+import sys
+from contextvars import Context
+from dis import get_instructions
+from functools import lru_cache, partial
+from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
+from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodType
+from typing import Any
+
+from pipeinstr.instrument.sites import Options, Site
+from pipeinstr.instrument.wrappers import Function, timed_function
+from pipeinstr.model.roles import Role
+from pipeinstr.program.origins import origins_here
+from pipeinstr.record.core import Span
+from pipeinstr.record.recorder import Recorder
+
+Arguments = tuple[Any, ...]
+
+_IS_LAZY = CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR
+_PUTS_AWAY = ("POP_", "STORE_", "YIELD_", "LIST_APPEND", "SET_ADD", "MAP_ADD")
+_WAITS, _RETURNS, _KEEPS = range(3)
+_MAX_JOBS, _MAX_WRAPPERS = 1000, 20
+
+
+class RequestJobs:
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder, self._origins = recorder, origins_here(recorder.config.own_code)
+        self._runners: dict[tuple[str, int], Function] = {}
+
+    def is_in_request(self) -> bool:
+        """Inside a step that has a stage, a job is part of that step."""
+        caller = self._recorder.current_span()
+        return caller is not None and (caller.root or caller).site.is_request and not caller.path.is_staged
+
+    def is_waited_for(self) -> bool:
+        """Whether the future that is being made is awaited at once, or asked for its result.
+
+        Any other job may outlive its request, and its work is then an entry point of its own.
+        """
+        frame: FrameType | None = sys._getframe()
+        while frame is not None:
+            code = frame.f_code
+            use = _RETURNS if self._origins.is_ours(code.co_filename) else _use_of_result(code, frame.f_lasti)
+            if use != _RETURNS:
+                return use == _WAITS
+            frame = frame.f_back
+        return False
+
+    def timed(self, function: Any, args: Arguments) -> tuple[Any, Arguments]:
+        """What to call in the place of `function(*args)`."""
+        if type(function) is partial:
+            inner, bound = self.timed(function.func, function.args)
+            is_same = inner is function.func and bound is function.args
+            return function if is_same else partial(inner, *bound, **function.keywords), args
+        if type(function) is BuiltinMethodType and type(function.__self__) is Context and args:
+            inner, rest = self.timed(args[0], args[1:])  # in that context, so that its calls find it as their parent
+            return function, (inner, *rest)
+        runner = self._runner_of(function)
+        return function if runner is None else _TimedJob(runner, function), args
+
+    def _runner_of(self, function: Any) -> Function | None:
+        """One for each piece of code, since a handler may make a new closure for each request."""
+        function = function.__func__ if type(function) is MethodType else function
+        for _ in range(_MAX_WRAPPERS):
+            if type(function) is not FunctionType or self._origins.is_ours(function.__code__.co_filename):
+                return None
+            if "__wrapped__" not in vars(function):
+                break
+            function = vars(function)["__wrapped__"]
+        else:
+            return None
+        code = function.__code__
+        if code.co_flags & _IS_LAZY or not self._origins.is_yours(code.co_filename):
+            return None
+        key = code.co_filename, code.co_firstlineno
+        if key not in self._runners and len(self._runners) < _MAX_JOBS:
+            name = function.__qualname__.rpartition("<locals>.")[2].strip("<>")
+            options = Options(name, is_automatic=True, role=Role.HANDLER)
+            site = _JobSite(self._recorder, f"{code.co_filename}:{code.co_firstlineno}", options)
+            site.needs_parent = True
+            self._runners[key] = timed_function(site, _call)
+        return self._runners.get(key)
+
+
+class _JobSite(Site):
+    def take_result(self, span: Span, result: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """A generator that it returns is no work of the job's."""
+        return result
+
+
+class _TimedJob:
+    def __init__(self, runner: Function, function: Function) -> None:
+        self._runner, self._function = runner, function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._runner(self._function, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a pool of interpreters, where nothing is recorded."""
+        return partial, (self._function,)
+
+
+def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return function(*args, **kwargs)
+
+
+@lru_cache(_MAX_JOBS)
+def _use_of_result(code: CodeType, offset: int) -> int:
+    """What the statement does with the result of its call at `offset`, which may pass through `wait_for`, say."""
+    for step in get_instructions(code):
+        if step.offset <= offset:
+            continue
+        if step.opname == "GET_AWAITABLE" or (step.opname in ("LOAD_METHOD", "LOAD_ATTR") and step.argval == "result"):
+            return _WAITS
+        if step.opname == "RETURN_VALUE":
+            return _KEEPS if code.co_flags & _IS_LAZY else _RETURNS
+        if step.opname.startswith(_PUTS_AWAY):
+            break
+    return _KEEPS

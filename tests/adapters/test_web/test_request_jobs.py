@@ -1,0 +1,66 @@
+"""Functions that a request runs on another thread."""
+
+import pytest
+from support import paths_of
+
+PRELUDE = """
+import asyncio, contextvars, functools, threading
+from concurrent.futures import ThreadPoolExecutor
+from pipeinstr.instrument.web.requests import Request, service_of
+pool = ThreadPoolExecutor(2)
+@benchmark.timeit_with_options(stage="inference")
+def net(): work(5)
+def job(ms, times=1):
+    work(ms * times); net()
+    return ms
+async def serve(handler):
+    if benchmark._recorder is None: return await handler(asyncio.get_running_loop())
+    request = Request(service_of(benchmark._recorder), "GET")
+    request.begin(); request.name_route("/", None)
+    await handler(asyncio.get_running_loop())
+    request.end()
+"""
+
+
+@pytest.mark.both_recorders
+def test_a_job_that_is_waited_for_has_a_row(auto):
+    program = """
+        class Model:
+            def steps(self): return (step for step in "ab")
+            def fail(self): raise KeyError
+        async def handler(loop):
+            print(await loop.run_in_executor(None, job, 1))
+            print(await asyncio.to_thread(job, 1, times=2))
+            print(await asyncio.wait_for(loop.run_in_executor(pool, functools.partial(job, times=3), 1), 60))
+            print(await loop.run_in_executor(pool, contextvars.copy_context().run, job, 4))
+            print(pool.submit(job, ms=5).result())
+            print(await asyncio.to_thread(lambda: work(7)), type(await asyncio.to_thread(Model().steps)))
+            try: await asyncio.to_thread(Model().fail)
+            except KeyError: print("raised")
+            await asyncio.to_thread(net); await asyncio.to_thread(functools.reduce, max, [1])
+        asyncio.run(serve(handler))
+        """
+    assert paths_of(auto(PRELUDE, program, fake_time=True), "calls", "total_ms") == {
+        "GET /": (1, 52),
+        "GET / > job": (5, 40),
+        "GET / > job > net": (5, 25),
+        "GET / > lambda": (1, 7),
+        "GET / > Model.steps": (1, 0),
+        "GET / > Model.fail": (1, 0),
+        "GET / > net": (1, 5),
+    }
+
+
+def test_the_work_of_a_job_that_outlives_its_request_is_an_entry_point(auto):
+    program = """
+        began, has_replied = threading.Barrier(3), threading.Event()
+        def later():
+            began.wait(); has_replied.wait(); net()
+        async def handler(loop):
+            loop.run_in_executor(pool, later)
+            kept = pool.submit(later)
+            began.wait()
+        asyncio.run(serve(handler))
+        has_replied.set(); pool.shutdown()
+        """
+    assert paths_of(auto(PRELUDE, program, fake_time=True), "calls") == {"GET /": 1, "net": 2}
