@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from pipeinstr.common.forwarding import Forwarding
 from pipeinstr.instrument.binding import Bound
 from pipeinstr.instrument.sites import Options, Site
 from pipeinstr.instrument.tasks import current_task
@@ -16,6 +17,8 @@ from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
 
 _JOBS = "_pipeinstr_jobs"  # on a pool and in a span's memo: the ids of their jobs that have not ended
+_TURN = "_pipeinstr_turn"  # on the future of a job that is queued
+_WAITING_METHODS = ("result", "exception")
 _NO_ARGUMENTS: dict[str, Any] = {}
 
 
@@ -37,68 +40,89 @@ class PooledJob(Bound):
         if caller.memo is None:
             caller.memo = {}
         in_pool, of_caller = vars(pool).setdefault(_JOBS, set()), caller.memo.setdefault(_JOBS, set())
-        self._site = site
-        self._is_queued = not of_caller and len(in_pool) >= getattr(pool, "_max_workers", len(in_pool) + 1)
+        self._turn = _Turn(site, not of_caller and len(in_pool) >= getattr(pool, "_max_workers", len(in_pool) + 1))
         self._unfinished: tuple[set[int], ...] = in_pool, of_caller
-        self._waits: list[Span] = []
         for jobs in self._unfinished:
             jobs.add(id(self))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            self._leave_queue()
+            self._turn.leave_queue()
             return super().__call__(*args, **kwargs)
         finally:
             self.end()  # before its future is done, which lets the caller give the next
 
     def follow(self, future: Any) -> None:
-        if self._is_queued:
+        if (turn := self._turn).is_queued:
             if current_task() is not None:  # which is about to await it
-                self._start_wait()
+                turn.start_wait()
             else:
-                future.result = partial(self._wait_for, future.result)
-        future.add_done_callback(partial(_forget, self._unfinished, id(self), self._waits))
+                vars(future).update({name: partial(turn.wait_in, getattr(future, name)) for name in _WAITING_METHODS})
+                vars(future)[_TURN] = turn
+        future.add_done_callback(partial(_forget, self._unfinished, id(self), turn))
 
     def end(self) -> None:
         for jobs in self._unfinished:
             jobs.discard(id(self))
 
-    def _wait_for(self, result: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            self._start_wait()
-            return result(*args, **kwargs)
-        finally:
-            _end_waits(self._waits)
 
-    def _start_wait(self) -> None:
-        if not self._is_queued:
+class _Turn:
+    """A job's place in the queue. A future keeps its callbacks, so this must not keep the program's function alive."""
+
+    def __init__(self, site: Site, is_queued: bool) -> None:
+        self._site, self.is_queued = site, is_queued
+        self._waits: list[Span] = []
+
+    def wait_in(self, wait: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            self.start_wait()
+            return wait(*args, **kwargs)
+        finally:
+            self._end_waits()
+
+    def start_wait(self) -> None:
+        if not self.is_queued:
             return
-        before = self._current.get()
+        current = self._site.recorder.current
+        before = current.get()
         try:
             if (span := self._site.enter((), _NO_ARGUMENTS)) is not None:
                 self._waits.append(span)
         finally:
-            self._current.set(before)
-        if not self._is_queued:  # it has started meanwhile
-            _end_waits(self._waits)
+            current.set(before)
+        if not self.is_queued:  # it has started meanwhile
+            self._end_waits()
 
-    def _leave_queue(self) -> None:
-        self._is_queued = False
-        _end_waits(self._waits)
+    def leave_queue(self) -> None:
+        self.is_queued = False
+        self._end_waits()
+
+    def _end_waits(self) -> None:
+        while self._waits:
+            try:
+                span = self._waits.pop()
+            except IndexError:  # another thread took the last
+                return
+            span.site.end(span, _NO_ARGUMENTS, None)
 
 
-def _forget(unfinished: tuple[set[int], ...], job: int, waits: list[Span], future: Any) -> None:
-    """It holds no job, since a future keeps its callbacks, and that would keep the program's function alive."""
-    vars(future).pop("result", None)
-    _end_waits(waits)
+def follow_waiter(waiter: Any, futures: Iterable[Any]) -> Any:
+    """`wait` and `as_completed` block on the event of a waiter. Of a call's jobs, only the first can be queued."""
+    turns = (turn for future in futures if (turn := getattr(future, "__dict__", {}).get(_TURN)) is not None)
+    if (queued := next((turn for turn in turns if turn.is_queued), None)) is not None:
+        waiter.event = _TimedEvent(waiter.event, queued)
+    return waiter
+
+
+class _TimedEvent(Forwarding):
+    def __init__(self, event: Any, turn: _Turn) -> None:
+        self.__wrapped__ = event
+        self.wait = partial(turn.wait_in, event.wait)
+
+
+def _forget(unfinished: tuple[set[int], ...], job: int, turn: _Turn, future: Any) -> None:
+    for name in (*_WAITING_METHODS, _TURN):
+        vars(future).pop(name, None)
+    turn.leave_queue()
     for jobs in unfinished:  # it may have been cancelled, or have run in another interpreter
         jobs.discard(job)
-
-
-def _end_waits(waits: list[Span]) -> None:
-    while waits:
-        try:
-            span = waits.pop()
-        except IndexError:  # another thread took the last
-            return
-        span.site.end(span, _NO_ARGUMENTS, None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from pipeinstr.adapters.pool_waits import PooledJob, wait_site
+from pipeinstr.adapters.pool_waits import PooledJob, follow_waiter, wait_site
 from pipeinstr.adapters.request_jobs import RequestJobs
 from pipeinstr.common.stderr import warn_of_fault
 from pipeinstr.hooks.patch import Patch, Patches, Placement
@@ -16,7 +16,15 @@ from pipeinstr.record.recorder import Recorder
 
 
 def patches(recorder: Recorder, package: ModuleType) -> Patches:
-    return [Patch("concurrent.futures.thread:ThreadPoolExecutor.submit", _keeping_parent, in_subclasses=False)]
+    return [
+        Patch("concurrent.futures.thread:ThreadPoolExecutor.submit", _keeping_parent, in_subclasses=False),
+        Patch("concurrent.futures._base:_create_and_install_waiters", _following_waiters, in_aliases=False),
+    ]
+
+
+def _following_waiters(install: Function, _: Placement) -> Function:
+    follow = follow_waiter
+    return disguise(lambda fs, *args, **kwargs: follow(install(fs, *args, **kwargs), fs), install)
 
 
 def _keeping_parent(original: Function, placement: Placement) -> Function:

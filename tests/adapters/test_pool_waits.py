@@ -43,6 +43,29 @@ def test_waiting_for_the_result(auto):
     }
 
 
+@pytest.mark.parametrize("wait", ["futures.wait(jobs)", "list(futures.as_completed(jobs))", "jobs[0].exception()"])
+def test_other_ways_to_wait(auto, wait):
+    program = f"""
+        from concurrent import futures
+        class Condition(threading.Condition):
+            def wait(self, timeout=None):
+                if threading.current_thread() is threading.main_thread() and not is_free.is_set(): free()
+                return super().wait(timeout)
+        @benchmark.timeit
+        def handle():
+            jobs = [pool.submit(job), pool.submit(job)]
+            work(7)
+            {wait}
+            jobs[1].result()
+            return jobs
+        gc.disable(); fill(); threading.Condition = Condition
+        jobs = list(map(weakref.ref, handle()))
+        pool.shutdown(); print([job() for job in jobs])
+        """
+    rows = paths_of(auto(PRELUDE, program, fake_time=True), "total_ms")
+    assert (rows["handle"], rows["handle > wait for a thread"]) == (117, 100)
+
+
 def test_awaiting_the_result(auto):
     program = """
         @benchmark.timeit
