@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import re
 import sys
 
 from pipeinstr.export.names import as_text
 from pipeinstr.instrument.web import requests
 from pipeinstr.model.labels import FAILED_REPLIES
+from pipeinstr.model.model_call import MODEL_CALL
 from pipeinstr.model.roles import Role
 from pipeinstr.record.core import Span
 
 _USAGE = {"prompt tokens": "gen_ai.usage.input_tokens", "new tokens": "gen_ai.usage.output_tokens"}
-_OPERATIONS = {
-    "chat.completions": "chat",
-    "responses": "chat",
-    "completions": "text_completion",
-    "embeddings": "embeddings",
-}
-_OPENAI_CALL = re.compile(r"(?P<resource>[a-z.]+)\.(create|parse)( \((?P<model>\S+)\)| \(other models\))?")
 
 
 def error_type(span: Span, counts: dict[str, float]) -> str:
@@ -37,11 +30,10 @@ def error_type(span: Span, counts: dict[str, float]) -> str:
 
 def gen_ai_attributes(span: Span, counts: dict[str, float]) -> dict[str, str | float]:
     attributes: dict[str, str | float] = {}
-    found = _OPENAI_CALL.fullmatch(span.path.op.name) if span.site.role is Role.REMOTE else None
-    if found and found["resource"] in _OPERATIONS:
-        attributes = {"gen_ai.operation.name": _OPERATIONS[found["resource"]], "gen_ai.provider.name": "openai"}
-        if found["model"]:
-            attributes["gen_ai.request.model"] = found["model"]
+    if isinstance(span.memo, dict) and (call := span.memo.get(MODEL_CALL)) is not None:
+        attributes = {"gen_ai.operation.name": call.operation, "gen_ai.provider.name": call.provider}
+        if call.model is not None:
+            attributes["gen_ai.request.model"] = call.model
     for counter, attribute in _USAGE.items():
         if counts.get(counter):
             attributes[attribute] = int(counts[counter])

@@ -11,6 +11,7 @@ from support import Rig, write_script
 
 from pipeinstr.instrument.sites import Options, Site
 from pipeinstr.instrument.wrappers import timed_function
+from pipeinstr.model.model_call import MODEL_CALL, ModelCall
 from pipeinstr.model.roles import Role
 
 trace = pytest.importorskip("opentelemetry.trace")
@@ -275,13 +276,15 @@ def test_a_failed_span_has_its_exceptions_class_or_its_status(bm, traces):
 
 
 def test_a_call_of_a_models_api_has_its_own_tokens(bm, traces):
-    def create(tokens):
+    def create(call, tokens):
+        bm._recorder.current_span().memo = {MODEL_CALL: call}
         bm._recorder.count("prompt tokens", 9)
         for _ in range(tokens):
             bm.count("new tokens")
 
-    for name, tokens in (("chat.completions.create", 2), ("embeddings.create (small)", 0)):
-        timed_function(Site(bm._recorder, "", Options(name, role=Role.REMOTE)), create)(tokens)
+    timed = timed_function(Site(bm._recorder, "", Options("create", role=Role.REMOTE)), create)
+    timed(ModelCall("openai", "chat", None), 2)
+    timed(ModelCall("openai", "embeddings", "small"), 0)
     bm.op("chat.completions.create", 1)()
     chat, embeddings, yours = (
         {key.removeprefix("gen_ai."): value for key, value in span.attributes.items() if key.startswith("gen_ai.")}

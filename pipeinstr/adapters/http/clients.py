@@ -107,7 +107,7 @@ class RemoteMethod:
             description = self._client.describe(*args, **kwargs)
             if description is not None and (span := self._site(description).open((), {})) is not None:
                 span.items = description.items
-                return RemoteCall(span, self._target, self._client.failure_of)
+                return RemoteCall(span, self._target, self._client.failure_of, description.model_call)
         return None
 
     def _site(self, description: Description) -> Site:

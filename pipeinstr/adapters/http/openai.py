@@ -16,14 +16,16 @@ from pipeinstr.adapters.http.request_names import Description
 from pipeinstr.hooks.installed import has_module
 from pipeinstr.hooks.patch import Patch, Patches
 from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.model_call import ModelCall
 from pipeinstr.record.recorder import Recorder
 
-# As the program spells each: its module in openai.resources, its class, and the argument that may hold a batch.
+# As the program spells each: its module in openai.resources, its class, the argument that may hold a batch, and its
+# operation.
 _RESOURCES = {
-    "chat.completions": ("chat.completions", "Completions", None),
-    "responses": ("responses", "Responses", None),
-    "completions": ("completions", "Completions", "prompt"),
-    "embeddings": ("embeddings", "Embeddings", "input"),
+    "chat.completions": ("chat.completions", "Completions", None, "chat"),
+    "responses": ("responses", "Responses", None, "chat"),
+    "completions": ("completions", "Completions", "prompt", "text_completion"),
+    "embeddings": ("embeddings", "Embeddings", "input", "embeddings"),
 }
 _MODEL_NAME = re.compile(r"[\w./:@-]{1,100}")
 _MAX_MODELS = 16
@@ -39,10 +41,10 @@ def patches(recorder: Recorder, package: ModuleType) -> Patches:
 
 def _resource_patches(recorder: Recorder, resource: str, look: Look) -> tuple[Patch, ...]:
     """The module is lazy, so an optional patch sees a class only once `create` has asked for it."""
-    module, class_name, batch = _RESOURCES[resource]
+    module, class_name, batch, operation = _RESOURCES[resource]
     patches = []
     for method in ("create", "parse"):
-        client = Client(_Describer(recorder, f"{resource}.{method}", batch).describe, look)
+        client = Client(_Describer(recorder, f"{resource}.{method}", batch, operation).describe, look)
         for cls, is_async in ((class_name, False), (f"Async{class_name}", True)):
             target = f"openai.resources.{module}:{cls}.{method}"
             patches.append(remote_call(target, client, is_async=is_async, is_optional=method == "parse"))
@@ -64,18 +66,20 @@ def _look_at_result(openai: Any, call: RemoteCall, result: Any) -> None:
 class _Describer:
     """Describes the calls of one method. Those of its first model keep its name, and the others add their model's."""
 
-    def __init__(self, recorder: Recorder, method: str, batch: str | None) -> None:
-        self._recorder, self._method, self._batch = recorder, method, batch
+    def __init__(self, recorder: Recorder, method: str, batch: str | None, operation: str) -> None:
+        self._recorder, self._method, self._batch, self._operation = recorder, method, batch, operation
         self._models: list[str] = []
 
     def describe(self, /, *_: Any, **kwargs: Any) -> Description:
         inputs = self._batch and kwargs.get(self._batch)
         # Numbers are one input's tokens.
         items = len(inputs) if isinstance(inputs, list | tuple) and inputs and not isinstance(inputs[0], int) else 1
-        return Description(self._name(kwargs.get("model")), items, INFERENCE)
+        model = kwargs.get("model")
+        model = model if type(model) is str and _MODEL_NAME.fullmatch(model) else None
+        return Description(self._name(model), items, INFERENCE, ModelCall("openai", self._operation, model))
 
-    def _name(self, model: object) -> str:
-        if type(model) is not str or not _MODEL_NAME.fullmatch(model):
+    def _name(self, model: str | None) -> str:
+        if model is None:
             return self._method
         if model not in self._models:
             if len(self._models) >= _MAX_MODELS:

@@ -20,6 +20,7 @@ from pipeinstr.instrument.sites import Site
 from pipeinstr.instrument.tasks import current_task
 from pipeinstr.instrument.web.requests import running_request
 from pipeinstr.model.labels import FAILED_REPLIES, PAUSE_AFTER_FAILURE_MS
+from pipeinstr.model.model_call import MODEL_CALL, ModelCall
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
 
@@ -44,10 +45,10 @@ class RemoteCall:
     A client that retries does so inside the first step. Each try and each sleep then takes over with a span of its own.
     """
 
-    def __init__(self, span: Span, target: str, failure_of: FailureOf) -> None:
+    def __init__(self, span: Span, target: str, failure_of: FailureOf, model_call: ModelCall | None) -> None:
         self._site: Site = span.site
         self._recorder: Recorder = span.site.recorder
-        self._target, self._failure_of = target, failure_of
+        self._target, self._failure_of, self._model_call = target, failure_of, model_call
         self._runner = _runner()
         self._token: object = None  # of the latest step
         self._failure: str | None = None  # the status of the present try
@@ -155,6 +156,8 @@ class RemoteCall:
     def _take(self, span: Span) -> None:
         self._span = span
         span.memo = {"remote call": ref(self)}  # weak, since dropping this is what ends an abandoned stream
+        if span.site is self._site:  # and not a sleep between two tries
+            span.memo[MODEL_CALL] = self._model_call
 
     def _end_step(self, token: object, result: Any, look: Look | None) -> None:
         span = self._span

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from pipeinstr.model.labels import INFERENCE
+from pipeinstr.model.model_call import ModelCall
 
 _MAX_NAMES = 32
 _METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE", "HEAD", "OPTIONS")
@@ -35,6 +36,7 @@ class Description(NamedTuple):
     name: str
     items: int = 0
     stage: str | None = None
+    model_call: ModelCall | None = None
 
 
 def describe_request(method: object, url: str) -> Description | None:

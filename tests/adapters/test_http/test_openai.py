@@ -82,6 +82,25 @@ def test_retries_and_two_models(auto):
     ]
 
 
+def test_the_span_of_each_try_names_its_model(auto):
+    pytest.importorskip("opentelemetry.sdk.trace")
+    program = """
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import SpanProcessor, TracerProvider
+        class Printing(SpanProcessor):
+            def on_end(self, span):
+                print(*(span.attributes.get(f"gen_ai.{name}") for name in ("operation.name", "request.model")))
+        trace.set_tracer_provider(TracerProvider()); trace.get_tracer_provider().add_span_processor(Printing())
+        mock_server.sleep_on_the_fake_clock(work)
+        mock_server.failures.append(429)
+        client.chat.completions.create(**chat)
+        list(client.chat.completions.create(**chat | {"model": "small"}, stream=True))
+        client.embeddings.create(model="not a name", input="a")
+        """
+    report = auto(PRELUDE, CLIENTS, program, fake_time=True, compare=False, INFER_BENCHMARK_OTEL=1)
+    assert report.stdout.splitlines() == ["chat m", "None None", "chat m", "chat small", "embeddings None"]
+
+
 def test_a_raw_stream_has_its_tokens(timed):
     report = timed("print(list(client.chat.completions.with_raw_response.create(**chat, stream=True).parse()))")
     keys = ("calls", "yields", "first_item_p50_ms", "counters")
