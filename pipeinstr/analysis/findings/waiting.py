@@ -14,10 +14,10 @@ from pipeinstr.analysis.entries.waits import is_name_of_rest
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.repeated_setup import restarted_loaders, restarted_pools
-from pipeinstr.analysis.findings.retries import retries
+from pipeinstr.analysis.findings.retries import line_of_call, retries
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.roles import Role
-from pipeinstr.model.tree import descend
+from pipeinstr.model.tree import walk
 
 STARVED = FindingKind("starved", is_about_its_row=True, likely_saves=0.6)
 REMOTE_WAIT = FindingKind("remote-wait", likely_saves=0.6)
@@ -71,24 +71,25 @@ def remote_wait(case: Case) -> Iterator[Finding]:
         return
     if any((finding.share or 0) >= _MUCH_SLEEP for finding in retries(case)):  # more at once would fail more often
         return
-    calls = [(root, node) for root in case.outermost for node in descend([root]) if node.role is Role.REMOTE]
-    count, share = sum(node.calls for _, node in calls), case.share_of(node for _, node in calls)
-    if sum(node.errors for _, node in calls) >= _MOSTLY * count:
+    paths = [path for path in walk(case.outermost) if path[-1].role is Role.REMOTE]
+    calls = [path[-1] for path in paths]
+    count, share = sum(call.calls for call in calls), case.share_of(calls)
+    if sum(call.errors for call in calls) >= _MOSTLY * count:
         return
     is_concurrent = "Overlap" in pipeline.summary_ns or any(shard.peak_concurrency > 1 for shard in case.run.shards)
     # A service that makes one call for each request has no two that it could make together.
     are_in_turn = count >= _CALLS_IN_TURN and (case.is_written_loop or count >= 2 * pipeline.iters)
     if are_in_turn and share >= _A_FIFTH and not is_concurrent and len(pipeline.parts) <= 1:
-        root, largest = max(calls, key=lambda pair: pair[1].total_ns)
+        largest = max(paths, key=lambda path: path[-1].total_ns)
+        location, where = line_of_call(case, largest)
         seen = (
-            f"{count:,} network calls are made one after another{case.where(root)}, mostly {largest.name}: "
-            f"{case.size(share)}."
+            f"{count:,} network calls are made one after another{where}, mostly {largest[-1].name}: {case.size(share)}."
         )
         remedy = (
             "Unless each needs the last one's reply, make them side by side, with a thread pool or asyncio.gather, or "
             "send more in each."
         )
-        yield case.finding(REMOTE_WAIT, root, share, seen, remedy)
+        yield Finding(REMOTE_WAIT, subject=largest[0].name, seen=seen, remedy=remedy, share=share, location=location)
 
 
 RULES = (starved, remote_wait)
