@@ -52,15 +52,19 @@ def jpeg(side):
     return file.getvalue()
 
 
-def mock_server(reply, seconds):
-    """Answers every POST with `reply` after `seconds`. Returns its address."""
+def mock_server(reply, seconds, admits=lambda: True):
+    """Answers a POST with `reply` after `seconds`, or with a 429 unless it `admits()`. Returns its address."""
     body = json.dumps(reply).encode()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["Content-Length"]))
-            time.sleep(seconds)
-            self.send_response(200)
+            if admits():
+                time.sleep(seconds)
+                self.send_response(200)
+            else:
+                self.send_response(429)
+                self.send_header("Retry-After-Ms", "250")
             self.send_header("Content-Type", "application/json")
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
