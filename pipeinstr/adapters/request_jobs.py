@@ -14,6 +14,7 @@ from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodTy
 from typing import Any
 
 from pipeinstr.instrument.sites import Options, Site
+from pipeinstr.instrument.tasks import current_task
 from pipeinstr.instrument.wrappers import Function, timed_function
 from pipeinstr.model.roles import Role
 from pipeinstr.program.origins import origins_here
@@ -36,7 +37,22 @@ class RequestJobs:
     def is_in_request(self) -> bool:
         """Inside a step that has a stage, a job is part of that step."""
         caller = self._recorder.current_span()
-        return caller is not None and (caller.root or caller).site.is_request and not caller.path.is_staged
+        if caller is None or not (caller.root or caller).site.is_request or caller.path.is_staged:
+            return False
+        task = current_task()
+        return task is None or self._is_awaited_by_a_timed_call() or _is_awaited(task)
+
+    def _is_awaited_by_a_timed_call(self) -> bool:
+        """A task that a request starts has the request as its parent too, but may outlive it."""
+        frame: FrameType | None = sys._getframe()
+        is_ours = self._origins.is_ours
+        while frame is not None and (is_ours(frame.f_code.co_filename) or not frame.f_code.co_flags & CO_COROUTINE):
+            frame = frame.f_back
+        while frame is not None and frame.f_code.co_flags & _IS_LAZY:
+            if is_ours(frame.f_code.co_filename):
+                return True
+            frame = frame.f_back
+        return False
 
     def is_waited_for(self) -> bool:
         """Whether the future that is being made is awaited at once, or asked for its result.
@@ -104,6 +120,16 @@ class _TimedJob:
     def __reduce__(self) -> tuple[Any, ...]:
         """For a pool of interpreters, where nothing is recorded."""
         return partial, (self._function,)
+
+
+def _is_awaited(task: Any) -> bool:
+    """By another task, or through `gather`, `wait_for` or a task group. Each of those gives it a callback."""
+    for callback, _ in getattr(task, "_callbacks", None) or ():
+        function = callback.func if type(callback) is partial else callback
+        owner = type(function.__self__) if type(function) is BuiltinMethodType else function
+        if str(getattr(owner, "__module__", "")).partition(".")[0] in ("asyncio", "_asyncio", "anyio"):
+            return True
+    return False
 
 
 def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,6 +6,7 @@ from support import paths_of
 PRELUDE = """
 import asyncio, contextvars, functools, threading
 from concurrent.futures import ThreadPoolExecutor
+from pipeinstr.instrument.web.handlers import watching
 from pipeinstr.instrument.web.requests import Request, service_of
 pool = ThreadPoolExecutor(2)
 @benchmark.timeit_with_options(stage="inference")
@@ -17,7 +18,7 @@ async def serve(handler):
     if benchmark._recorder is None: return await handler(asyncio.get_running_loop())
     request = Request(service_of(benchmark._recorder), "GET")
     request.begin(); request.name_route("/", None)
-    await handler(asyncio.get_running_loop())
+    await watching(handler)(asyncio.get_running_loop())
     request.end()
 """
 
@@ -34,6 +35,8 @@ def test_a_job_that_is_waited_for_has_a_row(auto):
             print(await asyncio.wait_for(loop.run_in_executor(pool, functools.partial(job, times=3), 1), 60))
             print(await loop.run_in_executor(pool, contextvars.copy_context().run, job, 4))
             print(pool.submit(job, ms=5).result())
+            print(await asyncio.gather(asyncio.to_thread(job, 0)), await asyncio.create_task(asyncio.to_thread(job, 0)))
+            print(await asyncio.wait_for(asyncio.to_thread(job, 0), 60))
             print(await asyncio.to_thread(lambda: work(7)), type(await asyncio.to_thread(Model().steps)))
             try: await asyncio.to_thread(Model().fail)
             except KeyError: print("raised")
@@ -41,9 +44,9 @@ def test_a_job_that_is_waited_for_has_a_row(auto):
         asyncio.run(serve(handler))
         """
     assert paths_of(auto(PRELUDE, program, fake_time=True), "calls", "total_ms") == {
-        "GET /": (1, 52),
-        "GET / > job": (5, 40),
-        "GET / > job > net": (5, 25),
+        "GET /": (1, 67),
+        "GET / > job": (8, 55),
+        "GET / > job > net": (8, 40),
         "GET / > lambda": (1, 7),
         "GET / > Model.steps": (1, 0),
         "GET / > Model.fail": (1, 0),
@@ -53,14 +56,17 @@ def test_a_job_that_is_waited_for_has_a_row(auto):
 
 def test_the_work_of_a_job_that_outlives_its_request_is_an_entry_point(auto):
     program = """
-        began, has_replied = threading.Barrier(3), threading.Event()
+        began, has_replied, tasks = threading.Barrier(4), threading.Event(), set()
         def later():
             began.wait(); has_replied.wait(); net()
         async def handler(loop):
             loop.run_in_executor(pool, later)
             kept = pool.submit(later)
-            began.wait()
-        asyncio.run(serve(handler))
-        has_replied.set(); pool.shutdown()
+            tasks.add(task := asyncio.create_task(asyncio.to_thread(later))); task.add_done_callback(tasks.discard)
+            await asyncio.sleep(0); began.wait()
+        async def main():
+            await asyncio.create_task(serve(handler))
+            has_replied.set(); await asyncio.gather(*tasks); pool.shutdown()
+        asyncio.run(main())
         """
-    assert paths_of(auto(PRELUDE, program, fake_time=True), "calls") == {"GET /": 1, "net": 2}
+    assert paths_of(auto(PRELUDE, program, fake_time=True), "calls") == {"GET /": 1, "net": 3}
