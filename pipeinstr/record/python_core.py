@@ -474,7 +474,7 @@ class Span:
             more = more and (more[0], more[1] and twin_of(more[1]), *more[2:])
             pending[at] = (path and twin_of(path), *times, more)  # type: ignore[assignment]
 
-    def excuse(self, is_excused: Callable[[Any], bool]) -> None:
+    def excuse(self, is_excused: Callable[[Any], bool | None]) -> None:
         """Ask about the path of each failed call in the buffer, the latest first. True takes its error back."""
         pending = self.pending
         for at in reversed(range(len(pending))):

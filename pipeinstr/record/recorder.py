@@ -438,7 +438,7 @@ class Recorder(Core):
         self._close_abandoned()
         self.drain()
         running = [root for root in self.running_outermost() if root.path.tree.phase != UNRECORDED]
-        counted = [root for root in running if self._counts_already(root)]
+        counted = [root for root in running if self._counts_already(root) and (ends_paused or not _may_excuse(root))]
         now = self.clock()
         if counted:
             self.turn_window(now)
@@ -616,6 +616,14 @@ class Recorder(Core):
         if root.site.may_be_renamed:
             return False
         return not root.path.word("calls") or root.is_partly_added or self.clock() - root.start >= _LONG_CALL_NS
+
+
+def _may_excuse(root: Span) -> bool:
+    """Only a request's end shows whether a call in it has failed, and an error that is in the rows stays there."""
+    failed: list[Path] = []
+    if root.site.is_request:
+        root.excuse(failed.append)
+    return bool(failed)
 
 
 def _running_below(span: Span) -> Iterator[Span]:

@@ -18,8 +18,11 @@ import pipeinstr
 from pipeinstr.export import ledger as ledger_module
 from pipeinstr.export.prometheus import run_text
 from pipeinstr.export.server import ServedLaunch
+from pipeinstr.instrument.sites import Options, Site
 from pipeinstr.instrument.web import event_loop
 from pipeinstr.instrument.web.requests import Request, current, service_of
+from pipeinstr.instrument.wrappers import timed_function
+from pipeinstr.model.roles import Role
 from pipeinstr.model.run import merge_runs, sum_shards
 
 ROUTE = "GET /a"
@@ -105,6 +108,18 @@ def test_replies_count_by_status_and_are_saved_and_summed(bm, tmp_path):
     replies = {key[2]: value for key, value in Metrics(run_text(run)).items() if key[0] == "replies_total"}
     assert replies == {"200": 2, "429": 4, "500": 2, "503": 2}
     assert "in_flight" not in (tmp_path / "run.json").read_text()
+
+
+def test_writing_the_files_during_a_request_does_not_make_its_404_an_error(bm):
+    site = Site(bm._recorder, "", Options("handler", role=Role.HANDLER))
+
+    def answer():
+        with suppress(ZeroDivisionError):
+            timed_function(site, lambda: 1 / 0)()
+        bm._recorder.catch_up(ends_paused=False)
+
+    serve(bm, answer, status=404)
+    assert metrics_of(bm)["operation_errors_total", ROUTE, "GET /a > handler"] == 0
 
 
 def test_inner_errors_and_counters(bm):
