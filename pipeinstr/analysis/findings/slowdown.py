@@ -146,7 +146,8 @@ def _remedy(case: Case, node: Node, start_ns: int) -> str:
             f"A request's batch grew from {before:.1f} to {after:.1f} on average at that time, so check first whether "
             "the load rose."
         )
-    return "Check what changed at that time: its inputs, what it waits for, or the load on the machine."
+    how_often = "how often it runs, " if node in case.pipeline.sampled else ""  # samples do not count its calls
+    return f"Check what changed at that time: {how_often}its inputs, what it waits for, or the load on the machine."
 
 
 def _size_seen(sizes: list[Histogram]) -> float:

@@ -6,7 +6,15 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from pipeinstr.analysis.entries.pipelines import Pipeline
-from pipeinstr.analysis.findings.lasting_change import ADDED_NS, RATIO, Change, change_in, growth_of_work, is_slow
+from pipeinstr.analysis.findings.lasting_change import (
+    ADDED_NS,
+    RATIO,
+    Change,
+    change_in,
+    growth_of_work,
+    is_slow,
+    sum_of,
+)
 from pipeinstr.analysis.over_time import timed_nodes
 from pipeinstr.analysis.rows_over_time import RowsOverTime
 from pipeinstr.model.histogram import Histogram, bucket_of
@@ -16,6 +24,9 @@ from pipeinstr.model.windows import Window
 
 _FEWEST_WINDOWS = 3  # one long stall can raise the means of two
 _ONE_SAMPLE_NS = 1_000_000
+_FASTEST = 10  # percent of the calls
+_FASTEST_GAINED = 1 / 3  # of the added mean, for a row to be slower in nearly every call
+_FEWEST_EXPECTED = 5  # slow calls, for their absence to mean anything
 
 
 class SlowedRow(NamedTuple):
@@ -86,9 +97,30 @@ class _RowsOfCaller:
             return
         if self._parent.id and 2 * (self._own_ns(after) - self._own_ns(before)) < after_ns - before_ns:
             return  # what was measured does not bear it out
+        if not self._is_slower_each_time(row, before, after):
+            return
         per_pass = 1 if self._parent.id else self._counted.calls / self._pipeline.iters
         figures = calls / per_pass, before_ns * per_pass, after_ns * per_pass
         yield SlowedRow(row, since, *figures, added_ns, self._whole_ns(since))
+
+    def _is_slower_each_time(self, row: Node, before: list[int], after: list[int]) -> bool:
+        """Samples cannot tell that from a branch that is taken more often, but the times of its caller can."""
+        if not self._parent.id:  # no window has the times of a loop's passes
+            return not self._is_in_a_branch_of_the_loop(row)
+        earlier, later = (sum_of([self._figures[at].durations for at in part]) for part in (before, after))
+        before_ns, after_ns = self._mean_ns(row, before), self._mean_ns(row, after)
+        gained_ns = (later.percentile(_FASTEST) or 0) - (earlier.percentile(_FASTEST) or 0)
+        if gained_ns >= _FASTEST_GAINED * (after_ns - before_ns):
+            return True
+        # Had it always been this slow, its earlier time would have made this many calls slow.
+        slow_earlier, slow_later = _slow_parts(earlier, later)
+        expected = slow_later * before_ns / after_ns
+        return expected * earlier.count >= _FEWEST_EXPECTED and slow_earlier < expected / 2
+
+    def _is_in_a_branch_of_the_loop(self, row: Node) -> bool:
+        place = self._pipeline.sampled[row].place
+        loop_line = place.loops[0].line if place.loops else 0
+        return any(line > loop_line for line, _ in place.branches)
 
     def _mean_ns(self, row: Node, numbers: list[int]) -> float:
         windows = [self._over_time.windows[at] for at in numbers]
@@ -106,6 +138,15 @@ class _RowsOfCaller:
             else:
                 total += self._over_time.time_ns(node, since)
         return total
+
+
+def _slow_parts(earlier: Histogram, later: Histogram) -> tuple[float, float]:
+    """The part of each one's calls that lies above the time that tells the two apart best."""
+    parts = [(0.0, 0.0)]
+    for bucket in sorted({*earlier.buckets, *later.buckets}, reverse=True):
+        one, other = (times.buckets.get(bucket, 0) / (times.count or 1) for times in (earlier, later))
+        parts.append((parts[-1][0] + one, parts[-1][1] + other))
+    return max(parts, key=lambda pair: pair[1] - pair[0])
 
 
 def _without_first(numbers: list[int]) -> list[int]:

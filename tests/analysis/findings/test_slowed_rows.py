@@ -137,3 +137,41 @@ def test_the_periods_line_up_with_windows_and_stay_bounded(monkeypatch):
     assert 2 <= len(periods) <= 4
     for start_s, length_s, *times in periods:
         assert start_s % length_s == 0 and len(times) == 200 and len(set(times[1::2])) == 1
+
+
+class Branching(Program):
+    """A time of 0 leaves the step out."""
+
+    def decode(self):
+        self.bm.work(10)
+
+    def handle(self, lookup_ms, size):
+        if lookup_ms:
+            self.lookup(lookup_ms)
+        self.decode()
+        self.net()
+
+    def loop(self, times):
+        for ms in times:
+            if ms:
+                self.lookup(ms)
+            self.decode()
+            self.net()
+        return self.bm.report()
+
+
+def in_some(calls, of_ten, ms):
+    return [ms * (number * of_ten % 10 < of_ten) for number in range(calls)]
+
+
+@pytest.mark.parametrize("shape", ["serve", "loop"])
+@pytest.mark.parametrize(("before", "after"), [(1, 4), (1, 8), (0, 5)])
+def test_a_branch_that_is_taken_more_often_has_not_become_slower(shape, before, after):
+    report = getattr(Branching(), shape)(in_some(300, before, 40) + in_some(160, after, 40))
+    assert "lookup" not in "".join(slowdowns(report))
+    assert "became slower" not in report.verdict
+
+
+def test_a_branch_that_has_become_slower_is_named():
+    [text] = slowdowns(Branching().serve(in_some(400, 4, 2) + in_some(160, 4, 40)))
+    assert "lookup at" in text
