@@ -24,7 +24,7 @@ from pipeinstr.analysis.over_time import timed_nodes, utc
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.roles import Role
-from pipeinstr.model.run import MEASURED
+from pipeinstr.model.run import MEASURED, Run
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, walk
 from pipeinstr.model.windows import SECOND_NS, Window, joined, row_key
 
@@ -89,7 +89,7 @@ def _finding(case: Case, node: Node, change: Change, since: list[Window]) -> Ite
             SLOWDOWN,
             subject=name,
             seen=seen,
-            remedy=_remedy(case, node, since[0].start_ns),
+            remedy=_remedy(case, node, since[0].start_ns, change),
             share=share,
             location=location,
             row_location=location if is_step else None,
@@ -127,7 +127,7 @@ def _when(window: Window) -> str:
     return f"between {utc(window.start_ns)} and {utc(window.end_ns, window.start_ns)}"
 
 
-def _remedy(case: Case, node: Node, start_ns: int) -> str:
+def _remedy(case: Case, node: Node, start_ns: int, change: Change | None = None) -> str:
     """A slow model lets batches fill up, and fuller batches slow a model, so their growth proves nothing."""
     if node.role is Role.QUEUE:
         return "Requests come faster than they are served: check whether the load rose at that time, and add workers."
@@ -146,8 +146,17 @@ def _remedy(case: Case, node: Node, start_ns: int) -> str:
             f"A request's batch grew from {before:.1f} to {after:.1f} on average at that time, so check first whether "
             "the load rose."
         )
+    if change is not None and _has_calls_as_fast_as_before(change, case.run, node, start_ns):
+        return "Some calls are as fast as before, so check first whether more of the inputs are of a slow kind."
     how_often = "how often it runs, " if node in case.pipeline.sampled else ""  # samples do not count its calls
     return f"Check what changed at that time: {how_often}its inputs, what it waits for, or the load on the machine."
+
+
+def _has_calls_as_fast_as_before(change: Change, run: Run, node: Node, start_ns: int) -> bool:
+    """The window of the change holds earlier calls too, so it does not count."""
+    windows = [window for window in run.windows({row_key(node.id)}) if window.start_ns > start_ns]
+    times = sum_of([window.figures(node).durations for window in windows])
+    return times.count >= CALLS_AFTER and (times.percentile(10) or 0) < SLOW * median_ns(change.before)
 
 
 def _size_seen(sizes: list[Histogram]) -> float:

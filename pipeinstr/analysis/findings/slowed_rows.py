@@ -118,9 +118,12 @@ class _RowsOfCaller:
         return expected * earlier.count >= _FEWEST_EXPECTED and slow_earlier < expected / 2
 
     def _is_in_a_branch_of_the_loop(self, row: Node) -> bool:
-        place = self._pipeline.sampled[row].place
+        """One that holds the model's call too does not count, since the passes are counted by that call."""
+        place, site = self._pipeline.sampled[row].place, self._pipeline.sites.get(self._counted.id)
+        callers = [caller for caller in site.stack if caller.code == place.code] if site else []
+        own = set(place.branches).difference(*(caller.branches for caller in callers))
         loop_line = place.loops[0].line if place.loops else 0
-        return any(line > loop_line for line, _ in place.branches)
+        return any(line > loop_line for line, _ in own)
 
     def _mean_ns(self, row: Node, numbers: list[int]) -> float:
         windows = [self._over_time.windows[at] for at in numbers]

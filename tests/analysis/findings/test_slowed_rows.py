@@ -175,3 +175,17 @@ def test_a_branch_that_is_taken_more_often_has_not_become_slower(shape, before, 
 def test_a_branch_that_has_become_slower_is_named():
     [text] = slowdowns(Branching().serve(in_some(400, 4, 2) + in_some(160, 4, 40)))
     assert "lookup at" in text
+
+
+def test_a_caller_that_is_slow_for_more_of_its_inputs_says_so():
+    [text] = slowdowns(Branching().serve(in_some(600, 0, 40) + in_some(160, 8, 40)))
+    assert text.startswith("predict became") and "more of the inputs are of a slow kind" in text
+
+
+def test_a_branch_that_holds_the_whole_pass_hides_no_step():
+    program = Branching()
+    for ms in [2] * 200 + [40] * 90:
+        if ms:
+            program.lookup(ms)
+            program.net()
+    assert "lookup at" in slowdowns(program.bm.report())[0]
