@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from pipeinstr.analysis.findings.case import Case, short
+from pipeinstr.analysis.findings.crowding import Crowding
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.growth import grows
 from pipeinstr.analysis.findings.lasting_change import (
@@ -45,11 +46,18 @@ def slowdown(case: Case) -> Iterator[Finding]:
         change = change_in([window.figures(node).durations for window in windows])
         if change is not None and change.ratio >= RATIO * growth_of_work(node, change, windows, nodes):
             changes[node] = change
-    rows = {slowed.row: slowed for slowed in slowed_rows(case.pipeline, case.run, changes)}
-    added = {node: its.added_ns for node, its in (changes | rows).items()}
+    crowding = Crowding(case.pipeline, case.run)
+    all_rows = {slowed.row: slowed for slowed in slowed_rows(case.pipeline, case.run, changes)}
+    # A row that may only wait for other requests is not named. If there is no other, its caller is, with that cause.
+    rows = {
+        row: slowed
+        for row, slowed in all_rows.items()
+        if not crowding.cause(row, slowed.since[0].start_ns, slowed.after_ns - slowed.before_ns)
+    }
+    added = {node: its.added_ns for node, its in (changes | all_rows if rows else changes).items()}
     # A caller is slow with its step, and is named only if most of the added time is its own.
     causes = [node for node, its in changes.items() if its.is_new and 2 * _added_inside(node, added) < its.added_ns]
-    found = {node: [*_finding(case, node, changes[node], windows[changes[node].at :])] for node in causes}
+    found = {node: [*_finding(case, node, changes[node], windows[changes[node].at :], crowding)] for node in causes}
     growing = {finding.row_location for finding in grows(case)} if rows else set()  # that finding says more
     found |= {row: [*_finding_on_row(case, slowed)] for row, slowed in rows.items() if row.location not in growing}
     causes = sorted(found, key=lambda node: -added[node])
@@ -70,7 +78,7 @@ def slowed_step_advice(findings: list[Finding]) -> str:
     return ""
 
 
-def _finding(case: Case, node: Node, change: Change, since: list[Window]) -> Iterator[Finding]:
+def _finding(case: Case, node: Node, change: Change, since: list[Window], crowding: Crowding) -> Iterator[Finding]:
     pipeline, total = case.pipeline, joined(since)
     roots = [root for root in case.outermost if root.id]
     share = min(change.added_ns / (sum(total.figures(root).total_ns for root in roots) or 1), 1)
@@ -83,16 +91,17 @@ def _finding(case: Case, node: Node, change: Change, since: list[Window]) -> Ite
     )
     if share >= _SHARE:
         location = None if node.location == UNKNOWN_LOCATION else node.location
-        # In a loop its share is not of the whole, and a caller or a queue is no place to start.
+        cause = crowding.cause(node, since[0].start_ns, change.added_ns / change.after.count)
+        # A loop's share is not of the whole. A caller, a queue or a step that others delay is no place to start.
         is_step = not pipeline.is_loop and node not in roots and node.role not in (Role.QUEUE, Role.HANDLER)
         yield Finding(
             SLOWDOWN,
             subject=name,
             seen=seen,
-            remedy=_remedy(case, node, since[0].start_ns, change),
+            remedy=_remedy(case, node, since[0].start_ns, change, cause),
             share=share,
             location=location,
-            row_location=location if is_step else None,
+            row_location=location if is_step and not cause else None,
         )
 
 
@@ -127,7 +136,7 @@ def _when(window: Window) -> str:
     return f"between {utc(window.start_ns)} and {utc(window.end_ns, window.start_ns)}"
 
 
-def _remedy(case: Case, node: Node, start_ns: int, change: Change | None = None) -> str:
+def _remedy(case: Case, node: Node, start_ns: int, change: Change | None = None, cause: str = "") -> str:
     """A slow model lets batches fill up, and fuller batches slow a model, so their growth proves nothing."""
     if node.role is Role.QUEUE:
         return "Requests come faster than they are served: check whether the load rose at that time, and add workers."
@@ -146,6 +155,8 @@ def _remedy(case: Case, node: Node, start_ns: int, change: Change | None = None)
             f"A request's batch grew from {before:.1f} to {after:.1f} on average at that time, so check first whether "
             "the load rose."
         )
+    if cause:
+        return cause
     if change is not None and _has_calls_as_fast_as_before(change, case.run, node, start_ns):
         return "Some calls are as fast as before, so check first whether more of the inputs are of a slow kind."
     how_often = "how often it runs, " if node in case.pipeline.sampled else ""  # samples do not count its calls

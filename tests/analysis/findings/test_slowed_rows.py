@@ -1,10 +1,13 @@
 """A step with no decorator that becomes slower is named by `slowdown`, the verdict and a slow request's timeline."""
 
+import contextlib
+import functools
 import json
 import random
 import re
 
 import pytest
+from requests_rig import serve
 from support import SampledRig
 
 import pipeinstr
@@ -189,3 +192,51 @@ def test_a_branch_that_holds_the_whole_pass_hides_no_step():
             program.lookup(ms)
             program.net()
     assert "lookup at" in slowdowns(program.bm.report())[0]
+
+
+def test_a_load_that_has_risen_is_named_in_place_of_the_steps_that_it_slows():
+    program = Program()
+    program.decode = lambda: None
+    net = program.bm.named("net", "inference")(lambda ms: program.bm.work(ms))
+    for ms, pause_ms in [(8, 100)] * 120 + [(16, 0)] * 150:
+        program.net = functools.partial(net, ms)
+        serve(program.bm, functools.partial(program.predict, ms, 1))
+        program.bm.clock.work(pause_ms)
+    report = program.bm.report()
+    assert slowdowns(report) and all("3.6 times as often since then" in text for text in slowdowns(report))
+    assert "lookup" not in "".join(slowdowns(report)) and "became slower" not in report.verdict
+
+
+class Pause:
+    """Leaves its samples at the `await`, as a suspended task does."""
+
+    def __init__(self, bm, ms):
+        self._waits = filter(None, map(bm.wait, [ms]))
+
+    def __await__(self):
+        return self._waits
+
+
+@pytest.mark.parametrize(("is_async", "wait_ms", "is_named"), [(True, 0, True), (True, 30, False), (False, 30, True)])
+def test_an_await_is_not_blamed_for_a_busier_event_loop(is_async, wait_ms, is_named):
+    bm = SampledRig()
+    net = bm.op("net", 10, stage="inference")
+
+    @bm.named("handle")
+    async def handle(ms):
+        if is_async:
+            await Pause(bm, ms)
+        else:
+            bm.wait(ms)
+        net()
+
+    def answer(ms):
+        with contextlib.suppress(StopIteration):
+            handle(ms).send(None)
+
+    for ms, waited_ms in [(2, 0)] * 250 + [(40, wait_ms)] * 90:
+        serve(bm, functools.partial(answer, ms), wait_ms=waited_ms)
+    report = bm.report()
+    [text] = slowdowns(report)
+    assert ("its sampled mean" in text, "became slower" in report.verdict) == (is_named, is_named)
+    assert ("The event loop has been busier" in text) != is_named
