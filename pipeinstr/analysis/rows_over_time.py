@@ -73,6 +73,9 @@ class RowsOverTime:
         row = max(times, key=times.__getitem__, default=None)
         if row is None or times[row] < _FEW_SAMPLES_NS or 2 * times[row] < sum(times.values()):
             return None
+        # This iteration may have taken another arm of an `if`, unless the other rows had too little time for that.
+        if self._pipeline.sampled[row].place.branches and 2 * (sum(times.values()) - times[row]) >= own_ns:
+            return None
         return row if _is_about(times[row] / self._iterations(during), own_ns) else None
 
     def _row_that_stands_out(self, call: Node, own_ns: int, during: list[Window]) -> Node | None:

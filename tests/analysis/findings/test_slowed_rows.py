@@ -240,3 +240,16 @@ def test_an_await_is_not_blamed_for_a_busier_event_loop(is_async, wait_ms, is_na
     [text] = slowdowns(report)
     assert ("its sampled mean" in text, "became slower" in report.verdict) == (is_named, is_named)
     assert ("The event loop has been busier" in text) != is_named
+
+
+def test_a_timeline_does_not_name_the_branch_that_other_requests_took():
+    class Either(Program):
+        def handle(self, lookup_ms, size):
+            if lookup_ms:
+                self.lookup(lookup_ms)
+            else:
+                self.decode()
+            self.net()
+
+    named = timelines(Either().serve([0] * 5 + [ms and ms + at // 20 for at, ms in enumerate(in_some(80, 1, 40))]))
+    assert named["The slowest after the first"] != "decode"
