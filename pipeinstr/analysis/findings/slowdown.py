@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.crowding import Crowding
@@ -34,6 +35,13 @@ SLOWDOWN = FindingKind("slowdown")
 _SHARE = 0.02
 _LEADS_THE_VERDICT = 0.25
 _MOST = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowSlowdown(Finding):
+    """With its figures, so that a request's timeline can name the same step."""
+
+    slowed: SlowedRow = field(compare=False)
 
 
 def slowdown(case: Case) -> Iterator[Finding]:
@@ -119,8 +127,9 @@ def _finding_on_row(case: Case, slowed: SlowedRow) -> Iterator[Finding]:
         f"{before} to {duration(slowed.after_ns)}, over {slowed.calls:,.0f} {unit}. That is {case.size(share)} since "
         "then."
     )
-    yield Finding(
+    yield RowSlowdown(
         SLOWDOWN,
+        slowed=slowed,
         subject=name,
         seen=seen,
         remedy=_remedy(case, row, slowed.since[0].start_ns),

@@ -19,6 +19,7 @@ from pipeinstr.analysis.over_time import timed_nodes
 from pipeinstr.analysis.rows_over_time import RowsOverTime
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.run import Run
+from pipeinstr.model.sample import Iteration
 from pipeinstr.model.tree import Node, descend
 from pipeinstr.model.windows import Window
 
@@ -31,12 +32,18 @@ _FEWEST_EXPECTED = 5  # slow calls, for their absence to mean anything
 
 class SlowedRow(NamedTuple):
     row: Node
+    caller: Node
     since: list[Window]
     calls: float  # of its caller since then, or the passes of its loop
     before_ns: float  # in each of those
     after_ns: float
     added_ns: float
     whole_ns: float  # the entry point's time since then
+
+    def may_have_slowed(self, iteration: Iteration) -> bool:
+        """Whether it ran since then, and the row's caller took enough time of its own in it."""
+        is_since = iteration.start_ns + iteration.duration_ns >= self.since[0].start_ns
+        return is_since and 2 * iteration.own_ns().get(self.caller.id, 0) >= self.before_ns + self.after_ns
 
 
 def slowed_rows(pipeline: Pipeline, run: Run, slowed_calls: Collection[Node]) -> Iterator[SlowedRow]:
@@ -101,7 +108,7 @@ class _RowsOfCaller:
             return
         per_pass = 1 if self._parent.id else self._counted.calls / self._pipeline.iters
         figures = calls / per_pass, before_ns * per_pass, after_ns * per_pass
-        yield SlowedRow(row, since, *figures, added_ns, self._whole_ns(since))
+        yield SlowedRow(row, self._parent, since, *figures, added_ns, self._whole_ns(since))
 
     def _is_slower_each_time(self, row: Node, before: list[int], after: list[int]) -> bool:
         """Samples cannot tell that from a branch that is taken more often, but the times of its caller can."""

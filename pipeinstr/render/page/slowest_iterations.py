@@ -6,10 +6,12 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 
 from pipeinstr.analysis.entries.pipelines import Pipeline
+from pipeinstr.analysis.findings.slowdown import RowSlowdown
+from pipeinstr.analysis.findings.slowed_rows import SlowedRow
 from pipeinstr.analysis.iterations import median_of
 from pipeinstr.analysis.overview import Overview
 from pipeinstr.analysis.processes import process_name
-from pipeinstr.analysis.rows_over_time import LikelyRow, RowsOverTime
+from pipeinstr.analysis.rows_over_time import RowsOverTime
 from pipeinstr.analysis.timelines import Bar, bars_of, lanes_of, largest_paths
 from pipeinstr.analysis.wording import counted
 from pipeinstr.model.run import Run
@@ -45,9 +47,10 @@ def timelines_section(overview: Overview, pipeline: Pipeline, rows: int) -> str:
         about = f"These are calls of {shortened(pacer.name, 80)}, without the rest of their iterations. {_ABOUT}"
         what = f"call of {pacer.name}"
     over_time = RowsOverTime(pipeline, overview.run)
+    slowed = [one.slowed for one in overview.findings if isinstance(one, RowSlowdown)]
     timelines = ""
     for title, iteration in _chosen(pacer.sample, what):
-        drawing = "".join(_likely_row(likely, pipeline) for likely in over_time.likely_rows(iteration))
+        drawing = "".join(_sampled_steps(pipeline, iteration, over_time, slowed))
         drawing += _drawing(pacer, iteration, overview.stages, _BARS_PER_ROW * rows)
         timelines += (
             f'<details class="timeline" open><summary><b>{text(title)}: {ms(iteration.duration_ns)}</b> '
@@ -88,11 +91,23 @@ def _origin(iteration: Iteration, run: Run) -> str:
     return f"in {next(names, 'a process that has ended')}, {when}"
 
 
-def _likely_row(likely: LikelyRow, pipeline: Pipeline) -> str:
-    """It gets no bar, since the samples do not say when in the call it ran."""
-    row = f"<b>{text(pipeline.sampled[likely.row].title)}</b> ({text(file_and_line(likely.row.location))})"
-    own = f"the {ms(likely.own_ns)} that {text(likely.call.name)} took itself"
-    return f'<p class="soft">Samples from around that time put most of {own} in {row}.</p>'
+def _sampled_steps(
+    pipeline: Pipeline, iteration: Iteration, over_time: RowsOverTime, slowed: list[SlowedRow]
+) -> Iterator[str]:
+    """They get no bars, since the samples do not say when in a call they ran."""
+    named = set()
+    for likely in over_time.likely_rows(iteration):
+        named.add(likely.row)
+        own = f"the {ms(likely.own_ns)} that {text(likely.call.name)} took itself"
+        yield f'<p class="soft">Samples from around that time put most of {own} in {_step(likely.row, pipeline)}.</p>'
+    for one in slowed:
+        if one.row in pipeline.sampled and one.row not in named and one.may_have_slowed(iteration):
+            mean = f"about {ms(one.after_ns)} in the average call of {text(one.caller.name)}"
+            yield f'<p class="soft">By then {_step(one.row, pipeline)} had become slower, and took {mean}.</p>'
+
+
+def _step(row: Node, pipeline: Pipeline) -> str:
+    return f"<b>{text(pipeline.sampled[row].title)}</b> ({text(file_and_line(row.location))})"
 
 
 def _drawing(root: Node, iteration: Iteration, stages: Stages, max_bars: int) -> str:

@@ -253,3 +253,12 @@ def test_a_timeline_does_not_name_the_branch_that_other_requests_took():
 
     named = timelines(Either().serve([0] * 5 + [ms and ms + at // 20 for at, ms in enumerate(in_some(80, 1, 40))]))
     assert named["The slowest after the first"] != "decode"
+
+
+def test_a_slow_requests_timeline_names_the_slowed_step_beside_a_larger_one():
+    program = Program()
+    program.decode = lambda: program.bm.work(60)
+    page = report_page(program.serve([2] * 200 + [40] * 40 + [41] * 20)._overview)
+    median, slowest, *_ = page.split('<details class="timeline" open>')[1:]
+    assert re.search(r"By then <b>\S*lookup</b> .* had become slower, and took about (39|40)", slowest)
+    assert "had become slower" not in median
