@@ -82,7 +82,9 @@ def slowed_step_advice(findings: list[Finding]) -> str:
     for finding in findings:
         if finding.kind is SLOWDOWN and finding.row_location and (share := finding.share or 0) >= _LEADS_THE_VERDICT:
             step = f"{finding.subject} ({short(finding.row_location)})"
-            return f"Start with {step}: it became slower during the run, which now costs {percent(share)} of the time"
+            inside = _inside(finding.slowed) if isinstance(finding, RowSlowdown) else ""
+            cost = f"which now costs {percent(share)} of the time"
+            return f"Start with {step}: it became slower during the run, {cost}{inside}"
     return ""
 
 
@@ -123,9 +125,9 @@ def _finding_on_row(case: Case, slowed: SlowedRow) -> Iterator[Finding]:
     before = f"about {duration(slowed.before_ns)}" if slowed.before_ns else "next to nothing"
     unit = "passes" if case.is_written_loop and not callers else "calls"
     seen = (
-        f"{name} at {short(row.location)} became slower {_when(slowed.since[0])} UTC: its sampled mean went from "
-        f"{before} to {duration(slowed.after_ns)}, over {slowed.calls:,.0f} {unit}. That is {case.size(share)} since "
-        "then."
+        f"{name} at {short(row.location)} became slower {_when(slowed.since[0])} UTC: its sampled "
+        f"mean went from {before} to {duration(slowed.after_ns)}, over {slowed.calls:,.0f} {unit}. That is "
+        f"{case.size(share)} since then{_inside(slowed)}."
     )
     yield RowSlowdown(
         SLOWDOWN,
@@ -137,6 +139,11 @@ def _finding_on_row(case: Case, slowed: SlowedRow) -> Iterator[Finding]:
         location=row.location,
         row_location=None if row.role is Role.QUEUE else row.location,
     )
+
+
+def _inside(slowed: SlowedRow) -> str:
+    inner = slowed.inner
+    return f", mostly in {inner.text} ({short(inner.location)})" if inner else ""
 
 
 def _when(window: Window) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from pipeinstr.analysis.entries.pieces import StackTime, your_places
 from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.findings.lasting_change import (
     ADDED_NS,
@@ -20,13 +22,15 @@ from pipeinstr.analysis.rows_over_time import RowsOverTime
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.run import Run
 from pipeinstr.model.sample import Iteration
+from pipeinstr.model.stacks import Place, Stack
 from pipeinstr.model.tree import Node, descend
-from pipeinstr.model.windows import Window
+from pipeinstr.model.windows import SECOND_NS, Window
 
 _FEWEST_WINDOWS = 3  # one long stall can raise the means of two
 _ONE_SAMPLE_NS = 1_000_000
 _FASTEST = 10  # percent of the calls
 _FASTEST_GAINED = 1 / 3  # of the added mean, for a row to be slower in nearly every call
+_MOST = 0.75  # of the added time
 _FEWEST_EXPECTED = 5  # slow calls, for their absence to mean anything
 
 
@@ -39,6 +43,7 @@ class SlowedRow(NamedTuple):
     after_ns: float
     added_ns: float
     whole_ns: float  # the entry point's time since then
+    inner: Place | None  # the user's line that has most of the added time, where the row runs several
 
     def may_have_slowed(self, iteration: Iteration) -> bool:
         """Whether it ran since then, and the row's caller took enough time of its own in it."""
@@ -108,7 +113,9 @@ class _RowsOfCaller:
             return
         per_pass = 1 if self._parent.id else self._counted.calls / self._pipeline.iters
         figures = calls / per_pass, before_ns * per_pass, after_ns * per_pass
-        yield SlowedRow(row, self._parent, since, *figures, added_ns, self._whole_ns(since))
+        yield SlowedRow(
+            row, self._parent, since, *figures, added_ns, self._whole_ns(since), self._inner_line(row, before, after)
+        )
 
     def _is_slower_each_time(self, row: Node, before: list[int], after: list[int]) -> bool:
         """Samples cannot tell that from a branch that is taken more often, but the times of its caller can."""
@@ -131,6 +138,31 @@ class _RowsOfCaller:
         own = set(place.branches).difference(*(caller.branches for caller in callers))
         loop_line = place.loops[0].line if place.loops else 0
         return any(line > loop_line for line, _ in own)
+
+    def _inner_line(self, row: Node, before: list[int], after: list[int]) -> Place | None:
+        pieces = self._pipeline.sampled[row].pieces
+        gains = [
+            (your_places(one.stack[1:]), self._piece_ns(one, after) - self._piece_ns(one, before)) for one in pieces
+        ]
+        least_ns, inner, depth = _MOST * sum(gain for _, gain in gains), None, 0
+        while True:
+            by_line: defaultdict[str, list[tuple[Stack, float]]] = defaultdict(list)
+            for places, gain in gains:
+                if len(places) > depth:
+                    by_line[places[depth].location].append((places, gain))
+            gains = max(by_line.values(), key=lambda its: sum(gain for _, gain in its), default=[])
+            if not gains or sum(gain for _, gain in gains) < least_ns:
+                return inner
+            if len(by_line) > 1 and gains[0][0][depth].is_call:
+                inner = gains[0][0][depth]
+            depth += 1
+
+    def _piece_ns(self, piece: StackTime, numbers: list[int]) -> float:
+        """Its mean in each call of these windows."""
+        windows = self._over_time.windows
+        start_s, end_s = windows[numbers[0]].start_ns // SECOND_NS, windows[numbers[-1]].end_ns // SECOND_NS
+        time_ns = sum(period.time_ns for period in piece.over_time if start_s <= period.start_s < end_s)
+        return time_ns / sum(self._figures[at].calls for at in numbers)
 
     def _mean_ns(self, row: Node, numbers: list[int]) -> float:
         windows = [self._over_time.windows[at] for at in numbers]

@@ -262,3 +262,18 @@ def test_a_slow_requests_timeline_names_the_slowed_step_beside_a_larger_one():
     median, slowest, *_ = page.split('<details class="timeline" open>')[1:]
     assert re.search(r"By then <b>\S*lookup</b> .* had become slower, and took about (39|40)", slowest)
     assert "had become slower" not in median
+
+
+def test_the_call_that_slowed_is_named_inside_a_helper_that_makes_several():
+    class Helped(Program):
+        def enrich(self, ms):
+            self.lookup(ms)
+            self.decode()
+
+        def handle(self, lookup_ms, size):
+            self.enrich(lookup_ms)
+            self.net()
+
+    report = Helped().serve([2] * 130 + [45] * 60)
+    for text in (*slowdowns(report), report.verdict):
+        assert re.search(r"enrich .* became slower .*, mostly in self.lookup \(test_slowed_rows.py:\d+\)", text)
