@@ -69,7 +69,7 @@ def test_the_verdicts_path_finds_its_row(show):  # noqa: F811
     page = show(service())
     pasted = re.search(r"rank > score \(\S+\)", page.inner_text(".verdict"))[0]
     tree = section(page, "Call Tree")
-    for query in (pasted, "rank > score", "predict > rank > score"):
+    for query in (pasted, f"{pasted}:", "rank > score at support.py:57", "rank > score", "predict > rank > score"):
         tree.locator("input").fill(query)
         assert names(tree) == ["predict", "rank", "score"]
     tree.locator("input").fill("net > score")

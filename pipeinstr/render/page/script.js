@@ -91,12 +91,14 @@ class Rows {
     this.drawIcicle();
   }
 
-  // The verdict writes a row as "a > b (file.py:3)". A flat table has no callers, so there only the last name counts.
+  // The verdict writes a row as "a > b (file.py:3)", and a finding as "a > b at file.py:3". Either may be copied with
+  // the mark that follows it. A flat table has no callers, so there only the last name counts.
   matches(row, words) {
     const texts = [...row.cells.filter((_, at) => this.headers[at].classList.contains("text")), row.location, row.stage];
     if (texts.join(" ").toLowerCase().includes(words)) return true;
     if (!row.stage) return false;
-    const names = words.replace(/ \([^()]+:\d+\)$/, "").split(/ >(?: |$)/).reverse();
+    const names = words.replace(/( \([^()]+:\d+\)| at \S+:\d+)?[.,:]?$/, "").split(/ >(?: |$)/).reverse();
+    if (!names.join("")) return false;
     for (const name of this.isTree ? names : names.slice(0, 1)) {
       if (!row?.cells[0].toLowerCase().includes(name.trim())) return false;
       row = row.parent;
