@@ -159,3 +159,20 @@ def test_over_time_has_true_labels_a_marked_gap_and_a_readable_scale(show, width
         assert chart.locator(".columns > div:last-child i").first.bounding_box()["height"] > 50
         assert chart.locator(".columns > .cut").count() == 1
     assert "reaches 4,000 ms" in over_time.inner_text()
+
+
+def test_the_live_page_stays_at_its_section_when_another_appears_above(live, tmp_path):
+    page, server = live
+    bm = service()
+    bm.report().save(tmp_path)
+    page.goto(server.url)
+    # Found and used in one step, since each refresh replaces it.
+    heading = "[...document.querySelectorAll('h2')].find(one => one.textContent === 'Slowest Iterations')"
+    page.evaluate(f"{heading}.scrollIntoView({{block: 'center'}})")
+    top = page.evaluate(f"{heading}.getBoundingClientRect().top")
+    for _ in range(4):
+        bm.work(10_000)
+        bm.op("predict", 1)()
+    bm.report().save(tmp_path)
+    page.get_by_role("heading", name="Over Time").wait_for()
+    assert page.evaluate(f"{heading}.getBoundingClientRect().top") == pytest.approx(top, abs=1)

@@ -7,12 +7,26 @@ const labelOf = element => element.matches("summary")
 const scopeOf = element => `${entryOf(element)}\n${element.closest("section")?.firstChild.textContent}`;
 const nameOf = element => `${scopeOf(element)}\n${element.tagName}\n${withoutFigures(labelOf(element))}`;
 const focusable = () => all("main :is(a, button, input, summary, [tabindex])");
+const landmarks = () => all("main :is(h2, summary)").filter(one => one.getClientRects().length && !one.parentElement.parentElement.closest("details:not([open])"));
+const topOf = element => element.getBoundingClientRect().top;
+
+// A section may appear or grow above the reader, so the scroll is kept as the distance to a heading in view.
+function readLandmark() {
+  const middle = innerHeight / 2, [nearest] = landmarks().sort((a, b) => Math.abs(topOf(a) - middle) - Math.abs(topOf(b) - middle));
+  return scrollY && nearest ? { name: nameOf(nearest), top: topOf(nearest) } : undefined;
+}
+
+function restoreScroll({ scrollY: offset, landmark }) {
+  const found = landmark && landmarks().find(one => nameOf(one) === landmark.name);
+  scrollTo(0, found ? scrollY + topOf(found) - landmark.top : offset);
+}
 
 function readPlace() {
   const focused = document.activeElement, place = {
     tables: Object.fromEntries(tables.map(table => [table.name, table.state])),
     folds: Object.fromEntries(all("summary").map(summary => [nameOf(summary), summary.parentElement.open])),
     scrollY,
+    landmark: readLandmark(),
   };
   if (focusable().includes(focused)) {
     const name = nameOf(focused), scope = scopeOf(focused), neighbours = focusable().filter(one => scopeOf(one) === scope);
@@ -35,7 +49,7 @@ function openAt(place) {
   all(".chart, .histogram, .columns, .bands").forEach(useArrowKeys);
   for (const summary of all("summary")) summary.parentElement.open = place.folds?.[nameOf(summary)] ?? summary.parentElement.open;
   if (place.focus) restoreFocus(place.focus);
-  if ("scrollY" in place) scrollTo(0, place.scrollY);
+  if ("scrollY" in place) restoreScroll(place);
 }
 
 // A place is only for coming back to the same report. All the pages of a host share one storage.
