@@ -30,6 +30,7 @@ from pipeinstr.render.views import whole_report
 _ASSETS = ("slowest_iterations.css",)
 _MAX_BYTES = 1_900_000
 _MAX_IN_FULL = 100
+_MAX_PRINTED = 1  # of the other entry points, unless the reader opens more. Each takes several sheets
 # The page takes the first within which it fits.
 _LIMITS = [
     PageLimits(rows=MAX_ROWS, paths=20_000),
@@ -101,10 +102,11 @@ def _other_entries(entries: list[EntrySubject], limits: PageLimits, spare: int) 
     heading = '<h2 id="entry-points" class="next">Other Entry Points</h2>'
     # Room is first set aside for all of them in the shared tree, so that none is lost for the sake of another's charts.
     spare -= len(heading) + _size(_shared_tree(entries, limits))
-    folds = []
+    folds: list[str] = []
     for entry in entries[:_MAX_IN_FULL]:
         inside = as_html(ENTRY_POINT, entry, limits)
-        fold = f'<details class="entry"><summary>{_fold_label(entry.pipeline)}</summary>{inside}</details>'
+        css = "entry" if len(folds) < _MAX_PRINTED else "entry unprinted"
+        fold = f'<details class="{css}"><summary>{_fold_label(entry.pipeline)}</summary>{inside}</details>'
         spare -= _size(fold)
         if spare < 0:
             break

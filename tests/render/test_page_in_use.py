@@ -176,3 +176,17 @@ def test_the_live_page_stays_at_its_section_when_another_appears_above(live, tmp
     bm.report().save(tmp_path)
     page.get_by_role("heading", name="Over Time").wait_for()
     assert page.evaluate(f"{heading}.getBoundingClientRect().top") == pytest.approx(top, abs=1)
+
+
+@pytest.mark.slow
+def test_300_paths_in_many_entry_points_take_a_few_sheets(show, printed):  # noqa: F811
+    bm = Rig()
+    for route in range(20):
+        handle = bm.op(f"route{route}", 40 - route, *(bm.op(f"r{route}step{number}", 1) for number in range(14)))
+        for _ in range(3):
+            handle()
+    page = show(bm)
+    page.locator("details.entry > summary").last.click()
+    paper = printed(page).text
+    assert paper.count("\f") <= 10
+    assert "route10" in paper and "r10step" not in paper and "r19step" in paper

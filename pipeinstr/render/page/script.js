@@ -258,7 +258,7 @@ for (const kind of ["focusin", "pointerover"]) {
 // Paper cannot be unfolded.
 let closed = [];
 addEventListener("beforeprint", () => {
-  closed = all("details:not([open], .repeat)");
+  closed = all("details:not([open], .repeat, .unprinted)");
   closed.forEach(fold => { fold.open = true; });
   tables.forEach(table => table.draw(true));
 });
