@@ -190,3 +190,23 @@ def test_300_paths_in_many_entry_points_take_a_few_sheets(show, printed):  # noq
     paper = printed(page).text
     assert paper.count("\f") <= 10
     assert "route10" in paper and "r10step" not in paper and "r19step" in paper
+
+
+def test_a_later_report_at_the_same_address_opens_at_its_verdict(browser, tmp_path):
+    class Uncached(SimpleHTTPRequestHandler):
+        def end_headers(self):
+            self.send_header("Cache-Control", "no-store")
+            super().end_headers()
+
+    page = browser()
+    settled = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => done(scrollY))))"
+    service().report().save(tmp_path)
+    report = tmp_path / "report.html"
+    with running(ThreadingTCPServer(("127.0.0.1", 0), functools.partial(Uncached, directory=tmp_path))) as url:
+        page.goto(f"{url}/report.html")
+        page.evaluate("scrollTo(0, 700)")
+        page.reload()
+        assert page.evaluate(settled) == 700
+        report.write_text(re.sub(r"· \d{4}-", "· 2999-", report.read_text("utf-8")), "utf-8")
+        page.reload()
+        assert page.evaluate(settled) == 0

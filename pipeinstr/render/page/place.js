@@ -67,7 +67,10 @@ function storedPlace() {
 
 addEventListener("pagehide", () => {
   try {
-    if (isServed) sessionStorage.setItem(storageKey(), JSON.stringify(readPlace()));
+    if (!isServed) return;
+    sessionStorage.setItem(storageKey(), JSON.stringify(readPlace()));
+    history.scrollRestoration = "manual"; // the browser would scroll a later run's report at this address too
   } catch { /* storage is off */ }
 });
+addEventListener("pageshow", () => setTimeout(() => { history.scrollRestoration = "auto"; })); // for links in the page
 openAt(storedPlace());
