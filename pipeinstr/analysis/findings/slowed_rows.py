@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from pipeinstr.analysis.entries.pieces import StackTime, your_places
+from pipeinstr.analysis.entries.pieces import StackTime, time_of, your_places
 from pipeinstr.analysis.entries.pipelines import Pipeline
 from pipeinstr.analysis.findings.lasting_change import (
     ADDED_NS,
@@ -31,6 +31,7 @@ _ONE_SAMPLE_NS = 1_000_000
 _FASTEST = 10  # percent of the calls
 _FASTEST_GAINED = 1 / 3  # of the added mean, for a row to be slower in nearly every call
 _MOST = 0.75  # of the added time
+_NEARLY_ALL = 0.97  # of a function's time, for its line to say no more than its name
 _FEWEST_EXPECTED = 5  # slow calls, for their absence to mean anything
 
 
@@ -49,6 +50,14 @@ class SlowedRow(NamedTuple):
         """Whether it ran since then, and the row's caller took enough time of its own in it."""
         is_since = iteration.start_ns + iteration.duration_ns >= self.since[0].start_ns
         return is_since and 2 * iteration.own_ns().get(self.caller.id, 0) >= self.before_ns + self.after_ns
+
+
+class _Part(NamedTuple):
+    """The part of a row that has most of its added time."""
+
+    pieces: list[StackTime]
+    lines: Stack  # the user's that lead to it, inside the row
+    named: Place | None  # the last of those that is one of several calls in its function
 
 
 def slowed_rows(pipeline: Pipeline, run: Run, slowed_calls: Collection[Node]) -> Iterator[SlowedRow]:
@@ -109,26 +118,25 @@ class _RowsOfCaller:
             return
         if self._parent.id and 2 * (self._own_ns(after) - self._own_ns(before)) < after_ns - before_ns:
             return  # what was measured does not bear it out
-        if not self._is_slower_each_time(row, before, after):
+        part = self._grown_part(row, before, after)
+        if not self._is_slower_each_time(row, part, before, after):
             return
         per_pass = 1 if self._parent.id else self._counted.calls / self._pipeline.iters
         figures = calls / per_pass, before_ns * per_pass, after_ns * per_pass
-        yield SlowedRow(
-            row, self._parent, since, *figures, added_ns, self._whole_ns(since), self._inner_line(row, before, after)
-        )
+        yield SlowedRow(row, self._parent, since, *figures, added_ns, self._whole_ns(since), part.named)
 
-    def _is_slower_each_time(self, row: Node, before: list[int], after: list[int]) -> bool:
+    def _is_slower_each_time(self, row: Node, part: _Part, before: list[int], after: list[int]) -> bool:
         """Samples cannot tell that from a branch that is taken more often, but the times of its caller can."""
         if not self._parent.id:  # no window has the times of a loop's passes
-            return not self._is_in_a_branch_of_the_loop(row)
-        earlier, later = (sum_of([self._figures[at].durations for at in part]) for part in (before, after))
-        before_ns, after_ns = self._mean_ns(row, before), self._mean_ns(row, after)
+            return not (self._is_in_a_branch_of_the_loop(row) or any(line.branches for line in part.lines))
+        earlier, later = (sum_of([self._figures[at].durations for at in some]) for some in (before, after))
+        before_ns, after_ns = self._pieces_ns(part.pieces, before), self._pieces_ns(part.pieces, after)
         gained_ns = (later.percentile(_FASTEST) or 0) - (earlier.percentile(_FASTEST) or 0)
         if gained_ns >= _FASTEST_GAINED * (after_ns - before_ns):
             return True
         # Had it always been this slow, its earlier time would have made this many calls slow.
         slow_earlier, slow_later = _slow_parts(earlier, later)
-        expected = slow_later * before_ns / after_ns
+        expected = slow_later * before_ns / (after_ns or 1)
         return expected * earlier.count >= _FEWEST_EXPECTED and slow_earlier < expected / 2
 
     def _is_in_a_branch_of_the_loop(self, row: Node) -> bool:
@@ -139,29 +147,32 @@ class _RowsOfCaller:
         loop_line = place.loops[0].line if place.loops else 0
         return any(line > loop_line for line, _ in own)
 
-    def _inner_line(self, row: Node, before: list[int], after: list[int]) -> Place | None:
+    def _grown_part(self, row: Node, before: list[int], after: list[int]) -> _Part:
+        """Goes inward through the user's lines, as long as one of them has most of the added time."""
         pieces = self._pipeline.sampled[row].pieces
-        gains = [
-            (your_places(one.stack[1:]), self._piece_ns(one, after) - self._piece_ns(one, before)) for one in pieces
-        ]
-        least_ns, inner, depth = _MOST * sum(gain for _, gain in gains), None, 0
-        while True:
-            by_line: defaultdict[str, list[tuple[Stack, float]]] = defaultdict(list)
-            for places, gain in gains:
-                if len(places) > depth:
-                    by_line[places[depth].location].append((places, gain))
-            gains = max(by_line.values(), key=lambda its: sum(gain for _, gain in its), default=[])
-            if not gains or sum(gain for _, gain in gains) < least_ns:
-                return inner
-            if len(by_line) > 1 and gains[0][0][depth].is_call:
-                inner = gains[0][0][depth]
-            depth += 1
 
-    def _piece_ns(self, piece: StackTime, numbers: list[int]) -> float:
-        """Its mean in each call of these windows."""
+        def gain_ns(some: list[StackTime]) -> float:
+            return self._pieces_ns(some, after) - self._pieces_ns(some, before)
+
+        least_ns, part = _MOST * gain_ns(pieces), _Part(pieces, (), None)
+        while True:
+            depth, by_line = len(part.lines), defaultdict(list)
+            for piece in part.pieces:
+                for place in your_places(piece.stack[1:])[depth : depth + 1]:
+                    by_line[place.location].append(piece)
+            grown = max(by_line.values(), key=gain_ns, default=[])
+            if not grown or gain_ns(grown) < least_ns:
+                return part
+            line = your_places(max(grown, key=lambda piece: piece.time_ns).stack[1:])[depth]
+            is_news = line.is_call and time_of(grown) < _NEARLY_ALL * time_of(part.pieces)
+            part = _Part(grown, (*part.lines, line), line if is_news else part.named)
+
+    def _pieces_ns(self, pieces: list[StackTime], numbers: list[int]) -> float:
+        """Their mean in each call of these windows."""
         windows = self._over_time.windows
         start_s, end_s = windows[numbers[0]].start_ns // SECOND_NS, windows[numbers[-1]].end_ns // SECOND_NS
-        time_ns = sum(period.time_ns for period in piece.over_time if start_s <= period.start_s < end_s)
+        periods = (period for piece in pieces for period in piece.over_time)
+        time_ns = sum(period.time_ns for period in periods if start_s <= period.start_s < end_s)
         return time_ns / sum(self._figures[at].calls for at in numbers)
 
     def _mean_ns(self, row: Node, numbers: list[int]) -> float:

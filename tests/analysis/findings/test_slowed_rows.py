@@ -277,3 +277,19 @@ def test_the_call_that_slowed_is_named_inside_a_helper_that_makes_several():
     report = Helped().serve([2] * 130 + [45] * 60)
     for text in (*slowdowns(report), report.verdict):
         assert re.search(r"enrich .* became slower .*, mostly in self.lookup \(test_slowed_rows.py:\d+\)", text)
+
+
+@pytest.mark.parametrize("shape", ["serve", "loop"])
+def test_nor_has_a_helper_that_takes_its_slow_branch_more_often(shape):
+    class Helped(Program):
+        def lookup(self, ms):
+            if ms:
+                self.bm.wait(ms)
+            else:
+                self.bm.work(3)
+
+        def decode(self):
+            self.bm.work(10)
+
+    report = getattr(Helped(), shape)([0] * 300 + in_some(160, 6, 40))
+    assert "lookup" not in "".join(slowdowns(report))
