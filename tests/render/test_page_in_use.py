@@ -17,8 +17,8 @@ from .test_page import names, section, show  # noqa: F401
 STOPS = "all => all.filter(one => one.tabIndex >= 0 && !one.disabled && one.checkVisibility()).length"
 
 
-def service(steps=12, requests=5, name="predict"):
-    bm = Rig()
+def service(steps=12, requests=5, name="predict", bm=None):
+    bm = bm or Rig()
     inner = [bm.op(f"step{number}", 1) for number in range(steps)]
     for number in range(requests):
         slow = bm.op("rank", 1, bm.op("score", 500 + number))
@@ -112,12 +112,13 @@ def test_the_live_page_outlasts_a_failed_read_and_its_server(live, tmp_path):
 
 def test_the_live_page_keeps_focus_and_folds(live, tmp_path):
     page, server = live
-    service().report().save(tmp_path)
+    bm = service()  # one run throughout, since one that began in another minute would be another report
+    bm.report().save(tmp_path)
     page.goto(server.url)
     page.locator(".timeline summary").nth(1).press("Enter")
     page.get_by_role("button", name="Calls inside rank").press("Enter")
     place = page.evaluate("scrollY")
-    service(requests=6).report().save(tmp_path)
+    service(requests=1, bm=bm).report().save(tmp_path)
     page.get_by_text("mean of 6 iterations").wait_for()
     assert page.evaluate("[document.activeElement.ariaLabel, document.activeElement.ariaExpanded, scrollY]") == [
         "Calls inside rank",
@@ -128,7 +129,7 @@ def test_the_live_page_keeps_focus_and_folds(live, tmp_path):
     section(page, "Call Tree").locator("input").press_sequentially("sore")
     for _ in range(3):
         page.keyboard.press("ArrowLeft")
-    service(requests=7).report().save(tmp_path)
+    service(requests=1, bm=bm).report().save(tmp_path)
     page.get_by_text("mean of 7 iterations").wait_for()
     page.keyboard.type("c")
     assert section(page, "Call Tree").locator("input").input_value() == "score"
