@@ -17,8 +17,8 @@ from .test_page import names, section, show  # noqa: F401
 STOPS = "all => all.filter(one => one.tabIndex >= 0 && !one.disabled && one.checkVisibility()).length"
 
 
-def service(steps=12, requests=5, name="predict"):
-    bm = Rig()
+def service(steps=12, requests=5, name="predict", bm=None):
+    bm = bm or Rig()
     inner = [bm.op(f"step{number}", 1) for number in range(steps)]
     for number in range(requests):
         slow = bm.op("rank", 1, bm.op("score", 500 + number))
@@ -69,7 +69,7 @@ def test_the_verdicts_path_finds_its_row(show):  # noqa: F811
     page = show(service())
     pasted = re.search(r"rank > score \(\S+\)", page.inner_text(".verdict"))[0]
     tree = section(page, "Call Tree")
-    for query in (pasted, "rank > score", "predict > rank > score"):
+    for query in (pasted, f"{pasted}:", "rank > score at support.py:57", "rank > score", "predict > rank > score"):
         tree.locator("input").fill(query)
         assert names(tree) == ["predict", "rank", "score"]
     tree.locator("input").fill("net > score")
@@ -112,12 +112,13 @@ def test_the_live_page_outlasts_a_failed_read_and_its_server(live, tmp_path):
 
 def test_the_live_page_keeps_focus_and_folds(live, tmp_path):
     page, server = live
-    service().report().save(tmp_path)
+    bm = service()  # one run throughout, since one that began in another minute would be another report
+    bm.report().save(tmp_path)
     page.goto(server.url)
     page.locator(".timeline summary").nth(1).press("Enter")
     page.get_by_role("button", name="Calls inside rank").press("Enter")
     place = page.evaluate("scrollY")
-    service(requests=6).report().save(tmp_path)
+    service(requests=1, bm=bm).report().save(tmp_path)
     page.get_by_text("mean of 6 iterations").wait_for()
     assert page.evaluate("[document.activeElement.ariaLabel, document.activeElement.ariaExpanded, scrollY]") == [
         "Calls inside rank",
@@ -128,7 +129,7 @@ def test_the_live_page_keeps_focus_and_folds(live, tmp_path):
     section(page, "Call Tree").locator("input").press_sequentially("sore")
     for _ in range(3):
         page.keyboard.press("ArrowLeft")
-    service(requests=7).report().save(tmp_path)
+    service(requests=1, bm=bm).report().save(tmp_path)
     page.get_by_text("mean of 7 iterations").wait_for()
     page.keyboard.type("c")
     assert section(page, "Call Tree").locator("input").input_value() == "score"
@@ -159,3 +160,54 @@ def test_over_time_has_true_labels_a_marked_gap_and_a_readable_scale(show, width
         assert chart.locator(".columns > div:last-child i").first.bounding_box()["height"] > 50
         assert chart.locator(".columns > .cut").count() == 1
     assert "reaches 4,000 ms" in over_time.inner_text()
+
+
+def test_the_live_page_stays_at_its_section_when_another_appears_above(live, tmp_path):
+    page, server = live
+    bm = service()
+    bm.report().save(tmp_path)
+    page.goto(server.url)
+    # Found and used in one step, since each refresh replaces it.
+    heading = "[...document.querySelectorAll('h2')].find(one => one.textContent === 'Slowest Iterations')"
+    page.evaluate(f"{heading}.scrollIntoView({{block: 'center'}})")
+    top = page.evaluate(f"{heading}.getBoundingClientRect().top")
+    for _ in range(4):
+        bm.work(10_000)
+        bm.op("predict", 1)()
+    bm.report().save(tmp_path)
+    page.get_by_role("heading", name="Over Time").wait_for()
+    assert page.evaluate(f"{heading}.getBoundingClientRect().top") == pytest.approx(top, abs=1)
+
+
+@pytest.mark.slow
+def test_300_paths_in_many_entry_points_take_a_few_sheets(show, printed):  # noqa: F811
+    bm = Rig()
+    for route in range(20):
+        handle = bm.op(f"route{route}", 40 - route, *(bm.op(f"r{route}step{number}", 1) for number in range(14)))
+        for _ in range(3):
+            handle()
+    page = show(bm)
+    page.locator("details.entry > summary").last.click()
+    paper = printed(page).text
+    assert paper.count("\f") <= 10
+    assert "route10" in paper and "r10step" not in paper and "r19step" in paper
+
+
+def test_a_later_report_at_the_same_address_opens_at_its_verdict(browser, tmp_path):
+    class Uncached(SimpleHTTPRequestHandler):
+        def end_headers(self):
+            self.send_header("Cache-Control", "no-store")
+            super().end_headers()
+
+    page = browser()
+    settled = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(() => done(scrollY))))"
+    service().report().save(tmp_path)
+    report = tmp_path / "report.html"
+    with running(ThreadingTCPServer(("127.0.0.1", 0), functools.partial(Uncached, directory=tmp_path))) as url:
+        page.goto(f"{url}/report.html")
+        page.evaluate("scrollTo(0, 700)")
+        page.reload()
+        assert page.evaluate(settled) == 700
+        report.write_text(re.sub(r"· \d{4}-", "· 2999-", report.read_text("utf-8")), "utf-8")
+        page.reload()
+        assert page.evaluate(settled) == 0

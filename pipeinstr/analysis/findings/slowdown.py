@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from pipeinstr.analysis.findings.case import Case, short
+from pipeinstr.analysis.findings.crowding import Crowding
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.growth import grows
 from pipeinstr.analysis.findings.lasting_change import (
@@ -24,7 +26,7 @@ from pipeinstr.analysis.over_time import timed_nodes, utc
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.roles import Role
-from pipeinstr.model.run import MEASURED
+from pipeinstr.model.run import MEASURED, Run
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, walk
 from pipeinstr.model.windows import SECOND_NS, Window, joined, row_key
 
@@ -33,6 +35,13 @@ SLOWDOWN = FindingKind("slowdown")
 _SHARE = 0.02
 _LEADS_THE_VERDICT = 0.25
 _MOST = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowSlowdown(Finding):
+    """With its figures, so that a request's timeline can name the same step."""
+
+    slowed: SlowedRow = field(compare=False)
 
 
 def slowdown(case: Case) -> Iterator[Finding]:
@@ -45,11 +54,18 @@ def slowdown(case: Case) -> Iterator[Finding]:
         change = change_in([window.figures(node).durations for window in windows])
         if change is not None and change.ratio >= RATIO * growth_of_work(node, change, windows, nodes):
             changes[node] = change
-    rows = {slowed.row: slowed for slowed in slowed_rows(case.pipeline, case.run, changes)}
-    added = {node: its.added_ns for node, its in (changes | rows).items()}
+    crowding = Crowding(case.pipeline, case.run)
+    all_rows = {slowed.row: slowed for slowed in slowed_rows(case.pipeline, case.run, changes)}
+    # A row that may only wait for other requests is not named. If there is no other, its caller is, with that cause.
+    rows = {
+        row: slowed
+        for row, slowed in all_rows.items()
+        if not crowding.cause(row, slowed.since[0].start_ns, slowed.after_ns - slowed.before_ns)
+    }
+    added = {node: its.added_ns for node, its in (changes | all_rows if rows else changes).items()}
     # A caller is slow with its step, and is named only if most of the added time is its own.
     causes = [node for node, its in changes.items() if its.is_new and 2 * _added_inside(node, added) < its.added_ns]
-    found = {node: [*_finding(case, node, changes[node], windows[changes[node].at :])] for node in causes}
+    found = {node: [*_finding(case, node, changes[node], windows[changes[node].at :], crowding)] for node in causes}
     growing = {finding.row_location for finding in grows(case)} if rows else set()  # that finding says more
     found |= {row: [*_finding_on_row(case, slowed)] for row, slowed in rows.items() if row.location not in growing}
     causes = sorted(found, key=lambda node: -added[node])
@@ -66,11 +82,13 @@ def slowed_step_advice(findings: list[Finding]) -> str:
     for finding in findings:
         if finding.kind is SLOWDOWN and finding.row_location and (share := finding.share or 0) >= _LEADS_THE_VERDICT:
             step = f"{finding.subject} ({short(finding.row_location)})"
-            return f"Start with {step}: it became slower during the run, which now costs {percent(share)} of the time"
+            inside = _inside(finding.slowed) if isinstance(finding, RowSlowdown) else ""
+            cost = f"which now costs {percent(share)} of the time"
+            return f"Start with {step}: it became slower during the run, {cost}{inside}"
     return ""
 
 
-def _finding(case: Case, node: Node, change: Change, since: list[Window]) -> Iterator[Finding]:
+def _finding(case: Case, node: Node, change: Change, since: list[Window], crowding: Crowding) -> Iterator[Finding]:
     pipeline, total = case.pipeline, joined(since)
     roots = [root for root in case.outermost if root.id]
     share = min(change.added_ns / (sum(total.figures(root).total_ns for root in roots) or 1), 1)
@@ -83,16 +101,17 @@ def _finding(case: Case, node: Node, change: Change, since: list[Window]) -> Ite
     )
     if share >= _SHARE:
         location = None if node.location == UNKNOWN_LOCATION else node.location
-        # In a loop its share is not of the whole, and a caller or a queue is no place to start.
+        cause = crowding.cause(node, since[0].start_ns, change.added_ns / change.after.count)
+        # A loop's share is not of the whole. A caller, a queue or a step that others delay is no place to start.
         is_step = not pipeline.is_loop and node not in roots and node.role not in (Role.QUEUE, Role.HANDLER)
         yield Finding(
             SLOWDOWN,
             subject=name,
             seen=seen,
-            remedy=_remedy(case, node, since[0].start_ns),
+            remedy=_remedy(case, node, since[0].start_ns, change, cause),
             share=share,
             location=location,
-            row_location=location if is_step else None,
+            row_location=location if is_step and not cause else None,
         )
 
 
@@ -106,12 +125,13 @@ def _finding_on_row(case: Case, slowed: SlowedRow) -> Iterator[Finding]:
     before = f"about {duration(slowed.before_ns)}" if slowed.before_ns else "next to nothing"
     unit = "passes" if case.is_written_loop and not callers else "calls"
     seen = (
-        f"{name} at {short(row.location)} became slower {_when(slowed.since[0])} UTC: its sampled mean went from "
-        f"{before} to {duration(slowed.after_ns)}, over {slowed.calls:,.0f} {unit}. That is {case.size(share)} since "
-        "then."
+        f"{name} at {short(row.location)} became slower {_when(slowed.since[0])} UTC: its sampled "
+        f"mean went from {before} to {duration(slowed.after_ns)}, over {slowed.calls:,.0f} {unit}. That is "
+        f"{case.size(share)} since then{_inside(slowed)}."
     )
-    yield Finding(
+    yield RowSlowdown(
         SLOWDOWN,
+        slowed=slowed,
         subject=name,
         seen=seen,
         remedy=_remedy(case, row, slowed.since[0].start_ns),
@@ -121,13 +141,18 @@ def _finding_on_row(case: Case, slowed: SlowedRow) -> Iterator[Finding]:
     )
 
 
+def _inside(slowed: SlowedRow) -> str:
+    inner = slowed.inner
+    return f", mostly in {inner.text} ({short(inner.location)})" if inner else ""
+
+
 def _when(window: Window) -> str:
     if window.length_ns <= SECOND_NS:
         return f"at {utc(window.start_ns)}"
     return f"between {utc(window.start_ns)} and {utc(window.end_ns, window.start_ns)}"
 
 
-def _remedy(case: Case, node: Node, start_ns: int) -> str:
+def _remedy(case: Case, node: Node, start_ns: int, change: Change | None = None, cause: str = "") -> str:
     """A slow model lets batches fill up, and fuller batches slow a model, so their growth proves nothing."""
     if node.role is Role.QUEUE:
         return "Requests come faster than they are served: check whether the load rose at that time, and add workers."
@@ -146,7 +171,19 @@ def _remedy(case: Case, node: Node, start_ns: int) -> str:
             f"A request's batch grew from {before:.1f} to {after:.1f} on average at that time, so check first whether "
             "the load rose."
         )
-    return "Check what changed at that time: its inputs, what it waits for, or the load on the machine."
+    if cause:
+        return cause
+    if change is not None and _has_calls_as_fast_as_before(change, case.run, node, start_ns):
+        return "Some calls are as fast as before, so check first whether more of the inputs are of a slow kind."
+    how_often = "how often it runs, " if node in case.pipeline.sampled else ""  # samples do not count its calls
+    return f"Check what changed at that time: {how_often}its inputs, what it waits for, or the load on the machine."
+
+
+def _has_calls_as_fast_as_before(change: Change, run: Run, node: Node, start_ns: int) -> bool:
+    """The window of the change holds earlier calls too, so it does not count."""
+    windows = [window for window in run.windows({row_key(node.id)}) if window.start_ns > start_ns]
+    times = sum_of([window.figures(node).durations for window in windows])
+    return times.count >= CALLS_AFTER and (times.percentile(10) or 0) < SLOW * median_ns(change.before)
 
 
 def _size_seen(sizes: list[Histogram]) -> float:

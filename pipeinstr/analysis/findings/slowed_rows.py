@@ -2,30 +2,62 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from pipeinstr.analysis.entries.pieces import StackTime, time_of, your_places
 from pipeinstr.analysis.entries.pipelines import Pipeline
-from pipeinstr.analysis.findings.lasting_change import ADDED_NS, RATIO, Change, change_in, growth_of_work, is_slow
+from pipeinstr.analysis.findings.lasting_change import (
+    ADDED_NS,
+    RATIO,
+    Change,
+    change_in,
+    growth_of_work,
+    is_slow,
+    sum_of,
+)
 from pipeinstr.analysis.over_time import timed_nodes
 from pipeinstr.analysis.rows_over_time import RowsOverTime
 from pipeinstr.model.histogram import Histogram, bucket_of
 from pipeinstr.model.run import Run
+from pipeinstr.model.sample import Iteration
+from pipeinstr.model.stacks import Place, Stack
 from pipeinstr.model.tree import Node, descend
-from pipeinstr.model.windows import Window
+from pipeinstr.model.windows import SECOND_NS, Window
 
 _FEWEST_WINDOWS = 3  # one long stall can raise the means of two
 _ONE_SAMPLE_NS = 1_000_000
+_FASTEST = 10  # percent of the calls
+_FASTEST_GAINED = 1 / 3  # of the added mean, for a row to be slower in nearly every call
+_MOST = 0.75  # of the added time
+_NEARLY_ALL = 0.97  # of a function's time, for its line to say no more than its name
+_FEWEST_EXPECTED = 5  # slow calls, for their absence to mean anything
 
 
 class SlowedRow(NamedTuple):
     row: Node
+    caller: Node
     since: list[Window]
     calls: float  # of its caller since then, or the passes of its loop
     before_ns: float  # in each of those
     after_ns: float
     added_ns: float
     whole_ns: float  # the entry point's time since then
+    inner: Place | None  # the user's line that has most of the added time, where the row runs several
+
+    def may_have_slowed(self, iteration: Iteration) -> bool:
+        """Whether it ran since then, and the row's caller took enough time of its own in it."""
+        is_since = iteration.start_ns + iteration.duration_ns >= self.since[0].start_ns
+        return is_since and 2 * iteration.own_ns().get(self.caller.id, 0) >= self.before_ns + self.after_ns
+
+
+class _Part(NamedTuple):
+    """The part of a row that has most of its added time."""
+
+    pieces: list[StackTime]
+    lines: Stack  # the user's that lead to it, inside the row
+    named: Place | None  # the last of those that is one of several calls in its function
 
 
 def slowed_rows(pipeline: Pipeline, run: Run, slowed_calls: Collection[Node]) -> Iterator[SlowedRow]:
@@ -86,9 +118,62 @@ class _RowsOfCaller:
             return
         if self._parent.id and 2 * (self._own_ns(after) - self._own_ns(before)) < after_ns - before_ns:
             return  # what was measured does not bear it out
+        part = self._grown_part(row, before, after)
+        if not self._is_slower_each_time(row, part, before, after):
+            return
         per_pass = 1 if self._parent.id else self._counted.calls / self._pipeline.iters
         figures = calls / per_pass, before_ns * per_pass, after_ns * per_pass
-        yield SlowedRow(row, since, *figures, added_ns, self._whole_ns(since))
+        yield SlowedRow(row, self._parent, since, *figures, added_ns, self._whole_ns(since), part.named)
+
+    def _is_slower_each_time(self, row: Node, part: _Part, before: list[int], after: list[int]) -> bool:
+        """Samples cannot tell that from a branch that is taken more often, but the times of its caller can."""
+        if not self._parent.id:  # no window has the times of a loop's passes
+            return not (self._is_in_a_branch_of_the_loop(row) or any(line.branches for line in part.lines))
+        earlier, later = (sum_of([self._figures[at].durations for at in some]) for some in (before, after))
+        before_ns, after_ns = self._pieces_ns(part.pieces, before), self._pieces_ns(part.pieces, after)
+        gained_ns = (later.percentile(_FASTEST) or 0) - (earlier.percentile(_FASTEST) or 0)
+        if gained_ns >= _FASTEST_GAINED * (after_ns - before_ns):
+            return True
+        # Had it always been this slow, its earlier time would have made this many calls slow.
+        slow_earlier, slow_later = _slow_parts(earlier, later)
+        expected = slow_later * before_ns / (after_ns or 1)
+        return expected * earlier.count >= _FEWEST_EXPECTED and slow_earlier < expected / 2
+
+    def _is_in_a_branch_of_the_loop(self, row: Node) -> bool:
+        """One that holds the model's call too does not count, since the passes are counted by that call."""
+        place, site = self._pipeline.sampled[row].place, self._pipeline.sites.get(self._counted.id)
+        callers = [caller for caller in site.stack if caller.code == place.code] if site else []
+        own = set(place.branches).difference(*(caller.branches for caller in callers))
+        loop_line = place.loops[0].line if place.loops else 0
+        return any(line > loop_line for line, _ in own)
+
+    def _grown_part(self, row: Node, before: list[int], after: list[int]) -> _Part:
+        """Goes inward through the user's lines, as long as one of them has most of the added time."""
+        pieces = self._pipeline.sampled[row].pieces
+
+        def gain_ns(some: list[StackTime]) -> float:
+            return self._pieces_ns(some, after) - self._pieces_ns(some, before)
+
+        least_ns, part = _MOST * gain_ns(pieces), _Part(pieces, (), None)
+        while True:
+            depth, by_line = len(part.lines), defaultdict(list)
+            for piece in part.pieces:
+                for place in your_places(piece.stack[1:])[depth : depth + 1]:
+                    by_line[place.location].append(piece)
+            grown = max(by_line.values(), key=gain_ns, default=[])
+            if not grown or gain_ns(grown) < least_ns:
+                return part
+            line = your_places(max(grown, key=lambda piece: piece.time_ns).stack[1:])[depth]
+            is_news = line.is_call and time_of(grown) < _NEARLY_ALL * time_of(part.pieces)
+            part = _Part(grown, (*part.lines, line), line if is_news else part.named)
+
+    def _pieces_ns(self, pieces: list[StackTime], numbers: list[int]) -> float:
+        """Their mean in each call of these windows."""
+        windows = self._over_time.windows
+        start_s, end_s = windows[numbers[0]].start_ns // SECOND_NS, windows[numbers[-1]].end_ns // SECOND_NS
+        periods = (period for piece in pieces for period in piece.over_time)
+        time_ns = sum(period.time_ns for period in periods if start_s <= period.start_s < end_s)
+        return time_ns / sum(self._figures[at].calls for at in numbers)
 
     def _mean_ns(self, row: Node, numbers: list[int]) -> float:
         windows = [self._over_time.windows[at] for at in numbers]
@@ -106,6 +191,15 @@ class _RowsOfCaller:
             else:
                 total += self._over_time.time_ns(node, since)
         return total
+
+
+def _slow_parts(earlier: Histogram, later: Histogram) -> tuple[float, float]:
+    """The part of each one's calls that lies above the time that tells the two apart best."""
+    parts = [(0.0, 0.0)]
+    for bucket in sorted({*earlier.buckets, *later.buckets}, reverse=True):
+        one, other = (times.buckets.get(bucket, 0) / (times.count or 1) for times in (earlier, later))
+        parts.append((parts[-1][0] + one, parts[-1][1] + other))
+    return max(parts, key=lambda pair: pair[1] - pair[0])
 
 
 def _without_first(numbers: list[int]) -> list[int]:

@@ -1,10 +1,13 @@
 """A step with no decorator that becomes slower is named by `slowdown`, the verdict and a slow request's timeline."""
 
+import contextlib
+import functools
 import json
 import random
 import re
 
 import pytest
+from requests_rig import serve
 from support import SampledRig
 
 import pipeinstr
@@ -137,3 +140,156 @@ def test_the_periods_line_up_with_windows_and_stay_bounded(monkeypatch):
     assert 2 <= len(periods) <= 4
     for start_s, length_s, *times in periods:
         assert start_s % length_s == 0 and len(times) == 200 and len(set(times[1::2])) == 1
+
+
+class Branching(Program):
+    """A time of 0 leaves the step out."""
+
+    def decode(self):
+        self.bm.work(10)
+
+    def handle(self, lookup_ms, size):
+        if lookup_ms:
+            self.lookup(lookup_ms)
+        self.decode()
+        self.net()
+
+    def loop(self, times):
+        for ms in times:
+            if ms:
+                self.lookup(ms)
+            self.decode()
+            self.net()
+        return self.bm.report()
+
+
+def in_some(calls, of_ten, ms):
+    return [ms * (number * of_ten % 10 < of_ten) for number in range(calls)]
+
+
+@pytest.mark.parametrize("shape", ["serve", "loop"])
+@pytest.mark.parametrize(("before", "after"), [(1, 4), (1, 8), (0, 5)])
+def test_a_branch_that_is_taken_more_often_has_not_become_slower(shape, before, after):
+    report = getattr(Branching(), shape)(in_some(300, before, 40) + in_some(160, after, 40))
+    assert "lookup" not in "".join(slowdowns(report))
+    assert "became slower" not in report.verdict
+
+
+def test_a_branch_that_has_become_slower_is_named():
+    [text] = slowdowns(Branching().serve(in_some(400, 4, 2) + in_some(160, 4, 40)))
+    assert "lookup at" in text
+
+
+def test_a_caller_that_is_slow_for_more_of_its_inputs_says_so():
+    [text] = slowdowns(Branching().serve(in_some(600, 0, 40) + in_some(160, 8, 40)))
+    assert text.startswith("predict became") and "more of the inputs are of a slow kind" in text
+
+
+def test_a_branch_that_holds_the_whole_pass_hides_no_step():
+    program = Branching()
+    for ms in [2] * 200 + [40] * 90:
+        if ms:
+            program.lookup(ms)
+            program.net()
+    assert "lookup at" in slowdowns(program.bm.report())[0]
+
+
+def test_a_load_that_has_risen_is_named_in_place_of_the_steps_that_it_slows():
+    program = Program()
+    program.decode = lambda: None
+    net = program.bm.named("net", "inference")(lambda ms: program.bm.work(ms))
+    for ms, pause_ms in [(8, 100)] * 120 + [(16, 0)] * 150:
+        program.net = functools.partial(net, ms)
+        serve(program.bm, functools.partial(program.predict, ms, 1))
+        program.bm.clock.work(pause_ms)
+    report = program.bm.report()
+    assert slowdowns(report) and all("3.6 times as often since then" in text for text in slowdowns(report))
+    assert "lookup" not in "".join(slowdowns(report)) and "became slower" not in report.verdict
+
+
+class Pause:
+    """Leaves its samples at the `await`, as a suspended task does."""
+
+    def __init__(self, bm, ms):
+        self._waits = filter(None, map(bm.wait, [ms]))
+
+    def __await__(self):
+        return self._waits
+
+
+@pytest.mark.parametrize(("is_async", "wait_ms", "is_named"), [(True, 0, True), (True, 30, False), (False, 30, True)])
+def test_an_await_is_not_blamed_for_a_busier_event_loop(is_async, wait_ms, is_named):
+    bm = SampledRig()
+    net = bm.op("net", 10, stage="inference")
+
+    @bm.named("handle")
+    async def handle(ms):
+        if is_async:
+            await Pause(bm, ms)
+        else:
+            bm.wait(ms)
+        net()
+
+    def answer(ms):
+        with contextlib.suppress(StopIteration):
+            handle(ms).send(None)
+
+    for ms, waited_ms in [(2, 0)] * 250 + [(40, wait_ms)] * 90:
+        serve(bm, functools.partial(answer, ms), wait_ms=waited_ms)
+    report = bm.report()
+    [text] = slowdowns(report)
+    assert ("its sampled mean" in text, "became slower" in report.verdict) == (is_named, is_named)
+    assert ("The event loop has been busier" in text) != is_named
+
+
+def test_a_timeline_does_not_name_the_branch_that_other_requests_took():
+    class Either(Program):
+        def handle(self, lookup_ms, size):
+            if lookup_ms:
+                self.lookup(lookup_ms)
+            else:
+                self.decode()
+            self.net()
+
+    named = timelines(Either().serve([0] * 5 + [ms and ms + at // 20 for at, ms in enumerate(in_some(80, 1, 40))]))
+    assert named["The slowest after the first"] != "decode"
+
+
+def test_a_slow_requests_timeline_names_the_slowed_step_beside_a_larger_one():
+    program = Program()
+    program.decode = lambda: program.bm.work(60)
+    page = report_page(program.serve([2] * 200 + [40] * 40 + [41] * 20)._overview)
+    median, slowest, *_ = page.split('<details class="timeline" open>')[1:]
+    assert re.search(r"By then <b>\S*lookup</b> .* had become slower, and took about (39|40)", slowest)
+    assert "had become slower" not in median
+
+
+def test_the_call_that_slowed_is_named_inside_a_helper_that_makes_several():
+    class Helped(Program):
+        def enrich(self, ms):
+            self.lookup(ms)
+            self.decode()
+
+        def handle(self, lookup_ms, size):
+            self.enrich(lookup_ms)
+            self.net()
+
+    report = Helped().serve([2] * 130 + [45] * 60)
+    for text in (*slowdowns(report), report.verdict):
+        assert re.search(r"enrich .* became slower .*, mostly in self.lookup \(test_slowed_rows.py:\d+\)", text)
+
+
+@pytest.mark.parametrize("shape", ["serve", "loop"])
+def test_nor_has_a_helper_that_takes_its_slow_branch_more_often(shape):
+    class Helped(Program):
+        def lookup(self, ms):
+            if ms:
+                self.bm.wait(ms)
+            else:
+                self.bm.work(3)
+
+        def decode(self):
+            self.bm.work(10)
+
+    report = getattr(Helped(), shape)([0] * 300 + in_some(160, 6, 40))
+    assert "lookup" not in "".join(slowdowns(report))
