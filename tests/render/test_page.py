@@ -393,3 +393,12 @@ def test_what_does_not_fit_is_said(monkeypatch):
     roots = [node(f"{at}{'<' * 300}", 0, *(node(f"{n}{'<' * 300}", 1) for n in range(150))) for at in range(2)]
     page = report_page(Overview(run_of(*roots)))
     assert len(page.encode()) < 190_000 and "left out, for lack of room" in page
+
+
+@pytest.mark.parametrize("own_ms", [0, 30])
+def test_a_timeline_says_how_much_of_its_bars_is_our_own_time(bm, own_ms):
+    with bm.span("predict"):
+        bm.work(10)
+        bm._recorder.as_own_time(bm.work, own_ms)
+    said = re.findall(r"The bars hold (\d+)\S* ms of pipeinstr's own time", report_page(bm.report()._overview))
+    assert set(said) == ({"30"} if own_ms else set())

@@ -30,7 +30,7 @@ _ABOUT = (
 _BARS_PER_ROW = 2
 _MAX_BANDS = 10  # besides the callers of the last one
 _MAX_INDENT = 6
-_LABELLED_WIDTH = 0.2
+_LABELLED_WIDTH, _VISIBLE = 0.2, 0.02
 
 
 def timelines_section(overview: Overview, pipeline: Pipeline, rows: int) -> str:
@@ -124,7 +124,7 @@ def _drawing(root: Node, iteration: Iteration, stages: Stages, max_bars: int) ->
     for band in _by_path([bar for bar in bars if bar.path in paths]):
         bands += _band_of_path(band, whole, stages, bool(left_out))
     bands += _band_of_the_rest([bar for bar in bars if bar.path not in paths], whole, stages)
-    notice = _notice(left_out, bars[-1], only_in_file)
+    notice = _notice(left_out, bars[-1], only_in_file) + _own_time_notice(bars[0])
     return f'{notice}<div class="bands">{bands}</div>{axis("0", ms(whole / 2), ms(whole))}'
 
 
@@ -136,6 +136,14 @@ def _notice(left_out: int, shortest: Bar, in_file: int) -> str:
     if in_file:
         notice += f" timeline.json holds {in_file:,} of them."
     return f'<p class="soft">{notice}</p>'
+
+
+def _own_time_notice(longest: Bar) -> str:
+    """The bars are as the clock saw them, while an iteration's time is without ours. A first call has the most."""
+    ours_ns = longest.duration_ns - longest.iteration.duration_ns
+    if len(longest.path) > 1 or longest.path[0].is_stream or ours_ns <= _VISIBLE * longest.duration_ns:
+        return ""
+    return f'<p class="soft">The bars hold {ms(ours_ns)} of pipeinstr\'s own time, which the figures leave out.</p>'
 
 
 def _by_path(bars: Sequence[Bar]) -> list[list[Bar]]:
