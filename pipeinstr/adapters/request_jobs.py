@@ -8,18 +8,22 @@ from __future__ import annotations
 import sys
 from contextvars import Context
 from dis import get_instructions
-from functools import lru_cache, partial
+from functools import lru_cache, partial, update_wrapper
 from inspect import CO_ASYNC_GENERATOR, CO_COROUTINE, CO_GENERATOR
 from types import BuiltinMethodType, CodeType, FrameType, FunctionType, MethodType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pipeinstr.instrument.sites import Options, Site
 from pipeinstr.instrument.tasks import current_task
 from pipeinstr.instrument.wrappers import Function, timed_function
+from pipeinstr.model.facts import CallerFact
+from pipeinstr.model.frames import Frames
 from pipeinstr.model.roles import Role
 from pipeinstr.program.origins import origins_here
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
+from pipeinstr.sampling.frames import frame_of
 
 Arguments = tuple[Any, ...]
 
@@ -33,6 +37,7 @@ class RequestJobs:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder, self._origins = recorder, origins_here(recorder.config.own_code)
         self._runners: dict[tuple[str, int], Function] = {}
+        self._placed: WeakKeyDictionary[object, set[object]] = WeakKeyDictionary()  # for each recording
 
     def is_in_request(self) -> bool:
         """Inside a step that has a stage, a job is part of that step."""
@@ -78,7 +83,35 @@ class RequestJobs:
             inner, rest = self.timed(args[0], args[1:])  # in that context, so that its calls find it as their parent
             return function, (inner, *rest)
         runner = self._runner_of(function)
-        return function if runner is None else _TimedJob(runner, function), args
+        return function if runner is None else _TimedJob(runner, function, self._placer(runner)), args
+
+    def _placer(self, runner: Function) -> Function | None:
+        """Only the line that hands a job over shows on which side of a model it is, and the job's thread lacks that."""
+        recorder = self._recorder
+        caller, placed = recorder.current_span(), self._placed.setdefault(recorder.recording, set())
+        if caller is None or (key := (caller.path.id, runner)) in placed:
+            return None
+        return partial(self._place, placed, key, self._frames_in_caller())
+
+    def _place(self, placed: set[object], key: object, frames: Frames) -> None:
+        recorder = self._recorder
+        span, sampler = recorder.current_span(), recorder.locator and recorder.locator.sampler
+        if span is None or not isinstance(span.site, _JobSite) or (caller := span.path.parent) is None:
+            return
+        placed.add(key)
+        if sampler is not None:
+            recorder.recording.add_fact(CallerFact(span.path.id, caller.op.location, sampler.stacks_seen(), frames))
+
+    def _frames_in_caller(self) -> Frames:
+        """From the innermost timed call inward."""
+        frame: FrameType | None = sys._getframe()
+        while frame is not None and self._origins.is_ours(frame.f_code.co_filename):
+            frame = frame.f_back
+        frames = []
+        while frame is not None:
+            frames.append(frame_of(frame))
+            frame = None if self._origins.is_timing(frames[-1]) else frame.f_back
+        return tuple(reversed(frames))
 
     def _runner_of(self, function: Any) -> Function | None:
         """One for each piece of code, since a handler may make a new closure for each request."""
@@ -111,11 +144,12 @@ class _JobSite(Site):
 
 
 class _TimedJob:
-    def __init__(self, runner: Function, function: Function) -> None:
-        self._runner, self._function = runner, function
+    def __init__(self, runner: Function, function: Function, place: Function | None) -> None:
+        update_wrapper(self, function, updated=())
+        self._runner, self._function, self._place = runner, function, place
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._runner(self._function, *args, **kwargs)
+        return self._runner(self._place, self._function, *args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For a pool of interpreters, where nothing is recorded."""
@@ -132,7 +166,9 @@ def _is_awaited(task: Any) -> bool:
     return False
 
 
-def _call(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+def _call(place: Function | None, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    if place is not None:
+        place()
     return function(*args, **kwargs)
 
 

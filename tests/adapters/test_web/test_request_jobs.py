@@ -1,7 +1,14 @@
 """Functions that a request runs on another thread."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
-from support import paths_of
+from requests_rig import serve
+from support import SampledRig, paths_of
+
+from pipeinstr.adapters.request_jobs import RequestJobs
+from pipeinstr.instrument.binding import Bound
+from pipeinstr.instrument.web.handlers import timed_handler
 
 PRELUDE = """
 import asyncio, contextvars, functools, threading
@@ -70,3 +77,70 @@ def test_the_work_of_a_job_that_outlives_its_request_is_an_entry_point(auto):
         asyncio.run(main())
         """
     assert paths_of(auto(PRELUDE, program, fake_time=True), "calls") == {"GET /": 1, "net": 3}
+
+
+def test_a_pool_sees_the_name_of_a_job(auto):
+    program = """
+        class Queue(type(pool._work_queue)):
+            def put(self, item):
+                if item: print(getattr(item, "fn", None) and item.fn.__name__)
+                super().put(item)
+        pool._work_queue = Queue()
+        async def handler(loop): await loop.run_in_executor(pool, job, 1)
+        asyncio.run(serve(handler))
+        """
+    assert paths_of(auto(PRELUDE, program, fake_time=True), "calls")["GET / > job"] == 1
+
+
+@pytest.fixture
+def bm():
+    return SampledRig()
+
+
+@pytest.fixture
+def on_thread(bm):
+    jobs = RequestJobs(bm._recorder)
+    with ThreadPoolExecutor(1) as pool:
+        yield lambda function: pool.submit(Bound(bm._recorder, jobs.timed(function, ())[0])).result()
+
+
+def stages_of(bm, handler):
+    timed = timed_handler(bm._recorder, handler)
+    for _ in range(10):
+        serve(bm, timed)
+    return {name.split(" > ")[1].removesuffix(" (sampled)"): stage for name, (stage, _) in bm.rows().items()}
+
+
+def test_jobs_are_placed_beside_a_model_that_is_not_timed(bm, on_thread):
+    def load():
+        bm.work(5)
+
+    def predict():
+        bm.work(30)
+
+    def save():
+        bm.work(20)
+
+    def handler():
+        on_thread(load)
+        predict()
+        on_thread(save)
+
+    stages = {"load": "preprocessing", "predict": "inference", "save": "postprocessing"}
+    assert stages_of(bm, handler) == stages
+    bm.reset()
+    assert stages_of(bm, handler) == stages
+
+
+def test_the_rest_of_a_call_that_hands_its_work_to_a_job_is_not_the_model(bm, on_thread):
+    def crunch():
+        bm.work(30)
+
+    def infer():
+        bm.work(1)
+        on_thread(crunch)
+
+    def handler():
+        infer()
+
+    assert "inference" not in stages_of(bm, handler).values()
