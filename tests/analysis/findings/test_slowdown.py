@@ -14,6 +14,7 @@ from pipeinstr.analysis.latest import LatestOverview
 from pipeinstr.model.labels import WAIT_MS
 
 SEEDS = range(6)
+DAY_NS = 86_400 * 10**9
 
 
 class Service:
@@ -24,7 +25,8 @@ class Service:
         self.chance = chance = random.Random(seed)
         self.noise = chance.choice([0, 0.1, 0.3]) if noise is None else noise
         self.ms, self.pause = (1, 5.69, 40)[seed % 3], (0, 100)[seed // 3 % 2]
-        bm.clock.now += -bm._recorder.recording.epoch_ns % (60 * 10**9) + chance.randrange(10**10)
+        # The date decides which windows are joined, so each run starts at the same point of their cycle.
+        bm.clock.now += -bm._recorder.recording.epoch_ns % (64 * DAY_NS) + chance.randrange(10**10)
         decode, net = bm.named("decode")(self._work), bm.named("net", "inference")(self._work)
         prepare = bm.named("prepare")(lambda times: decode(times))
 
@@ -71,8 +73,10 @@ def test_it_names_the_step_and_when_it_began(seed):
     assert finding["text"] in service.bm.report().notes
 
 
-def test_its_size_is_its_share_since_it_began_however_long_ago_that_was():
+@pytest.mark.parametrize("hour", [0, 1, 2])
+def test_its_size_is_its_share_since_it_began_however_long_ago_that_was(hour):
     service = Service(2, noise=0)
+    service.bm.work(hour * 3_600_000)
     service.pause = 600_000
     service.serve(500)
     began = service.now()
@@ -81,7 +85,8 @@ def test_its_size_is_its_share_since_it_began_however_long_ago_that_was():
     start, end = period_in(finding["text"])
     # Long windows round their buckets, and the time of day decides which windows are long.
     assert re.match(r"predict > net became (2\.9|3\.0|3\.1) times as slow between", finding["text"])
-    assert start <= began + 3600 and began <= end
+    # The window before the one that is named may hold a few slow calls, too few to stand out.
+    assert start <= began + 8 * service.pause / 1000 and began <= end
     assert finding["share"] == pytest.approx(0.5, abs=0.05)
     latest = LatestOverview(service.bm.report()._run, 10**9)
     assert [found.text for found in latest.findings] == [finding["text"]]
