@@ -56,6 +56,8 @@ def place_timed_steps(staging: Staging, steps: Iterable[tuple[Node, Stack]], mod
         stage = stage_beside(StackTime(stack, 0, 0, None), model_call)
         if stage is not None:
             staging.place(node, stage)
+        elif node.role is Role.HANDLER:  # a job that a task of its own handed over
+            staging.place(node, None)
 
 
 class OwnTimes:
@@ -68,7 +70,11 @@ class OwnTimes:
     def split(self, pipeline: Pipeline) -> None:
         """Give an entry point and each sub-pipeline rows for the time that they spend outside their timed calls."""
         stages = pipeline.staging.stages
-        for path in list(walk(pipeline.steps if pipeline.is_loop else pipeline.roots)):
+        paths = list(walk(pipeline.steps if pipeline.is_loop else pipeline.roots))
+        if holder := self._handler_with_untimed_model(pipeline, paths):
+            pipeline.staging.place_around(holder)
+            paths.sort(key=lambda path: path is not holder)  # its callers' rows are placed by its model
+        for path in paths:
             node = path[-1]
             if node in pipeline.sampled or node.role.is_wait:
                 continue
@@ -87,6 +93,19 @@ class OwnTimes:
         for path in walk(pipeline.roots):
             if (stack := self._called_from(path[-1])) is not None:
                 pipeline.called_from[path[-1]] = stack
+
+    def _handler_with_untimed_model(self, pipeline: Pipeline, paths: list[tuple[Node, ...]]) -> tuple[Node, ...] | None:
+        """The first handler, or job of one, that runs the model of an entry point that has no timed one."""
+        for path in () if pipeline.staging.has_inference else paths:
+            node = path[-1]
+            seen = self._inside(node.location) if node.role is Role.HANDLER else None
+            if seen and self._untimed_models(node, self._shown_pieces(node, seen), has_a_model=False):
+                return path
+        return None
+
+    def _untimed_models(self, node: Node, pieces: list[StackTime], has_a_model: bool) -> list[Stack]:
+        timed_calls = [stack for child in node.children if (stack := self._called_from(child))]
+        return find_unknown_models(pieces, timed_calls, has_a_model) if has_enough_samples(pieces) else []
 
     def _shown_pieces(self, node: Node, seen: list[StackSamples]) -> list[StackTime]:
         pieces = _own_pieces(node, seen)
@@ -114,13 +133,12 @@ class OwnTimes:
             ranks = [whole.ranks for whole in self._wholes if node.location in whole.inside]
             rank = ranks[0].get(str(models[0].id)) if len(ranks) == 1 else None
             return rows_beside([compared_with_model(piece, rank) for piece in pieces], calls, passes=node.calls)
-        steps = [(child, stack) for child in node.children if (stack := self._called_from(child))]
-        untimed = find_unknown_models(pieces, [stack for _, stack in steps], staging.has_inference)
-        if untimed and has_enough_samples(pieces):
+        if untimed := self._untimed_models(node, pieces, staging.has_inference):
+            steps = [(child, self._called_from(child) or ()) for child in node.children]
             place_timed_steps(staging, steps, untimed[0])
             staging.stages[node] = None
             return rows_beside(pieces, untimed, untimed_models=untimed)
-        stage = staging.stages.get(node) or PREPROCESSING
+        stage = None if node in staging.unplaced else staging.stages.get(node) or PREPROCESSING
         return [row if row.is_queue else replace(row, stage=stage) for row in rows_beside(pieces, ())]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from pipeinstr.model.labels import INFERENCE, POSTPROCESSING, PREPROCESSING
 from pipeinstr.model.names import is_named_like_inference
@@ -26,10 +27,20 @@ class Staging:
     def has_local_model(self) -> bool:
         return self.has_inference and not any(node.role is Role.REMOTE for node in self.guessed)
 
-    def place(self, step: Node, stage: str) -> None:
+    def place(self, step: Node, stage: str | None) -> None:
         for node in descend([step]) if step in self.by_position else ():
             if node in self.by_position:
                 self.stages[node] = stage
+                if stage is None:
+                    self.unplaced.add(node)
+
+    def place_around(self, path: Sequence[Node]) -> None:
+        """For a call that turns out to hold the model: its callers are sub-pipelines, and later steps come after it."""
+        for caller, callee in pairwise(path):
+            if caller in self.by_position:
+                self.stages[caller] = None
+            for step in caller.children[caller.children.index(callee) + 1 :]:
+                self.place(step, POSTPROCESSING)
 
     def leave_unplaced(self) -> None:
         self.unplaced.update(self.by_position)

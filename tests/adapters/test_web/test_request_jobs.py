@@ -132,6 +132,47 @@ def test_jobs_are_placed_beside_a_model_that_is_not_timed(bm, on_thread):
     assert stages_of(bm, handler) == stages
 
 
+def test_steps_are_placed_beside_a_job_that_holds_a_model_that_is_not_timed(bm, on_thread):
+    def parse():
+        bm.work(5)
+
+    def predict():
+        bm.work(30)
+
+    def job():
+        predict()
+
+    def save():
+        bm.work(20)
+
+    def reply():
+        bm.work(10)
+
+    def handler():
+        parse()
+        on_thread(job)
+        on_thread(save)
+        reply()
+
+    stages = {"parse": "preprocessing", "job": "inference", "save": "postprocessing", "reply": "postprocessing"}
+    assert stages_of(bm, handler) == stages
+
+
+def test_a_job_that_is_handed_over_outside_the_handler_gets_no_guessed_stage(bm, on_thread):
+    def predict():
+        bm.work(30)
+
+    def save():
+        bm.work(20)
+
+    def handler():
+        predict()
+        with ThreadPoolExecutor(1) as pool:  # like a task, it has none of the handler's frames
+            pool.submit(Bound(bm._recorder, on_thread), save).result()
+
+    assert stages_of(bm, handler) == {"predict": "inference", "save": None}
+
+
 def test_the_rest_of_a_call_that_hands_its_work_to_a_job_is_not_the_model(bm, on_thread):
     def crunch():
         bm.work(30)
