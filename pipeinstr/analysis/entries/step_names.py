@@ -10,6 +10,7 @@ from pipeinstr.model.stacks import IMPORT, Place, Stack
 
 IN_LOADER = re.compile(r"torch[/\\]utils[/\\]data[/\\]")
 _HANDS_OVER = re.compile(r"\b(submit|run_in_executor|to_thread|create_task)$")
+_CALLS_BACK = re.compile(r"all|any|dict|frozenset|list|max|min|next|reduce|set|sorted|sum|tuple")  # and has no frame
 _WRAPPER = re.compile(r".*<locals>\._*(\w*wrap\w*|inner\w*|decorate\w*|new_func\w*)")
 
 
@@ -47,9 +48,8 @@ def passes_work_on(stack: Stack, depth: int) -> bool:
         is_inherited = below[0].function.rpartition(".")[0] != place.function.rpartition(".")[0]
         return is_inherited and last_name(below[0].function) != "__call__"
     is_generic = "<locals>" in place.function or bool(place.loops)
-    return (
-        is_generic and place.text.removeprefix("await ").isidentifier() and not names_it and not _is_protocol(below[0])
-    )
+    is_only_read = _is_protocol(below[0]) or below[0].function.endswith("<genexpr>")  # by a native function
+    return is_generic and _calls_variable(place) and not names_it and not is_only_read
 
 
 def is_anonymous(place: Place) -> bool:
@@ -110,7 +110,8 @@ def _inline_frame_below(stack: Stack, depth: int) -> int | None:
 
 
 def _calls_variable(place: Place) -> bool:
-    return place.text.isidentifier() and place.text not in ("sorted", "min", "max", "list", "sum", "tuple")
+    called = place.text.removeprefix("await ")
+    return called.isidentifier() and not _CALLS_BACK.fullmatch(called)
 
 
 def _is_protocol(place: Place) -> bool:

@@ -449,3 +449,34 @@ def test_a_run_with_no_timed_call_is_saved_if_it_has_rows(bm, ms, is_saved):
     bm.work(ms)
     report = bm.report()
     assert bool(report._overview.run.fingerprint()) == bool(report.breakdown()) == is_saved
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        "all(overlap(box) < 2 for box in boxes)",
+        "sorted(boxes, key=overlap)",
+        "max(boxes, key=lambda box: overlap(box))",
+        "set(map(overlap, boxes))",
+        "deque(overlap(box) for box in boxes)",
+    ],
+)
+def test_a_step_whose_loop_calls_a_helper_through_a_builtin_keeps_its_name(tmp_path, check):
+    source = f"""
+        from collections import deque
+        def overlap(box):
+            bm.work(2)
+            return 1
+        def suppress(boxes):
+            for _ in range(2):
+                {check}
+        def run(net):
+            for _ in range(5):
+                net()
+                suppress([1, 2])
+        """
+    (file := tmp_path / "detect.py").write_text(textwrap.dedent(source))
+    bm = SampledRig(auto=True)  # only now, or the file would count as edited during the run
+    installed(bm, source, file=str(file)).run(bm.op("net", 1, stage=INFERENCE))
+    assert bm.rows() == {"net": (INFERENCE, 1), "suppress": (POST, 8)}
+    assert re.search(r"suppress \(\S+\) takes 89% of it, nearly all in overlap\.", bm.report().verdict)
