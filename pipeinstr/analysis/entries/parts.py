@@ -87,7 +87,9 @@ def _path(stack: Stack, row_name: str) -> tuple[str, ...]:
     """The names that a piece is under. The user's functions say most, then what they call, then a library's."""
     if stack[-1].function == IMPORT:
         return ("imports",)
-    below = [place for place in stack[1:] if not is_anonymous(place) and not is_wrapper(place)]
+    # A list of steps that runs the row's function is not inside it.
+    start = next((at for at, place in enumerate(stack) if place.is_yours and name_of_function(place) == row_name), 0)
+    below = [place for place in stack[start + 1 :] if not is_anonymous(place) and not is_wrapper(place)]
     below = [place for place in below if place.is_yours or "<locals>" not in place.function]  # a library's decorators
     below = [place for place in below if last_name(name_of_function(place)) != last_name(row_name)]
     if yours := [name_of_function(place) for place in below if place.is_yours]:

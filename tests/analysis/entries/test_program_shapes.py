@@ -480,3 +480,21 @@ def test_a_step_whose_loop_calls_a_helper_through_a_builtin_keeps_its_name(tmp_p
     installed(bm, source, file=str(file)).run(bm.op("net", 1, stage=INFERENCE))
     assert bm.rows() == {"net": (INFERENCE, 1), "suppress": (POST, 8)}
     assert re.search(r"suppress \(\S+\) takes 89% of it, nearly all in overlap\.", bm.report().verdict)
+
+
+def test_a_list_of_steps_is_no_part_of_a_step_that_it_runs(bm):
+    def spell():
+        bm.work(8)
+
+    def strip():
+        bm.work(1)
+
+    def run_all(steps):
+        for step in steps:
+            step()
+
+    net = bm.op("net", 1, stage=INFERENCE)
+    for _ in range(5):
+        run_all([strip, spell])
+        net()
+    assert re.search(r"spell \(\S+\) takes 80% of it, nearly all in bm\.work\.", bm.report().verdict)
