@@ -27,6 +27,11 @@ def one_off_ns(pipeline: Pipeline) -> dict[Node, float]:
     return found if sum(found.values()) >= _WORTH_SAYING * pipeline.end_to_end_ns else {}
 
 
+def count_of_first_passes(pipeline: Pipeline) -> int:
+    """Each process has one."""
+    return len(pipeline.parts) or max(len(root.sample.cold) if root.sample else 1 for root in pipeline.roots)
+
+
 def _of_sampled_row(pipeline: Pipeline, node: Node) -> float:
     """The gaps that are kept apart reach from the loop's start into its second pass."""
     if pipeline.sampled[node].is_around:  # it comes again with each round of the outer loop

@@ -16,7 +16,7 @@ from pipeinstr.analysis.entries.pipelines import NS_PER_MS, EntryKind, Pipeline
 from pipeinstr.analysis.entries.sampled_rows import FRAMEWORK
 from pipeinstr.analysis.findings.finding import Finding
 from pipeinstr.analysis.findings.slowdown import slowed_step_advice
-from pipeinstr.analysis.first_pass import one_off_ns
+from pipeinstr.analysis.first_pass import count_of_first_passes, one_off_ns
 from pipeinstr.analysis.notes import how_to_sample
 from pipeinstr.analysis.service_verdict import of_a_full_server, on_headroom, queue_advice
 from pipeinstr.analysis.trials import TunedCall, can_be_replayed, tuned_calls
@@ -116,7 +116,11 @@ class Verdict:
             node = max(self._one_off, key=self._one_off.__getitem__)
             row, time_ns = self._main.sampled.get(node), sum(self._one_off.values())
             where = f", most of it in {row.name if row else node.name}" if 2 * self._one_off[node] > time_ns else ""
-            yield f"The first {_unit(self._main)[0]} took {duration(time_ns)} more{where}"
+            unit, more = _unit(self._main)[0], f"{duration(time_ns)} more"
+            if count_of_first_passes(self._main) > 1:
+                yield f"The first {unit} of each process took {more} in all{where}"
+            else:
+                yield f"The first {unit} took {more}{where}"
         start_up, work_ns = self.elsewhere.start_up, self.elsewhere.work_ns
         if sum(start_up.values()) > _START_UP_RATIO * work_ns and not self._wall.idle:
             parts = ", ".join(f"{name} {duration(time)}" for name, time in start_up.items() if time)

@@ -11,9 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
-from support import SampledRig, summary
+from support import Rig, SampledRig, summary
 
 import pipeinstr
+from pipeinstr.model.run import Run
 from pipeinstr.render.brief import brief_blocks
 from pipeinstr.render.console import to_text
 
@@ -498,3 +499,16 @@ def test_a_list_of_steps_is_no_part_of_a_step_that_it_runs(bm):
         run_all([strip, spell])
         net()
     assert re.search(r"spell \(\S+\) takes 80% of it, nearly all in bm\.work\.", bm.report().verdict)
+
+
+def test_the_first_calls_of_several_processes_are_not_said_to_be_one():
+    def worker():
+        bm = Rig()
+        net = bm.named("net", INFERENCE)(lambda ms: bm.work(ms))
+        predict = bm.named("predict")(lambda ms: net(ms))
+        for ms in [310] + [10] * 9:
+            predict(ms)
+        return bm.report()._run.shards[0]
+
+    verdict = pipeinstr.Report(Run(shards=[worker(), worker()])).verdict
+    assert "The first iteration of each process took 600 ms more in all, most of it in net." in verdict
