@@ -42,6 +42,15 @@ def test_batcher(tmp_path, mode):
     assert "Batch sizes: " in done.stderr
 
 
+def test_detect_boxes(tmp_path):
+    pytest.importorskip("torch")
+    run_python(EXAMPLES / "detect_boxes.py", INFER_BENCHMARK="auto", INFER_BENCHMARK_OUTPUT_DIR=tmp_path)
+    rows = {row["name"]: row for row in pipeinstr.load(tmp_path).breakdown()}
+    assert "iou" not in rows
+    assert rows["nms"]["stage"] == "postprocessing"
+    assert "iou" in [part["name"] for part in rows["nms"]["inside"]]
+
+
 def test_ocr_cascade(tmp_path):
     pytest.importorskip("rapidocr_onnxruntime")
     done = run_python(EXAMPLES / "ocr_cascade.py", PIPELINE_BENCHMARK=1, INFER_BENCHMARK_OUTPUT_DIR=tmp_path)
