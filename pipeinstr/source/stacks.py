@@ -12,7 +12,7 @@ from pipeinstr.source.places import Reader
 # While code in these runs between two calls, the recorder takes the time out of the gap.
 _EXCLUDED_FOLDERS = ("record/", "program/", "launch/", "startup/", "imports/")
 # What code in these calls is the program's work, as when an adapter lets `fit` run without a row.
-_PASSING_ON = ("hooks/", "adapters/", "instrument/", "program/jobs.py")
+_PASSING_ON = ("hooks/", "adapters/", "instrument/", "program/jobs.py", "launch/endings.py")
 _LOOKING = ("evidence.py", "batch_sizes.py", "method_kinds.py", "method_code.py")  # but these only look at a model
 _WAITS = re.compile(r"sleep|wait|recv|receive|accept|poll|select|acquire|lock|input|sock|\b(get|read|readline|grab)$")
 

@@ -139,3 +139,29 @@ def test_a_thread_whose_native_thread_computes_is_not_waiting(auto):
     """
     waiting = {row["name"]: row["waiting"] for row in auto(program, compare=False, **SETTINGS).breakdown()}
     assert waiting["tokenize"] < 0.5 < waiting["pause"]
+
+
+def test_a_servers_wait_for_requests_is_idle_time(auto):
+    program = """
+        import socketserver, threading, time
+        from http.client import HTTPConnection
+        from wsgiref.simple_server import WSGIServer, make_server
+        from library import decode
+        def app(environ, start_response):
+            decode()
+            start_response("200 OK", [])
+            return [b""]
+        class Threaded(socketserver.ThreadingMixIn, WSGIServer): pass
+        server = make_server("127.0.0.1", 0, app, Threaded)
+        def ask():
+            for _ in range(5):
+                time.sleep(0.2)
+                client = HTTPConnection(*server.server_address)
+                client.request("GET", "/")
+                client.getresponse().read()
+            server.shutdown()
+        threading.Thread(target=ask).start()
+        server.serve_forever(0.05)
+        """
+    wall = auto(program, compare=False, **SETTINGS).wall()
+    assert wall["idle"] > 100  # of the 1,000 ms in which the client sleeps
