@@ -32,6 +32,9 @@ class Cost:
     waiting: float | None = None
     operation: str = ""  # its name without its callers
     defined_at: str = ""  # of a timed operation
+    owner: str = (
+        ""  # the library's call that it is a step of, since two models may have one function as their `forward`
+    )
     inside: str = ""  # as in "nearly all in iou"
     parts: tuple[Part, ...] = ()
     is_loading: bool = False
@@ -56,6 +59,8 @@ class Cost:
         # A library's `forward` or `preprocess` says little without its caller.
         with_callers = self.rows == 1 and not self.sampled and len(self.name) <= _MAX_NAME
         name = self.name if with_callers else self.operation
+        if self.rows > 1 and self.owner:
+            name = f"{self.owner} > {name}"
         return name if place == UNKNOWN_LOCATION else f"{name} ({place})"
 
     @property
@@ -114,10 +119,12 @@ def _of_timed_call(cost: Cost, path: tuple[Node, ...], pipeline: Pipeline) -> Co
     parts = parts_of(node.name, pipeline.inside.get(node, ()), is_model=cost.stage == INFERENCE)
     # The names inside a library's model say little, unless they are those of its layers.
     is_telling = bool(parts) and (cost.stage != INFERENCE or parts[0].is_layer or parts[0].kind is PartKind.YOURS)
+    is_library_step = len(path) > 1 and node.form is path[-2].form is Form.HOOK
     return replace(
         cost,
         operation=node.name if cost.stage or node.role.is_wait or node in pipeline.unplaced else OTHER,
         defined_at=node.location,
+        owner=path[-2].name if is_library_step and cost.stage else "",
         inside=phrase_for(parts) if is_telling and node.role is Role.STEP else "",
         parts=tuple(parts),
         is_loading=node.role is Role.LOADING,
@@ -130,7 +137,7 @@ def by_operation(costs: list[Cost]) -> list[Cost]:
     """Each operation summed over the places that it is called from, under the details of the largest."""
     groups: dict[tuple[object, ...], list[Cost]] = {}
     for cost in costs:
-        key = cost.operation, cost.sampled, "" if cost.operation == OTHER else cost.defined_at
+        key = cost.owner, cost.operation, cost.sampled, "" if cost.operation == OTHER else cost.defined_at
         groups.setdefault(key, []).append(cost)
     sums = []
     for group in groups.values():

@@ -145,6 +145,19 @@ def test_every_task_is_hooked(auto):
     assert [calls[step] for step in ("preprocess", "forward", "postprocess")] == [len(tasks)] * 3
 
 
+def test_two_models_that_share_their_forward_are_ranked_apart(auto):
+    pytest.importorskip("sentence_transformers")
+    program = """
+        from sentence_transformers import CrossEncoder, SentenceTransformer
+        embedder = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+        ranker = CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2")
+        for _ in range(4):
+            embedder.encode("a")
+            ranker.predict([("a", "b " * 200)] * 4)
+        """
+    assert "CrossEncoder.predict > forward (program.py:" in auto(program, compare=False).verdict
+
+
 def test_embeddings_and_reranking(explained):
     pytest.importorskip("sentence_transformers")
     program = """
