@@ -35,6 +35,12 @@ class PlacedCall:
     time_ns: float
     share: float  # of the entry point
 
+    @property
+    def recurring_share(self) -> float:
+        """Without what the slowest call took more than a usual one. A cold start or a collection outlasts any remedy."""
+        once_ns = max(node.durations.high - (node.durations.percentile(50) or 0) for node in self.nodes)
+        return self.share * max(1 - once_ns / (self.time_ns or 1), 0)
+
 
 def place_call(run: Run, pipelines: list[Pipeline], operation: str, location: str) -> PlacedCall | None:
     """None if it is in no entry point, as a call that only warms the model up."""
@@ -110,7 +116,7 @@ class TunedCall:
             return None
         if (trial.gain or 0) <= _REST_MATTERS * (self.overall(trial) or 0):
             return None
-        return replace(trial, gain=trial.gain_low or trial.gain).overall(self.placed.share)
+        return replace(trial, gain=trial.gain_low or trial.gain).overall(self.placed.recurring_share)
 
     @property
     def result(self) -> str:

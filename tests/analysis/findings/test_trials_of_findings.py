@@ -57,6 +57,19 @@ def test_the_gain_of_batches_is_a_floor_where_the_rest_of_the_pass_matters(part,
     assert f"Best without changing results: {words} for" in report_with(best)._overview.tuned_calls[0].result
 
 
+def test_a_floor_leaves_in_what_only_the_first_call_took():
+    bm = SampledRig()
+    cold_starts = [40]
+    net = bm.op("net", 8, lambda: cold_starts and bm.work(cold_starts.pop()), stage="inference")
+    for _ in range(20):
+        bm.work(2)
+        net()
+    run = bm.report()._run
+    run.shards[0].trials.append(Trial("combined", "net", status=FASTER, gain=100, outputs=CLOSE, parts=["batch"]))
+    # Of 240 ms, the 40 around the model stay, and so do the 40 of its cold start.
+    assert "at least 2.9x for the loop" in Report(run)._overview.tuned_calls[0].result
+
+
 def test_when_nothing_was_measured_the_reason_is_the_one_that_stopped_the_trials():
     trials = Trial("bfloat16", "net", reason="no instructions"), Trial("batch", "net", reason="the budget ran out")
     assert report_with(*trials)._overview.tuned_calls[0].result.endswith("the budget ran out")
