@@ -7,6 +7,7 @@ from dataclasses import replace
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding
 from pipeinstr.analysis.trials import place_call
+from pipeinstr.analysis.wording import times
 from pipeinstr.model.tree import Node, descend
 from pipeinstr.model.trials import DIFFERENT, FASTER, NO_GAIN, SLOWER, Trial
 
@@ -26,8 +27,8 @@ def with_its_trial(case: Case, finding: Finding) -> Finding:
     if trial.status == NO_GAIN:
         return _not_advised(finding, "The usual remedy was tried, and gained nothing.")
     if trial.outputs == DIFFERENT:
-        return _not_advised(finding, f"The usual remedy was tried, and gave {gain:.2f}x, but other outputs.")
-    seen = f"{finding.seen} The remedy was tried, and gave {gain:.2f}x for {case.whole}."
+        return _not_advised(finding, f"The usual remedy was tried, and gave {times(gain)}, but other outputs.")
+    seen = f"{finding.seen} The remedy was tried, and gave {times(gain)} for {case.whole}."
     return replace(finding, seen=seen, saving=1 - 1 / gain)
 
 
