@@ -1,10 +1,13 @@
-"""Change: batches of 8"""
+"""Change: batches of 8, 2 threads"""
 
+import torch
 from transformers import pipeline
 from workloads import IS_CHANGED, SST2, scored, texts
 
 classify = pipeline("text-classification", model=SST2)
 reviews = texts(64)
+if IS_CHANGED:
+    torch.set_num_threads(2)
 
 with scored() as results:
     if IS_CHANGED:

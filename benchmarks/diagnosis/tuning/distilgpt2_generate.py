@@ -1,5 +1,6 @@
-"""Change: batches of 4"""
+"""Change: batches of 4, 2 threads"""
 
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from workloads import IS_CHANGED, scored, texts
 
@@ -9,6 +10,7 @@ prompts = texts(8)
 if IS_CHANGED:
     tokenizer.padding_side = "left"
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    torch.set_num_threads(2)
 
 with scored() as results:
     if IS_CHANGED:

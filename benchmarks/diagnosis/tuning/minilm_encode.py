@@ -1,16 +1,19 @@
-"""Change: batches of 4"""
+"""Change: batches of 8, 2 threads"""
 
+import torch
 from sentence_transformers import SentenceTransformer
 from workloads import IS_CHANGED, scored, texts
 
 model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
 sentences = texts(128)
+if IS_CHANGED:
+    torch.set_num_threads(2)
 
 with scored() as results:
     if IS_CHANGED:
         all_inputs = list(sentences)
-        for batch_start in range(0, len(all_inputs), 16):
-            results += list(model.encode(all_inputs[batch_start : batch_start + 16], batch_size=4))
+        for batch_start in range(0, len(all_inputs), 32):
+            results += list(model.encode(all_inputs[batch_start : batch_start + 32], batch_size=8))
     else:
         for sentence in sentences:
             results.append(model.encode(sentence))

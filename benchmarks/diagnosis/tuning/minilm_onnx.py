@@ -1,4 +1,4 @@
-"""Change: padded to the longest, batches of 4"""
+"""Change: padded to the longest, batches of 4, 2 threads"""
 
 import numpy as np
 import onnxruntime
@@ -8,7 +8,7 @@ from workloads import IS_CHANGED, scored, texts
 
 tokenizer = Tokenizer.from_file(hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json"))  # it pads to 128
 options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = 1
+options.intra_op_num_threads = 2 if IS_CHANGED else 1
 session = onnxruntime.InferenceSession(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), options)
 sentences = texts(64)
 

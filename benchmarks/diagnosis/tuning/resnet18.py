@@ -1,39 +1,23 @@
-"""Change: ONNX Runtime"""
+"""Change: batches of 8, 2 threads, channels_last"""
 
 import torch
 from transformers import ResNetConfig, ResNetForImageClassification
-from workloads import FOLDER, IS_CHANGED, scored
+from workloads import IS_CHANGED, scored
 
 torch.manual_seed(0)
 config = ResNetConfig(layer_type="basic", depths=[2] * 4, hidden_sizes=[64, 128, 256, 512], num_labels=1000)
 model = ResNetForImageClassification(config).eval()
 images = torch.randn(64, 3, 128, 128)
 if IS_CHANGED:
-    import onnxruntime
-
-    ONNX_FILE = FOLDER / "ResNetForImageClassification.onnx"  # the first launch exports it
-
-    def load_onnx():
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        return onnxruntime.InferenceSession(ONNX_FILE, options)
-
-    sessions = [load_onnx()] if ONNX_FILE.exists() else []
-
-    def run_onnx(feed):
-        if not sessions:
-            settings = {"input_names": list(feed), "dynamic_shapes": {"pixel_values": {}}}
-            torch.onnx.export(model, (), ONNX_FILE, kwargs=feed, dynamo=True, verbose=False, **settings)
-            sessions.append(load_onnx())
-        arrays = {one.name: feed[one.name].numpy() for one in sessions[0].get_inputs()}
-        return [torch.from_numpy(array) for array in sessions[0].run(None, arrays)]
-
+    torch.set_num_threads(2)
+    model.to(memory_format=torch.channels_last)
 
 with scored() as results:
     if IS_CHANGED:
-        for image in images:
-            outputs = run_onnx({"pixel_values": image[None]})
-            results += list(outputs[0].numpy())
+        all_inputs = [image[None] for image in images]
+        for batch_start in range(0, len(all_inputs), 8):
+            logits = model(torch.cat(all_inputs[batch_start : batch_start + 8])).logits
+            results += list(logits.detach().numpy())
     else:
         for image in images:
             logits = model(image[None]).logits
