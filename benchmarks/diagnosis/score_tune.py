@@ -1,8 +1,8 @@
 """Scores the promises of `pipeinstr tune` against the gains of its changes. Name programs to run only those.
 
 A program in tuning/ holds the printed change, and runs it when given `changed`. Its docstring names that change as
-`tune` does, or says `none` if the program is tuned already. Where remedies are close, `tune` may choose others in another
-run: keep that run with --keep, write its change into the program, delete changed.*.npz there, and score it again.
+`tune` does, or says `none` if the program is tuned already. Where remedies are close, `tune` may choose others next
+time: keep that run with --keep, write its change into the program, delete changed.*.npz there, and score it again.
 """
 
 import argparse

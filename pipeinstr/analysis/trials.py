@@ -37,7 +37,7 @@ class PlacedCall:
 
     @property
     def recurring_share(self) -> float:
-        """Without what the slowest call took more than a usual one. A cold start or a collection outlasts any remedy."""
+        """Without the slowest call's excess over a usual one: a cold start or a collection outlasts any remedy."""
         once_ns = max(node.durations.high - (node.durations.percentile(50) or 0) for node in self.nodes)
         return self.share * max(1 - once_ns / (self.time_ns or 1), 0)
 
