@@ -1,4 +1,4 @@
-"""Change: padded to the longest, batches of 16, 2 threads"""
+"""Change: padded to the longest, batches of 16, no_grad, 2 threads"""
 
 import torch
 from transformers import AutoModelForSequenceClassification, AutoTokenizer
@@ -16,7 +16,8 @@ with scored() as results:
         for batch_start in range(0, len(all_texts), 16):
             batch = all_texts[batch_start : batch_start + 16]
             tokens = tokenizer(batch, padding="longest", max_length=64, return_tensors="pt")
-            logits = model(**tokens).logits
+            with torch.no_grad():
+                logits = model(**tokens).logits
             results += logits.tolist()
     else:
         for review in reviews:

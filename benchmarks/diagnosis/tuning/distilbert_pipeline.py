@@ -1,4 +1,4 @@
-"""Change: batches of 8, 2 threads"""
+"""Change: batches of 22, 2 threads"""
 
 import torch
 from transformers import pipeline
@@ -12,8 +12,8 @@ if IS_CHANGED:
 with scored() as results:
     if IS_CHANGED:
         all_inputs = list(reviews)
-        for batch_start in range(0, len(all_inputs), 8):
-            outputs = classify(all_inputs[batch_start : batch_start + 8], batch_size=8)
+        for batch_start in range(0, len(all_inputs), 22):
+            outputs = classify(all_inputs[batch_start : batch_start + 22], batch_size=22)
             results += [[answer["label"] == "POSITIVE", answer["score"]] for answer in outputs]
     else:
         for review in reviews:

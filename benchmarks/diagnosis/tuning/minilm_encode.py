@@ -1,4 +1,4 @@
-"""Change: batches of 8, 2 threads"""
+"""Change: batches of 16, 2 threads"""
 
 import torch
 from sentence_transformers import SentenceTransformer
@@ -12,8 +12,8 @@ if IS_CHANGED:
 with scored() as results:
     if IS_CHANGED:
         all_inputs = list(sentences)
-        for batch_start in range(0, len(all_inputs), 32):
-            results += list(model.encode(all_inputs[batch_start : batch_start + 32], batch_size=8))
+        for batch_start in range(0, len(all_inputs), 64):
+            results += list(model.encode(all_inputs[batch_start : batch_start + 64], batch_size=16))
     else:
         for sentence in sentences:
             results.append(model.encode(sentence))

@@ -1,4 +1,4 @@
-"""Change: padded to the longest, batches of 4, 2 threads"""
+"""Change: padded to the longest, batches of 16, 2 threads"""
 
 import numpy as np
 import onnxruntime
@@ -26,8 +26,8 @@ def pooled(hidden, mask):
 with scored() as results:
     if IS_CHANGED:
         all_inputs = [feed_for(sentence) for sentence in sentences]
-        for batch_start in range(0, len(all_inputs), 4):
-            batch = all_inputs[batch_start : batch_start + 4]
+        for batch_start in range(0, len(all_inputs), 16):
+            batch = all_inputs[batch_start : batch_start + 16]
             feed = {name: np.concatenate([one[name] for one in batch]) for name in all_inputs[0]}
             is_used = (feed["attention_mask"] != 0).any(0)
             feed = {name: feed[name][:, is_used] for name in ("input_ids", "attention_mask", "token_type_ids")}
