@@ -147,7 +147,8 @@ def prometheus(folder, ports):
     """A function that asks a Prometheus, which has the docs' configuration with these targets and a short interval."""
     config = re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1]
     config = re.sub(r"targets: .*", f"targets: {json.dumps([f'127.0.0.1:{port}' for port in ports])}", config)
-    (folder / "prometheus.yml").write_text(config.replace("scrape_interval: 15s", "scrape_interval: 200ms"))
+    # A scrape times out after one interval, so a shorter one would fail on a busy machine.
+    (folder / "prometheus.yml").write_text(config.replace("scrape_interval: 15s", "scrape_interval: 2s"))
     port = free_port()
 
     def ask(query):
