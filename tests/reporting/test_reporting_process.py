@@ -69,7 +69,7 @@ def test_source_that_is_in_no_file_goes_along(script):
     program = """
         import linecache, time
         from pipeinstr import benchmark
-        model, cell = benchmark.timeit(lambda: None), "for _ in range(20):\\n    time.sleep(0.005)\\n    model()\\n"
+        model, cell = benchmark.timeit(lambda: None), "for _ in range(200):\\n    time.sleep(0.005)\\n    model()\\n"
         linecache.cache["<cell>"] = 0, None, cell.splitlines(True), "<cell>"
         exec(compile(cell, "<cell>", "exec"))
         """
