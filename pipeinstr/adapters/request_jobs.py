@@ -20,10 +20,9 @@ from pipeinstr.instrument.wrappers import Function, timed_function
 from pipeinstr.model.facts import CallerFact
 from pipeinstr.model.frames import Frames
 from pipeinstr.model.roles import Role
-from pipeinstr.program.origins import origins_here
+from pipeinstr.program.origins import frames_in_caller, origins_here
 from pipeinstr.record.core import Span
 from pipeinstr.record.recorder import Recorder
-from pipeinstr.sampling.frames import frame_of
 
 Arguments = tuple[Any, ...]
 
@@ -91,7 +90,7 @@ class RequestJobs:
         caller, placed = recorder.current_span(), self._placed.setdefault(recorder.recording, set())
         if caller is None or (key := (caller.path.id, runner)) in placed:
             return None
-        return partial(self._place, placed, key, self._frames_in_caller())
+        return partial(self._place, placed, key, frames_in_caller(self._origins))
 
     def _place(self, placed: set[object], key: object, frames: Frames) -> None:
         recorder = self._recorder
@@ -101,17 +100,6 @@ class RequestJobs:
         placed.add(key)
         if sampler is not None:
             recorder.recording.add_fact(CallerFact(span.path.id, caller.op.location, sampler.stacks_seen(), frames))
-
-    def _frames_in_caller(self) -> Frames:
-        """From the innermost timed call inward."""
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and self._origins.is_ours(frame.f_code.co_filename):
-            frame = frame.f_back
-        frames = []
-        while frame is not None:
-            frames.append(frame_of(frame))
-            frame = None if self._origins.is_timing(frames[-1]) else frame.f_back
-        return tuple(reversed(frames))
 
     def _runner_of(self, function: Any) -> Function | None:
         """One for each piece of code, since a handler may make a new closure for each request."""

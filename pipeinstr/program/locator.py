@@ -8,7 +8,6 @@ fact. source/whole_run.py makes a WholeRun of the facts, the rows and the sample
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,7 +22,7 @@ from pipeinstr.model.run import Shard
 from pipeinstr.model.stacks import NONE
 from pipeinstr.program.gap_rows import SiteRow, new_bucket
 from pipeinstr.program.jobs import job_class
-from pipeinstr.program.origins import origins_here
+from pipeinstr.program.origins import frames_in_caller, origins_here
 from pipeinstr.program.timelines import KINDS, Timeline, Timelines
 from pipeinstr.record.core import Span
 from pipeinstr.record.marks import find_survivor, live_frames
@@ -171,7 +170,8 @@ class Locator(Probe):
         if not path.parent.depth:
             self.sampler.hurry()
         elif not path.parent.is_staged:
-            fact = CallerFact(path.id, path.parent.op.location, self.sampler.stacks_seen(), self._frames_in_caller())
+            frames = frames_in_caller(self._origins)
+            fact = CallerFact(path.id, path.parent.op.location, self.sampler.stacks_seen(), frames)
             self._recorder.recording.add_fact(fact)
 
     def describe(self, shard: Shard) -> None:
@@ -307,18 +307,3 @@ class Locator(Probe):
         except Exception as error:
             warn_of_fault("find the loop that a call is in", error)
             return None
-
-    def _frames_in_caller(self) -> Frames:
-        """From the innermost timed call inward, or all of them if that is a block, which has no frame of its own."""
-        frames, frame = [], _innermost_not_ours(self._origins.own_folder)
-        while frame is not None:
-            frames.append(frame_of(frame))
-            frame = None if self._origins.is_timing(frames[-1]) else frame.f_back
-        return tuple(reversed(frames))
-
-
-def _innermost_not_ours(own_folder: str) -> FrameType | None:
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code.co_filename.startswith(own_folder):
-        frame = frame.f_back
-    return frame
