@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from pipeinstr.analysis.costs import Cost
+from pipeinstr.analysis.entries.pieces import last_of_yours, short_name
 from pipeinstr.analysis.entries.pipelines import END_TO_END, EntryKind, Pipeline
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.samples import RowSample, steady_samples
@@ -109,13 +110,17 @@ class Case:
 
     def where(self, root: Node) -> str:
         """As in " in handle (app.py:4)", or nothing."""
-        location, place = self.location(root), self._caller(root)
-        if location is None:
-            return ""
-        function = "" if place is None else place.function.rpartition("<locals>.")[2]
-        if not function or function.startswith("<"):
-            return f" at {short(location)}"
-        return f" in {function} ({short(location)})"
+        if (place := self._caller(root)) is not None:
+            return _where_is(place)
+        location = self.location(root)
+        return "" if location is None else f" at {short(location)}"
+
+    def line_of_call(self, path: tuple[Node, ...]) -> tuple[str | None, str]:
+        """The location and the `where` of the user's innermost line that is known to lead to a call."""
+        for node in reversed(path[1:]):
+            if (place := last_of_yours(self.pipeline.called_from.get(node, ()))) is not None:
+                return place.location, _where_is(place)
+        return self.location(path[0]), self.where(path[0])
 
     def _caller(self, root: Node) -> Place | None:
         sites = [self.pipeline.sites[root.id]] if root.id in self.pipeline.sites else []
@@ -128,3 +133,8 @@ class Case:
 
 def short(location: str) -> str:
     return portable("", location, None)[1]
+
+
+def _where_is(place: Place) -> str:
+    function, line = short_name(place), short(place.location)
+    return f" at {line}" if not function or function.startswith("<") else f" in {function} ({line})"

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
-from pipeinstr.analysis.entries.pieces import last_of_yours, short_name
 from pipeinstr.analysis.entries.waits import is_waiting
-from pipeinstr.analysis.findings.case import Case, short
+from pipeinstr.analysis.findings.case import Case
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.wording import counted, duration
 from pipeinstr.model.labels import FAILED_REPLIES, PAUSE_AFTER_FAILURE_MS
@@ -37,7 +36,7 @@ def retries(case: Case) -> Iterator[Finding]:
     share = min(case.share_of(path[-1] for path in sleeps) + case.share(paused_ns), 1)
     worst = max(failing, key=lambda path: path[-1].errors)
     statuses = _statuses(calls)
-    location, where = line_of_call(case, worst)
+    location, where = case.line_of_call(worst)
     seen = (
         f"{failures:,} of {counted(sum(call.calls for call in calls), 'remote call')} failed{where}, "
         f"mostly {worst[-1].name} ({_listed(statuses, failures)}). Sleeping before trying again took "
@@ -61,15 +60,6 @@ def retries(case: Case) -> Iterator[Finding]:
 
 
 RULES = (retries,)
-
-
-def line_of_call(case: Case, path: tuple[Node, ...]) -> tuple[str | None, str]:
-    """The user's innermost line that is known to lead to a call, and words such as " in ask (app.py:4)"."""
-    for node in reversed(path[1:]):
-        if (place := last_of_yours(case.pipeline.called_from.get(node, ()))) is not None:
-            function, line = short_name(place), short(place.location)
-            return place.location, f" at {line}" if function.startswith("<") else f" in {function} ({line})"
-    return case.location(path[0]), case.where(path[0])
 
 
 def _paused_ns(case: Case, failures: int) -> float:

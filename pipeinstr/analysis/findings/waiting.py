@@ -14,7 +14,7 @@ from pipeinstr.analysis.entries.waits import is_name_of_rest
 from pipeinstr.analysis.findings.case import Case, short
 from pipeinstr.analysis.findings.finding import Finding, FindingKind
 from pipeinstr.analysis.findings.repeated_setup import restarted_loaders, restarted_pools
-from pipeinstr.analysis.findings.retries import line_of_call, retries
+from pipeinstr.analysis.findings.retries import retries
 from pipeinstr.analysis.wording import percent
 from pipeinstr.model.roles import Role
 from pipeinstr.model.tree import walk
@@ -81,7 +81,7 @@ def remote_wait(case: Case) -> Iterator[Finding]:
     are_in_turn = count >= _CALLS_IN_TURN and (case.is_written_loop or count >= 2 * pipeline.iters)
     if are_in_turn and share >= _A_FIFTH and not is_concurrent and len(pipeline.parts) <= 1:
         largest = max(paths, key=lambda path: path[-1].total_ns)
-        location, where = line_of_call(case, largest)
+        location, where = case.line_of_call(largest)
         seen = (
             f"{count:,} network calls are made one after another{where}, mostly {largest[-1].name}: {case.size(share)}."
         )
