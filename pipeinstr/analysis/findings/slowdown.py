@@ -26,7 +26,7 @@ from pipeinstr.analysis.over_time import timed_nodes, utc
 from pipeinstr.analysis.wording import duration, percent
 from pipeinstr.model.histogram import Histogram, bucket_floor
 from pipeinstr.model.roles import Role
-from pipeinstr.model.run import MEASURED, Run
+from pipeinstr.model.run import MEASURED
 from pipeinstr.model.tree import UNKNOWN_LOCATION, Node, descend, path_name, walk
 from pipeinstr.model.windows import SECOND_NS, Window, joined, row_key
 
@@ -62,7 +62,7 @@ def slowdown(case: Case) -> Iterator[Finding]:
         for row, slowed in all_rows.items()
         if not crowding.cause(row, slowed.since[0].start_ns, slowed.after_ns - slowed.before_ns)
     }
-    added = {node: its.added_ns for node, its in (changes | all_rows if rows else changes).items()}
+    added = {node: its.added_ns for node, its in (changes | (all_rows if rows else {})).items()}
     # A caller is slow with its step, and is named only if most of the added time is its own.
     causes = [node for node, its in changes.items() if its.is_new and 2 * _added_inside(node, added) < its.added_ns]
     found = {node: [*_finding(case, node, changes[node], windows[changes[node].at :], crowding)] for node in causes}
@@ -108,7 +108,7 @@ def _finding(case: Case, node: Node, change: Change, since: list[Window], crowdi
             SLOWDOWN,
             subject=name,
             seen=seen,
-            remedy=_remedy(case, node, since[0].start_ns, change, cause),
+            remedy=_remedy(case, node, since[0].start_ns, cause or _slow_inputs(node, change, since)),
             share=share,
             location=location,
             row_location=location if is_step and not cause else None,
@@ -152,7 +152,7 @@ def _when(window: Window) -> str:
     return f"between {utc(window.start_ns)} and {utc(window.end_ns, window.start_ns)}"
 
 
-def _remedy(case: Case, node: Node, start_ns: int, change: Change | None = None, cause: str = "") -> str:
+def _remedy(case: Case, node: Node, start_ns: int, cause: str = "") -> str:
     """A slow model lets batches fill up, and fuller batches slow a model, so their growth proves nothing."""
     if node.role is Role.QUEUE:
         return "Requests come faster than they are served: check whether the load rose at that time, and add workers."
@@ -173,17 +173,16 @@ def _remedy(case: Case, node: Node, start_ns: int, change: Change | None = None,
         )
     if cause:
         return cause
-    if change is not None and _has_calls_as_fast_as_before(change, case.run, node, start_ns):
-        return "Some calls are as fast as before, so check first whether more of the inputs are of a slow kind."
     how_often = "how often it runs, " if node in case.pipeline.sampled else ""  # samples do not count its calls
     return f"Check what changed at that time: {how_often}its inputs, what it waits for, or the load on the machine."
 
 
-def _has_calls_as_fast_as_before(change: Change, run: Run, node: Node, start_ns: int) -> bool:
-    """The window of the change holds earlier calls too, so it does not count."""
-    windows = [window for window in run.windows({row_key(node.id)}) if window.start_ns > start_ns]
-    times = sum_of([window.figures(node).durations for window in windows])
-    return times.count >= CALLS_AFTER and (times.percentile(10) or 0) < SLOW * median_ns(change.before)
+def _slow_inputs(node: Node, change: Change, since: list[Window]) -> str:
+    """A sentence if only some calls are slower. The window of the change holds earlier calls, so it does not count."""
+    times = sum_of([window.figures(node).durations for window in since[1:]])
+    if times.count >= CALLS_AFTER and (times.percentile(10) or 0) < SLOW * median_ns(change.before):
+        return "Some calls are as fast as before, so check first whether more of the inputs are of a slow kind."
+    return ""
 
 
 def _size_seen(sizes: list[Histogram]) -> float:
