@@ -45,7 +45,7 @@ class Crowding:
         highest, rate = max(self._rate([*stretch]) for _, stretch in stretches), self._rate(after)
         # At their earlier speed, since slower calls meet more often whatever has slowed them.
         total = joined(before)
-        each_ns = sum(total.figures(root).total_ns for root in self._roots) / self._calls([total])
+        each_ns = sum(total.figures(root).total_ns for root in self._roots) / self._calls(total)
         return rate / highest if rate >= _MORE_OFTEN * highest and rate * each_ns >= _AT_ONCE else 0
 
     def _added_wait_ns(self, start_ns: int) -> float:
@@ -81,8 +81,8 @@ class Crowding:
             rate += sum(window.figures(root).calls for window in windows) / max(time_ns, SECOND_NS)
         return rate
 
-    def _calls(self, windows: list[Window]) -> int:
-        return sum(window.figures(root).calls for window in windows for root in self._roots)
+    def _calls(self, window: Window) -> int:
+        return sum(window.figures(root).calls for root in self._roots)
 
     @cached_property
     def _roots(self) -> list[Node]:
@@ -94,7 +94,7 @@ class Crowding:
     @cached_property
     def _windows(self) -> list[Window]:
         keys = {row_key(root.id, counter) for root in self._roots for counter in (None, WAIT_MS, WAITS_MEASURED)}
-        return [window for window in self._run.windows(keys) if self._calls([window])]
+        return [window for window in self._run.windows(keys) if self._calls(window)]
 
 
 def _is_at_await(stack: Stack) -> bool:
