@@ -32,9 +32,7 @@ class Cost:
     waiting: float | None = None
     operation: str = ""  # its name without its callers
     defined_at: str = ""  # of a timed operation
-    owner: str = (
-        ""  # the library's call that it is a step of, since two models may have one function as their `forward`
-    )
+    owner: str = ""  # the library's call that it is a step of, since two models may share one `forward`
     inside: str = ""  # as in "nearly all in iou"
     parts: tuple[Part, ...] = ()
     is_loading: bool = False
