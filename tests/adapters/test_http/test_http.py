@@ -344,8 +344,8 @@ def test_which_paths_are_a_models(name):
 
 
 def test_names_of_grpc_targets(name):
-    assert request_names.describe_rpc("dns:///host:1", "/a.B/ModelInfer")[:3] == ("gRPC host:1", 0, "inference")
-    assert request_names.describe_rpc("unix:name", "/a.B/Find")[:3] == ("gRPC (other hosts)", 0, None)
+    assert request_names.describe_rpc("dns:///host:1", "/a.B/ModelInfer") == ("gRPC host:1", 0, "inference", None)
+    assert request_names.describe_rpc("unix:name", "/a.B/Find") == ("gRPC (other hosts)", 0, None, None)
 
 
 def test_the_number_of_names_is_bounded(name):
